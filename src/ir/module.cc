@@ -1,0 +1,61 @@
+#include "ir/module.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+
+namespace graphopt {
+
+std::string_view Pool::Store(std::string_view text) {
+  if (text.empty()) return {};
+  char* copy = static_cast<char*>(text_.allocate(text.size(), 1));
+  std::ranges::copy(text, copy);
+  return {copy, text.size()};
+}
+
+ValueId Module::saved_value(size_t index) const {
+  const size_t results = graph.num_operands(graph.last()) - backward->saved.size();
+  return graph.operand(graph.last(), static_cast<uint32_t>(results + index));
+}
+
+std::vector<Graph*> Module::AllGraphs() {
+  std::vector<Graph*> graphs = {&graph};
+  if (backward) graphs.push_back(&backward->graph);
+  for (size_t i = 0; i < graphs.size(); ++i) {
+    for (Graph::Subgraph& subgraph : graphs[i]->subgraphs) graphs.push_back(&subgraph.graph);
+  }
+  return graphs;
+}
+
+std::vector<const Graph*> Module::AllGraphs() const {
+  const std::vector<Graph*> graphs = const_cast<Module*>(this)->AllGraphs();
+  return {graphs.begin(), graphs.end()};
+}
+
+size_t Module::CountCalls() const {
+  size_t calls = 0;
+  for (const Graph* each : AllGraphs()) {
+    for (const NodeId id : each->nodes()) calls += (*each)[id].is_call() ? 1 : 0;
+  }
+  return calls;
+}
+
+std::string DescribeNode(const Module& module, const Label& label) {
+  std::string text = label.name.empty() ? "a new node" : fmt::format("node '{}'", label.name);
+  if (label.location.index < module.locations.size()) {
+    const Location& location = module.locations[label.location.index];
+    if (!location.file.empty()) text += fmt::format(" ({}:{})", location.file, location.line);
+  }
+  return text;
+}
+
+size_t ParseChoice(std::string_view what, std::string_view name,
+                   absl::Span<const std::string_view> names) {
+  const auto* found = std::ranges::find(names, name);
+  if (found == names.end()) {
+    Fail("unknown {} '{}'{}", what, name, Suggest(name, {names.begin(), names.end()}));
+  }
+  return found - names.begin();
+}
+
+}  // namespace graphopt

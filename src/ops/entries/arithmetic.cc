@@ -1,0 +1,7 @@
+#include "ops/entries/entries.h"
+
+namespace graphopt {
+
+void AddArithmeticOps(OpTable& /*table*/) {}
+
+}  // namespace graphopt

@@ -1,0 +1,7 @@
+#include "ops/entries/entries.h"
+
+namespace graphopt {
+
+void AddStructuralOps(OpTable& /*table*/) {}
+
+}  // namespace graphopt

@@ -1,0 +1,113 @@
+// Type inference for one call: the parts that all ops share.
+#include <algorithm>
+#include <deque>
+
+#include "ops/op.h"
+
+namespace graphopt {
+namespace {
+
+// Follows an expansion, keeping only types.
+class TypeTracer final : public Builder {
+ public:
+  TypeTracer(const OpTable& ops, Mode mode) : Builder(ops), mode_(mode) {}
+
+  Ref Add(Type type) {
+    types_.push_back(std::move(type));
+    return {static_cast<uint32_t>(types_.size() - 1)};
+  }
+  const Type& type(Ref ref) const override { return types_[ref.index]; }
+
+  Arg Emit(const Op& op, Args args) override {
+    Args refs;
+    for (Type& result : InferResults(ops(), Invocation(op, args, *this, mode_))) {
+      refs.emplace_back(Add(std::move(result)));
+    }
+    return op.schema.returns_tuple ? Arg::List(refs) : refs.front();
+  }
+
+ private:
+  Mode mode_;
+  std::deque<Type> types_;
+};
+
+// The call's arguments, with its operands as the op receives them.
+Args Import(const Invocation& call, TypeTracer& tracer) {
+  Args args(call.args().begin(), call.args().end());
+  for (Arg& arg : args) {
+    arg.ReplaceRefs([&](Ref ref) {
+      Type type = call.scope().type(ref);
+      if (const DType dtype = AutocastDType(call.op(), call.mode(), type); dtype != type.dtype) {
+        type.dtype = dtype;
+        if (!DenseOrder(type)) type.strides = ContiguousStrides(type.shape);
+      }
+      return tracer.Add(std::move(type));
+    });
+  }
+  return args;
+}
+
+Results TraceExpansion(const OpTable& ops, const Invocation& call) {
+  TypeTracer tracer(ops, call.mode());
+  const Args args = Import(call, tracer);
+  Results results;
+  const Arg returned = call.op().expansion()(tracer, {call.op(), args, tracer, call.mode()});
+  returned.ForEachLeaf([&](const Arg& leaf) {
+    results.push_back(leaf.is<Ref>() ? tracer.type(leaf.get<Ref>()) : Type::Int(tracer.size(leaf)));
+  });
+  return results;
+}
+
+bool ResultsRequireGrad(const Invocation& call) {
+  const Op& op = call.op();
+  bool requires_grad = false;
+  // Even under no_grad, a view or an in-place result has its operand's flag.
+  if (!call.mode().grad) {
+    for (const uint32_t operand : EffectsOf(call).aliases) {
+      requires_grad |= call.scope().type({operand}).requires_grad;
+    }
+    return requires_grad;
+  }
+  for (size_t i = 0; i < call.args().size(); ++i) {
+    const std::vector<std::string>& chosen = op.gradient_parameters;
+    if (!chosen.empty() && std::ranges::count(chosen, op.schema.parameters[i].name) == 0) continue;
+    call.args()[i].ForEachRef(
+        [&](Ref ref) { requires_grad |= call.scope().type(ref).requires_grad; });
+  }
+  return requires_grad;
+}
+
+}  // namespace
+
+DType AutocastDType(const Op& op, Mode mode, const Type& operand) {
+  const bool is_eligible =
+      operand.is_tensor() && IsFloat(operand.dtype) && operand.dtype != DType::kFloat64;
+  if (!mode.autocast || !is_eligible) return operand.dtype;
+  if (op.autocast == Autocast::kLower) return *mode.autocast;
+  if (op.autocast == Autocast::kFloat32OnGpu && operand.device != "cpu") return DType::kFloat32;
+  return operand.dtype;
+}
+
+Results InferResults(const OpTable& ops, const Invocation& call) {
+  const Op& op = call.op();
+  if (!op.type_rule) {
+    if (!op.expansion()) GiveUp("{} has no type rule", op.schema.target);
+    return TraceExpansion(ops, call);
+  }
+  Results results;
+  if (call.mode().autocast && op.autocast != Autocast::kNone) {
+    TypeTracer tracer(ops, call.mode());
+    results = op.type_rule({op, Import(call, tracer), tracer, call.mode()});
+  } else {
+    results = op.type_rule(call);
+  }
+  const bool requires_grad = ResultsRequireGrad(call);
+  for (size_t i = 0; i < results.size(); ++i) {
+    Type& result = results[i];
+    result.requires_grad = requires_grad && i < op.differentiable_results && result.is_tensor() &&
+                           CategoryOf(result.dtype) >= Category::kFloat;
+  }
+  return results;
+}
+
+}  // namespace graphopt

@@ -1,0 +1,108 @@
+#include "ops/op.h"
+
+namespace graphopt {
+
+Op& Op::Spelled(std::string_view target, std::string_view parameters) {
+  spellings.push_back({std::string(target), ParseParameters(parameters)});
+  return *this;
+}
+
+Op& Op::Typed(TypeRule rule, StrideUse use) {
+  type_rule = std::move(rule);
+  return Strides(use);
+}
+
+Op& Op::Evaluated(Kernel rule) {
+  kernel = std::move(rule);
+  return *this;
+}
+
+Op& Op::NormalizedAs(Expansion rule) {
+  normal_form = std::move(rule);
+  return *this;
+}
+
+Op& Op::LoweredAs(Expansion rule) {
+  lowering = std::move(rule);
+  return *this;
+}
+
+Op& Op::Batched(Family selection, BatchRule rule) {
+  family = selection;
+  batch_rule = std::move(rule);
+  return *this;
+}
+
+Op& Op::WithEffects(std::function<void(const Invocation&, Effects&)> rule) {
+  effects_rule = std::move(rule);
+  return *this;
+}
+
+Op& Op::NoOpIf(std::function<bool(const Invocation&)> rule) {
+  is_no_op = std::move(rule);
+  return *this;
+}
+
+Op& Op::Costing(std::function<double(const Invocation&, const Type&)> rule) {
+  flops = std::move(rule);
+  return *this;
+}
+
+Op& Op::Strides(StrideUse use) {
+  stride_use = use;
+  return *this;
+}
+
+Op& Op::UnderAutocast(Autocast policy) {
+  autocast = policy;
+  return *this;
+}
+
+Op& Op::Differentiable(size_t results, std::vector<std::string> parameters) {
+  differentiable_results = results;
+  gradient_parameters = std::move(parameters);
+  return *this;
+}
+
+Op& Op::ChecksData() {
+  checks_data = true;
+  return *this;
+}
+
+Op& Op::BearsRounding(std::vector<std::string> parameters) {
+  rounding_tolerant = std::move(parameters);
+  return *this;
+}
+
+Op& Op::Random() {
+  return WithEffects([](const Invocation&, Effects& effects) { effects.random = true; });
+}
+
+Op& Op::Ordered() {
+  return WithEffects([](const Invocation&, Effects& effects) { effects.ordered = true; });
+}
+
+Op& Op::Barrier() {
+  return WithEffects([](const Invocation&, Effects& effects) { effects.barrier = true; });
+}
+
+Effects EffectsOf(const Invocation& call) {
+  const Op& op = call.op();
+  Effects effects;
+  for (size_t i = 0; i < call.args().size(); ++i) {
+    const Parameter& parameter = op.schema.parameters[i];
+    if (!parameter.is_aliased) continue;
+    call.args()[i].ForEachRef([&](Ref ref) {
+      effects.aliases.push_back(ref.index);
+      if (parameter.is_written) effects.writes.push_back(ref.index);
+    });
+  }
+  try {
+    if (op.effects_rule) op.effects_rule(call, effects);
+  } catch (const Error&) {
+    effects.barrier = true;
+  }
+  return effects;
+}
+
+}  // namespace graphopt

@@ -1,0 +1,151 @@
+// One entry of the op table: all that graphopt knows of an op, declared in one place.
+//
+//   table.Add("aten.relu(Tensor self) -> Tensor")
+//       .Spelled("torch.nn.functional.relu", "Tensor input:self, bool inplace=False")
+//       .Typed(...)
+//       .Evaluated(...);
+//
+// Only the schema is required. Whatever an entry leaves out makes passes more careful.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/invocation.h"
+#include "ops/schema.h"
+#include "ops/tensor.h"
+
+namespace graphopt {
+
+using Results = absl::InlinedVector<Type, 1>;
+
+// Calls that differ only in their tensor operands, whose types are equal but for strides. The
+// Invocation is the first of them, and its Refs belong to the builder.
+class Siblings : public Invocation {
+ public:
+  explicit Siblings(const Invocation& first) : Invocation(first) {}
+  virtual ~Siblings() = default;
+
+  virtual int64_t count() const = 0;
+  // Whether all of them pass the same thing.
+  virtual bool shared(std::string_view name) const = 0;
+  // Their operands stacked on a new first axis, or concatenated on `axis`; perhaps as a view.
+  virtual Arg Stacked(std::string_view name) const = 0;
+  virtual Arg Concatenated(std::string_view name, int axis) const = 0;
+};
+
+// Gives each result's dtype, shape, strides and device; `requires_grad` is filled in afterwards.
+using TypeRule = std::function<Results(const Invocation&)>;
+// Fills in results that have been allocated as the type rule says, or for a view redirects them.
+using Kernel = std::function<void(const Evaluation&, absl::Span<Tensor> results)>;
+// The same call in other ops, with equal types, strides and aliasing. Returns what Emit would.
+using Expansion = std::function<Arg(Builder&, const Invocation&)>;
+// Returns all the siblings' results, stacked on a new first axis, with any strides.
+using BatchRule = std::function<Arg(Builder&, const Siblings&)>;
+
+// What the strides of an op's operands can change, other than its speed.
+enum class StrideUse : uint8_t {
+  kIgnored,       // Nothing: its results' strides follow from their shapes.
+  kChannelsLast,  // Its results' strides, for operands of rank 4 or 5; for other ranks nothing.
+  kPropagated,    // Its results' strides.
+  kViewOrCopy,    // Its results' strides, and whether they alias the operand.
+  kObserved,      // Its results' values, or whether it raises.
+};
+
+// Which named selection of the batching engine takes an op.
+enum class Family : uint8_t {
+  kLinear,
+  kMatmul,
+  kDropout,
+  kDetach,
+  kLayerNorm,
+  kPointwise,
+  kReduction,
+  kView,
+};
+
+enum class Autocast : uint8_t {
+  kNone,
+  kLower,         // Floating operands other than float64 are cast to the autocast dtype.
+  kFloat32OnGpu,  // 16-bit operands are cast to float32, except on a CPU.
+};
+
+// A name for an op other than its own. Methods start with a dot.
+struct Spelling {
+  std::string target;
+  // Empty if they are the op's. Otherwise they pass to the op's by name; one that the op lacks must
+  // have its default value, unless its name starts with an underscore.
+  std::vector<Parameter> parameters;
+};
+
+struct Op {
+  Schema schema;
+  std::string name;  // Without "aten." and ".default": "cat", "add.Tensor", "operator.getitem".
+  uint32_t index = 0;
+  // An ATen op `f` is also "aten.f", "torch.f" and, if its first parameter is `self`, a method.
+  std::vector<Spelling> spellings;
+
+  // An op without a type rule or a kernel gets them from its expansion.
+  TypeRule type_rule;
+  Kernel kernel;
+  Expansion normal_form;  // For another way to write something. Bit-exact.
+  Expansion lowering;     // For a composite that `post_grad` graphs do not hold.
+  BatchRule batch_rule;
+  Family family = Family::kPointwise;
+
+  // Corrects the effects that the schema implies, for those that depend on arguments.
+  std::function<void(const Invocation&, Effects&)> effects_rule;
+  // Whether the result has the first operand's values, dtype, shape and device.
+  std::function<bool(const Invocation&)> is_no_op;
+  // Arithmetic operations; by default one for each element of the largest operand or result.
+  std::function<double(const Invocation&, const Type& result)> flops;
+
+  StrideUse stride_use = StrideUse::kObserved;
+  Autocast autocast = Autocast::kNone;
+  // How many leading results take a gradient from the operands.
+  size_t differentiable_results = SIZE_MAX;
+  // The parameters whose values get a gradient, if not all: `type_as` reads only `other`'s dtype.
+  std::vector<std::string> gradient_parameters;
+  // Whether some data make it raise, as an index out of range does. It is then never dead code.
+  bool checks_data = false;
+  // Parameters where a small relative error stays small: a factor, but not a divisor or an operand
+  // of an equality. Only what reaches such parameters alone may be saved in FP8.
+  std::vector<std::string> rounding_tolerant;
+  const Op* functional = nullptr;  // For an in-place variant, the op that it stores the result of.
+
+  Op& Spelled(std::string_view target, std::string_view parameters = {});
+  Op& Typed(TypeRule rule, StrideUse use);
+  Op& Evaluated(Kernel rule);
+  Op& NormalizedAs(Expansion rule);
+  Op& LoweredAs(Expansion rule);
+  Op& Batched(Family selection, BatchRule rule);
+  Op& WithEffects(std::function<void(const Invocation&, Effects&)> rule);
+  Op& NoOpIf(std::function<bool(const Invocation&)> rule);
+  Op& Costing(std::function<double(const Invocation&, const Type&)> rule);
+  Op& Strides(StrideUse use);
+  Op& UnderAutocast(Autocast policy);
+  Op& Differentiable(size_t results, std::vector<std::string> parameters = {});
+  Op& ChecksData();
+  Op& BearsRounding(std::vector<std::string> parameters);
+  // Shorthands for effects that no argument changes.
+  Op& Random();
+  Op& Ordered();
+  Op& Barrier();
+
+  const Expansion& expansion() const { return normal_form ? normal_form : lowering; }
+};
+
+// In the result, operands are the indices of the call's Refs.
+Effects EffectsOf(const Invocation& call);
+
+// The dtype that autocast gives an operand of `op` before the op sees it.
+DType AutocastDType(const Op& op, Mode mode, const Type& operand);
+
+// Runs the op's type rule, or traces its expansion, and applies autocast and grad mode.
+Results InferResults(const OpTable& ops, const Invocation& call);
+
+}  // namespace graphopt

@@ -1,0 +1,169 @@
+#include "ops/op_table.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ops/binding.h"
+#include "ops/entries/entries.h"
+
+namespace graphopt {
+namespace {
+
+constexpr std::string_view kAten = "aten.";
+
+// Gives a new entry its short name and the spellings that follow from its schema.
+void NameOp(Op& op) {
+  constexpr std::string_view kDefault = ".default";
+  std::string_view name = op.schema.target;
+  op.Spelled(name);
+  if (name.ends_with(kDefault)) name.remove_suffix(kDefault.size());
+  if (name.starts_with(kAten)) {
+    name.remove_prefix(kAten.size());
+    const std::string_view base = name.substr(0, name.find('.'));
+    op.Spelled(fmt::format("aten.{}", base)).Spelled(fmt::format("torch.{}", base));
+    if (op.schema.Find("self") == 0) op.Spelled(fmt::format(".{}", base));
+  }
+  op.name = name;
+}
+
+Results InPlaceType(const Invocation& call) {
+  const Op& functional = *call.op().functional;
+  const Type& self = call.scope().tensor(call.args().front());
+  if (!functional.type_rule) return {self};
+  const Type result =
+      functional.type_rule({functional, call.args(), call.scope(), call.mode()}).front();
+  bool fits = result.rank() == self.rank() && CategoryOf(result.dtype) <= CategoryOf(self.dtype);
+  for (int axis = 0; fits && axis < self.rank(); ++axis) {
+    fits = ProveEqual(result.shape[axis], self.shape[axis]) != Truth::kNo;
+  }
+  if (!fits) Fail("a result of {} cannot be stored in {}", ToString(result), ToString(self));
+  return {self};
+}
+
+void InPlaceKernel(const Evaluation& call, absl::Span<Tensor> results) {
+  const Arg result =
+      call.machine().Emit(*call.op().functional, Args(call.args().begin(), call.args().end()));
+  results[0] = call.data(call.args().front());
+  results[0].Write(call.data(result).Read());
+}
+
+}  // namespace
+
+const OpTable& OpTable::BuiltIn() {
+  static const OpTable* const kTable = [] {
+    auto* table = new OpTable;
+    AddBuiltInOps(*table);
+    table->IndexSpellings();
+    return table;
+  }();
+  return *kTable;
+}
+
+Op& OpTable::Add(std::string_view schema) {
+  Op& op = ops_.emplace_back();
+  op.schema = ParseSchema(schema);
+  op.index = static_cast<uint32_t>(ops_.size() - 1);
+  NameOp(op);
+  return op;
+}
+
+Op& OpTable::AddInPlace(const Op& functional) {
+  Op& op = ops_.emplace_back();
+  op.schema = functional.schema;
+  op.schema.target.insert(op.schema.target.rfind('.'), "_");
+  op.schema.parameters.front().is_aliased = op.schema.parameters.front().is_written = true;
+  op.index = static_cast<uint32_t>(ops_.size() - 1);
+  op.functional = &functional;
+  NameOp(op);
+  for (Spelling spelling : functional.spellings) {
+    const auto flag = std::ranges::find(spelling.parameters, "inplace", &Parameter::name);
+    if (flag == spelling.parameters.end()) continue;
+    flag->fallback = true;
+    op.spellings.push_back(std::move(spelling));
+  }
+  op.checks_data = functional.checks_data;
+  op.WithEffects([&functional](const Invocation& call, Effects& effects) {
+    effects.random = EffectsOf({functional, call.args(), call.scope(), call.mode()}).random;
+  });
+  return op.Typed(InPlaceType, StrideUse::kPropagated).Evaluated(InPlaceKernel);
+}
+
+void OpTable::IndexSpellings() {
+  for (const Op& op : ops_) {
+    if (!by_name_.emplace(op.name, &op).second) {
+      throw std::logic_error(fmt::format("the op table has {} twice", op.name));
+    }
+    for (const Spelling& spelling : op.spellings) {
+      by_target_[spelling.target].push_back({&op, &spelling});
+    }
+  }
+}
+
+const Op& OpTable::operator[](std::string_view name) const {
+  const auto found = by_name_.find(name);
+  if (found == by_name_.end()) throw std::logic_error(fmt::format("no op is named {}", name));
+  return *found->second;
+}
+
+const std::vector<OpTable::Candidate>* OpTable::Candidates(const Syntax& syntax) const {
+  if (syntax.kind != NodeKind::kCallFunction && syntax.kind != NodeKind::kCallMethod)
+    return nullptr;
+  const auto found = by_target_.find(CanonicalTarget(syntax.kind, syntax.target));
+  return found == by_target_.end() ? nullptr : &found->second;
+}
+
+bool OpTable::Knows(const Syntax& syntax) const { return Candidates(syntax) != nullptr; }
+
+std::optional<Call> OpTable::Bind(const Syntax& syntax, const Scope& operands) const {
+  const std::vector<Candidate>* candidates = Candidates(syntax);
+  if (candidates == nullptr) return std::nullopt;
+  for (const auto& [op, spelling] : *candidates) {
+    const bool is_exact = spelling == &op->spellings.front() && op->name != op->schema.target;
+    // A method or an operator could belong to any Python object.
+    const bool takes_tensors = is_exact || spelling->target.starts_with("torch.");
+    Binding binding = BindArguments(*op, *spelling, syntax, operands, takes_tensors);
+    if (binding.args) return Call{op, *std::move(binding.args)};
+    if (is_exact && binding.is_wrong) Fail("{}", binding.mismatch);
+  }
+  return std::nullopt;
+}
+
+std::string CanonicalTarget(NodeKind kind, std::string_view target) {
+  if (kind == NodeKind::kCallMethod) return fmt::format(".{}", target);
+  constexpr auto kPrefixes = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"torch.ops.aten.", kAten},
+      {"torch.ops.prims.", "prims."},
+      {"_operator.", "operator."},
+      {"torch.Tensor.", "."},
+      {"torch.functional.", "torch."},
+      {"torch._C._nn.", "torch.nn.functional."},
+      {"F.", "torch.nn.functional."},
+  });
+  for (const auto& [from, to] : kPrefixes) {
+    if (target.starts_with(from)) return fmt::format("{}{}", to, target.substr(from.size()));
+  }
+  return std::string(target);
+}
+
+Syntax Spell(const Call& call) {
+  const std::vector<Parameter>& parameters = call.op->schema.parameters;
+  Syntax syntax{.target = call.op->schema.target};
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].is_keyword_only) {
+      syntax.args.push_back(call.args[i]);
+    } else if (call.args[i] != parameters[i].fallback) {
+      syntax.kwargs.emplace_back(parameters[i].name, call.args[i]);
+    }
+  }
+  // An axis is always spelled out: readers look for it, and defaults differ from op to op.
+  while (!syntax.args.empty()) {
+    const Parameter& last = parameters[syntax.args.size() - 1];
+    const bool is_axis =
+        last.kind == Parameter::Kind::kAxis || last.kind == Parameter::Kind::kNewAxis;
+    if (is_axis || syntax.args.back() != last.fallback) break;
+    syntax.args.pop_back();
+  }
+  return syntax;
+}
+
+}  // namespace graphopt

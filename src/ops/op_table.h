@@ -1,0 +1,57 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/op.h"
+
+namespace graphopt {
+
+class OpTable {
+ public:
+  // The built-in ops. Immutable, so threads may share it.
+  static const OpTable& BuiltIn();
+
+  Op& Add(std::string_view schema);
+  // Adds `f_` for the complete entry `f`. It takes over the spellings that have an `inplace`
+  // parameter, for when that is true.
+  Op& AddInPlace(const Op& functional);
+
+  // By short name. Asking for an op that the table lacks is a bug.
+  const Op& operator[](std::string_view name) const;
+  const std::deque<Op>& all() const { return ops_; }
+
+  // The op that `syntax` means for operands of these types, with a full list of arguments. Empty
+  // for an unknown target or arguments; but wrong arguments to an exact overload throw Invalid.
+  std::optional<Call> Bind(const Syntax& syntax, const Scope& operands) const;
+  // Whether any op goes by this target.
+  bool Knows(const Syntax& syntax) const;
+
+ private:
+  struct Candidate {
+    const Op* op;
+    const Spelling* spelling;
+  };
+  void IndexSpellings();
+  const std::vector<Candidate>* Candidates(const Syntax& syntax) const;
+
+  std::deque<Op> ops_;
+  absl::flat_hash_map<std::string_view, const Op*> by_name_;
+  // In the order of the table, which is the order in which overloads are tried.
+  absl::flat_hash_map<std::string_view, std::vector<Candidate>> by_target_;
+};
+
+// Drops the module prefixes that do not matter: "torch.ops.aten.f" is "aten.f", "_operator.f" is
+// "operator.f", and the function "torch.Tensor.f" is the method ".f".
+std::string CanonicalTarget(NodeKind kind, std::string_view target);
+
+// The one spelling of a call: positional arguments without trailing defaults, and keyword-only
+// arguments where they differ from theirs.
+Syntax Spell(const Call& call);
+
+}  // namespace graphopt
