@@ -1,0 +1,99 @@
+"""Call arguments, between Python values and the format's tagged JSON."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+_CONSTANT_TAGS = {
+    torch.dtype: "dtype",
+    torch.layout: "layout",
+    torch.memory_format: "memory_format",
+}
+_CONSTANTS = {
+    (_CONSTANT_TAGS[type(value)], name): value
+    for name, value in vars(torch).items()
+    if type(value) in _CONSTANT_TAGS
+}
+
+
+def constant_name(value: torch.dtype | torch.layout | torch.memory_format) -> str:
+    return str(value).removeprefix("torch.")
+
+
+def find_constant(tag: str, name: str) -> Any:
+    if (tag, name) not in _CONSTANTS:
+        raise ValueError(f"PyTorch has no {tag} named {name!r}")
+    return _CONSTANTS[tag, name]
+
+
+def encode_argument(value: Any, encode_other: Callable[[Any], Any]) -> Any:
+    """`encode_other` receives nodes, and whatever else is no constant or container."""
+
+    def encode(value: Any) -> Any:
+        match value:
+            case Node():
+                return encode_other(value)
+            case None | bool() | int() | str():
+                return value
+            case float():
+                return value if math.isfinite(value) else {"float": str(float(value))}
+            case complex():
+                return {"complex": [encode(value.real), encode(value.imag)]}
+            case list():
+                return [encode(item) for item in value]
+            case tuple():
+                return {"tuple": [encode(item) for item in value]}
+            case slice():
+                return {"slice": [encode(value.start), encode(value.stop), encode(value.step)]}
+            case dict() if all(isinstance(key, str) for key in value):
+                return {"dict": {key: encode(item) for key, item in value.items()}}
+            case torch.device():
+                return {"device": str(value)}
+            case torch.dtype() | torch.layout() | torch.memory_format():
+                return {_CONSTANT_TAGS[type(value)]: constant_name(value)}
+        return {"ellipsis": None} if value is Ellipsis else encode_other(value)
+
+    return encode(value)
+
+
+def decode_argument(encoded: Any, nodes: Mapping[str, Node], size: Callable[[str], Any]) -> Any:
+    """`size` turns an expression into an integer, or into the node that computes it."""
+
+    def decode(encoded: Any) -> Any:
+        if isinstance(encoded, list):
+            return [decode(item) for item in encoded]
+        if not isinstance(encoded, dict):
+            return encoded
+        ((tag, content),) = encoded.items()
+        match tag:
+            case "node":
+                return nodes[content]
+            case "tuple":
+                return tuple(decode(content))
+            case "slice":
+                return slice(*decode(content))
+            case "dict":
+                return {key: decode(item) for key, item in content.items()}
+            case "ellipsis":
+                return Ellipsis
+            case "float":
+                return float(content)
+            case "complex":
+                return complex(*decode(content))
+            case "device":
+                return _device(content)
+            case "size":
+                return size(content)
+        return find_constant(tag, content)
+
+    return decode(encoded)
+
+
+def _device(name: str) -> torch.device:
+    try:
+        return torch.device(name)
+    except RuntimeError as error:
+        raise ValueError(f"PyTorch has no device named {name!r}") from error

@@ -1,0 +1,78 @@
+"""Turns a model and its example inputs into a program."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import torch
+
+from graphopt import _core
+from graphopt._aot import trace_inference, trace_training
+from graphopt._dynamo import trace_model
+from graphopt._export import Export, Exporter
+from graphopt._modes import ModeState
+from graphopt._program import Program
+
+Stage = Literal["pre_grad", "post_grad"]
+Inputs = Sequence[Any] | Mapping[str, Any] | torch.Tensor
+
+
+def capture(
+    model: Callable[..., Any],
+    example_inputs: Inputs,
+    *,
+    stage: Stage = "pre_grad",
+    training: bool = False,
+    dynamic: bool = False,
+) -> Program:
+    """Traces a module or function whole, without running it.
+
+    Args:
+        example_inputs: Positional arguments, a dict of keyword arguments, or one tensor.
+        stage: `pre_grad` is what the user wrote, and `post_grad` is ATen ops for inference.
+        training: Capture a forward/backward pair, which is always `post_grad`.
+        dynamic: Keep the inputs' sizes symbolic, except those that are 0 or 1.
+
+    Raises:
+        ValueError: The model does not trace as one graph, or the format cannot hold it.
+    """
+    export = export_model(model, example_inputs, stage=stage, training=training, dynamic=dynamic)
+    json_text = _core.canonicalize(json.dumps(export.document, allow_nan=False))
+    return Program(json_text, export.inputs, export.supplied)
+
+
+def export_model(
+    model: Callable[..., Any],
+    example_inputs: Inputs,
+    *,
+    stage: Stage = "pre_grad",
+    training: bool = False,
+    dynamic: bool = False,
+) -> Export:
+    """The graph exactly as PyTorch recorded it, before the core has read it."""
+    if stage not in ("pre_grad", "post_grad"):
+        raise ValueError(f"stage must be 'pre_grad' or 'post_grad', got {stage!r}")
+    args, kwargs = _as_call(example_inputs)
+    grad = training or (stage == "pre_grad" and torch.is_grad_enabled())
+    with torch.inference_mode(False), torch.set_grad_enabled(grad):
+        trace = trace_model(model, args, kwargs, dynamic=dynamic)
+        exporter = Exporter(trace.inputs, trace.module_paths)
+        if training:
+            return exporter.export_pair(trace_training(trace))
+        if stage == "post_grad":
+            # The graph spells its casts out, and has lost what autograd would need.
+            return exporter.export_graph(trace_inference(trace), stage, ModeState(grad=False))
+        return exporter.export_graph(trace.module, stage, ModeState.ambient())
+
+
+def _as_call(example_inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    match example_inputs:
+        case torch.Tensor():
+            return (example_inputs,), {}
+        case Mapping():
+            return (), dict(example_inputs)
+        case tuple() | list():
+            return tuple(example_inputs), {}
+    raise TypeError(
+        f"example_inputs must be a tuple, list, dict or tensor, got {type(example_inputs).__name__}"
+    )

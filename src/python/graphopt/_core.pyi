@@ -1,0 +1,16 @@
+"""The C++ core. Graphs cross as JSON text, and bad input raises ValueError."""
+
+def canonicalize(json_text: str, /) -> str:
+    """Reads and verifies a graph, infers its types, and writes it back."""
+
+def to_text(json_text: str, /) -> str:
+    """Prints a graph in the text form."""
+
+def optimize(json_text: str, options: list[tuple[str, str]], /) -> tuple[str, str]:
+    """Returns the optimized graph and a summary. Options are `--set` pairs."""
+
+def save(json_text: str, path: str, /) -> None:
+    """Replaces the file atomically."""
+
+def load(path: str, /) -> str:
+    """Reads and verifies a graph file."""

@@ -1,0 +1,210 @@
+"""Traces a model with Dynamo, into a graph whose inputs and results are flat tensors."""
+
+import inspect
+import re
+import types
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.fx.experimental._config as shape_config
+from torch import Tensor
+from torch._dynamo.convert_frame import BackendInput, fullgraph_capture
+from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.source import RandomValueSource, TensorProperty, TensorPropertySource
+from torch._dynamo.utils import get_metrics_context
+from torch._subclasses import FakeTensorMode
+from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
+
+from graphopt._example_values import restore_example_values
+
+
+@dataclass(frozen=True)
+class Input:
+    """The value of one placeholder, and where it came from."""
+
+    tensor: Tensor
+    path: str
+    role: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    module: GraphModule
+    inputs: list[Input]
+    fake_inputs: list[Tensor]
+    fake_mode: FakeTensorMode
+    module_paths: dict[int, str]  # By id, which is how Dynamo keys its module stacks.
+
+
+def trace_model(
+    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool
+) -> Trace:
+    args, kwargs = _separate_repeats((args, kwargs))
+    traced = _run_dynamo(model, args, kwargs, dynamic)
+    graph = traced.graph_module.graph
+    owner = getattr(model, "__self__", model)
+    root = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
+
+    examples = dict(zip(graph.find_nodes(op="placeholder"), traced.example_inputs, strict=True))
+    arguments = dict(zip(_apply_marks(graph), _argument_inputs(model, args, kwargs), strict=True))
+    inputs = _weight_inputs(examples, arguments, root) | arguments
+    _move_to_front(graph, list(inputs))
+    _read_sizes_from_tensors(graph, [node for node in examples if node not in inputs], list(inputs))
+
+    fake_inputs = [_fake_like(examples[node], traced) for node in inputs]
+    restore_example_values(traced.graph_module, fake_inputs, traced.fake_mode)
+    module_paths = {id(module): path for path, module in root.named_modules()}
+    return Trace(
+        traced.graph_module, list(inputs.values()), fake_inputs, traced.fake_mode, module_paths
+    )
+
+
+@torch.compiler.allow_in_graph
+def _mark(*tensors: Tensor) -> None:
+    """Leaves a node that lists tensors in order.
+
+    Dynamo's own inputs and outputs won't do: they omit unused inputs, returned inputs and repeats.
+    """
+
+
+def _call_between_marks(model: Any, args: Any, kwargs: Any) -> None:
+    _mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
+    result = model(*args, **kwargs)
+    _mark(*[leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)])
+
+
+def _run_dynamo(model: Any, args: Any, kwargs: Any, dynamic: bool) -> BackendInput:
+    # Dynamo leaves its graphs in the traced function's globals, so those are a throwaway copy.
+    # Unlike torch.compile, fullgraph_capture runs nothing and adds to no cache of compiled code.
+    call = types.FunctionType(_call_between_marks.__code__, dict(globals()))
+    settings = torch._dynamo.config.patch(
+        assume_static_by_default=not dynamic,
+        automatic_dynamic_shapes=False,
+        specialize_int=True,
+        specialize_float=True,
+        capture_scalar_outputs=True,
+        capture_dynamic_output_shape_ops=True,
+    )
+    # Sizes that are equal in the examples by chance must not share a symbol.
+    separate_symbols = shape_config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
+    with settings, separate_symbols, get_metrics_context():
+        try:
+            traced = fullgraph_capture(call, (model, args, kwargs)).backend_input
+        except TorchDynamoException as error:
+            name = getattr(model, "__qualname__", type(model).__name__)
+            raise ValueError(f"cannot capture {name} as one graph: {error}") from error
+    assert traced is not None, "the marks alone make a graph"
+    return traced
+
+
+def _separate_repeats(tree: Any) -> Any:
+    """Dynamo merges a tensor passed twice, so the graph would ignore one of the two inputs."""
+    seen: set[int] = set()
+
+    def separate(tensor: Tensor) -> Tensor:
+        repeated = id(tensor) in seen
+        seen.add(id(tensor))
+        return tensor.view_as(tensor) if repeated else tensor
+
+    return tree_map_only(Tensor, separate, tree)
+
+
+def _apply_marks(graph: Graph) -> list[Node]:
+    """Makes the graph return the marked results. Returns the placeholders of the marked inputs."""
+    before, after = graph.find_nodes(op="call_function", target=_mark)
+    output = graph.output_node()
+    # The traced function returns None, so whatever the graph returns is for a side effect.
+    if stored := [node.name for node in output.all_input_nodes]:
+        warnings.warn(
+            f"the model stores {', '.join(stored)} in a Python object; the program will not",
+            stacklevel=5,
+        )
+    output.args = (tuple(after.args),)
+    arguments = before.all_input_nodes
+    graph.erase_node(before)
+    graph.erase_node(after)
+    return arguments
+
+
+def _argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
+    named = {**dict(zip(_positional_names(model, len(args)), args, strict=True)), **kwargs}
+    return [
+        Input(leaf, name + keystr(path), "input")
+        for name, argument in named.items()
+        for path, leaf in tree_flatten_with_path(argument)[0]
+        if isinstance(leaf, Tensor)
+    ]
+
+
+def _positional_names(model: Any, count: int) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(model, "forward", model)).parameters
+    except ValueError:  # A function written in C.
+        return [f"args[{i}]" for i in range(count)]
+    names: list[str] = []
+    for name, parameter in parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            names += [f"{name}[{i}]" for i in range(count)]
+        names.append(name)
+    return names[:count]
+
+
+def _weight_inputs(
+    examples: dict[Node, Any], arguments: dict[Node, Input], root: torch.nn.Module
+) -> dict[Node, Input]:
+    """The tensors that the model reads from itself, a closure or a global."""
+    paths = {id(t): path for path, t in (*root.named_buffers(), *root.named_parameters())}
+    weights = {}
+    for node, example in examples.items():
+        source = _source(node)
+        if node in arguments or isinstance(source, TensorPropertySource):
+            continue
+        if not isinstance(example, Tensor) or isinstance(source, RandomValueSource):
+            raise ValueError(f"the model reads {source.name}, which is no tensor or constant")
+        role = "parameter" if isinstance(example, torch.nn.Parameter) else "buffer"
+        weights[node] = Input(example, paths.get(id(example)) or _readable(source.name), role)
+    return weights
+
+
+def _source(placeholder: Node) -> Any:
+    return placeholder._dynamo_source  # type: ignore[attr-defined]
+
+
+def _readable(source_name: str) -> str:
+    """`L['model']._modules['a'].scale` becomes `a.scale`."""
+    path = re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", source_name)
+    return re.sub(r"^L\['model'\]\.?|^G\['__import_\w+'\]\.", "", path) or "self"
+
+
+def _move_to_front(graph: Graph, nodes: list[Node]) -> None:
+    for node in reversed(nodes):
+        first = next(iter(graph.nodes))
+        if node is not first:
+            first.prepend(node)
+
+
+def _read_sizes_from_tensors(graph: Graph, sizes: list[Node], tensors: list[Node]) -> None:
+    """Replaces integer placeholders, so that a caller passes tensors only."""
+    by_source = {_source(node): node for node in tensors}
+    for size in sizes:
+        source = _source(size)
+        if size.users:
+            axis = () if source.prop is TensorProperty.STORAGE_OFFSET else (source.idx,)
+            with graph.inserting_after(tensors[-1]):
+                read = graph.call_method(source.prop.method_name(), (by_source[source.base], *axis))
+            read.meta["example_value"] = size.meta["example_value"]
+            read.meta["stack_trace"] = next(iter(size.users)).meta.get("stack_trace")
+            size.replace_all_uses_with(read)
+        graph.erase_node(size)
+
+
+def _fake_like(tensor: Tensor, traced: BackendInput) -> Tensor:
+    """A fake tensor with the graph's symbols, untouched by what the model did to its input."""
+    context = traced.tensor_to_context[tensor]
+    return traced.fake_mode.from_tensor(
+        tensor, symbolic_context=context, source=context.tensor_source
+    )

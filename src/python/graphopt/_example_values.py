@@ -1,0 +1,82 @@
+"""The fake value that PyTorch records on each node.
+
+Dynamo records the live fake tensor, so a later `y.t_()` or `y.add_(weight)` also changes the shape
+or `requires_grad` recorded for `y`. A type must describe the value as its node produced it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensorMode
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils._pytree import tree_any_only, tree_map_only
+
+from graphopt._modes import preserve_modes
+
+# These change a tensor without moving its version counter.
+_AUTOGRAD_SETTERS = ("requires_grad_", "detach_", torch.detach_)
+
+
+def example_value(node: Node) -> Any:
+    """Dynamo and AOTAutograd use different keys. None if nothing was recorded."""
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def restore_example_values(
+    module: GraphModule, fake_inputs: Sequence[Any], fake_mode: FakeTensorMode
+) -> None:
+    """Runs the graph again on fake tensors and records snapshots, if it changes any in place."""
+    if any(_may_be_stale(node) for node in module.graph.nodes):
+        with fake_mode, enable_python_dispatcher(), preserve_modes():
+            _Recorder(module).run(*_fresh(fake_inputs))
+
+
+def _may_be_stale(node: Node) -> bool:
+    written = tree_any_only(Tensor, lambda t: t._version > 0, example_value(node))
+    return written or node.target in _AUTOGRAD_SETTERS
+
+
+class _Recorder(Interpreter):
+    def run_node(self, node: Node) -> Any:
+        recorded = example_value(node)
+        # Running these again would invent new symbols, or add guards to the old ones.
+        if isinstance(node.target, torch._ops.HigherOrderOperator) or (
+            node.meta.get("unbacked_bindings") or isinstance(recorded, torch.types.py_sym_types)
+        ):
+            return _fresh(recorded)
+        if node.target is torch.ops.aten._assert_scalar.default:
+            return None
+        value = super().run_node(node)
+        if recorded is not None:
+            node.meta["example_value"] = tree_map_only(Tensor, _snapshot, value)
+        return value
+
+
+def _snapshot(tensor: Tensor) -> Tensor:
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return tensor
+    return tensor.detach().requires_grad_(tensor.requires_grad)
+
+
+def _fresh(values: Any) -> Any:
+    """Stand-ins that may be written to, which leaves of the autograd graph may not."""
+
+    def stand_in(t: Tensor) -> Tensor:
+        fresh = torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device)
+        if t.requires_grad and not t.is_leaf:
+            with torch.enable_grad():
+                return _NonLeaf.apply(fresh.requires_grad_())
+        return fresh.requires_grad_(t.requires_grad)
+
+    return tree_map_only(Tensor, stand_in, values)
+
+
+class _NonLeaf(torch.autograd.Function):
+    """Unlike `clone`, this keeps the strides of a tensor that is not dense."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        return tensor.detach()

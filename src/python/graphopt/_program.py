@@ -1,0 +1,71 @@
+"""A program, and the operations that the core performs on it."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from graphopt import _core
+from graphopt._options import flatten_options
+from graphopt._to_fx import build_module
+from graphopt._training import TrainingModule
+
+_log = logging.getLogger("graphopt")
+
+
+class Program:
+    """An immutable graph or forward/backward pair. `capture`, `load` and `optimize` make them.
+
+    `example_inputs` holds one tensor for each placeholder: the model's own parameters and buffers,
+    then its inputs. Files hold no weights, so it is empty after `load`.
+    """
+
+    def __init__(
+        self,
+        json_text: str,
+        example_inputs: Sequence[torch.Tensor] = (),
+        supplied: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._json_text = json_text
+        self._supplied = dict(supplied or {})
+        self.example_inputs = tuple(example_inputs)
+
+    def __str__(self) -> str:
+        return _core.to_text(self._json_text)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph file, replacing `path` atomically."""
+        _core.save(self._json_text, os.fspath(path))
+
+    def to_fx(self, supplied: Mapping[str, Any] | None = None) -> torch.nn.Module:
+        """Returns a module that takes one value for each placeholder and returns a tuple.
+
+        `supplied` maps targets that are no part of PyTorch to the objects that they stand for.
+        """
+        document = json.loads(self._json_text)
+        objects = {**self._supplied, **(supplied or {})}
+        if "forward" in document:
+            return TrainingModule(document, objects)
+        return build_module(document, objects)
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Reads and verifies a graph file. Raises ValueError if it is unreadable or malformed."""
+    return Program(_core.load(os.fspath(path)))
+
+
+def save(program: Program, path: str | os.PathLike[str]) -> None:
+    """Writes the graph file, replacing `path` atomically."""
+    program.save(path)
+
+
+def optimize(program: Program, options: Mapping[str, Any] | None = None) -> Program:
+    """Returns an optimized copy that takes the same inputs. A bad option raises ValueError."""
+    if not isinstance(program, Program):
+        raise TypeError(f"expected a Program from capture or load, got {type(program).__name__}")
+    json_text, summary = _core.optimize(program._json_text, flatten_options(options or {}))
+    _log.info("%s", summary)
+    return Program(json_text, program.example_inputs, program._supplied)

@@ -1,0 +1,71 @@
+"""Turns the format's size expressions into FX nodes that compute them from the placeholders."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Pow: operator.pow,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": torch.sym_min, "max": torch.sym_max}
+
+
+class SizeBuilder:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._dimensions: dict[str, tuple[Node, int]] = {}
+        self._built: dict[str, Node | int] = {}
+
+    def bind(self, placeholder: Node, written_type: Any) -> None:
+        """Notes the symbols whose values a placeholder gives."""
+        match written_type:
+            case {"scalar": "int", "value": str(symbol)}:
+                self._built.setdefault(symbol, placeholder)
+            case {"shape": shape}:
+                for axis, size in enumerate(shape):
+                    self._dimensions.setdefault(size, (placeholder, axis))
+
+    def build(self, size: str | int) -> Node | int:
+        if isinstance(size, int):
+            return size
+        if size not in self._built:
+            self._built[size] = self._read(size) if size in self._dimensions else self._parse(size)
+        return self._built[size]
+
+    def _read(self, size: str) -> Node:
+        return self._graph.call_method("size", self._dimensions[size])
+
+    def _parse(self, size: str) -> Node | int:
+        if size.isidentifier():
+            raise ValueError(f"no placeholder gives the size '{size}'")
+        try:
+            # The prefix lets a symbol be one of Python's keywords. The tree is walked, never run.
+            tree = ast.parse(re.sub(r"\b(?=[A-Za-z_])", "_", size.strip()), mode="eval")
+            return self._walk(tree.body)
+        except (SyntaxError, ValueError) as error:
+            raise ValueError(f"cannot compute the size '{size}': {error}") from error
+
+    def _walk(self, tree: ast.expr) -> Node | int:
+        call = self._graph.call_function
+        match tree:
+            case ast.Constant(value=int(value)):
+                return value
+            case ast.Name(id=name):
+                return self.build(name[1:])
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return call(operator.neg, (self._walk(operand),))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                return call(_OPERATORS[type(op)], (self._walk(left), self._walk(right)))
+            case ast.Call(func=ast.Name(id=name), args=[a, b]) if name[1:] in _FUNCTIONS:
+                return call(_FUNCTIONS[name[1:]], (self._walk(a), self._walk(b)))
+        raise ValueError("it is more than integer arithmetic")
