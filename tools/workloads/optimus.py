@@ -1,0 +1,19 @@
+"""Settings that switch on the peer: the pre-grad passes of Inductor's Optimus."""
+
+_BATCH = """
+    batch_linear_lhs batch_linear batch_layernorm batch_tanh batch_sigmoid batch_relu batch_detach
+    batch_nan_to_num batch_clamp batch_dropout
+""".split()
+_SPLIT_CAT = """
+    remove_split_with_size_one_pass merge_getitem_cat_pass merge_splits_pass mutate_cat_pass
+    split_cat_pass unbind_stack_pass split_cat_to_slices_pass unbind_cat_to_view_pass
+    split_stack_to_cats_pass unbind_stack_to_slices_pass move_reshape_out_of_split_stack_pass
+""".split()
+
+
+def optimus_options(depth: int = 5) -> dict[str, dict[str, dict[str, int]]]:
+    """`depth` is how far back from each node the peer looks for siblings; 5 is its default."""
+    passes: dict[str, dict[str, int]] = {"normalization_pass": {}}
+    passes |= {name: {"max_fuse_search_depth": depth} for name in _BATCH}
+    passes |= {name: {} for name in _SPLIT_CAT}
+    return {"pre_grad_fusion_options": passes}
