@@ -1,0 +1,24 @@
+"""Programs that break naive rewrites must behave like eager PyTorch."""
+
+import pytest
+
+from support import round_trip
+from workloads.agreement import expect_agreement
+from workloads.hazards import CASES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_optimized_program_agrees_with_eager(name):
+    dynamic, fp8 = name.startswith("dynamic_"), name.startswith("fp8_")
+    options = {"profit": "always"}
+    if fp8:
+        options["activation_quantization"] = {"size_in_mb": 0}
+    rewrite = round_trip(options, dynamic=dynamic, training=fp8)
+    expect_agreement(CASES[name], rewrite, resize=dynamic, lossy=fp8)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fp8_")])
+def test_optimized_pair_agrees_with_eager(name):
+    dynamic = name.startswith("dynamic_")
+    rewrite = round_trip({"profit": "always"}, dynamic=dynamic, training=True)
+    expect_agreement(CASES[name], rewrite, resize=dynamic)
