@@ -1,0 +1,69 @@
+"""The benchmarks run, the shipped example is current, and the comparison with eager can fail."""
+
+import re
+import runpy
+import sys
+
+import pytest
+import torch
+
+import build_tree
+import graphopt
+from workloads.agreement import expect_agreement
+from write_example import example_program
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "rows"),
+    [
+        ("scaling.py", "--nodes 300 600 --repeats 1", ["towers", "flat", "chain"]),
+        ("optimizer_speed.py", "--width 5 --repeats 1", ["Optimus,", "graphopt,"]),
+        ("models.py", "--models critics --batches 2 --seconds 0 --attention", ["critics"]),
+    ],
+)
+def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [script, *arguments.split()])
+    runpy.run_path(build_tree.REPOSITORY / "tools" / "benchmarks" / script, run_name="__main__")
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    with_ratio = {words[0] for words in lines if any(word.endswith("x") for word in words)}
+    assert with_ratio == set(rows)
+
+
+def test_shipped_example_is_what_capture_writes(tmp_path):
+    example_program().save(tmp_path / "fresh")
+    graphopt.load(build_tree.REPOSITORY / "docs/examples/towers.json").save(tmp_path / "shipped")
+    assert (tmp_path / "shipped").read_text() == (tmp_path / "fresh").read_text(), (
+        "run tools/benchmarks/write_example.py"
+    )
+
+
+def correct(x, w):
+    return x * w, x.exp(), x.exp()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "complaint"),
+    [
+        (lambda x, w: (x * w + 0.01, x.exp(), x.exp()), "output 0: values differ"),
+        (lambda x, w: (x * w, x.exp().double(), x.exp()), "output 1: is torch.float64"),
+        (lambda x, w: (x * w, x.t().contiguous().t().exp(), x.exp()), "output 1: strides"),
+        (lambda x, w: (x * w.detach(), x.exp(), x.exp()), "output 0: requires_grad"),
+        (lambda x, w: (x * w, *[x.exp()] * 2), "aliasing differs"),
+        (lambda x, w: (x.clone() * w, x.exp(), x.exp_().clone()), "input or buffer 0"),
+        (lambda x, w: (x * (2 * w - w.detach()), x.exp(), x.exp()), "gradient 0"),
+    ],
+)
+def test_comparison_with_eager_notices(wrong, complaint):
+    def build():
+        return correct, (torch.randn(2, 3), torch.randn(2, 3, requires_grad=True))
+
+    with pytest.raises(AssertionError, match=complaint):
+        expect_agreement(build, lambda *_: wrong)
+
+
+def test_python_examples_in_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual = (build_tree.REPOSITORY / "docs" / "python.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})

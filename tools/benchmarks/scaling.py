@@ -1,0 +1,139 @@
+"""Shows how the command's time and memory grow with the graph. Needs no PyTorch."""
+
+import argparse
+import itertools
+import json
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from command import run_optimizer
+
+Json = dict[str, Any]
+_BATCH, _DIM = 32, 16
+
+
+def ref(name: str) -> Json:
+    return {"node": name}
+
+
+def placeholder(name: str, *shape: int, weight: bool = False) -> Json:
+    node: Json = {"name": name, "op": "placeholder", "type": {"dtype": "float32", "shape": shape}}
+    if weight:
+        node["role"] = "parameter"
+        node["type"]["requires_grad"] = True
+    return node
+
+
+def call(name: str, target: str, *args: Any) -> Json:
+    return {"name": name, "op": "call_function", "target": target, "args": args}
+
+
+def output(name: str) -> Json:
+    return {"name": "out", "op": "output", "args": [[ref(name)]]}
+
+
+def towers(nodes: int) -> Iterator[Json]:
+    """The `towers` model without its head: 15 nodes a tower, six of them weights."""
+    width = max(nodes // 15, 1)
+    weights = {
+        "gain": (_DIM,),
+        "shift": (_DIM,),
+        "up_w": (2 * _DIM, _DIM),
+        "up_b": (2 * _DIM,),
+        "down_w": (_DIM, 2 * _DIM),
+        "down_b": (_DIM,),
+    }
+    for i, (name, shape) in itertools.product(range(width), weights.items()):
+        yield placeholder(f"{name}{i}", *shape, weight=True)
+    yield placeholder("x", _BATCH, width * _DIM)
+    yield call("parts", "torch.split", ref("x"), _DIM, 1)
+    functional = "torch.nn.functional"
+    for i in range(width):
+        gain, shift, up_w, up_b, down_w, down_b = (ref(f"{name}{i}") for name in weights)
+        yield call(f"part{i}", "operator.getitem", ref("parts"), i)
+        yield call(f"norm{i}", f"{functional}.layer_norm", ref(f"part{i}"), [_DIM], gain, shift)
+        yield call(f"up{i}", f"{functional}.linear", ref(f"norm{i}"), up_w, up_b)
+        yield call(f"relu{i}", f"{functional}.relu", ref(f"up{i}"))
+        yield call(f"drop{i}", f"{functional}.dropout", ref(f"relu{i}"), 0.1, True)
+        yield call(f"down{i}", f"{functional}.linear", ref(f"drop{i}"), down_w, down_b)
+        yield call(f"frozen{i}", "torch.detach", ref(f"part{i}"))
+        yield call(f"gate{i}", "torch.sigmoid", ref(f"frozen{i}"))
+        yield call(f"y{i}", "operator.mul", ref(f"down{i}"), ref(f"gate{i}"))
+    yield call("y", "torch.cat", [ref(f"y{i}") for i in range(width)], -1)
+    yield output("y")
+
+
+def flat(nodes: int) -> Iterator[Json]:
+    """Two levels of siblings over separate inputs, and one cat that joins them all."""
+    width = max(nodes // 3, 1)
+    for i in range(width):
+        yield placeholder(f"x{i}", _BATCH, _DIM)
+    for i in range(width):
+        yield call(f"a{i}", "torch.relu", ref(f"x{i}"))
+        yield call(f"b{i}", "torch.tanh", ref(f"a{i}"))
+    yield call("y", "torch.cat", [ref(f"b{i}") for i in range(width)], 1)
+    yield output("y")
+
+
+def chain(nodes: int) -> Iterator[Json]:
+    """Every call reads the one before it, so the graph is as deep as it is large."""
+    yield placeholder("w", _DIM, _DIM, weight=True)
+    yield placeholder("v0", _BATCH, _DIM)
+    steps: Iterator[tuple[Any, ...]] = itertools.cycle(
+        [
+            ("torch.nn.functional.linear", ref("w")),
+            ("torch.relu",),
+            ("operator.mul", 0.5),
+            ("torch.tanh",),
+        ]
+    )
+    for i in range(nodes):
+        target, *rest = next(steps)
+        yield call(f"v{i + 1}", target, ref(f"v{i}"), *rest)
+    yield output(f"v{nodes}")
+
+
+SHAPES: dict[str, Callable[[int], Iterator[Json]]] = {f.__name__: f for f in (towers, flat, chain)}
+
+
+def write_graph(path: Path, nodes: Iterator[Json]) -> None:
+    with path.open("w") as file:
+        file.write('{"nodes": [\n' + json.dumps(next(nodes)))
+        file.writelines(",\n" + json.dumps(node) for node in nodes)
+        file.write("]}\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each; the median counts")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    flags = [word for setting in options.set for word in ("--set", setting)]
+
+    print(
+        f"{'graph':8}{'nodes':>11}{'seconds':>9}{'ratio':>8}{'in passes':>11}{'peak MB':>9}  calls"
+    )
+    for shape in options.shapes:
+        times = []
+        for nodes in options.nodes:
+            with tempfile.TemporaryDirectory() as folder:
+                source = Path(folder, "graph.json")
+                write_graph(source, SHAPES[shape](nodes))
+                runs = [run_optimizer(source, *flags) for _ in range(options.repeats)]
+            times.append(statistics.median(run.seconds for run in runs))
+            in_passes = statistics.median(run.stats["pass_seconds"] for run in runs)
+            peak, stats = max(run.peak_bytes for run in runs), runs[0].stats
+            print(
+                f"{shape:8}{nodes:11,}{times[-1]:9.3f}{times[-1] / times[0]:7.1f}x{in_passes:11.3f}"
+                f"{peak / 1e6:9.0f}  {stats['calls_before']:,} -> {stats['calls_after']:,}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
