@@ -104,8 +104,11 @@ Results InferResults(const OpTable& ops, const Invocation& call) {
   const bool requires_grad = ResultsRequireGrad(call);
   for (size_t i = 0; i < results.size(); ++i) {
     Type& result = results[i];
-    result.requires_grad = requires_grad && i < op.differentiable_results && result.is_tensor() &&
-                           CategoryOf(result.dtype) >= Category::kFloat;
+    // Only its rule knows whether such an op made a view, which starts from its operand's type.
+    const bool is_untracked_copy =
+        !call.mode().grad && op.stride_use == StrideUse::kViewOrCopy && !result.requires_grad;
+    result.requires_grad = requires_grad && !is_untracked_copy && i < op.differentiable_results &&
+                           result.is_tensor() && CategoryOf(result.dtype) >= Category::kFloat;
   }
   return results;
 }
