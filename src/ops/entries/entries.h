@@ -5,12 +5,32 @@
 
 namespace graphopt {
 
-void AddStructuralOps(OpTable& table);
+void AddReshapeOps(OpTable& table);
+void AddViewOps(OpTable& table);
+void AddSplitOps(OpTable& table);
+void AddJoinOps(OpTable& table);
+void AddSubscriptOps(OpTable& table);
+void AddIndexingOps(OpTable& table);
+void AddEditOps(OpTable& table);
+void AddConversionOps(OpTable& table);
+void AddCreationOps(OpTable& table);
+void AddSizeOps(OpTable& table);
+void AddControlOps(OpTable& table);
 void AddArithmeticOps(OpTable& table);
 
 inline void AddBuiltInOps(OpTable& table) {
   AddArithmeticOps(table);
-  AddStructuralOps(table);
+  AddReshapeOps(table);
+  AddViewOps(table);
+  AddSplitOps(table);
+  AddJoinOps(table);
+  AddSubscriptOps(table);
+  AddIndexingOps(table);
+  AddEditOps(table);
+  AddConversionOps(table);
+  AddCreationOps(table);
+  AddSizeOps(table);
+  AddControlOps(table);
 }
 
 }  // namespace graphopt

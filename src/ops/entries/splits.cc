@@ -1,0 +1,141 @@
+// Ops that cut a tensor into views along one axis.
+#include "ops/entries/entries.h"
+#include "ops/entries/movement.h"
+
+namespace graphopt {
+namespace {
+
+// Each piece costs a type, and one short line could ask for billions.
+constexpr int64_t kMaxPieces = int64_t{1} << 22;
+
+size_t CountPieces(const Size& count) {
+  if (!count.is_constant()) GiveUp("the number of pieces, {}, is symbolic", count);
+  if (count.constant() > kMaxPieces) GiveUp("there are over {} pieces", kMaxPieces);
+  return count.constant();
+}
+
+const Size& SplitLength(const Invocation& call) {
+  const Type& self = call.tensor("self");
+  if (self.rank() == 0) Fail("a 0-d tensor cannot be split");
+  return self.shape[call.axis("dim")];
+}
+
+Results SplitType(const Invocation& call) {
+  const Size& length = SplitLength(call);
+  const int axis = call.axis("dim");
+  const Shape sizes = call.sizes("split_sizes");
+  Results pieces(sizes.size(), call.tensor("self"));
+  Size total;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (SurelyLessEqual(sizes[i], -1)) Fail("the split size {} is negative", sizes[i]);
+    total += pieces[i].shape[axis] = sizes[i];
+  }
+  if (ProveEqual(total, length) == Truth::kNo) {
+    Fail("the split sizes add up to {}, but axis {} has length {}", total, axis, length);
+  }
+  return pieces;
+}
+
+Results UnbindType(const Invocation& call) {
+  const size_t count = CountPieces(SplitLength(call));
+  const int axis = call.axis("dim");
+  Type piece = call.tensor("self");
+  piece.shape.erase(piece.shape.begin() + axis);
+  piece.strides.erase(piece.strides.begin() + axis);
+  return Results(count, piece);
+}
+
+// Lays the pieces end to end. One that has lost the axis is one element thick.
+void SplitKernel(const Evaluation& call, absl::Span<Tensor> pieces) {
+  const Tensor self = call.data("self");
+  const int axis = call.axis("dim");
+  ShareStorage(call, pieces);
+  int64_t start = 0;
+  for (Tensor& piece : pieces) {
+    piece.offset += start * self.strides[axis];
+    start += piece.shape.size() == self.shape.size() ? piece.shape[axis] : 1;
+  }
+}
+
+Arg SplitInto(Builder& builder, const Invocation& call, const Arg& sizes) {
+  return builder.Emit("split_with_sizes", {call["self"], sizes, call.axis("dim")});
+}
+
+// Pieces of `size`, and a last one that takes what is left.
+Arg SplitEvery(Builder& builder, const Invocation& call, const Size& size) {
+  const Size& length = SplitLength(call);
+  if (SurelyLessEqual(size, -1)) Fail("the split size {} is negative", size);
+  if (size == 0 && SurelyLessEqual(1, length)) Fail("only an empty axis has pieces of size 0");
+  if (SurelyLessEqual(length, size)) return SplitInto(builder, call, Arg::List({length}));
+  if (size == 0) GiveUp("only an empty axis has pieces of size 0");
+  const Size count = ExactDiv(length, size).value_or(FloorDiv(length - 1, size) + 1);
+  Shape sizes(CountPieces(count), size);
+  sizes.back() = length - (count - 1) * size;
+  return SplitInto(builder, call, Arg::List(sizes));
+}
+
+Arg Chunk(Builder& builder, const Invocation& call) {
+  const int64_t chunks = call.integer("chunks");
+  if (chunks <= 0) Fail("the number of chunks must be positive, not {}", chunks);
+  if (const std::optional<Size> size = ExactDiv(SplitLength(call), chunks)) {
+    return SplitInto(builder, call, Arg::List(Shape(CountPieces(chunks), *size)));
+  }
+  return SplitEvery(builder, call, FloorDiv(SplitLength(call) - 1, chunks) + 1);
+}
+
+// Autograd lets slices be written in place, unlike the pieces of a split.
+Arg SliceAt(Builder& builder, const Invocation& call, Shape cuts) {
+  cuts.push_back(SplitLength(call));
+  Args pieces;
+  Size start;
+  for (const Size& end : cuts) {
+    pieces.push_back(builder.Emit("slice.Tensor", {call["self"], call.axis("dim"), start, end}));
+    start = end;
+  }
+  return Arg::List(pieces);
+}
+
+Arg SliceIntoSections(Builder& builder, const Invocation& call) {
+  const Size sections = call.size("sections");
+  if (SurelyLessEqual(sections, 0)) Fail("the number of sections must be positive");
+  const Size least = FloorDiv(SplitLength(call), sections);
+  const Size longer = Mod(SplitLength(call), sections);
+  Shape cuts(CountPieces(sections) - 1);
+  for (int64_t i = 1; i <= std::ssize(cuts); ++i) cuts[i - 1] = least * i + Min(longer, i);
+  return SliceAt(builder, call, std::move(cuts));
+}
+
+}  // namespace
+
+void AddSplitOps(OpTable& table) {
+  AddView(table,
+          "aten.split_with_sizes(Tensor(a) self, SymInt[] split_sizes, Axis dim=0) -> Tensor(a)[]")
+      .Spelled("torch.split",
+               "Tensor tensor:self, int[] split_size_or_sections:split_sizes, int dim=0")
+      .Spelled(".split", "Tensor self, int[] split_size:split_sizes, int dim=0")
+      .Spelled("aten.split.sizes", "Tensor self, int[] split_size:split_sizes, int dim=0")
+      .Spelled("aten.split")
+      .Typed(SplitType, StrideUse::kPropagated)
+      .Evaluated(SplitKernel);
+  AddView(table, "aten.split.Tensor(Tensor(a) self, SymInt split_size, Axis dim=0) -> Tensor(a)[]")
+      .Spelled("torch.split",
+               "Tensor tensor:self, int split_size_or_sections:split_size, int dim=0")
+      .NormalizedAs([](Builder& builder, const Invocation& call) {
+        return SplitEvery(builder, call, call.size("split_size"));
+      });
+  AddView(table, "aten.chunk(Tensor(a) self, int chunks, Axis dim=0) -> Tensor(a)[]")
+      .NormalizedAs(Chunk);
+  AddView(table, "aten.unbind.int(Tensor(a) self, Axis dim=0) -> Tensor(a)[]")
+      .Typed(UnbindType, StrideUse::kPropagated)
+      .Evaluated(SplitKernel);
+  AddView(table,
+          "aten.tensor_split.sections(Tensor(a) self, SymInt sections, Axis dim=0) -> Tensor(a)[]")
+      .NormalizedAs(SliceIntoSections);
+  AddView(table,
+          "aten.tensor_split.indices(Tensor(a) self, SymInt[] indices, Axis dim=0) -> Tensor(a)[]")
+      .NormalizedAs([](Builder& builder, const Invocation& call) {
+        return SliceAt(builder, call, call.sizes("indices"));
+      });
+}
+
+}  // namespace graphopt
