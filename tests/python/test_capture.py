@@ -186,6 +186,13 @@ def test_types_describe_values_before_later_in_place_changes():
     expect_agreement(build, round_trip())
 
 
+def test_vmap_beside_an_in_place_op():
+    def function(x):
+        return torch.vmap(lambda row: row.sin().sum())(x).add_(1)
+
+    expect_agreement(lambda: (function, (torch.randn(3, 4, requires_grad=True),)), round_trip({}))
+
+
 def test_fields_of_named_tuples_are_getitems():
     graph = exported(lambda x: x.max(0).indices, torch.randn(2, 3))
     picked = [node["args"][1] for node in graph["nodes"] if "getitem" in node.get("target", "")]

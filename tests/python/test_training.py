@@ -29,6 +29,14 @@ def test_batch_norm_trains_and_updates_its_statistics():
     expect_agreement(build, round_trip({}, training=True, dynamic=True), resize=True)
 
 
+def test_sizes_computed_through_floats():
+    def build():
+        layers = nn.Conv2d(1, 2, 3, stride=2), nn.Upsample(scale_factor=1.5), nn.Flatten()
+        return nn.Sequential(*layers), (torch.randn(2, 1, 9, 11),)
+
+    expect_agreement(build, round_trip({}, training=True, dynamic=True), resize=True)
+
+
 def overwrites_what_the_backward_reads(x, w):
     y = x.sin() * w
     x.add_(1)

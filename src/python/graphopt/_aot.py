@@ -5,9 +5,10 @@ A program has no wrappers, so its graphs must do that themselves.
 """
 
 import collections
+import contextlib
 import operator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch._functorch._aot_autograd.descriptors import (
@@ -15,7 +16,7 @@ from torch._functorch._aot_autograd.descriptors import (
     PlainAOTOutput,
     TangentAOTInput,
 )
-from torch._functorch.aot_autograd import aot_module_simplified
+from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch.fx import Graph, GraphModule, Node
@@ -71,45 +72,27 @@ def trace_training(trace: Trace) -> Pair:
 
 def _run_aot_autograd(trace: Trace) -> tuple[GraphModule, GraphModule | None]:
     copied = _copy_aliased_results(trace.module)
-    graphs: list[tuple[GraphModule, GraphModule | None]] = []
-
-    def restore(graph: Graph) -> None:
-        _check_signature(graph, trace)
-        _remove_copies(graph, copied)
-
-    def partition(joint: GraphModule, inputs: Any, **options: Any) -> NoReturn:
-        restore(joint.graph)
-        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
-        graphs.append((forward, backward))
-        raise _Finished
-
-    def keep_inference(gm: GraphModule, example_inputs: Any) -> NoReturn:
-        restore(gm.graph)
-        graphs.append((gm, None))
-        raise _Finished
-
-    # As in eager training loops, the backward runs outside the forward's autocast region.
-    settings = torch._functorch.config.patch(backward_pass_autocast="off")
-    try:
-        with settings, tracing(TracingContext(trace.fake_mode)):
-            aot_module_simplified(
-                trace.module,
-                trace.fake_inputs,
-                fw_compiler=keep_inference,
-                partition_fn=partition,
-                keep_inference_input_mutations=True,
-            )
-    except _Finished:
-        pass
-    ((forward, backward),) = graphs
-    _view_written_inputs(forward.graph, len(_results(trace.module.graph)))
+    result_count = len(_results(trace.module.graph))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(tracing(TracingContext(trace.fake_mode)))
+        # As in eager training loops, the backward runs outside the forward's autocast region.
+        stack.enter_context(torch._functorch.config.patch(backward_pass_autocast="off"))
+        joint = aot_export_joint_with_descriptors(
+            stack, trace.module, tuple(trace.fake_inputs), keep_inference_input_mutations=True
+        ).graph_module
+        _check_signature(joint.graph, trace)
+        _remove_copies(joint.graph, copied)
+        forward, backward = joint, None
+        if len(_results(joint.graph)) > result_count:  # It also returns gradients.
+            weights = [i for i, source in enumerate(trace.inputs) if source.role != "input"]
+            with torch.no_grad(), torch._C._DisableAutocast():
+                forward, backward = min_cut_rematerialization_partition(
+                    joint, None, num_fwd_outputs=result_count, static_lifetime_input_indices=weights
+                )
+    _view_written_inputs(forward.graph, result_count)
     for write in _input_writes(forward.graph):  # They have no source line of their own.
         write.meta = write.all_input_nodes[-1].meta | write.meta
     return forward, backward
-
-
-class _Finished(Exception):
-    """Stops AOTAutograd once the graphs exist, before it builds wrappers that nobody will call."""
 
 
 def _results(graph: Graph) -> list[Any]:

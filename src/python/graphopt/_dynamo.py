@@ -177,7 +177,7 @@ def _source(placeholder: Node) -> Any:
 def _readable(source_name: str) -> str:
     """`L['model']._modules['a'].scale` becomes `a.scale`."""
     path = re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", source_name)
-    return re.sub(r"^L\['model'\]\.?|^G\['__import_\w+'\]\.", "", path) or "self"
+    return re.sub(r"^L\['model'\]\.?|G\['__import_\w+'\]\.", "", path) or "self"
 
 
 def _move_to_front(graph: Graph, nodes: list[Node]) -> None:

@@ -12,9 +12,10 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_any_only, tree_map_only
+from torch.utils._pytree import tree_all_only, tree_any_only, tree_map_only
 
 from graphopt._modes import preserve_modes
+from graphopt._types import is_dense
 
 # These change a tensor without moving its version counter.
 _AUTOGRAD_SETTERS = ("requires_grad_", "detach_", torch.detach_)
@@ -29,7 +30,11 @@ def restore_example_values(
     module: GraphModule, fake_inputs: Sequence[Any], fake_mode: FakeTensorMode
 ) -> None:
     """Runs the graph again on fake tensors and records snapshots, if it changes any in place."""
-    if any(_may_be_stale(node) for node in module.graph.nodes):
+    nodes = module.graph.nodes
+    # Subclasses and the tensors inside `vmap` have no plain stand-in.
+    if any(map(_may_be_stale, nodes)) and all(
+        tree_all_only(Tensor, is_dense, example_value(node)) for node in nodes
+    ):
         with fake_mode, enable_python_dispatcher(), preserve_modes():
             _Recorder(module).run(*_fresh(fake_inputs))
 
@@ -56,8 +61,6 @@ class _Recorder(Interpreter):
 
 
 def _snapshot(tensor: Tensor) -> Tensor:
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        return tensor
     return tensor.detach().requires_grad_(tensor.requires_grad)
 
 

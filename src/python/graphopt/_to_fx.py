@@ -21,6 +21,8 @@ from graphopt._targets import find_target, is_safe_attribute, is_safe_method
 
 Json = Mapping[str, Any]
 
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # By rank.
+
 
 class ModeKeepingModule(GraphModule):
     """Applies the graph's autocast and not the caller's, and leaves both modes as they were."""
@@ -73,11 +75,19 @@ class _Builder:
         return node
 
     def _restride(self, written: Json) -> Node:
-        node = self._nodes[written["name"]]
-        if "strides" not in written["type"]:
+        node, strides = self._nodes[written["name"]], written["type"].get("strides")
+        if strides is None:
             return self.graph.call_method("contiguous", (node,))
-        strides = tuple(self._sizes.build(stride) for stride in written["type"]["strides"])
-        return self.graph.call_function(_with_strides, (node, strides))
+        try:
+            built = tuple(map(self._sizes.build, strides))
+        except ValueError:
+            # An opaque size is in the way. AOTAutograd records no other orders than these.
+            contiguous = strides[-1] == 1
+            order = torch.contiguous_format if contiguous else _CHANNELS_LAST.get(len(strides))
+            if order is None:
+                raise
+            return self.graph.call_method("contiguous", (node,), {"memory_format": order})
+        return self.graph.call_function(_with_strides, (node, built))
 
     def _node(self, written: Json) -> Node:
         op, target, name = written["op"], written.get("target", ""), _identifier(written["name"])
