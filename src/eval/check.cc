@@ -1,0 +1,220 @@
+#include "eval/check.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "eval/inputs.h"
+#include "eval/precision.h"
+#include "eval/trial.h"
+
+namespace graphopt {
+namespace {
+
+bool SameType(const Type& a, const Type& b) { return SameButForStrides(a, b) && SameStrides(a, b); }
+
+// Why the two modules cannot be called alike, if they cannot.
+std::optional<std::string> CompareSignatures(const Module& expected, const Module& actual,
+                                             const SizeBinding& sizes) {
+  if (expected.backward.has_value() != actual.backward.has_value()) {
+    return "only one of the programs has a backward";
+  }
+  const auto is_set = [](NodeId id) { return static_cast<bool>(id); };
+  if (expected.backward && !std::ranges::equal(expected.backward->tangents,
+                                               actual.backward->tangents, {}, is_set, is_set)) {
+    return "the backwards take the gradients of different outputs";
+  }
+  const std::vector<NodeId> wanted = Placeholders(expected.graph), got = Placeholders(actual.graph);
+  if (wanted.size() != got.size()) {
+    return fmt::format("there are {} inputs, not {}", got.size(), wanted.size());
+  }
+  SizeBinding own_sizes = sizes;  // Its symbols may have other names.
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const Type& wanted_type = expected.graph.type(expected.graph.result(wanted[i]));
+    const Type& type = actual.graph.type(actual.graph.result(got[i]));
+    try {
+      const Type concrete = sizes.Resolve(wanted_type);
+      own_sizes.Learn(type, concrete);
+      if (SameType(own_sizes.Resolve(type), concrete)) continue;
+    } catch (const Error&) {
+      continue;  // The run reports what depends on such a size.
+    }
+    return fmt::format("input '{}' is {}, not {}", actual.graph[got[i]].label.name, ToString(type),
+                       ToString(wanted_type));
+  }
+  return std::nullopt;
+}
+
+// Names the first observation that was seen in each storage.
+class StorageOwners {
+ public:
+  // Empty if the storage is new.
+  std::string_view Claim(const Value& value, std::string_view name) {
+    if (!value.type.is_tensor() || value.type.numel() == 0) return {};
+    const auto [owner, is_new] = owners_.emplace(value.tensor.storage.get(), name);
+    return is_new ? std::string_view() : owner->second;
+  }
+
+ private:
+  absl::flat_hash_map<const Elements*, std::string_view> owners_;
+};
+
+// Compares two trials.
+class Judge {
+ public:
+  Judge(const Trial& expected, const Trial& actual, Numerics numerics)
+      : expected_(expected), actual_(actual), numerics_(numerics) {}
+
+  Comparison Decide() && {
+    if (expected_.structure != actual_.structure) {
+      verdict_.differences.emplace_back("the outputs differ in number or in nesting");
+      return std::move(verdict_);
+    }
+    CompareErrors();
+    CompareDropouts();
+    for (size_t i = 0; i < expected_.observations.size(); ++i) {
+      CompareObservations(expected_.observations[i], actual_.observations[i]);
+    }
+    ReportGaps();
+    return std::move(verdict_);
+  }
+
+ private:
+  template <class... Parts>
+  void Differ(fmt::format_string<Parts...> format, Parts&&... parts) {
+    verdict_.differences.push_back(fmt::format(format, std::forward<Parts>(parts)...));
+  }
+
+  // A run with gaps might have raised in one of them. Sizes that the first program refuses are
+  // outside its contract, so the second may accept them.
+  void CompareErrors() {
+    if (const Gap* error = expected_.Find(Gap::Kind::kBadData); error && !actual_.has_gaps) {
+      Differ("only in the first program, {}", error->reason);
+    }
+    for (const Gap::Kind kind : {Gap::Kind::kBadSizes, Gap::Kind::kBadData}) {
+      if (const Gap* error = actual_.Find(kind); error && !expected_.has_gaps) {
+        Differ("only in the second program, {}", error->reason);
+      }
+    }
+  }
+
+  void CompareDropouts() {
+    if (expected_.has_gaps || actual_.has_gaps) return;
+    std::map<double, std::pair<int64_t, int64_t>> counts;
+    for (const auto& [rate, count] : expected_.dropout_draws) counts[rate].first = count;
+    for (const auto& [rate, count] : actual_.dropout_draws) counts[rate].second = count;
+    for (const auto& [rate, count] : counts) {
+      if (count.first == count.second) continue;
+      Differ("dropouts of rate {} draw for {} elements, not {}", rate, count.second, count.first);
+    }
+  }
+
+  void CompareObservations(const Observation& expected, const Observation& actual) {
+    using Kind = Observation::Kind;
+    const Value &wanted = expected.value, &got = actual.value;
+    const std::string& name = expected.name;
+    const bool is_untouched = expected.kind == Kind::kInput && actual.kind == Kind::kInput;
+    if (wanted.gap || got.gap) {
+      if (!is_untouched) Block((wanted.gap ? wanted : got).gap->reason).push_back(name);
+      return;
+    }
+    const std::string_view wanted_owner = expected_owners_.Claim(wanted, name);
+    const std::string_view owner = actual_owners_.Claim(got, name);
+    if (!SameType(wanted.type, got.type)) {
+      return Differ("{} is {}, not {}", name, ToString(got.type), ToString(wanted.type));
+    }
+    if (owner != wanted_owner) {
+      Differ("{} shares storage with {}, not with {}", name, owner.empty() ? "nothing" : owner,
+             wanted_owner.empty() ? "nothing" : wanted_owner);
+    }
+    if (!wanted.type.is_tensor() && wanted.type.kind != Type::Kind::kFloat) {
+      if (wanted.literal != got.literal) Differ("{} is another constant", name);
+      verdict_.compared += is_untouched || wanted.literal.is_none() ? 0 : 1;
+      return;
+    }
+    if (const auto disagreement = FindDisagreement(wanted, got, ClosenessOf(expected))) {
+      Differ("{}: {}", name, *disagreement);
+    } else if (is_untouched) {
+      return;
+    } else if (wanted.type.numel() != 0 && !HasFiniteElement(wanted)) {
+      return Block("no element is finite on the seeded inputs").push_back(name);
+    }
+    ++verdict_.compared;
+  }
+
+  Closeness ClosenessOf(const Observation& observation) const {
+    if (numerics_ == Numerics::kBitExact) return Closeness::kEqual;
+    const bool is_gradient = observation.kind == Observation::Kind::kGradient;
+    return numerics_ == Numerics::kLossy && is_gradient ? Closeness::kQuantized
+                                                        : Closeness::kRounded;
+  }
+
+  std::vector<std::string_view>& Block(const std::string& reason) { return blocked_[reason]; }
+
+  // One line for each cause.
+  void ReportGaps() {
+    constexpr size_t kMaxNames = 3;
+    for (const Trial* trial : {&expected_, &actual_}) {
+      for (const std::shared_ptr<const Gap>& gap : trial->lasting_gaps) Block(gap->reason);
+    }
+    for (const auto& [reason, names] : blocked_) {
+      std::string what = fmt::to_string(fmt::join(names | std::views::take(kMaxNames), ", "));
+      if (names.size() > kMaxNames) what += fmt::format(" and {} more", names.size() - kMaxNames);
+      verdict_.unchecked.push_back(names.empty() ? reason : fmt::format("{}: {}", what, reason));
+    }
+  }
+
+  const Trial &expected_, &actual_;
+  Numerics numerics_;
+  StorageOwners expected_owners_, actual_owners_;
+  std::map<std::string, std::vector<std::string_view>> blocked_;  // Observations, by the reason.
+  Comparison verdict_;
+};
+
+// Adds what a run at other sizes has found, and the first had not.
+void AddFindings(std::vector<std::string>& findings, const std::vector<std::string>& more,
+                 const SizeBinding& sizes) {
+  const absl::flat_hash_set<std::string> known(findings.begin(), findings.end());
+  for (const std::string& finding : more) {
+    if (known.contains(finding)) continue;
+    findings.push_back(fmt::format("with {}, {}", sizes.ToString(), finding));
+  }
+}
+
+}  // namespace
+
+Comparison Compare(const OpTable& ops, const Module& expected, const Module& actual,
+                   Numerics numerics, uint64_t seed) {
+  const Dropouts dropouts =
+      numerics >= Numerics::kResampling ? Dropouts::kKeepAll : Dropouts::kDraw;
+  const std::vector<SizeBinding> candidates = SizeBinding::Candidates(expected.graph);
+  Comparison verdict;
+  for (const SizeBinding& sizes : candidates) {
+    if (std::optional<std::string> mismatch = CompareSignatures(expected, actual, sizes)) {
+      verdict.differences.push_back(*std::move(mismatch));
+      return verdict;
+    }
+    const TrialSetup setup{ops, expected, sizes, seed, dropouts};
+    const Trial wanted = RunTrial(setup, expected);
+    const bool is_first = &sizes == &candidates.front();
+    if (!is_first && wanted.Find(Gap::Kind::kBadSizes) != nullptr) continue;
+    const Trial got = RunTrial(setup, actual);
+    Comparison found = Judge(wanted, got, numerics).Decide();
+    if (!is_first) {
+      AddFindings(verdict.differences, found.differences, sizes);
+      AddFindings(verdict.unchecked, found.unchecked, sizes);
+      return verdict;
+    }
+    verdict = std::move(found);
+    if (!verdict.differences.empty()) return verdict;
+  }
+  if (candidates.size() > 1) {
+    verdict.unchecked.push_back(fmt::format("sizes other than {}: the program raises on all tried",
+                                            candidates.front().ToString()));
+  }
+  return verdict;
+}
+
+}  // namespace graphopt

@@ -1,0 +1,106 @@
+#include "eval/inputs.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace graphopt {
+namespace {
+
+// Enough to tell rows apart, and too small for sums of products to overflow.
+constexpr double kIntegerLimit = 8;
+
+Elements DrawFloats(int64_t count, const Demand& demand, Chance& chance) {
+  if (demand.positive) return chance.Uniform(count, 0.5, 1.5);
+  // A variance of 1 / fan_in keeps that of the activations from layer to layer.
+  const double limit = std::numbers::sqrt3 / std::sqrt(std::max(demand.fan_in, 1.0));
+  return chance.Uniform(count, -limit, limit);
+}
+
+Elements DrawIntegers(int64_t count, DType dtype, const Demand& demand, Chance& chance) {
+  double low = dtype >= DType::kInt8 ? -kIntegerLimit : 0, high = kIntegerLimit;
+  if (dtype == DType::kBool) high = 2;
+  if (demand.positive) low = 1;
+  if (demand.index_limit > 0) {
+    high = std::min(high, demand.index_limit);
+    low = std::clamp(low, 0.0, high - 1);
+  }
+  Elements draws = chance.Uniform(count, low, high);
+  for (double& draw : draws) draw = std::floor(draw);
+  return draws;
+}
+
+Value Draw(const Type& type, const Demand& demand, Chance& chance) {
+  switch (type.kind) {
+    case Type::Kind::kUnknown:
+      GiveUp("its type is unknown");
+    case Type::Kind::kNone:
+      return Value::Of({});
+    case Type::Kind::kInt:
+      return Value::Of(type.value.value_or(1));
+    case Type::Kind::kFloat:
+      return Value::Of(chance.Uniform(1, 0.25, 0.75).front());  // It might be a probability.
+    case Type::Kind::kBool:
+      return Value::Of(chance.Uniform(1).front() < 0.5);
+    case Type::Kind::kTensor:
+      break;
+  }
+  Value value = Value::Zeros(type);
+  const int64_t count = CountElements(value.tensor.shape);
+  value.tensor.Write(IsFloat(type.dtype) ? DrawFloats(count, demand, chance)
+                                         : DrawIntegers(count, type.dtype, demand, chance));
+  return value;
+}
+
+// A file does not say where the members of an alias group overlap, so they all start together.
+void Share(Tensor& tensor, std::shared_ptr<Elements>& storage) {
+  if (storage == nullptr) storage = tensor.storage;
+  if (storage->size() < tensor.storage->size()) *storage = *tensor.storage;
+  tensor.storage = storage;
+}
+
+}  // namespace
+
+std::vector<NodeId> Placeholders(const Graph& graph) {
+  std::vector<NodeId> placeholders;
+  for (const NodeId id : graph.nodes()) {
+    if (graph[id].kind() == NodeKind::kPlaceholder) placeholders.push_back(id);
+  }
+  return placeholders;
+}
+
+Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,
+                const SizeBinding& sizes, Chance& chance) {
+  try {
+    if (graph[id].returns_tuple) GiveUp("it is a tuple");
+    return Draw(sizes.Resolve(graph.type(graph.result(id))), demand, chance);
+  } catch (const Error& error) {
+    return Value::Unknown(
+        fmt::format("{} gets no data: {}", DescribeNode(module, graph[id].label), error.what()));
+  }
+}
+
+Inputs MakeInputs(const Module& module, const SizeBinding& sizes, uint64_t seed) {
+  const Graph& graph = module.graph;
+  SideTable<ValueId, Demand> demands = FindDemands(graph);
+  Chance chance(seed, Chance::Purpose::kInputs);
+  // The evaluator stores numbers, not bytes, so only tensors of one dtype can overlap.
+  std::map<std::pair<std::string, DType>, std::shared_ptr<Elements>> groups;
+  Inputs inputs;
+  for (const NodeId id : graph.nodes()) {
+    if (graph[id].kind() > NodeKind::kGetAttr || graph[id].syntax->value) continue;
+    const Syntax& syntax = *graph[id].syntax;
+    Value value = MakeInput(module, graph, id, demands[graph.result(id)], sizes, chance);
+    if (!syntax.alias_group.empty() && value.type.is_tensor()) {
+      Share(value.tensor, groups[{syntax.alias_group, value.type.dtype}]);
+    }
+    if (syntax.kind == NodeKind::kPlaceholder) {
+      inputs.placeholders.push_back(std::move(value));
+    } else {
+      inputs.attributes.emplace(syntax.target, std::move(value));
+    }
+  }
+  return inputs;
+}
+
+}  // namespace graphopt

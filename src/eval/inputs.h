@@ -1,0 +1,30 @@
+// Seeded inputs for a graph.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "eval/chance.h"
+#include "eval/demands.h"
+#include "eval/sizes.h"
+#include "eval/value.h"
+#include "ir/module.h"
+
+namespace graphopt {
+
+struct Inputs {
+  std::vector<Value> placeholders;
+  std::map<std::string, Value> attributes;  // What the caller supplies to `get_attr`, by target.
+};
+
+std::vector<NodeId> Placeholders(const Graph& graph);
+
+// Data of the declared type for one placeholder or attribute, or a gap if there can be none.
+Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,
+                const SizeBinding& sizes, Chance& chance);
+
+// For the forward. Equal arguments give equal data, in storage of its own.
+Inputs MakeInputs(const Module& module, const SizeBinding& sizes, uint64_t seed);
+
+}  // namespace graphopt

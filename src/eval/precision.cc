@@ -1,0 +1,123 @@
+#include "eval/precision.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace graphopt {
+namespace {
+
+// The most by which e5m2, the coarser format of saved activations, can miss a normal number.
+constexpr double kQuantizedError = 0.125;
+
+// Kernels round once, so the orders of two programs differ by a last place for each op on the way.
+// The 16-bit formats get eight last places, and the wider ones can afford far more.
+double ToleranceOf(const Type& type) {
+  if (!type.is_tensor() || !IsFloat(type.dtype)) return 0;
+  switch (type.dtype) {
+    case DType::kFloat64:
+      return 1e-10;
+    case DType::kFloat32:
+      return 1e-4;
+    case DType::kFloat16:
+      return 0x1p-7;
+    case DType::kBFloat16:
+      return 0x1p-4;
+    default:
+      return 2 * kQuantizedError;
+  }
+}
+
+Elements ElementsOf(const Value& value) {
+  return value.type.is_tensor() ? value.tensor.Read() : Elements{ToNumber(value.literal)};
+}
+
+// Of the finite elements.
+double RootMeanSquare(const Elements& elements) {
+  double norm = 0, count = 0;
+  for (const double element : elements) {
+    if (!std::isfinite(element)) continue;
+    norm = std::hypot(norm, element);
+    ++count;
+  }
+  return count == 0 ? 0 : norm / std::sqrt(count);
+}
+
+// The median, because a mask's huge constants must not excuse the elements beside them.
+double TypicalSize(Elements elements) {
+  std::erase_if(elements, [](double element) { return element == 0 || !std::isfinite(element); });
+  if (elements.empty()) return 0;
+  const auto middle = elements.begin() + (std::ssize(elements) - 1) / 2;
+  std::ranges::nth_element(elements, middle, {}, [](double element) { return std::abs(element); });
+  return std::abs(*middle);
+}
+
+// The gradient of a bias before a softmax or a batch norm is zero but for rounding, so a sum has to
+// be judged by its terms.
+double FloorOf(const Op& op, absl::Span<const Value> operands, const Value& result) {
+  if (operands.empty() || !operands[0].type.is_tensor() || !result.type.is_tensor()) return 0;
+  const Value& source = operands[0];
+  const double terms = source.type.numel().Estimate() / result.type.numel().Estimate();
+  if (terms == 1 && operands.size() == 1 && op.stride_use != StrideUse::kIgnored &&
+      (op.is_no_op || source.tensor.storage == result.tensor.storage)) {
+    return source.precision.floor;  // A view or a cast.
+  }
+  const bool is_sum = op.name.starts_with("sum"), is_mean = op.name.starts_with("mean");
+  if ((!is_sum && !is_mean) || !std::isnormal(terms)) return 0;
+  return TypicalSize(source.tensor.Read()) * std::pow(terms, is_sum ? 0.5 : -0.5);
+}
+
+std::string DescribeElement(const Value& value, int64_t position) {
+  Dims index = value.tensor.shape;
+  if (index.empty()) return "the value";
+  for (int64_t& coordinate : index | std::views::reverse) {
+    position /= std::exchange(coordinate, position % coordinate);
+  }
+  return fmt::format("element [{}]", fmt::join(index, ", "));
+}
+
+}  // namespace
+
+Precision PrecisionOf(const Op& op, absl::Span<const Value> operands, const Value& result) {
+  double tolerance = ToleranceOf(result.type);
+  for (const Value& operand : operands) {
+    tolerance = std::max(tolerance, operand.precision.tolerance);
+  }
+  return {tolerance, FloorOf(op, operands, result)};
+}
+
+bool HasFiniteElement(const Value& value) {
+  return std::ranges::any_of(ElementsOf(value), [](double x) { return std::isfinite(x); });
+}
+
+std::optional<std::string> FindDisagreement(const Value& expected, const Value& actual,
+                                            Closeness closeness) {
+  const Elements wanted = ElementsOf(expected), got = ElementsOf(actual);
+  if (!expected.type.is_tensor() || !IsFloat(expected.type.dtype)) closeness = Closeness::kEqual;
+  const double tolerance = std::max(expected.precision.tolerance, ToleranceOf(expected.type));
+  const double scale = std::max(TypicalSize(wanted), expected.precision.floor);
+  const auto describe = [&](int64_t at) {
+    return fmt::format("{} is {}, not {}", DescribeElement(expected, at), got[at], wanted[at]);
+  };
+
+  Elements errors(wanted.size());
+  for (int64_t at = 0; at < std::ssize(wanted); ++at) {
+    if (wanted[at] == got[at] || (std::isnan(wanted[at]) && std::isnan(got[at]))) continue;
+    if (closeness == Closeness::kQuantized && !std::isfinite(wanted[at])) continue;
+    errors[at] = std::abs(wanted[at] - got[at]);
+    if (closeness == Closeness::kEqual || !std::isfinite(errors[at]) ||
+        (closeness == Closeness::kRounded &&
+         errors[at] > tolerance * (std::abs(wanted[at]) + scale))) {
+      return describe(at);
+    }
+  }
+  if (closeness != Closeness::kQuantized) return std::nullopt;
+  const double error = RootMeanSquare(errors);
+  const double size = std::max(RootMeanSquare(wanted), expected.precision.floor);
+  if (error <= kQuantizedError * size) return std::nullopt;
+  return fmt::format("the relative error is {:.3g}; {}", error / size,
+                     describe(std::ranges::max_element(errors) - errors.begin()));
+}
+
+}  // namespace graphopt

@@ -1,0 +1,27 @@
+// How closely two values must agree.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "eval/value.h"
+#include "ops/op.h"
+
+namespace graphopt {
+
+// The precision of a result that `op` has computed from `operands`.
+Precision PrecisionOf(const Op& op, absl::Span<const Value> operands, const Value& result);
+
+enum class Closeness : uint8_t {
+  kEqual,
+  kRounded,    // Each element is within the expected value's precision.
+  kQuantized,  // The tensors are close as wholes.
+};
+
+bool HasFiniteElement(const Value& value);
+
+// Says where two numbers, or two tensors of one shape, differ by more than they may.
+std::optional<std::string> FindDisagreement(const Value& expected, const Value& actual,
+                                            Closeness closeness);
+
+}  // namespace graphopt
