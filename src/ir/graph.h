@@ -34,6 +34,8 @@ struct Node {
   const Syntax* syntax = nullptr;  // Null once the node is spelled as its `call`.
   Mode mode;
   bool returns_tuple = false;
+  // Its result types are the file's word, and cannot be inferred again.
+  bool has_recorded_types = false;
   Label label;
 
   NodeKind kind() const { return syntax != nullptr ? syntax->kind : NodeKind::kCallFunction; }

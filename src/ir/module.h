@@ -30,6 +30,8 @@ struct Location {
   int64_t line = 0;
   std::string code;
   std::string module;
+
+  auto operator<=>(const Location&) const = default;
 };
 
 // Append-only storage for what a module's graphs point to. Equal things get equal pointers.

@@ -196,6 +196,17 @@ std::optional<int64_t> Size::Evaluate(const Binding& value) const {
   return sum;
 }
 
+bool Size::DependsOnlyOn(const std::function<bool(const Symbol&)>& is_allowed) const {
+  return !terms_ || std::ranges::all_of(*terms_, [&](const SizeTerm& term) {
+    return std::ranges::all_of(term.factors, [&](const SizeFactor& factor) {
+      const SizeAtom& atom = *factor.atom;
+      if (atom.symbol) return is_allowed(*atom.symbol);
+      return atom.function != nullptr && atom.left.DependsOnlyOn(is_allowed) &&
+             atom.right.DependsOnlyOn(is_allowed);
+    });
+  });
+}
+
 double Size::Estimate() const {
   if (is_constant()) return static_cast<double>(constant_);
   const auto plausible = [](const Symbol& symbol) {

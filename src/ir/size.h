@@ -43,6 +43,8 @@ class Size {
   // Replaces each symbol with `value(symbol)`. Empty if any has no value, or an atom is opaque.
   using Binding = std::function<std::optional<int64_t>(const Symbol&)>;
   std::optional<int64_t> Evaluate(const Binding& value) const;
+  // False if an atom is opaque.
+  bool DependsOnlyOn(const std::function<bool(const Symbol&)>& is_allowed) const;
   // A plausible value, for the cost model.
   double Estimate() const;
 

@@ -105,7 +105,7 @@ std::string ToString(const Type& type) {
   if (type.strides != ContiguousStrides(type.shape)) {
     text += fmt::format("{{{}}}", fmt::join(type.strides, ", "));
   }
-  if (type.device != "cpu") text += " " + type.device;
+  if (type.device != "cpu") text += " on " + type.device;
   if (type.requires_grad) text += " grad";
   return text;
 }

@@ -58,7 +58,7 @@ bool SameStrides(const Type& a, const Type& b);
 // Everything but the strides is equal.
 bool SameButForStrides(const Type& a, const Type& b);
 
-// As in the text form: "f32[n, 8]", "f32[4, 8]{1, 4} cuda:0 grad", "int(n)".
+// As in the text form: "f32[n, 8]", "f32[4, 8]{1, 4} on cuda:0 grad", "int(n)".
 std::string ToString(const Type& type);
 
 }  // namespace graphopt

@@ -24,6 +24,6 @@ endif()
 add_library(graphopt_warnings INTERFACE)
 target_compile_options(graphopt_warnings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers
-  # GCC 12 reports these falsely inside std::variant, std::optional and std::string.
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-restrict>
+  # GCC 12 reports these falsely inside std::variant, std::string and absl::InlinedVector.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds>
   $<$<BOOL:${GRAPHOPT_WERROR}>:-Werror>)

@@ -1,0 +1,41 @@
+#include "analysis/typer.h"
+
+namespace graphopt {
+namespace {
+
+class TypeList final : public Scope {
+ public:
+  explicit TypeList(const Types& types) : types_(types) {}
+  const Type& type(Ref ref) const override { return *types_[ref.index]; }
+
+ private:
+  const Types& types_;
+};
+
+}  // namespace
+
+const Call* Typer::Bind(const Syntax* syntax, const Types& operands) {
+  auto key = std::pair(syntax, operands);
+  if (const auto known = bindings_.find(key); known != bindings_.end()) return known->second;
+  std::optional<Call> call = ops_.Bind(*syntax, TypeList(operands));
+  return bindings_[std::move(key)] = call ? pool_.Intern(*std::move(call)) : nullptr;
+}
+
+const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
+  auto key = std::tuple(call, mode, operands);
+  if (const auto known = typings_.find(key); known != typings_.end()) return known->second;
+  Typing typing;
+  try {
+    const TypeList scope(operands);
+    const Type* last = nullptr;  // The pieces of a split are mostly alike.
+    for (const Type& result : InferResults(ops_, Invocation(*call->op, call->args, scope, mode))) {
+      if (last == nullptr || result != *last) last = pool_.Intern(result);
+      typing.results.push_back(last);
+    }
+  } catch (const Undecided& reason) {
+    typing.undecided = reason.what();
+  }
+  return typings_[std::move(key)] = std::move(typing);
+}
+
+}  // namespace graphopt

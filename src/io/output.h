@@ -1,0 +1,53 @@
+// Appending to a string, for the writers.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <string_view>
+
+#include "io/json_text.h"
+#include "ir/size.h"
+
+namespace graphopt {
+
+struct Quoted {
+  std::string_view text;
+};
+
+class Output {
+ public:
+  Output& operator<<(std::string_view piece) {
+    text_ += piece;
+    return *this;
+  }
+  Output& operator<<(Quoted quoted) {
+    AppendQuoted(text_, quoted.text);
+    return *this;
+  }
+  Output& operator<<(std::integral auto integer) {
+    const fmt::format_int digits(integer);
+    return *this << std::string_view(digits.data(), digits.size());
+  }
+  Output& operator<<(double number) {
+    AppendFloat(text_, number);
+    return *this;
+  }
+
+  // Calls `write` on each item, with `separator` between them.
+  template <class Range, class Write>
+  void Join(const Range& items, std::string_view separator, const Write& write) {
+    std::string_view before;
+    for (const auto& item : items) {
+      *this << std::exchange(before, separator);
+      write(item);
+    }
+  }
+
+  std::string Take() && { return std::move(text_); }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace graphopt

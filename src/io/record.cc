@@ -1,0 +1,122 @@
+#include "io/record.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <absl/container/node_hash_map.h>
+
+#include "io/scanner.h"
+
+namespace graphopt {
+namespace {
+
+constexpr int kMaxRank = 64;  // PyTorch's own limit.
+
+// Strides, once written, are believed. The flag is written where leaving it out would infer it.
+StatedType State(const Type& type, bool is_inferred, bool operands_require_grad) {
+  return {.type = &type,
+          .has_strides = is_inferred || type.strides != ContiguousStrides(type.shape),
+          .has_device = type.device != "cpu",
+          .has_requires_grad = type.requires_grad || operands_require_grad};
+}
+
+}  // namespace
+
+void NodeRecord::FindOperand(std::string_view name,
+                             absl::InlinedVector<uint32_t, 2>& places) const {
+  const size_t before = places.size();
+  for (uint32_t i = 0; i < operands.size(); ++i) {
+    if (operands[i] == name) places.push_back(i);
+  }
+  if (places.size() == before) Fail("its effects name '{}', which is not an operand", name);
+}
+
+std::vector<std::string_view> NodeRecord::OperandNames(absl::Span<const uint32_t> places) const {
+  std::vector<std::string_view> names;
+  absl::flat_hash_set<std::string_view> seen;
+  for (const uint32_t place : places) {
+    if (seen.insert(operands[place]).second) names.push_back(operands[place]);
+  }
+  return names;
+}
+
+void CheckVersion(int64_t version) {
+  if (version > kFormatVersion) {
+    Fail("the file has version {}, but this graphopt reads up to version {}; upgrade it", version,
+         kFormatVersion);
+  }
+  if (version < 1) Fail("there is no version {}", version);
+}
+
+void CheckSymbol(const Symbol& symbol) {
+  if (!IsIdentifier(symbol.name)) Fail("the symbol '{}' is not an identifier", symbol.name);
+  const int64_t example = symbol.example.value_or(symbol.min);
+  if (example < symbol.min || example > symbol.max.value_or(example)) {
+    Fail("the symbol '{}' must have min <= example <= max", symbol.name);
+  }
+}
+
+void CheckTensorType(const Type& type) {
+  if (type.rank() > kMaxRank) Fail("the rank {} is over {}", type.rank(), kMaxRank);
+  if (type.strides.size() != type.shape.size()) {
+    Fail("the shape {} and the strides {} differ in length", ToString(type.shape),
+         ToString(type.strides));
+  }
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (SurelyLessEqual(type.shape[axis], -1))
+      Fail("the shape {} is negative", ToString(type.shape));
+    if (SurelyLessEqual(type.strides[axis], -1)) {
+      Fail("the strides {} are negative", ToString(type.strides));
+    }
+  }
+  if (type.requires_grad && CategoryOf(type.dtype) < Category::kFloat) {
+    Fail("a tensor of {} cannot require a gradient", Name(type.dtype));
+  }
+  const std::string_view device = type.device;
+  const size_t colon = std::min(device.find(':'), device.size());
+  const std::string_view index = colon < device.size() ? device.substr(colon + 1) : "0";
+  if (!IsIdentifier(device.substr(0, colon)) || index.empty() ||
+      index.find_first_not_of("0123456789") != std::string_view::npos) {
+    Fail("'{}' is no device; write one as 'cpu' or 'cuda:0'", device);
+  }
+  type.numel();  // Throws if it overflows.
+}
+
+void ForEachRecord(const Graph& graph, const std::function<void(const NodeRecord&)>& visit) {
+  absl::node_hash_map<const Call*, Syntax> spellings;
+  const auto spell = [&](const Call* call) {
+    const auto [entry, is_new] = spellings.try_emplace(call);
+    if (is_new) entry->second = Spell(*call);
+    return &entry->second;
+  };
+  Syntax pick{.target = std::string(kGetItem), .args = {Ref{0}, 0}};
+
+  for (const NodeId id : graph.nodes()) {
+    const Node& node = graph[id];
+    NodeRecord record{.label = node.label,
+                      .syntax = node.syntax != nullptr ? node.syntax : spell(node.call),
+                      .mode = node.mode,
+                      .is_tuple = node.returns_tuple};
+    bool operands_require_grad = false, leaves_cpu = false;
+    for (const ValueId operand : graph.operands(id)) {
+      record.operands.push_back(graph.label(operand).name);
+      operands_require_grad |= graph.type(operand).requires_grad;
+      leaves_cpu |= graph.type(operand).device != "cpu";
+    }
+    for (const ValueId result : graph.results(id)) {
+      record.types.push_back(State(graph.type(result), node.is_call(), operands_require_grad));
+      record.types.back().has_device |= leaves_cpu;
+    }
+    visit(record);
+    if (!node.returns_tuple) continue;
+    for (const ValueId result : graph.results(id)) {
+      if (graph.label(result).name.empty()) continue;
+      pick.args[1] = graph.result_index(result);
+      visit({.label = graph.label(result),
+             .syntax = &pick,
+             .operands = {node.label.name},
+             .mode = node.mode,
+             .types = {record.types[graph.result_index(result)]}});
+    }
+  }
+}
+
+}  // namespace graphopt

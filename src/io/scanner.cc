@@ -1,0 +1,207 @@
+#include "io/scanner.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+#include "io/json_text.h"
+#include "ir/error.h"
+
+namespace graphopt {
+namespace {
+
+bool IsDigit(char c) { return c >= '0' && c <= '9'; }
+
+// Bytes past ASCII count as letters, so that names may be in any script.
+bool IsWordPart(char c) {
+  const auto byte = static_cast<unsigned char>(c);
+  return std::isalnum(byte) != 0 || c == '_' || byte >= 0x80;
+}
+
+class SizeParser {
+ public:
+  SizeParser(Scanner& scanner, const Symbols& symbols) : in_(scanner), symbols_(symbols) {}
+
+  Size Sum() {
+    Size sum = Term();
+    while (true) {
+      if (in_.Take("+")) {
+        sum += Term();
+      } else if (in_.Take("-")) {
+        sum = sum - Term();
+      } else {
+        return sum;
+      }
+    }
+  }
+
+ private:
+  Size Term() {
+    Size term = Power();
+    for (int divisions = 0; divisions < kMaxNesting;) {
+      if (in_.Take("*")) {
+        term *= Power();
+        continue;
+      }
+      if (in_.Take("//")) {
+        term = FloorDiv(term, Power());
+      } else if (in_.Take("%")) {
+        term = Mod(term, Power());
+      } else {
+        return term;
+      }
+      ++divisions;
+    }
+    Fail("a size has over {} divisions", kMaxNesting);
+  }
+
+  Size Power() {
+    const Scanner::Nested nested(in_);
+    if (in_.Take("-")) return Power() * -1;
+    Size base = Primary();
+    if (!in_.Take("**")) return base;
+    const Size exponent = Power();
+    if (!exponent.is_constant() || exponent.constant() < 0 || exponent.constant() >= 64) {
+      return Size::Opaque(fmt::format("pow({}, {})", base, exponent));
+    }
+    return Product(Shape(exponent.constant(), base));
+  }
+
+  Size Primary() {
+    if (in_.Take("(")) {
+      Size inner = Sum();
+      in_.Expect(")");
+      return inner;
+    }
+    if (IsDigit(in_.Peek())) return in_.Integer();
+    if (in_.PeekIdentifier().empty()) in_.Expected("a size");
+    const std::string_view name = in_.Identifier();
+    if (in_.Peek() == '(') return Function(name);
+    const auto declared = symbols_.find(name);
+    return Size::Of(declared != symbols_.end() ? declared->second : Symbol{std::string(name)});
+  }
+
+  Size Function(std::string_view name) {
+    const bool is_min = name == "min" || name == "Min";
+    if (!is_min && name != "max" && name != "Max") {
+      return Size::Opaque(fmt::format("{}{}", name, in_.Parenthesized()));
+    }
+    in_.Expect("(");
+    Size extreme = Sum();
+    for (int count = 0; count < kMaxNesting && in_.Take(","); ++count) {
+      extreme = is_min ? Min(extreme, Sum()) : Max(extreme, Sum());
+    }
+    in_.Expect(")");
+    return extreme;
+  }
+
+  Scanner& in_;
+  const Symbols& symbols_;
+};
+
+}  // namespace
+
+char Scanner::Peek() {
+  while (position_ < text_.size()) {
+    const char next = text_[position_];
+    if (next == '#') {
+      position_ = std::min(text_.size(), text_.find('\n', position_));
+    } else if (std::isspace(static_cast<unsigned char>(next)) != 0) {
+      ++position_;
+    } else {
+      return next;
+    }
+  }
+  return '\0';
+}
+
+bool Scanner::Take(std::string_view token) {
+  Peek();
+  const bool matches = IsWordPart(token.front()) ? PeekIdentifier() == token
+                                                 : text_.substr(position_).starts_with(token);
+  if (matches) position_ += token.size();
+  return matches;
+}
+
+void Scanner::Expect(std::string_view token) {
+  if (!Take(token)) Expected(fmt::format("'{}'", token));
+}
+
+std::string_view Scanner::PeekIdentifier() {
+  if (IsDigit(Peek())) return {};
+  const std::string_view rest = text_.substr(position_);
+  return rest.substr(0, std::ranges::find_if_not(rest, IsWordPart) - rest.begin());
+}
+
+std::string_view Scanner::Identifier() {
+  const std::string_view word = PeekIdentifier();
+  if (word.empty()) Expected("a name");
+  position_ += word.size();
+  return word;
+}
+
+std::string Scanner::String() {
+  if (Peek() != '"') Expected("a string");
+  size_t end = position_ + 1;
+  while (end < text_.size() && text_[end] != '"') end += text_[end] == '\\' ? 2 : 1;
+  std::string text = Unquote(text_.substr(position_, end + 1 - position_));
+  position_ = end + 1;
+  return text;
+}
+
+Arg Scanner::Number() {
+  Peek();
+  const char* begin = text_.data() + position_;
+  const char* limit = text_.data() + text_.size();
+  int64_t integer = 0;
+  double real = 0;
+  const std::from_chars_result as_integer = std::from_chars(begin, limit, integer);
+  const std::from_chars_result as_real = std::from_chars(begin, limit, real);
+  const bool is_integer = as_integer.ptr == as_real.ptr;
+  if ((is_integer ? as_integer.ec : as_real.ec) != std::errc()) Expected("a number of 64 bits");
+  position_ += as_real.ptr - begin;
+  return is_integer ? Arg(integer) : Arg(real);
+}
+
+int64_t Scanner::Integer() {
+  const Arg number = Number();
+  if (!number.is<Size>()) Fail("expected an integer, not {}", number.get<Float>().value);
+  return number.get<Size>().constant();
+}
+
+std::string_view Scanner::Parenthesized() {
+  Expect("(");
+  const size_t begin = position_ - 1;
+  for (int open = 1; open > 0; ++position_) {
+    if (position_ == text_.size()) Expected("')'");
+    if (text_[position_] == '(') ++open;
+    if (text_[position_] == ')') --open;
+  }
+  return text_.substr(begin, position_ - begin);
+}
+
+Scanner::Nested::Nested(Scanner& scanner) : depth_(scanner.depth_) {
+  if (++depth_ > kMaxNesting) Fail("it is nested over {} levels deep", kMaxNesting);
+}
+
+void Scanner::Expected(std::string_view what) {
+  if (AtEnd()) Fail("expected {}, but the text ends", what);
+  const std::string_view word = PeekIdentifier();
+  Fail("expected {}, not '{}'", what, word.empty() ? text_.substr(position_, 1) : word);
+}
+
+std::string Scanner::Where() const {
+  const std::string_view read = text_.substr(0, position_);
+  return fmt::format("line {}, column {}", std::ranges::count(read, '\n') + 1,
+                     read.size() - read.rfind('\n'));
+}
+
+bool IsIdentifier(std::string_view text) {
+  return !text.empty() && !IsDigit(text.front()) && std::ranges::all_of(text, IsWordPart);
+}
+
+Size ScanSize(Scanner& scanner, const Symbols& symbols) {
+  return SizeParser(scanner, symbols).Sum();
+}
+
+}  // namespace graphopt
