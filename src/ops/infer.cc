@@ -69,8 +69,7 @@ bool ResultsRequireGrad(const Invocation& call) {
     return requires_grad;
   }
   for (size_t i = 0; i < call.args().size(); ++i) {
-    const std::vector<std::string>& chosen = op.gradient_parameters;
-    if (!chosen.empty() && std::ranges::count(chosen, op.schema.parameters[i].name) == 0) continue;
+    if (!op.PassesGradientTo(i)) continue;
     call.args()[i].ForEachRef(
         [&](Ref ref) { requires_grad |= call.scope().type(ref).requires_grad; });
   }

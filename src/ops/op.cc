@@ -1,5 +1,7 @@
 #include "ops/op.h"
 
+#include <algorithm>
+
 namespace graphopt {
 
 Op& Op::Spelled(std::string_view target, std::string_view parameters) {
@@ -84,6 +86,11 @@ Op& Op::Ordered() {
 
 Op& Op::Barrier() {
   return WithEffects([](const Invocation&, Effects& effects) { effects.barrier = true; });
+}
+
+bool Op::PassesGradientTo(size_t parameter) const {
+  return gradient_parameters.empty() ||
+         std::ranges::count(gradient_parameters, schema.parameters[parameter].name) > 0;
 }
 
 Effects EffectsOf(const Invocation& call) {

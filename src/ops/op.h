@@ -136,6 +136,9 @@ struct Op {
   Op& Ordered();
   Op& Barrier();
 
+  bool PassesGradientTo(size_t parameter) const;
+  // Whether its own target is an overload that PyTorch can call, rather than a Python function.
+  bool is_overload() const { return name != schema.target; }
   const Expansion& expansion() const { return normal_form ? normal_form : lowering; }
 };
 

@@ -118,7 +118,7 @@ std::optional<Call> OpTable::Bind(const Syntax& syntax, const Scope& operands) c
   const std::vector<Candidate>* candidates = Candidates(syntax);
   if (candidates == nullptr) return std::nullopt;
   for (const auto& [op, spelling] : *candidates) {
-    const bool is_exact = spelling == &op->spellings.front() && op->name != op->schema.target;
+    const bool is_exact = spelling == &op->spellings.front() && op->is_overload();
     // A method or an operator could belong to any Python object.
     const bool takes_tensors = is_exact || spelling->target.starts_with("torch.");
     Binding binding = BindArguments(*op, *spelling, syntax, operands, takes_tensors);
