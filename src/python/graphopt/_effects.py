@@ -8,7 +8,6 @@ writes, and `dropout` may return its operand.
 import contextlib
 import functools
 import logging
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +24,7 @@ from torch.types import py_sym_types
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from graphopt._example_values import example_value
+from graphopt._example_values import example_value, picks_a_result
 from graphopt._targets import find_target, is_safe_method, target_name
 from graphopt._types import is_dense
 
@@ -115,11 +114,11 @@ def _effects_of(node: Node, autocast: torch.dtype | None) -> _Effects | None:
     function = _pytorch_function(node)
     if function is None or function in _ACTS_UNSEEN:
         return None
+    if picks_a_result(node):
+        return _Effects(aliases=frozenset({0}))
     values = [example_value(operand) for operand in node.all_input_nodes]
     if function in _PURE_UNSEEN or _is_scalar_arithmetic(values, example_value(node)):
         return _Effects()
-    if function is operator.getitem and isinstance(values[0], tuple | list):
-        return _Effects(aliases=frozenset({0}))
 
     numbers = {operand: i for i, operand in enumerate(node.all_input_nodes)}
     if isinstance(function, OpOverload) and not function._can_decompose():

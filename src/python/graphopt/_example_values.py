@@ -4,6 +4,7 @@ Dynamo records the live fake tensor, so a later `y.t_()` or `y.add_(weight)` als
 or `requires_grad` recorded for `y`. A type must describe the value as its node produced it.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,12 @@ _AUTOGRAD_SETTERS = ("requires_grad_", "detach_", torch.detach_)
 def example_value(node: Node) -> Any:
     """Dynamo and AOTAutograd use different keys. None if nothing was recorded."""
     return node.meta.get("example_value", node.meta.get("val"))
+
+
+def picks_a_result(node: Node) -> bool:
+    """Whether it is a `getitem` on an op with several results, and not on a tensor."""
+    source = node.args[0] if node.target is operator.getitem else None
+    return isinstance(source, Node) and isinstance(example_value(source), tuple | list)
 
 
 def restore_example_values(

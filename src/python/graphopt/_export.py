@@ -17,7 +17,7 @@ from graphopt._aot import Pair
 from graphopt._arguments import constant_name, encode_argument
 from graphopt._dynamo import Input
 from graphopt._effects import declare_effects
-from graphopt._example_values import example_value
+from graphopt._example_values import example_value, picks_a_result
 from graphopt._locations import LocationTable
 from graphopt._modes import ModeState, ModeTracker
 from graphopt._targets import target_name
@@ -154,7 +154,9 @@ class _GraphWriter:
         written["args"] = [self._encode(argument) for argument in args]
         if node.kwargs:
             written["kwargs"] = {key: self._encode(value) for key, value in node.kwargs.items()}
-        operands = _tensors([example_value(operand) for operand in node.all_input_nodes])
+        # Looking at all of a split's results for each one picked would be quadratic.
+        read = [node] if picks_a_result(node) else node.all_input_nodes
+        operands = _tensors([example_value(operand) for operand in read])
         written["type"] = self._type(node, any(tensor.requires_grad for tensor in operands))
         if (location := self._exporter.locations.index_of(node)) is not None:
             written["location"] = location
