@@ -83,8 +83,8 @@ DType AutocastDType(const Op& op, Mode mode, const Type& operand) {
       operand.is_tensor() && IsFloat(operand.dtype) && operand.dtype != DType::kFloat64;
   if (!mode.autocast || !is_eligible) return operand.dtype;
   if (op.autocast == Autocast::kLower) return *mode.autocast;
-  if (op.autocast == Autocast::kFloat32OnGpu && operand.device != "cpu") return DType::kFloat32;
-  return operand.dtype;
+  if (op.autocast == Autocast::kNone || operand.device == "cpu") return operand.dtype;
+  return op.autocast == Autocast::kLowerOnGpu ? *mode.autocast : DType::kFloat32;
 }
 
 Results InferResults(const OpTable& ops, const Invocation& call) {

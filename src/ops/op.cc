@@ -71,8 +71,10 @@ Op& Op::ChecksData() {
   return *this;
 }
 
-Op& Op::BearsRounding(std::vector<std::string> parameters) {
+Op& Op::BearsRounding(std::vector<std::string> parameters,
+                      std::function<bool(const Invocation&)> condition) {
   rounding_tolerant = std::move(parameters);
+  rounding_condition = std::move(condition);
   return *this;
 }
 
@@ -91,6 +93,16 @@ Op& Op::Barrier() {
 bool Op::PassesGradientTo(size_t parameter) const {
   return gradient_parameters.empty() ||
          std::ranges::count(gradient_parameters, schema.parameters[parameter].name) > 0;
+}
+
+bool BearsRounding(const Invocation& call, std::string_view parameter) {
+  const Op& op = call.op();
+  if (std::ranges::count(op.rounding_tolerant, parameter) == 0) return false;
+  try {
+    return !op.rounding_condition || op.rounding_condition(call);
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 Effects EffectsOf(const Invocation& call) {

@@ -71,6 +71,7 @@ enum class Family : uint8_t {
 enum class Autocast : uint8_t {
   kNone,
   kLower,         // Floating operands other than float64 are cast to the autocast dtype.
+  kLowerOnGpu,    // The same, except on a CPU.
   kFloat32OnGpu,  // 16-bit operands are cast to float32, except on a CPU.
 };
 
@@ -115,6 +116,7 @@ struct Op {
   // Parameters where a small relative error stays small: a factor, but not a divisor or an operand
   // of an equality. Only what reaches such parameters alone may be saved in FP8.
   std::vector<std::string> rounding_tolerant;
+  std::function<bool(const Invocation&)> rounding_condition;  // If that depends on arguments.
   const Op* functional = nullptr;  // For an in-place variant, the op that it stores the result of.
 
   Op& Spelled(std::string_view target, std::string_view parameters = {});
@@ -130,7 +132,8 @@ struct Op {
   Op& UnderAutocast(Autocast policy);
   Op& Differentiable(size_t results, std::vector<std::string> parameters = {});
   Op& ChecksData();
-  Op& BearsRounding(std::vector<std::string> parameters);
+  Op& BearsRounding(std::vector<std::string> parameters,
+                    std::function<bool(const Invocation&)> condition = {});
   // Shorthands for effects that no argument changes.
   Op& Random();
   Op& Ordered();
@@ -144,6 +147,9 @@ struct Op {
 
 // In the result, operands are the indices of the call's Refs.
 Effects EffectsOf(const Invocation& call);
+
+// Whether the call's operand for `parameter` may be rounded: see `Op::rounding_tolerant`.
+bool BearsRounding(const Invocation& call, std::string_view parameter);
 
 // The dtype that autocast gives an operand of `op` before the op sees it.
 DType AutocastDType(const Op& op, Mode mode, const Type& operand);

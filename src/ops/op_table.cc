@@ -67,10 +67,14 @@ Op& OpTable::Add(std::string_view schema) {
   return op;
 }
 
-Op& OpTable::AddInPlace(const Op& functional) {
+Op& OpTable::AddInPlace(const Op& functional, std::string_view overload) {
   Op& op = ops_.emplace_back();
   op.schema = functional.schema;
-  op.schema.target.insert(op.schema.target.rfind('.'), "_");
+  const std::string_view target = functional.schema.target;
+  const size_t dot = target.rfind('.');
+  op.schema.target = fmt::format("{}_.{}", target.substr(0, dot),
+                                 overload.empty() ? target.substr(dot + 1) : overload);
+  op.schema.parameters.front().kind = Parameter::Kind::kTensor;
   op.schema.parameters.front().is_aliased = op.schema.parameters.front().is_written = true;
   op.index = static_cast<uint32_t>(ops_.size() - 1);
   op.functional = &functional;

@@ -19,8 +19,8 @@ class OpTable {
 
   Op& Add(std::string_view schema);
   // Adds `f_` for the complete entry `f`. It takes over the spellings that have an `inplace`
-  // parameter, for when that is true.
-  Op& AddInPlace(const Op& functional);
+  // parameter, for when that is true. Its overload has the same name, unless one is given.
+  Op& AddInPlace(const Op& functional, std::string_view overload = {});
 
   // By short name. Asking for an op that the table lacks is a bug.
   const Op& operator[](std::string_view name) const;

@@ -16,7 +16,25 @@ void AddConversionOps(OpTable& table);
 void AddCreationOps(OpTable& table);
 void AddSizeOps(OpTable& table);
 void AddControlOps(OpTable& table);
+
+
 void AddArithmeticOps(OpTable& table);
+void AddMathOps(OpTable& table);
+void AddComparisonOps(OpTable& table);
+void AddActivationOps(OpTable& table);
+void AddReductionOps(OpTable& table);
+void AddSoftmaxOps(OpTable& table);
+void AddMatmulOps(OpTable& table);
+void AddLinearOps(OpTable& table);
+void AddDropoutOps(OpTable& table);
+void AddLayerNormOps(OpTable& table);
+void AddEinsumOps(OpTable& table);
+void AddBatchNormOps(OpTable& table);
+void AddConvolutionOps(OpTable& table);
+void AddPoolingOps(OpTable& table);
+void AddAttentionOps(OpTable& table);
+void AddEmbeddingOps(OpTable& table);
+void AddRankingOps(OpTable& table);
 
 inline void AddBuiltInOps(OpTable& table) {
   AddArithmeticOps(table);
@@ -31,6 +49,24 @@ inline void AddBuiltInOps(OpTable& table) {
   AddCreationOps(table);
   AddSizeOps(table);
   AddControlOps(table);
+
+  AddMathOps(table);
+  AddComparisonOps(table);
+  AddActivationOps(table);
+  AddReductionOps(table);
+  AddSoftmaxOps(table);
+  AddMatmulOps(table);
+  AddLinearOps(table);
+  AddDropoutOps(table);
+  AddLayerNormOps(table);
+  AddEinsumOps(table);
+  AddBatchNormOps(table);
+  AddConvolutionOps(table);
+  AddPoolingOps(table);
+  AddAttentionOps(table);
+  AddEmbeddingOps(table);
+  AddRankingOps(table);
+
 }
 
 }  // namespace graphopt

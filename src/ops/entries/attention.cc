@@ -1,0 +1,256 @@
+// Scaled dot-product attention: softmax(query @ key.mT * scale + mask) @ value, for each head.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/entries/entries.h"
+#include "ops/entries/lanes.h"
+#include "ops/entries/products.h"
+#include "ops/rules.h"
+
+namespace graphopt {
+namespace {
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+Shape WithLast(Shape shape, const Size& last) {
+  shape.back() = last;
+  return shape;
+}
+
+// With fewer key heads than query heads, each serves a run of consecutive ones.
+Shape OutputShape(const Invocation& call) {
+  const Type& query = call.tensor("query");
+  Shape key = call.tensor("key").shape, value = call.tensor("value").shape;
+  if (query.rank() < 2 || key.size() < 2 || value.size() < 2) Fail("its operands need two axes");
+  CheckFactors(query, call.tensor("key"));
+  CheckFactors(query, call.tensor("value"));
+  if (!call.has("enable_gqa") || call.flag("enable_gqa")) {
+    for (Shape* shape : {&key, &value}) {
+      if (query.rank() < 3 || shape->size() < 3) Fail("its operands need an axis of heads");
+      const Size& heads = query.shape.end()[-3];
+      if (ProveEqual(Mod(heads, std::exchange(shape->end()[-3], heads)), 0) == Truth::kNo) {
+        Fail("the {} query heads do not divide into groups", heads);
+      }
+    }
+  }
+  std::swap(key.end()[-2], key.back());
+  const Shape scores = MatmulShape(query.shape, key);
+  if (call.has("attn_mask")) CheckExpands(call.tensor("attn_mask").shape, scores);
+  return MatmulShape(scores, value);
+}
+
+// Whether a CPU runs its flash kernel, as it does when it can, unless the caller has switched it
+// off.
+bool RunsFlash(const Invocation& call) {
+  const Type &query = call.tensor("query"), &key = call.tensor("key"),
+             &value = call.tensor("value");
+  for (const Type* type : {&query, &key, &value}) {
+    if (type->rank() != 4 || type->strides[3] != 1 || type->shape[2] == 0) return false;
+    if (type->shape[0] != query.shape[0] || type->shape[3] != query.shape[3]) return false;
+    if (type->shape[1] != (call.flag("enable_gqa") && type != &query ? key : query).shape[1])
+      return false;
+  }
+  if (call.has("attn_mask")) {
+    const Type& mask = call.tensor("attn_mask");
+    if (mask.requires_grad || (mask.rank() != 2 && mask.rank() != 4)) return false;
+  }
+  return call.number("dropout_p") == 0;
+}
+
+// The flash kernel works with the positions outside the heads.
+Type PositionsFirst(const Invocation& call, DType dtype, const Shape& shape) {
+  if (shape.size() < 3) Fail("its operands must be 4-d");
+  Type type = call.Fresh(dtype, shape);
+  std::vector<int> order = AxisRange(0, type.rank());
+  std::swap(order[1], order[2]);
+  type.strides = StridesInOrder(shape, order);
+  return type;
+}
+
+Type LikeQuery(const Invocation& call) {
+  Type output = call.Fresh(call.tensor("query").dtype, OutputShape(call));
+  if (output.shape != call.tensor("query").shape) GiveUp("the output is not shaped like the query");
+  output.strides = PreservedStrides(call.tensor("query"));
+  return output;
+}
+
+Results AttentionType(const Invocation& call) {
+  Type output = call.Fresh(call.tensor("query").dtype, OutputShape(call));
+  if (output.device != "cpu") GiveUp("the strides depend on which kernel the GPU chooses");
+  return {RunsFlash(call) ? LikeQuery(call) : output};
+}
+
+Results FlashType(const Invocation& call) {
+  const Type output = LikeQuery(call);
+  if (output.rank() != 4) Fail("its operands must be 4-d");
+  const Shape rows(output.shape.begin(), output.shape.end() - 1);
+  return {output, PositionsFirst(call, std::max(output.dtype, DType::kFloat32), rows)};
+}
+
+Results FlashBackwardType(const Invocation& call) {
+  FlashType(call);
+  Results results;
+  for (const char* name : {"query", "key", "value"}) {
+    results.push_back(PositionsFirst(call, call.tensor(name).dtype, call.tensor(name).shape));
+  }
+  return results;
+}
+
+// The operands as rows, and which of them meet. Query rows are numbered across all heads.
+class Attention {
+ public:
+  explicit Attention(const Evaluation& call)
+      : queries(Rows(call.data("query"))),
+        keys(Rows(call.data("key"))),
+        values(Rows(call.data("value"))),
+        is_causal_(call.flag("is_causal")) {
+    const Dims query = call.data("query").shape, key = call.data("key").shape;
+    const auto batch = [](const Dims& shape) {
+      return Dims(shape.begin(), shape.end() - std::min<ptrdiff_t>(std::ssize(shape), 3));
+    };
+    if (query.size() != key.size() || batch(query) != batch(key) || keys.size() != values.size() ||
+        ToDims(OutputShape(call)).size() != query.size() ||
+        (query.size() > 2 && query.end()[-3] < key.end()[-3])) {
+      GiveUp("the evaluator does not broadcast attention's operands");
+    }
+    length_ = query.end()[-2];
+    span = key.end()[-2];
+    group_ = query.size() > 2 ? query.end()[-3] / std::max<int64_t>(key.end()[-3], 1) : 1;
+    scale = call.has("scale") ? call.number("scale") : 1 / std::sqrt(query.back());
+    if (!call.has("attn_mask")) return;
+    const Tensor mask = call.data("attn_mask");
+    masks_ = Rows(mask.BroadcastTo(ToDims(WithLast(call.tensor("query").shape, span))));
+    for (Elements& row : masks_) {
+      for (double& x : row) x = mask.dtype != DType::kBool ? x : x != 0 ? 0 : kMasked;
+    }
+  }
+
+  static std::vector<int> LastAxis(const Tensor& tensor) {
+    return {static_cast<int>(tensor.shape.size()) - 1};
+  }
+  static Lanes Rows(const Tensor& tensor) { return ReadLanes(tensor, LastAxis(tensor)); }
+
+  // The first of the `span` rows of keys and values that a query row attends to.
+  size_t FirstKey(size_t row) const { return row / length_ / group_ * span; }
+
+  Elements Scores(size_t row) const {
+    Elements scores(span, kMasked);
+    const size_t visible = is_causal_ ? std::min(span, row % length_ + 1) : span;
+    for (size_t j = 0; j < visible; ++j) {
+      scores[j] = Dot(queries[row], keys[FirstKey(row) + j]) * scale;
+      if (!masks_.empty()) scores[j] += masks_[row][j];
+    }
+    return scores;
+  }
+
+  const Lanes queries, keys, values;
+  size_t span;
+  double scale;
+
+ private:
+  bool is_causal_;
+  size_t length_, group_;
+  Lanes masks_;
+};
+
+void AddScaled(Elements& sum, double factor, const Elements& term) {
+  for (size_t i = 0; i < sum.size(); ++i) sum[i] += factor * term.at(i);
+}
+
+void Attend(const Evaluation& call, absl::Span<Tensor> results) {
+  const Attention attention(call);
+  const double p = call.number("dropout_p");
+  const auto count = static_cast<int64_t>(attention.queries.size() * attention.span);
+  const Elements kept = p > 0 ? call.machine().DrawDropoutMask(count, p) : Elements(count, 1);
+  Lanes outputs = Attention::Rows(results[0]);
+  Elements totals(outputs.size());
+  for (size_t row = 0; row < outputs.size(); ++row) {
+    Elements scores = attention.Scores(row);
+    // A row that is masked out altogether gives zeros.
+    if (std::ranges::count(scores, kMasked) == std::ssize(scores)) continue;
+    totals[row] = LogSumExp(scores);
+    Softmax(scores);
+    for (size_t j = 0; j < attention.span; ++j) {
+      if (kept[row * attention.span + j] == 0) continue;
+      AddScaled(outputs[row], scores[j] / (1 - p), attention.values[attention.FirstKey(row) + j]);
+    }
+  }
+  WriteLanes(results[0], Attention::LastAxis(results[0]), outputs);
+  if (results.size() > 1) results[1].Write(totals);
+}
+
+void AttendBackward(const Evaluation& call, absl::Span<Tensor> results) {
+  const Attention attention(call);
+  const Lanes grads = Attention::Rows(call.data("grad_out"));
+  const Lanes outputs = Attention::Rows(call.data("out"));
+  const Elements totals = call.data("logsumexp").Read();
+  Lanes query_grads = Attention::Rows(results[0]), key_grads = Attention::Rows(results[1]);
+  Lanes value_grads = Attention::Rows(results[2]);
+  for (size_t row = 0; row < query_grads.size(); ++row) {
+    const Elements scores = attention.Scores(row);
+    const double expected = Dot(grads.at(row), outputs.at(row));
+    for (size_t j = 0, key = attention.FirstKey(row); j < attention.span; ++j, ++key) {
+      const double weight = std::exp(scores[j] - totals.at(row));
+      const double score_grad =
+          weight * (Dot(grads[row], attention.values[key]) - expected) * attention.scale;
+      AddScaled(value_grads[key], weight, grads[row]);
+      AddScaled(query_grads[row], score_grad, attention.keys[key]);
+      AddScaled(key_grads[key], score_grad, attention.queries[row]);
+    }
+  }
+  WriteLanes(results[0], {3}, query_grads);
+  WriteLanes(results[1], {3}, key_grads);
+  WriteLanes(results[2], {3}, value_grads);
+}
+
+void DrawsForDropout(const Invocation& call, Effects& effects) {
+  effects.random = call.number("dropout_p") > 0;
+}
+
+double AttentionCost(const Invocation& call, const Type& /*result*/) {
+  return 4 * (call.tensor("query").numel() * call.tensor("key").shape.end()[-2]).Estimate();
+}
+
+}  // namespace
+
+void AddAttentionOps(OpTable& table) {
+  table
+      .Add(
+          "aten.scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, "
+          "Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, *, "
+          "float? scale=None, bool enable_gqa=False) -> Tensor")
+      .Spelled("torch.nn.functional.scaled_dot_product_attention")
+      .Typed(AttentionType, StrideUse::kObserved)
+      .Evaluated(Attend)
+      .WithEffects(DrawsForDropout)
+      .Costing(AttentionCost)
+      .UnderAutocast(Autocast::kLower)
+      .BearsRounding({"query", "key", "value"});
+  table
+      .Add(
+          "aten._scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, "
+          "Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
+          "float? scale=None) -> (Tensor, Tensor)")
+      .Typed(FlashType, StrideUse::kObserved)
+      .Evaluated(Attend)
+      .WithEffects(DrawsForDropout)
+      .Costing(AttentionCost)
+      .Differentiable(1, {"query", "key", "value"})
+      .BearsRounding({"query", "key", "value"});
+  table
+      .Add(
+          "aten._scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, "
+          "Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
+          "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
+          "(Tensor, Tensor, Tensor)")
+      .Typed(FlashBackwardType, StrideUse::kObserved)
+      .Evaluated(AttendBackward)
+      .WithEffects(DrawsForDropout)
+      .Costing([](const Invocation& call, const Type& result) {
+        return 2.5 * AttentionCost(call, result);  // Five products instead of two.
+      })
+      .BearsRounding({"grad_out", "query", "key", "value", "out"});
+}
+
+}  // namespace graphopt

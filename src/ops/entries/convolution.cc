@@ -1,0 +1,192 @@
+// Convolutions. The weight is [outputs, inputs / groups, kernel...]; a transposed convolution runs
+// the same connections backwards.
+#include "ops/entries/entries.h"
+#include "ops/entries/lanes.h"
+#include "ops/entries/norms.h"
+#include "ops/entries/overloads.h"
+#include "ops/entries/products.h"
+#include "ops/entries/window.h"
+#include "ops/rules.h"
+
+namespace graphopt {
+namespace {
+
+Window WindowOf(const Invocation& call) {
+  const Type &input = call.tensor("input"), &weight = call.tensor("weight");
+  if (weight.rank() < 3 || input.rank() != weight.rank()) {
+    Fail("a weight of {} does not fit an input of {}", ToString(weight.shape),
+         ToString(input.shape));
+  }
+  return {call, Trailing(weight.shape, weight.rank() - 2)};
+}
+
+// Results are channels-last if the input or the weight is.
+Type InFormat(const Invocation& call, Shape shape) {
+  const Type &input = call.tensor("input"), &weight = call.tensor("weight");
+  Type result = call.Fresh(input.dtype, std::move(shape));
+  const bool is_channels_last = SuggestsChannelsLast(input) || SuggestsChannelsLast(weight);
+  if (input.rank() == 3 ? !weight.is_contiguous() : input.rank() == 5 && is_channels_last) {
+    GiveUp("the strides depend on which kernel is chosen");
+  }
+  if (is_channels_last) result.strides = ChannelsLastStrides(result.shape);
+  return result;
+}
+
+Results ConvolutionType(const Invocation& call) {
+  const Window window = WindowOf(call);
+  const Type &input = call.tensor("input"), &weight = call.tensor("weight");
+  CheckFactors(input, weight);
+  const Size groups = call.size("groups");
+  if (SurelyLessEqual(groups, 0) || ProveEqual(Mod(weight.shape[0], groups), 0) == Truth::kNo) {
+    Fail("a weight of {} cannot form {} groups", ToString(weight.shape), groups);
+  }
+  const bool transposed = call.flag("transposed");
+  Size inputs = weight.shape[1] * groups, outputs = weight.shape[0];
+  if (transposed) std::swap(inputs, outputs);
+  if (ProveEqual(input.shape[1], inputs) == Truth::kNo) {
+    Fail("the input must have {} channels, not {}", inputs, input.shape[1]);
+  }
+  if (call.has("bias")) CheckNormOperands(call, {"bias"}, {outputs});
+
+  const size_t rank = window.kernel.size();
+  const Shape space = Trailing(input.shape, rank);
+  Shape shape = transposed ? window.Unslide(space) : window.Slide(space);
+  for (size_t axis = 0; transposed && axis < rank; ++axis) {
+    shape[axis] += PerAxis(call, "output_padding", rank)[axis];
+    if (SurelyLessEqual(shape[axis], 0)) Fail("the padding leaves no output");
+  }
+  shape.insert(shape.begin(), {input.shape[0], outputs});
+  return {InFormat(call, std::move(shape))};
+}
+
+// Calls `visit(input, weight, output)` with the row-major indices of each term of the convolution.
+template <class Visit>
+void ForEachTerm(const Evaluation& call, const Dims& output_shape, const Visit& visit) {
+  const Window window = WindowOf(call);
+  const bool transposed = call.flag("transposed");
+  // The window slides over `wide`, and has a place for each element of `narrow`.
+  Dims wide = call.data("input").shape, narrow = output_shape;
+  if (transposed) std::swap(wide, narrow);
+  const size_t rank = window.kernel.size();
+  const std::vector<Tap> taps = window.Taps(Trailing(wide, rank), Trailing(narrow, rank));
+  const int64_t wide_area = CountElements(Trailing(wide, rank));
+  const int64_t narrow_area = CountElements(Trailing(narrow, rank));
+  const int64_t kernel_area = Product(window.kernel).constant();
+  const int64_t groups = call.integer("groups"), depth = wide[1] / groups;
+  for (int64_t sample = 0; sample < wide[0]; ++sample) {
+    for (int64_t filter = 0; filter < narrow[1]; ++filter) {
+      const int64_t first_channel = filter / (narrow[1] / groups) * depth;
+      for (int64_t channel = 0; channel < depth; ++channel) {
+        for (const Tap& tap : taps) {
+          const int64_t w = (sample * wide[1] + first_channel + channel) * wide_area + tap.input;
+          const int64_t n = (sample * narrow[1] + filter) * narrow_area + tap.output;
+          visit(transposed ? n : w, (filter * depth + channel) * kernel_area + tap.kernel,
+                transposed ? w : n);
+        }
+      }
+    }
+  }
+}
+
+void Convolve(const Evaluation& call, absl::Span<Tensor> results) {
+  const Dims& shape = results[0].shape;
+  const Elements input = call.data("input").Read(), weight = call.data("weight").Read();
+  const Elements bias = ReadOr(call, "bias", shape[1], 0);
+  const int64_t area = CountElements(Trailing(shape, shape.size() - 2));
+  Elements output(CountElements(shape));
+  for (size_t at = 0; at < output.size(); ++at) output[at] = bias[at / area % shape[1]];
+  ForEachTerm(call, shape,
+              [&](int64_t x, int64_t w, int64_t y) { output[y] += input[x] * weight[w]; });
+  results[0].Write(output);
+}
+
+Results BackwardType(const Invocation& call) {
+  const Shape &grad = call.tensor("grad_output").shape, expected = ConvolutionType(call)[0].shape;
+  CheckNormOperands(call, {"grad_output"}, expected);
+  return MaskResults(call, {InFormat(call, call.tensor("input").shape),
+                            InFormat(call, call.tensor("weight").shape),
+                            call.Fresh(call.tensor("input").dtype, {grad[1]})});
+}
+
+void Backward(const Evaluation& call, absl::Span<Tensor> results) {
+  const Tensor output_grad = call.data("grad_output");
+  const Elements input = call.data("input").Read(), weight = call.data("weight").Read();
+  const Elements grad = output_grad.Read();
+  Elements input_grad(input.size()), weight_grad(weight.size()), bias_grad;
+  ForEachTerm(call, output_grad.shape, [&](int64_t x, int64_t w, int64_t y) {
+    input_grad[x] += grad[y] * weight[w];
+    weight_grad[w] += grad[y] * input[x];
+  });
+  std::vector<int> axes = AxisRange(1, call.input().rank());
+  axes.front() = 0;
+  for (const Elements& lane : ReadLanes(output_grad, axes)) bias_grad.push_back(Sum(lane));
+  WriteIfWanted(results[0], input_grad);
+  WriteIfWanted(results[1], weight_grad);
+  WriteIfWanted(results[2], bias_grad);
+}
+
+double ConvolutionCost(const Invocation& call, const Type& result) {
+  const Shape& weight = call.tensor("weight").shape;
+  const Type& narrow = call.flag("transposed") ? call.tensor("input") : result;
+  return 2 * narrow.numel().Estimate() * Product(Trailing(weight, weight.size() - 1)).Estimate();
+}
+
+// On a CPU, autocast would act on `convolution` only below autograd; hence the explicit casts.
+Arg LowerConvolution(Builder& builder, const Invocation& call, int rank) {
+  const Type& weight = call.tensor("weight");
+  if (weight.rank() != rank + 2)
+    Fail("the weight must be {}-d, not {}", rank + 2, ToString(weight.shape));
+  const bool is_one_sample = call.tensor("input").rank() == rank + 1;
+  Arg input = CastAsAutocast(builder, call, "input");
+  if (is_one_sample) input = builder.Emit("unsqueeze", {input, 0});
+  const Arg output = builder.Emit(
+      "convolution", {input, CastAsAutocast(builder, call, "weight"),
+                      CastAsAutocast(builder, call, "bias"), call["stride"], call["padding"],
+                      call["dilation"], false, Arg::List(Dims(rank, 0)), call["groups"]});
+  return is_one_sample ? builder.Emit("squeeze.dims", {output, Arg::List({0})}) : output;
+}
+
+}  // namespace
+
+void AddConvolutionOps(OpTable& table) {
+  table
+      .Add(
+          "aten.convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, "
+          "SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, "
+          "SymInt groups) -> Tensor")
+      .Typed(ConvolutionType, StrideUse::kPropagated)
+      .Evaluated(Convolve)
+      .Costing(ConvolutionCost)
+      .UnderAutocast(Autocast::kLower)
+      .BearsRounding({"input", "weight", "bias"});
+  table
+      .Add(
+          "aten.convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
+          "SymInt[]? bias_sizes, SymInt[] stride, SymInt[] padding, SymInt[] dilation, "
+          "bool transposed, SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> "
+          "(Tensor, Tensor, Tensor)")
+      .Typed(BackwardType, StrideUse::kPropagated)
+      .Evaluated(Backward)
+      .Costing([](const Invocation& call, const Type&) {
+        return 2 * ConvolutionCost(call, call.tensor("grad_output"));
+      })
+      .BearsRounding({"grad_output", "input", "weight"});
+
+  for (const int rank : {1, 2, 3}) {
+    table
+        .Add(fmt::format("aten.conv{0}d(Tensor input, Tensor weight, Tensor? bias=None, "
+                         "SymInt[{0}] stride=1, SymInt[{0}] padding=0, SymInt[{0}] dilation=1, "
+                         "SymInt groups=1) -> Tensor",
+                         rank))
+        .Spelled(fmt::format("torch.nn.functional.conv{}d", rank))
+        .LoweredAs([rank](Builder& builder, const Invocation& call) {
+          return LowerConvolution(builder, call, rank);
+        })
+        .Strides(StrideUse::kPropagated)
+        .Costing(ConvolutionCost)
+        .UnderAutocast(Autocast::kLower)
+        .BearsRounding({"input", "weight", "bias"});
+  }
+}
+
+}  // namespace graphopt

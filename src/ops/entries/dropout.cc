@@ -1,0 +1,100 @@
+// Dropout. One that is off returns its operand itself, and draws nothing.
+#include "ops/entries/elementwise.h"
+#include "ops/entries/entries.h"
+#include "ops/rules.h"
+
+namespace graphopt {
+namespace {
+
+const Arg& Operand(const Invocation& call) { return call.args().front(); }
+
+double Rate(const Invocation& call) {
+  const double p = call.number("p");
+  if (!(p >= 0 && p <= 1)) Fail("the rate must be from 0 to 1, not {}", p);
+  return p;
+}
+
+bool IsOff(const Invocation& call) { return !call.flag("train") || call.number("p") == 0; }
+
+// For native_dropout, None means training.
+bool Draws(const Invocation& call) { return !call.has("train") || call.flag("train"); }
+
+Type DroppedType(const Invocation& call, DType dtype) {
+  Type result = call.Fresh(dtype, call.input().shape);
+  result.strides = PreservedStrides(call.input());
+  return result;
+}
+
+Results DropoutType(const Invocation& call) {
+  Rate(call);
+  return {IsOff(call) ? call.input() : DroppedType(call, call.input().dtype)};
+}
+
+Arg LowerDropout(Builder& builder, const Invocation& call) {
+  if (IsOff(call)) return Operand(call);
+  return builder.Emit("native_dropout", {Operand(call), call["p"], true}).items().front();
+}
+
+void NativeDropout(const Evaluation& call, absl::Span<Tensor> results) {
+  Elements elements = call.data("input").Read(), mask(elements.size(), 1);
+  if (Draws(call)) {
+    const double p = Rate(call), scale = p == 1 ? 0 : 1 / (1 - p);
+    mask = call.machine().DrawDropoutMask(std::ssize(elements), p);
+    for (size_t i = 0; i < elements.size(); ++i) elements[i] *= mask[i] * scale;
+  }
+  results[0].Write(elements);
+  results[1].Write(mask);
+}
+
+// A shared operand is stacked like any other, since each sibling needs a mask of its own.
+Arg BatchDropout(Builder& builder, const Siblings& siblings) {
+  if (IsOff(siblings)) GiveUp("the dropout is off");
+  return builder.Emit("dropout", {siblings.Stacked("input"), siblings["p"], true});
+}
+
+}  // namespace
+
+void AddDropoutOps(OpTable& table) {
+  table.Add("aten.dropout(Tensor input, float p, bool train) -> Tensor")
+      .Spelled("torch.nn.functional.dropout",
+               "Tensor input, float p=0.5, bool training:train=True, bool inplace=False")
+      .Typed(DropoutType, StrideUse::kObserved)
+      .WithEffects([](const Invocation& call, Effects& effects) {
+        effects.random = !IsOff(call);
+        if (IsOff(call)) effects.aliases.push_back(Operand(call).get<Ref>().index);
+      })
+      .NoOpIf(IsOff)
+      .LoweredAs(LowerDropout)
+      .Batched(Family::kDropout, BatchDropout);
+
+  table.Add("aten.dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)")
+      .Spelled("torch.nn.functional.dropout",
+               "Tensor input:self, float p=0.5, bool training:train=True, bool inplace=True")
+      .Typed([](const Invocation& call) { return Results{call.input()}; }, StrideUse::kObserved)
+      .WithEffects([](const Invocation& call, Effects& effects) {
+        effects.random = !IsOff(call);
+        if (IsOff(call)) effects.writes.clear();
+      })
+      .NoOpIf(IsOff)
+      .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
+        results[0] = call.data("self");
+        results[0].Write(call.data(LowerDropout(call.machine(), call)).Read());
+      });
+
+  table.Add("aten.native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)")
+      .Typed(
+          [](const Invocation& call) {
+            return Results{DroppedType(call, call.input().dtype), DroppedType(call, DType::kBool)};
+          },
+          StrideUse::kObserved)
+      .WithEffects([](const Invocation& call, Effects& effects) { effects.random = Draws(call); })
+      .Evaluated(NativeDropout);
+
+  AddElementwise(
+      table, "aten.native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
+      Promotion::kFloating,
+      [](double grad, double mask, double scale) { return grad * mask * scale; })
+      .BearsRounding({"grad_output"});
+}
+
+}  // namespace graphopt

@@ -1,0 +1,183 @@
+// einsum of one or two tensors. It lowers to the calls that eager PyTorch makes, whose order of
+// axes shows in the result's strides. With more tensors that order depends on a path optimizer.
+#include <algorithm>
+#include <cctype>
+#include <string>
+
+#include "ops/entries/entries.h"
+#include "ops/entries/lanes.h"
+
+namespace graphopt {
+namespace {
+
+// One character for each axis. The axes of an ellipsis get characters below all letters, which
+// ascend to kLastUnnamed.
+using Labels = std::string;
+constexpr char kLastUnnamed = 'A' - 1;
+constexpr std::string_view kEllipsis = "...";
+
+bool Has(std::string_view labels, char label) { return labels.find(label) != Labels::npos; }
+
+Labels Filter(Labels labels, const std::function<bool(char)>& keep) {
+  std::erase_if(labels, std::not_fn(keep));
+  return labels;
+}
+
+struct Term {
+  Arg tensor;
+  Labels labels;
+};
+
+Labels ParseLabels(std::string_view text, int unnamed) {
+  Labels labels(text);
+  const size_t ellipsis = labels.find(kEllipsis);
+  if (ellipsis != Labels::npos) labels.erase(ellipsis, kEllipsis.size());
+  if (!std::ranges::all_of(labels, [](unsigned char c) { return std::isalpha(c) != 0; })) {
+    Fail("the subscripts '{}' are not letters with at most one ellipsis", text);
+  }
+  if (unnamed >= kLastUnnamed) GiveUp("the ellipsis covers too many axes");
+  for (int back = 0; ellipsis != Labels::npos && back < unnamed; ++back) {
+    labels.insert(ellipsis, 1, static_cast<char>(kLastUnnamed - back));
+  }
+  return labels;
+}
+
+class Contraction {
+ public:
+  Contraction(Builder& builder, const Invocation& call) : builder_(builder) {
+    std::string equation(call.text("equation"));
+    std::erase(equation, ' ');
+    const size_t arrow = equation.find("->");
+    ParseInputs(std::string_view(equation).substr(0, arrow), call["tensors"].items());
+
+    Labels all;
+    for (const Term& term : terms_) all += term.labels;
+    std::ranges::sort(all);
+    const Labels once = Filter(all, [&](char c) { return std::ranges::count(all, c) == 1; });
+    all.erase(std::ranges::unique(all).begin(), all.end());
+    const Labels unnamed = Filter(all, [](char c) { return c <= kLastUnnamed; });
+    output_ = arrow == std::string::npos
+                  ? Filter(all, [&](char c) { return Has(unnamed, c) || Has(once, c); })
+                  : ParseLabels(equation.substr(arrow + 2), static_cast<int>(unnamed.size()));
+    for (const char label : output_) {
+      if (!Has(all, label) || std::ranges::count(output_, label) > 1) {
+        Fail("the output's subscript '{}' is repeated, or in no input", label);
+      }
+    }
+    summed_ = Filter(all, [&](char c) { return !Has(output_, c); });
+  }
+
+  Arg Emit() {
+    if (terms_.size() == 1) return Arrange(SumOver(terms_[0], summed_), Singly(output_));
+    Term a = terms_[0], b = terms_[1];
+    a = SumOver(a, Filter(summed_, [&](char c) { return Spans(a, c) && !Spans(b, c); }));
+    b = SumOver(b, Filter(summed_, [&](char c) { return Spans(b, c) && !Spans(a, c); }));
+    const Labels depth = Filter(summed_, [&](char c) { return Spans(a, c); });
+    if (depth.empty()) {
+      return builder_.Emit("mul.Tensor",
+                           {Arrange(a, Singly(output_)), Arrange(b, Singly(output_))});
+    }
+    const Labels batch = Filter(output_, [&](char c) { return Spans(a, c) && Spans(b, c); });
+    Labels rows = Filter(output_, [&](char c) { return Spans(a, c) && !Spans(b, c); });
+    Labels columns = Filter(output_, [&](char c) { return !Spans(a, c); });
+    // Where swapping the factors spares a transpose of the result, PyTorch swaps them.
+    const Labels order = output_ + summed_;
+    const Labels tail = columns + Filter(summed_, [&](char c) { return !Has(depth, c); });
+    if (!rows.empty() && !tail.empty() && order.find(tail.back()) < order.find(rows.front())) {
+      std::swap(a, b);
+      std::swap(rows, columns);
+    }
+    Term product = {.labels = batch + rows + columns};
+    Shape shape;
+    for (const char c : product.labels) shape.push_back(SizeOf(Spans(a, c) ? a : b, c));
+    product.tensor = builder_.Reshape(builder_.Emit("bmm", {Arrange(a, {batch, rows, depth}),
+                                                            Arrange(b, {batch, depth, columns})}),
+                                      shape);
+    return Arrange(product, Singly(output_));
+  }
+
+ private:
+  void ParseInputs(std::string_view text, const Args& tensors) {
+    if (std::ranges::count(text, ',') + 1 != std::ssize(tensors)) {
+      Fail("the equation does not have {} inputs", tensors.size());
+    }
+    if (tensors.size() > 2) GiveUp("the order of the contractions is chosen at run time");
+    for (const Arg& tensor : tensors) {
+      const std::string_view subscripts = text.substr(0, text.find(','));
+      text.remove_prefix(std::min(text.size(), subscripts.size() + 1));
+      const Type& type = builder_.tensor(tensor);
+      const int named = static_cast<int>(ParseLabels(subscripts, 0).size());
+      const Term term = {tensor, ParseLabels(subscripts, type.rank() - named)};
+      if (std::ssize(term.labels) != type.rank()) {
+        Fail("the subscripts '{}' do not fit {}", subscripts, ToString(type.shape));
+      }
+      for (const char c : term.labels) {
+        if (std::ranges::count(term.labels, c) > 1) GiveUp("it takes a diagonal");
+        if (terms_.empty() || !Spans(terms_[0], c) || !Spans(term, c)) continue;
+        const Size first = SizeOf(terms_[0], c), second = SizeOf(term, c);
+        if (first == second) continue;
+        if (!first.is_constant() || !second.is_constant()) GiveUp("a symbolic size may broadcast");
+        Fail("the sizes {} and {} share a subscript", first, second);
+      }
+      terms_.push_back(term);
+    }
+  }
+
+  // An axis that a term lacks is as good as one of length one.
+  Size SizeOf(const Term& term, char label) const {
+    if (!Has(term.labels, label)) return 1;
+    return builder_.tensor(term.tensor).shape[term.labels.find(label)];
+  }
+  bool Spans(const Term& term, char label) const { return SizeOf(term, label) != 1; }
+
+  Term SumOver(const Term& term, const Labels& labels) {
+    if (labels.empty()) return term;
+    std::vector<int> axes;
+    for (const char label : labels) axes.push_back(static_cast<int>(term.labels.find(label)));
+    const Arg sum = builder_.Emit("sum.dim_IntList", {term.tensor, Arg::List(axes)});
+    return {sum, Filter(term.labels, [&](char c) { return !Has(labels, c); })};
+  }
+
+  static std::vector<Labels> Singly(const Labels& labels) {
+    std::vector<Labels> groups;
+    for (const char label : labels) groups.emplace_back(1, label);
+    return groups;
+  }
+
+  // The term with one axis for each group of labels. Those in no group must have length one.
+  Arg Arrange(const Term& term, const std::vector<Labels>& groups) {
+    Labels wanted;
+    Shape shape;
+    for (const Labels& group : groups) {
+      wanted += group;
+      shape.push_back(1);
+      for (const char label : group) shape.back() *= SizeOf(term, label);
+    }
+    std::vector<int> order = AxisRange(0, static_cast<int>(term.labels.size()));
+    std::ranges::stable_sort(order, {}, [&](int axis) { return wanted.find(term.labels[axis]); });
+    return builder_.Reshape(builder_.Permute(term.tensor, order), shape);
+  }
+
+  Builder& builder_;
+  std::vector<Term> terms_;
+  Labels output_, summed_;
+};
+
+}  // namespace
+
+void AddEinsumOps(OpTable& table) {
+  table.Add("aten.einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor")
+      .LoweredAs([](Builder& builder, const Invocation& call) {
+        return Contraction(builder, call).Emit();
+      })
+      .WithEffects([](const Invocation& call, Effects& effects) {
+        const Args& tensors = call["tensors"].items();
+        // Without a product the result may be a view.
+        if (tensors.size() == 1) effects.aliases.push_back(tensors.front().get<Ref>().index);
+      })
+      .Strides(StrideUse::kPropagated)
+      .UnderAutocast(Autocast::kLowerOnGpu)
+      .BearsRounding({"tensors"});
+}
+
+}  // namespace graphopt

@@ -1,0 +1,171 @@
+// Norms over the last axes: layer norm and RMS norm.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/entries/entries.h"
+#include "ops/entries/norms.h"
+#include "ops/entries/overloads.h"
+#include "ops/entries/siblings.h"
+#include "ops/rules.h"
+
+namespace graphopt {
+namespace {
+
+std::vector<int> NormalizedAxes(const Invocation& call) {
+  const Shape &input = call.tensor("input").shape, normalized = call.sizes("normalized_shape");
+  const int rank = static_cast<int>(input.size());
+  const int first = rank - static_cast<int>(normalized.size());
+  bool fits = first >= 0 && first < rank;
+  for (int axis = first; fits && axis < rank; ++axis) {
+    fits = ProveEqual(input[axis], normalized[axis - first]) != Truth::kNo;
+  }
+  if (!fits) Fail("the input {} does not end in {}", ToString(input), ToString(normalized));
+  CheckNormOperands(call, {"weight", "bias"}, normalized);
+  return AxisRange(first, rank);
+}
+
+Results NativeLayerNormType(const Invocation& call) {
+  const Type& input = call.tensor("input");
+  Shape reduced = input.shape;
+  for (const int axis : NormalizedAxes(call)) reduced[axis] = 1;
+  const Type statistic = call.Fresh(StatisticsDType(call), std::move(reduced));
+  return {call.Fresh(input.dtype, input.shape), statistic, statistic};
+}
+
+void NativeLayerNorm(const Evaluation& call, absl::Span<Tensor> results) {
+  const std::vector<int> axes = NormalizedAxes(call);
+  const int64_t length = CountElements(call.integers("normalized_shape"));
+  const Elements weight = ReadOr(call, "weight", length, 1), bias = ReadOr(call, "bias", length, 0);
+  Lanes lanes = ReadLanes(call.data("input"), axes);
+  Elements means, inverse_deviations;
+  for (Elements& lane : lanes) {
+    means.push_back(Mean(lane));
+    inverse_deviations.push_back(1 / std::sqrt(Variance(lane) + call.number("eps")));
+    Standardize(lane, means.back(), inverse_deviations.back());
+    for (int64_t i = 0; i < length; ++i) lane[i] = lane[i] * weight[i] + bias[i];
+  }
+  WriteLanes(results[0], axes, lanes);
+  results[1].Write(means);
+  results[2].Write(inverse_deviations);
+}
+
+Results BackwardType(const Invocation& call) {
+  NormalizedAxes(call);
+  const auto gradient_of = [&](const char* name) {
+    if (!call.has(name)) return Type{.kind = Type::Kind::kNone};
+    return call.Fresh(call.tensor(name).dtype, call.tensor(name).shape);
+  };
+  return MaskResults(call, {gradient_of("input"), gradient_of("weight"), gradient_of("bias")});
+}
+
+void Backward(const Evaluation& call, absl::Span<Tensor> results) {
+  const std::vector<int> axes = NormalizedAxes(call);
+  const int64_t length = CountElements(call.integers("normalized_shape"));
+  const Elements weight = ReadOr(call, "weight", length, 1);
+  const Elements means = call.data("mean").Read(), inverse_deviations = call.data("rstd").Read();
+  Lanes lanes = ReadLanes(call.data("input"), axes), grads = ReadLanes(call.data("grad_out"), axes);
+  Elements weight_grad(length), bias_grad(length);
+  for (size_t row = 0; row < lanes.size(); ++row) {
+    Elements &lane = lanes[row], &grad = grads.at(row);
+    Standardize(lane, means.at(row), inverse_deviations.at(row));
+    for (int64_t i = 0; i < length; ++i) {
+      weight_grad[i] += grad.at(i) * lane[i];
+      bias_grad[i] += grad[i];
+      grad[i] *= weight[i];
+    }
+    UnstandardizeGradient(grad, lane, inverse_deviations[row]);
+  }
+  if (IsWanted(results[0])) WriteLanes(results[0], axes, grads);
+  WriteIfWanted(results[1], weight_grad);
+  WriteIfWanted(results[2], bias_grad);
+}
+
+Arg BatchLayerNorm(Builder& builder, const Siblings& siblings) {
+  const auto normalize = [&](const Arg& x, const Arg& weight, const Arg& bias) {
+    return builder.Emit("layer_norm",
+                        {x, siblings["normalized_shape"], weight, bias, siblings["eps"]});
+  };
+  const auto differs = [&](const char* name) {
+    return siblings.has(name) && !siblings.shared(name);
+  };
+  if (!differs("weight") && !differs("bias")) {
+    return normalize(siblings.Stacked("input"), siblings["weight"], siblings["bias"]);
+  }
+  // The fused op rounds only once, so a 16-bit input stays in float32 until its affine is applied.
+  const Type& input = siblings.tensor("input");
+  const Arg stacked = SharedOrStacked(builder, siblings, "input", input.rank());
+  Arg y = normalize(builder.Cast(stacked, std::max(input.dtype, DType::kFloat32)), {}, {});
+  const Arg weight = SharedOrStacked(builder, siblings, "weight", input.rank());
+  const Arg bias = SharedOrStacked(builder, siblings, "bias", input.rank());
+  y = bias.is_none()     ? builder.Emit("mul.Tensor", {y, weight})
+      : weight.is_none() ? builder.Emit("add.Tensor", {y, bias})
+                         : builder.Emit("addcmul", {bias, y, weight});
+  return builder.Cast(y, AutocastDType(siblings.op(), siblings.mode(), input));
+}
+
+// A GPU has a fused kernel, with strides and an autocast policy of its own.
+Arg LowerRmsNorm(Builder& builder, const Invocation& call) {
+  const Type& input = call.tensor("input");
+  const std::vector<int> axes = NormalizedAxes(call);
+  if (input.device != "cpu") GiveUp("rms_norm is a composite only on a CPU");
+  const DType wide = std::max(input.dtype, DType::kFloat32);
+  const double epsilon = wide == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
+                                                 : std::numeric_limits<double>::epsilon();
+  const Arg x = builder.Cast(call["input"], wide);
+  const Arg power =
+      builder.Emit("mean.dim", {builder.Emit("pow.Tensor_Scalar", {x, 2}), Arg::List(axes), true});
+  const Arg padded = builder.Emit("add.Tensor", {power, call.has("eps") ? call["eps"] : epsilon});
+  Arg y = builder.Emit("mul.Tensor", {x, builder.Emit("rsqrt", {padded})});
+  if (call.has("weight")) y = builder.Emit("mul.Tensor", {y, call["weight"]});
+  return builder.Cast(y, input.dtype);
+}
+
+}  // namespace
+
+void AddLayerNormOps(OpTable& table) {
+  table
+      .Add(
+          "aten.native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, "
+          "Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)")
+      .Typed(NativeLayerNormType, StrideUse::kIgnored)
+      .Evaluated(NativeLayerNorm)
+      .UnderAutocast(Autocast::kFloat32OnGpu)
+      .Differentiable(1);
+  table
+      .Add(
+          "aten.native_layer_norm_backward(Tensor grad_out, Tensor input, "
+          "SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, "
+          "bool[3] output_mask) -> (Tensor, Tensor, Tensor)")
+      .Typed(BackwardType, StrideUse::kIgnored)
+      .Evaluated(Backward)
+      .BearsRounding({"grad_out", "input"});
+
+  table
+      .Add(
+          "aten.layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
+          "Tensor? bias=None, float eps=1e-05, bool cudnn_enable=True) -> Tensor")
+      .Spelled("torch.nn.functional.layer_norm")
+      .Typed(
+          [](const Invocation& call) {
+            NormalizedAxes(call);
+            return Results{call.Fresh(call.input().dtype, call.input().shape)};
+          },
+          StrideUse::kIgnored)
+      .LoweredAs([](Builder& builder, const Invocation& call) {
+        const Args args(call.args().begin(), call.args().end() - 1);
+        return builder.Emit("native_layer_norm", args).items().front();
+      })
+      .Batched(Family::kLayerNorm, BatchLayerNorm)
+      .UnderAutocast(Autocast::kFloat32OnGpu);
+
+  table
+      .Add(
+          "aten.rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
+          "float? eps=None) -> Tensor")
+      .Spelled("torch.nn.functional.rms_norm")
+      .LoweredAs(LowerRmsNorm)
+      .Strides(StrideUse::kPropagated);
+}
+
+}  // namespace graphopt

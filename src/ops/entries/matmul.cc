@@ -1,0 +1,172 @@
+// Matrix products: the primitives of fixed rank, and matmul, which lowers to them.
+#include "ops/entries/entries.h"
+#include "ops/entries/lanes.h"
+#include "ops/entries/overloads.h"
+#include "ops/entries/products.h"
+#include "ops/entries/siblings.h"
+#include "ops/rules.h"
+
+namespace graphopt {
+namespace {
+
+struct Factor {
+  const char* name;
+  int rank;
+};
+
+Type ProductType(const Invocation& call, Factor left, Factor right) {
+  for (const auto& [name, rank] : {left, right}) {
+    const Type& type = call.tensor(name);
+    if (type.rank() != rank) Fail("'{}' must be {}-d, not {}", name, rank, ToString(type.shape));
+  }
+  const Type &a = call.tensor(left.name), &b = call.tensor(right.name);
+  CheckFactors(a, b);
+  Shape matched = b.shape;
+  if (left.rank == 3) {  // Unlike matmul, bmm does not broadcast.
+    if (ProveEqual(a.shape[0], b.shape[0]) == Truth::kNo) {
+      Fail("the batch sizes {} and {} differ", a.shape[0], b.shape[0]);
+    }
+    matched[0] = a.shape[0];
+  }
+  Type result = call.Fresh(a.dtype, MatmulShape(a.shape, matched));
+  if (call.has("beta")) {
+    CheckFactors(a, call.tensor("self"));
+    CheckExpands(call.tensor("self").shape, result.shape);
+  }
+  return result;
+}
+
+void Multiply(const Evaluation& call, Factor left, Factor right, const Tensor& result) {
+  const Lanes rows = ReadLanes(call.data(left.name), {left.rank - 1});
+  const Lanes columns = ReadLanes(call.data(right.name), {std::max(right.rank - 2, 0)});
+  const size_t batch = left.rank == 3 ? result.shape[0] : 1;
+  Elements elements;
+  for (size_t row = 0; row < rows.size(); ++row) {
+    const size_t width = columns.size() / batch, first = row / (rows.size() / batch) * width;
+    for (size_t i = 0; i < width; ++i) elements.push_back(Dot(rows[row], columns[first + i]));
+  }
+  if (call.has("beta")) {
+    const double alpha = call.number("alpha"), beta = call.number("beta");
+    const Elements addend = call.data("self").BroadcastTo(result.shape).Read();
+    for (size_t i = 0; i < elements.size(); ++i) {
+      // A beta of zero ignores the addend, even a NaN.
+      elements[i] = alpha * elements[i] + (beta == 0 ? 0 : beta * addend[i]);
+    }
+  }
+  result.Write(elements);
+}
+
+Op& AddProduct(OpTable& table, std::string_view schema, Factor left, Factor right) {
+  return table.Add(schema)
+      .Typed([=](const Invocation& call) { return Results{ProductType(call, left, right)}; },
+             StrideUse::kIgnored)
+      .Evaluated([=](const Evaluation& call, absl::Span<Tensor> results) {
+        Multiply(call, left, right, results[0]);
+      })
+      .Costing(ProductCost(left.name))
+      .UnderAutocast(Autocast::kLower)
+      .BearsRounding({"self", left.name, right.name});
+}
+
+// Serves matmul, and mm and bmm, whose batched form must not need lowering again.
+Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
+  const std::string& other = siblings.op().schema.parameters[1].name;
+  const Type &a = siblings.tensor("self"), &b = siblings.tensor(other);
+  const auto multiply = [&](const Arg& left, const Arg& right) {
+    return siblings.op().lowering ? builder.Emit("matmul", {left, right})
+                                  : EmitMatmul(builder, left, right);
+  };
+  if (siblings.shared(other) && b.rank() <= 2) {
+    return multiply(siblings.Stacked("self"), siblings[other]);
+  }
+  if (siblings.shared("self") && b.rank() == 2) {
+    const Arg wide = multiply(siblings["self"], siblings.Concatenated(other, 1));
+    return SplitColumns(builder, siblings, wide, b.shape[1]);
+  }
+  // Stacked vectors would pass for a matrix, so each becomes a row or a column first.
+  const int rank = std::max({a.rank(), b.rank(), 2});
+  const Arg left = siblings.shared(other) ? StackedToRank(builder, siblings, "self", rank)
+                                          : SharedOrStacked(builder, siblings, "self", rank);
+  const Arg right =
+      b.rank() > 1
+          ? SharedOrStacked(builder, siblings, other, rank)
+          : builder.Emit("unsqueeze", {StackedToRank(builder, siblings, other, rank - 1), rank});
+  return builder.Reshape(multiply(left, right),
+                         StackedShape(siblings, MatmulShape(a.shape, b.shape)));
+}
+
+Arg BatchAddmm(Builder& builder, const Siblings& siblings) {
+  const Size &rows = siblings.tensor("mat1").shape[0], &width = siblings.tensor("mat2").shape[1];
+  const auto emit = [&](const char* op, const Arg& addend, const Arg& left, const Arg& right) {
+    return builder.Emit(op, {addend, left, right, siblings["beta"], siblings["alpha"]});
+  };
+  const bool adds_row = siblings.tensor("self").shape == Shape{width};
+  if (adds_row && siblings.shared("self") && siblings.shared("mat2")) {
+    const Arg tall = emit("addmm", siblings["self"], MergeRows(builder, siblings.Stacked("mat1")),
+                          siblings["mat2"]);
+    return builder.Reshape(tall, {siblings.count(), rows, width});
+  }
+  if (adds_row && siblings.shared("mat1")) {
+    const Arg addend = siblings.Concatenated("self", 0);
+    const Arg wide = emit("addmm", addend, siblings["mat1"], siblings.Concatenated("mat2", 1));
+    return SplitColumns(builder, siblings, wide, width);
+  }
+  const Arg addend = SharedOrStacked(builder, siblings, "self", 2);
+  const Arg left = OnePerSibling(builder, siblings, "mat1");
+  return emit("baddbmm", addend, left, OnePerSibling(builder, siblings, "mat2"));
+}
+
+Results MatmulType(const Invocation& call) {
+  const Type &a = call.tensor("self"), &b = call.tensor("other");
+  Shape shape = MatmulShape(a.shape, b.shape);
+  CheckFactors(a, b);
+  return {call.Fresh(a.dtype, std::move(shape))};
+}
+
+Arg LowerMatmul(Builder& builder, const Invocation& call) {
+  if (call.tensor("self").rank() > 1 && call.tensor("other").rank() > 1) {
+    return EmitMatmul(builder, call["self"], call["other"]);
+  }
+  const Arg left = CastAsAutocast(builder, call, "self");
+  return EmitMatmul(builder, left, CastAsAutocast(builder, call, "other"));
+}
+
+}  // namespace
+
+void AddMatmulOps(OpTable& table) {
+  AddProduct(table, "aten.dot(Tensor self, Tensor tensor) -> Tensor", {"self", 1}, {"tensor", 1})
+      .UnderAutocast(Autocast::kNone);
+  AddProduct(table, "aten.mv(Tensor self, Tensor vec) -> Tensor", {"self", 2}, {"vec", 1})
+      .UnderAutocast(Autocast::kLowerOnGpu);
+  AddProduct(table, "aten.mm(Tensor self, Tensor mat2) -> Tensor", {"self", 2}, {"mat2", 2})
+      .Batched(Family::kMatmul, BatchMatmul);
+  AddProduct(table, "aten.bmm(Tensor self, Tensor mat2) -> Tensor", {"self", 3}, {"mat2", 3})
+      .Batched(Family::kMatmul, BatchMatmul);
+  AddProduct(table,
+             "aten.addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) "
+             "-> Tensor",
+             {"mat1", 2}, {"mat2", 2})
+      .Batched(Family::kMatmul, BatchAddmm);
+  AddProduct(table,
+             "aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
+             "Scalar alpha=1) -> Tensor",
+             {"batch1", 3}, {"batch2", 3});
+
+  table.Add("aten.matmul(Tensor self, Tensor other) -> Tensor")
+      .Spelled("operator.matmul")
+      .Spelled("torch.linalg.matmul")
+      .Typed(MatmulType, StrideUse::kIgnored)
+      .LoweredAs(LowerMatmul)
+      .Batched(Family::kMatmul, BatchMatmul)
+      .Costing(ProductCost("self"))
+      .UnderAutocast(Autocast::kLower)
+      .BearsRounding({"self", "other"});
+
+  table
+      .Add(
+          "aten._grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
+          "ScalarType? out_dtype=None) -> Tensor")
+      .BearsRounding({"self", "mat2"});
+}
+
+}  // namespace graphopt

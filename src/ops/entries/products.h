@@ -1,0 +1,31 @@
+// What matmul, linear and einsum share.
+#pragma once
+
+#include "ops/op.h"
+
+namespace graphopt {
+
+// The shape of torch.matmul's result. A vector counts as a row on the left and as a column on the
+// right, and that axis is then dropped.
+Shape MatmulShape(const Shape& a, const Shape& b);
+
+// Fails unless two factors agree in dtype and device.
+void CheckFactors(const Type& a, const Type& b);
+
+// The flops of an op whose left factor is the parameter `left`.
+std::function<double(const Invocation&, const Type&)> ProductCost(const char* left);
+
+// `x` as a matrix, by merging the axes between its first `kept` ones and its last.
+Arg MergeRows(Builder& builder, const Arg& x, int kept = 0);
+
+// torch.matmul in terms of dot, mv, mm and bmm.
+Arg EmitMatmul(Builder& builder, const Arg& a, const Arg& b);
+
+// Takes a product with the siblings' right factors side by side, [..., count * width], to their
+// stacked results, [count, ..., width].
+Arg SplitColumns(Builder& builder, const Siblings& siblings, const Arg& wide, const Size& width);
+
+// An operand of bmm with one entry for each sibling. A shared one is repeated, but not copied.
+Arg OnePerSibling(Builder& builder, const Siblings& siblings, std::string_view name);
+
+}  // namespace graphopt

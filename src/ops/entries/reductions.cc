@@ -1,0 +1,236 @@
+// Ops that fold each lane of a tensor into one element.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ops/entries/entries.h"
+#include "ops/entries/lanes.h"
+#include "ops/entries/overloads.h"
+#include "ops/entries/siblings.h"
+
+namespace graphopt {
+namespace {
+
+using DTypeRule = DType (*)(const Invocation&);
+using Fold = double (*)(const Elements&);
+
+Type ReducedType(const Invocation& call, DType dtype) {
+  const Shape& input = call.input().shape;
+  const std::vector<int> axes = WorkingAxes(call);
+  Shape shape;
+  for (int axis = 0; axis < std::ssize(input); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) {
+      shape.push_back(input[axis]);
+    } else if (call.flag("keepdim")) {
+      shape.push_back(1);
+    }
+  }
+  return call.Fresh(dtype, std::move(shape));
+}
+
+DType AccumulatorDType(const Invocation& call) {
+  const DType input = call.input().dtype;
+  return call.dtype("dtype", CategoryOf(input) < Category::kFloat ? DType::kInt64 : input);
+}
+
+DType StatisticDType(const Invocation& call) {
+  const DType dtype = call.dtype("dtype", call.input().dtype);
+  if (CategoryOf(dtype) == Category::kComplex) GiveUp("the operand is complex");
+  if (!IsFloat(dtype)) Fail("it takes no {} operand", Name(dtype));
+  return dtype;
+}
+
+DType ExtremumDType(const Invocation& call) {
+  for (const int axis : WorkingAxes(call)) {
+    if (call.input().shape[axis] == 0) Fail("axis {} is empty, so it has no extremum", axis);
+  }
+  return call.input().dtype;
+}
+
+DType TruthDType(const Invocation& call) {
+  // Here alone an empty list means no axes rather than all.
+  if (call.has("dim") && call["dim"] == Arg::List({})) GiveUp("the list of axes is empty");
+  return call.input().dtype == DType::kUInt8 ? DType::kUInt8 : DType::kBool;
+}
+
+Lanes InputLanes(const Evaluation& call) {
+  const Arg self = call.machine().Cast(call["self"], call.dtype("dtype", call.input().dtype));
+  return ReadLanes(call.data(self), WorkingAxes(call));
+}
+
+void WriteFolded(const Lanes& lanes, const std::function<double(const Elements&)>& fold,
+                 const Tensor& result) {
+  Elements elements(lanes.size());
+  std::ranges::transform(lanes, elements.begin(), fold);
+  result.Write(elements);
+}
+
+Op& AddReduction(OpTable& table, std::string_view schema, DTypeRule dtype, Fold fold) {
+  Op& op =
+      table.Add(schema)
+          .Typed(
+              [dtype](const Invocation& call) { return Results{ReducedType(call, dtype(call))}; },
+              StrideUse::kIgnored)
+          .Evaluated([fold](const Evaluation& call, absl::Span<Tensor> results) {
+            WriteFolded(InputLanes(call), fold, results[0]);
+          });
+  return op.schema.Find("dim") < 0 ? op : op.Batched(Family::kReduction, BatchAlongAxes);
+}
+
+// The overload of `along` for a whole tensor.
+void AddWhole(OpTable& table, const Op& along, std::string_view schema) {
+  AddLike(table, along, schema)
+      .Batched(Family::kReduction, nullptr)
+      .NormalizedAs([&along](Builder& builder, const Invocation& call) {
+        return builder.Emit(along,
+                            {call["self"], Arg::List(WorkingAxes(call)), false, call["dtype"]});
+      });
+}
+
+void AddSums(OpTable& table) {
+  const Op& sum =
+      AddReduction(table,
+                   "aten.sum.dim_IntList(Tensor self, Axis[1]? dim, bool keepdim=False, "
+                   "*, ScalarType? dtype=None) -> Tensor",
+                   AccumulatorDType, Sum)
+          .UnderAutocast(Autocast::kFloat32OnGpu)
+          .BearsRounding({"self"});
+  AddWhole(table, sum, "aten.sum(Tensor self, *, ScalarType? dtype=None) -> Tensor");
+  const Op& mean = AddReduction(table,
+                                "aten.mean.dim(Tensor self, Axis[1]? dim, bool keepdim=False, *, "
+                                "ScalarType? dtype=None) -> Tensor",
+                                StatisticDType, Mean)
+                       .BearsRounding({"self"});
+  AddWhole(table, mean, "aten.mean(Tensor self, *, ScalarType? dtype=None) -> Tensor");
+
+  AddReduction(
+      table, "aten.logsumexp(Tensor self, Axis[1] dim, bool keepdim=False) -> Tensor",
+      [](const Invocation& call) {
+        const DType input = call.input().dtype;
+        return CategoryOf(input) < Category::kFloat ? DType::kFloat32 : input;
+      },
+      LogSumExp)
+      .UnderAutocast(Autocast::kFloat32OnGpu);
+
+  table.Add("aten.cumsum(Tensor self, Axis dim, *, ScalarType? dtype=None) -> Tensor")
+      .Typed(
+          [](const Invocation& call) {
+            call.axis("dim");
+            return Results{call.Fresh(AccumulatorDType(call), call.input().shape)};
+          },
+          StrideUse::kIgnored)
+      .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
+        Lanes lanes = InputLanes(call);
+        for (Elements& lane : lanes) std::partial_sum(lane.begin(), lane.end(), lane.begin());
+        WriteLanes(results[0], WorkingAxes(call), lanes);
+      })
+      .Batched(Family::kReduction, BatchAlongAxes)
+      .UnderAutocast(Autocast::kFloat32OnGpu)
+      .BearsRounding({"self"});
+}
+
+// The place of the first NaN, or else of the first element that is largest once times `kSign`.
+template <int kSign>
+double PlaceOfExtremum(const Elements& lane) {
+  size_t best = 0;
+  for (size_t at = 1; at < lane.size() && !std::isnan(lane[best]); ++at) {
+    if (!(kSign * lane[at] <= kSign * lane[best])) best = at;
+  }
+  return static_cast<double>(best);
+}
+
+template <int kSign>
+double Extremum(const Elements& lane) {
+  return lane.at(static_cast<size_t>(PlaceOfExtremum<kSign>(lane)));
+}
+
+void AddExtremum(OpTable& table, std::string_view name, Fold value, Fold place) {
+  AddReduction(
+      table,
+      fmt::format("aten.a{}(Tensor self, Axis[1] dim=[], bool keepdim=False) -> Tensor", name),
+      ExtremumDType, value);
+  AddReduction(table, fmt::format("aten.{}(Tensor self) -> Tensor", name), ExtremumDType, value);
+  table
+      .Add(fmt::format("aten.{}.dim(Tensor self, Axis dim, bool keepdim=False) -> (Tensor, Tensor)",
+                       name))
+      .Typed(
+          [](const Invocation& call) {
+            return Results{ReducedType(call, ExtremumDType(call)),
+                           ReducedType(call, DType::kInt64)};
+          },
+          StrideUse::kIgnored)
+      .Evaluated([value, place](const Evaluation& call, absl::Span<Tensor> results) {
+        const Lanes lanes = InputLanes(call);
+        WriteFolded(lanes, value, results[0]);
+        WriteFolded(lanes, place, results[1]);
+      });
+  AddReduction(
+      table,
+      fmt::format("aten.arg{}(Tensor self, Axis? dim=None, bool keepdim=False) -> Tensor", name),
+      [](const Invocation& call) {
+        ExtremumDType(call);
+        return DType::kInt64;
+      },
+      place);
+}
+
+void AddQuantifier(OpTable& table, std::string_view name, Fold fold) {
+  for (const std::string_view overload :
+       {"default(Tensor self)", "dim(Tensor self, Axis dim, bool keepdim=False)",
+        "dims(Tensor self, Axis[]? dim=None, bool keepdim=False)"}) {
+    AddReduction(table, fmt::format("aten.{}.{} -> Tensor", name, overload), TruthDType, fold);
+  }
+}
+
+// Adds the overloads of a measure of spread: `finish` of the variance, and perhaps the mean.
+void AddSpread(OpTable& table, std::string_view name, double (*finish)(double), bool with_mean) {
+  const std::string_view returned = with_mean ? "(Tensor, Tensor)" : "Tensor";
+  Op& op =
+      table
+          .Add(fmt::format("aten.{}.correction(Tensor self, Axis[1]? dim=None, *, "
+                           "Scalar? correction=None, bool keepdim=False) -> {}",
+                           name, returned))
+          .Typed(
+              [with_mean](const Invocation& call) {
+                return Results(with_mean ? 2 : 1, ReducedType(call, StatisticDType(call)));
+              },
+              StrideUse::kIgnored)
+          .Evaluated([finish](const Evaluation& call, absl::Span<Tensor> results) {
+            const Lanes lanes = InputLanes(call);
+            const double correction = call.has("correction") ? call.number("correction") : 1;
+            const auto spread = [&](const Elements& x) { return finish(Variance(x, correction)); };
+            WriteFolded(lanes, spread, results[0]);
+            if (results.size() > 1) WriteFolded(lanes, Mean, results[1]);
+          });
+  if (!with_mean) op.Batched(Family::kReduction, BatchAlongAxes);
+  for (const std::string_view overload :
+       {"default(Tensor self, bool unbiased=True)",
+        "dim(Tensor self, Axis[1]? dim, bool unbiased=True, bool keepdim=False)"}) {
+    table.Add(fmt::format("aten.{}.{} -> {}", name, overload, returned))
+        .NormalizedAs([&op](Builder& builder, const Invocation& call) {
+          return builder.Emit(op, {call["self"], call.has("dim") ? call["dim"] : Arg(),
+                                   call.flag("unbiased") ? Arg() : Arg(0), call.flag("keepdim")});
+        })
+        .Strides(StrideUse::kIgnored);
+  }
+}
+
+}  // namespace
+
+void AddReductionOps(OpTable& table) {
+  AddSums(table);
+  AddExtremum(table, "max", Extremum<1>, PlaceOfExtremum<1>);
+  AddExtremum(table, "min", Extremum<-1>, PlaceOfExtremum<-1>);
+  AddQuantifier(table, "any", [](const Elements& lane) -> double {
+    return std::ranges::count(lane, 0.0) < std::ssize(lane);
+  });
+  AddQuantifier(table, "all",
+                [](const Elements& lane) -> double { return std::ranges::count(lane, 0.0) == 0; });
+
+  const auto as_is = [](double variance) { return variance; };
+  AddSpread(table, "var", as_is, /*with_mean=*/false);
+  AddSpread(table, "var_mean", as_is, /*with_mean=*/true);
+  AddSpread(table, "std", [](double variance) { return std::sqrt(variance); }, /*with_mean=*/false);
+}
+
+}  // namespace graphopt
