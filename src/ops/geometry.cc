@@ -69,7 +69,12 @@ std::optional<Shape> ViewStrides(const Type& source, const Shape& shape) {
     strides[axis] = covered * run->stride;
     covered *= shape[axis];
   }
-  return run + 1 == runs.end() ? std::optional(strides) : std::nullopt;
+  if (run + 1 == runs.end()) return strides;
+  // The program then relies on some sizes being equal, and the runs might fit after all.
+  if (Product(shape) != source.numel()) {
+    GiveUp("how {} divides into {} is unknown", ToString(source), ToString(shape));
+  }
+  return std::nullopt;
 }
 
 Size WrapIndex(const Size& index, const Size& length) {

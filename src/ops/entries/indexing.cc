@@ -93,10 +93,6 @@ class AdvancedIndex {
   std::vector<int> axes_;
 };
 
-bool IsMask(const Type& index) {
-  return index.dtype == DType::kBool || index.dtype == DType::kUInt8;
-}
-
 // Calls `visit(axis, index)` for each tensor among a call's `indices`.
 template <class Visit>
 void ForEachIndex(const Invocation& call, const Visit& visit) {

@@ -5,9 +5,13 @@
 namespace graphopt {
 
 Op& AddMovement(OpTable& table, std::string_view schema, std::vector<std::string> data) {
+  const auto gives_floats = [&table](const Invocation& call) {
+    const Results results = InferResults(table, call);
+    return results.empty() || IsFloat(results.front().dtype);
+  };
   return table.Add(schema)
       .Costing([](const Invocation&, const Type&) { return 0.0; })
-      .BearsRounding(std::move(data));
+      .BearsRounding(std::move(data), gives_floats);
 }
 
 Op& AddView(OpTable& table, std::string_view schema) {

@@ -9,7 +9,8 @@
 
 namespace graphopt {
 
-// Adds an op that does no arithmetic, and hands on the elements of its `data` parameters.
+// Adds an op that does no arithmetic, and hands on the elements of its `data` parameters. These
+// bear rounding unless the op turns them into integers.
 Op& AddMovement(OpTable& table, std::string_view schema, std::vector<std::string> data = {"self"});
 
 // Adds an op whose results are views of `self`, with strides that follow from its own.
@@ -39,6 +40,11 @@ Type CopyOf(const Type& source, std::string_view format = {});
 
 // The type of a copy that keeps gaps too, as do the functional forms of writes through a view.
 Type StridedCopyOf(const Type& source);
+
+// Whether an index of this type marks elements, rather than lists their positions.
+inline bool IsMask(const Type& index) {
+  return index.dtype == DType::kBool || index.dtype == DType::kUInt8;
+}
 
 // The `device` argument, or `otherwise`. Undecided if `layout` asks for a sparse tensor.
 std::string DenseDevice(const Invocation& call, std::string_view otherwise);

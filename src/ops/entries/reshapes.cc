@@ -4,6 +4,7 @@
 
 #include "ops/entries/entries.h"
 #include "ops/entries/movement.h"
+#include "ops/entries/siblings.h"
 #include "ops/geometry.h"
 
 namespace graphopt {
@@ -41,9 +42,8 @@ void ReshapeKernel(const Evaluation& call, absl::Span<Tensor> results) {
 }
 
 Arg BatchReshape(Builder& builder, const Siblings& siblings) {
-  Shape shape = siblings.op().type_rule(siblings).front().shape;
-  shape.insert(shape.begin(), siblings.count());
-  return builder.Reshape(siblings.Stacked("self"), shape);
+  const Shape shape = ReshapeType(siblings).front().shape;
+  return builder.Reshape(siblings.Stacked("self"), StackedShape(siblings, shape));
 }
 
 Arg Flatten(Builder& builder, const Invocation& call) {

@@ -12,8 +12,6 @@ Args IndexItems(const Invocation& call) {
   return index.is(Compound::Kind::kTuple) ? index.items() : Args{index};
 }
 
-bool IsMask(const Type& type) { return type.dtype == DType::kBool || type.dtype == DType::kUInt8; }
-
 // Whether `item` gathers a copy. A 0-d integer tensor does not: it acts as an int.
 bool IsAdvanced(const Scope& scope, const Arg& item) {
   if (item.is_sequence() || item.is<bool>()) return true;

@@ -4,6 +4,7 @@
 
 #include "ops/entries/entries.h"
 #include "ops/entries/movement.h"
+#include "ops/entries/siblings.h"
 #include "ops/geometry.h"
 
 namespace graphopt {
@@ -134,13 +135,9 @@ Results ExpandType(const Invocation& call) {
 }
 
 Arg BatchExpand(Builder& builder, const Siblings& siblings) {
-  Shape shape = ExpandType(siblings).front().shape;
-  shape.insert(shape.begin(), siblings.count());
-  Arg stacked = siblings.Stacked("self");
-  while (builder.tensor(stacked).shape.size() < shape.size()) {
-    stacked = builder.Emit("unsqueeze", {stacked, 1});
-  }
-  return builder.Expand(stacked, shape);
+  const Type result = ExpandType(siblings).front();
+  return builder.Expand(StackedToRank(builder, siblings, "self", result.rank()),
+                        StackedShape(siblings, result.shape));
 }
 
 Results SelectType(const Invocation& call) {
@@ -175,14 +172,6 @@ void SliceKernel(const Evaluation& call, absl::Span<Tensor> results) {
   ShareFrom(call, results, range.length == 0 ? 0 : range.start);
 }
 
-// For `select` and `slice`, whose second parameter is the axis.
-Arg BatchAlongAxis(Builder& builder, const Siblings& siblings) {
-  Args args(siblings.args().begin(), siblings.args().end());
-  args[0] = siblings.Stacked("self");
-  args[1] = siblings.axis("dim") + 1;
-  return builder.Emit(siblings.op(), std::move(args));
-}
-
 Arg Narrow(Builder& builder, const Invocation& call) {
   const Type& self = call.tensor("self");
   if (self.rank() == 0) Fail("a 0-d tensor cannot be narrowed");
@@ -203,14 +192,14 @@ void AddSelections(OpTable& table) {
       .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
         ShareFrom(call, results, ResolveSelect(call));
       })
-      .Batched(Family::kView, BatchAlongAxis);
+      .Batched(Family::kView, BatchAlongAxes);
   AddView(table,
           "aten.slice.Tensor(Tensor(a) self, Axis dim=0, SymInt? start=None, SymInt? end=None, "
           "SymInt step=1) -> Tensor(a)")
       .Typed(SliceType, StrideUse::kPropagated)
       .Evaluated(SliceKernel)
       .NoOpIf(KeepsShape)
-      .Batched(Family::kView, BatchAlongAxis);
+      .Batched(Family::kView, BatchAlongAxes);
   AddView(table, "aten.narrow(Tensor(a) self, Axis dim, SymInt start, SymInt length) -> Tensor(a)")
       .NormalizedAs(Narrow);
 }
