@@ -5,26 +5,11 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "analysis/node_call.h"
 #include "eval/precision.h"
 
 namespace graphopt {
 namespace {
-
-class OperandTypes final : public Scope {
- public:
-  OperandTypes(const Graph& graph, NodeId id) : graph_(graph), id_(id) {}
-  const Type& type(Ref ref) const override { return graph_.type(graph_.operand(id_, ref.index)); }
-
- private:
-  const Graph& graph_;
-  NodeId id_;
-};
-
-Effects NodeEffects(const Graph& graph, NodeId id) {
-  const Node& node = graph[id];
-  if (node.call == nullptr) return node.syntax->effects.value_or(Effects{.barrier = true});
-  return EffectsOf({*node.call->op, node.call->args, OperandTypes(graph, id), node.mode});
-}
 
 // The values that are still to be used, so that memory follows the widest point of a graph.
 class LiveValues {
@@ -55,7 +40,6 @@ class LiveValues {
 
 Returned Interpreter::Run(const Graph& graph, const Inputs& inputs) {
   LiveValues live(graph);
-  // A size argument may name a symbol of a placeholder that comes after it.
   const std::vector<NodeId> placeholders = Placeholders(graph);
   const auto define = [&](ValueId id, Value value) {
     sizes_.Learn(graph.type(id), value.type);
@@ -128,7 +112,7 @@ Returned Interpreter::Return(const Syntax& output, std::vector<Value> operands) 
 std::vector<Value> Interpreter::RunCall(const Graph& graph, NodeId id,
                                         const std::vector<Value>& operands) {
   const Node& node = graph[id];
-  const Effects effects = NodeEffects(graph, id);
+  const Effects effects = EffectsOf(graph, id);
   std::shared_ptr<const Gap> gap = effects.random ? missed_draw_ : nullptr;
   for (const Value& operand : operands) gap = gap ? gap : operand.gap;
   const auto open_gap = [&](Gap::Kind kind, std::string_view verb, const char* cause) {
@@ -155,10 +139,11 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
   const Node& node = graph[id];
   if (node.call == nullptr) GiveUp("this call of {} is unknown", node.syntax->target);
   const Op& op = *node.call->op;
+  if (op.schema.returns_tuple && !node.returns_tuple) GiveUp("its results cannot be counted");
   Args args;
   for (const Arg& arg : node.call->args) args.push_back(sizes_.Resolve(arg));
   std::vector<Value> results = machine_.Run(op, std::move(args), operands, node.mode);
-  if (results.size() < graph.num_results(id)) {
+  if (results.size() != graph.num_results(id)) {
     Fail("it has {} results, not {}", results.size(), graph.num_results(id));
   }
   for (Value& result : results) result.precision = PrecisionOf(op, operands, result);
