@@ -49,4 +49,10 @@ inline std::string_view TargetOf(const Node& node) {
 // From the op table, else as declared, else the worst.
 Effects EffectsOf(const Graph& graph, NodeId node);
 
+// The operand whose storage the node's results most likely share, if any. For estimates only.
+ValueId ViewedOperand(const Graph& graph, NodeId node);
+
+// Whether nothing but its results would be missed: it has no effects, and cannot raise.
+bool IsRemovable(const Graph& graph, NodeId node);
+
 }  // namespace graphopt

@@ -32,6 +32,13 @@ class OriginLog {
     return absl::MakeSpan(consumed_).subspan(entries_[id.index].first, entries_[id.index].count);
   }
 
+  template <class Visit>
+  void ForEachSource(const Visit& visit) const {
+    for (const Entry& entry : entries_) {
+      if (entry.count == 0) visit(entry.name);
+    }
+  }
+
  private:
   struct Entry {
     std::string_view name;

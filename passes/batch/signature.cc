@@ -1,0 +1,123 @@
+#include "passes/batch/signature.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include "analysis/node_call.h"
+
+namespace graphopt {
+namespace {
+
+struct Likeness {
+  const Call* call;
+  Mode mode;
+  Types types;    // Of the tensor operands, without their strides.
+  Values others;  // Operands that are no tensors cannot be stacked, so they must be the same.
+
+  bool operator==(const Likeness&) const = default;
+  template <class H>
+  friend H AbslHashValue(H state, const Likeness& key) {
+    return H::combine(std::move(state), key.call, key.mode, key.types, key.others);
+  }
+};
+
+class Classifier {
+ public:
+  Classifier(PassContext& context, Unit& unit, const Selector& selector)
+      : context_(context), graph_(unit.graph), facts_(unit.facts), selector_(selector) {}
+
+  Signatures Classify() && {
+    for (const NodeId id : graph_.nodes()) {
+      if (graph_[id].call == nullptr || graph_.num_results(id) != 1 || graph_[id].has_recorded_types) continue;
+      if (SelectionOf(id) == nullptr) continue;
+      const auto [entry, is_new] = indices_.try_emplace(LikenessOf(id), look_alikes_.size());
+      if (is_new) look_alikes_.emplace_back();
+      look_alikes_[entry->second].push_back(id);
+    }
+    for (const auto& nodes : look_alikes_) {
+      if (nodes.size() > 1) Separate(nodes);
+    }
+    return std::move(signatures_);
+  }
+
+ private:
+  const Pass* SelectionOf(NodeId id) const {
+    const Op& op = *graph_[id].call->op;
+    return selector_(op.functional != nullptr ? *op.functional : op);
+  }
+
+  Likeness LikenessOf(NodeId id) {
+    Likeness likeness{graph_[id].call, graph_[id].mode};
+    for (const ValueId operand : graph_.operands(id)) {
+      const Type& type = graph_.type(operand);
+      if (!type.is_tensor()) {
+        likeness.others.push_back(operand);
+        continue;
+      }
+      const Type*& plain = without_strides_[&type];
+      if (plain == nullptr) {
+        Type contiguous = type;
+        contiguous.strides = ContiguousStrides(type.shape);
+        plain = context_.module().pool->Intern(contiguous);
+      }
+      likeness.types.push_back(plain);
+    }
+    return likeness;
+  }
+
+  void Refuse(NodeId id, Outcome outcome) {
+    context_.Report(*SelectionOf(id), graph_[id].label, std::move(outcome));
+  }
+
+  // Look-alikes have the same effects, but their results may be used differently.
+  void Separate(absl::Span<const NodeId> nodes) {
+    const size_t others = nodes.size() - 1;
+    const Effects effects = EffectsOf(graph_, nodes.front());
+    if (!effects.writes.empty() || effects.ordered || effects.barrier) {
+      return Refuse(nodes.front(), Missed("writes-in-place", "not batched with {} others: they write in place", others));
+    }
+    absl::flat_hash_map<GradientPaths::Set, uint32_t> by_paths;
+    std::vector<NodeId> kept;
+    for (const NodeId id : nodes) {
+      const ValueId result = graph_.result(id);
+      if (!effects.aliases.empty() && !CanBecomeCopy(id)) {
+        Refuse(id, Missed("alias-observable", "not batched with {} others: it must stay an alias of its operand", others));
+        continue;
+      }
+      const auto next = static_cast<uint32_t>(signatures_.counts.size());
+      const auto [entry, is_new] = by_paths.try_emplace(facts_.gradient_paths()[result], next);
+      if (is_new) signatures_.counts.push_back(0);
+      ++signatures_.counts[signatures_.of[id] = entry->second];
+      kept.push_back(id);
+    }
+    for (const NodeId id : kept) {
+      if (signatures_.counts[signatures_.of[id]] > 1) continue;
+      signatures_.of[id] = Signatures::kNone;
+      if (kept.size() == 1) continue;
+      Refuse(id, Missed("gradient-paths-differ",
+                        "not batched with {} others: it feeds other outputs than they do, so a "
+                        "gradient could turn from None to zeros", others));
+    }
+  }
+
+  bool CanBecomeCopy(NodeId view) {
+    const bool stops_gradient = !graph_[view].mode.grad && graph_.type(graph_.result(view)).requires_grad;
+    return !stops_gradient && facts_.storage().CanShare(graph_.result(view), graph_.operand(view, 0));
+  }
+
+  PassContext& context_;
+  const Graph& graph_;
+  Facts& facts_;
+  const Selector& selector_;
+  absl::flat_hash_map<const Type*, const Type*> without_strides_;
+  absl::flat_hash_map<Likeness, size_t> indices_;
+  std::vector<absl::InlinedVector<NodeId, 2>> look_alikes_;
+  Signatures signatures_;
+};
+
+}  // namespace
+
+Signatures FindSignatures(PassContext& context, Unit& unit, const Selector& selector) {
+  return Classifier(context, unit, selector).Classify();
+}
+
+}  // namespace graphopt

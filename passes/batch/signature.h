@@ -1,0 +1,26 @@
+// Decides which calls are alike enough to batch.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "pass/pass.h"
+
+namespace graphopt {
+
+// The running pass that takes an op, or null.
+using Selector = std::function<const Pass*(const Op&)>;
+
+// Calls have the same signature if they agree in op, attributes, mode, each operand's type but for
+// strides, and the outputs that send them gradients.
+struct Signatures {
+  static constexpr uint32_t kNone = 0;
+  SideTable<NodeId, uint32_t> of;  // kNone for a node that has no siblings.
+  std::vector<uint32_t> counts = {0};
+};
+
+// Reports the look-alikes that it has to keep apart.
+Signatures FindSignatures(PassContext& context, Unit& unit, const Selector& selector);
+
+}  // namespace graphopt

@@ -1,0 +1,172 @@
+#include "passes/layout/layout.h"
+
+#include <algorithm>
+#include <array>
+
+namespace graphopt {
+namespace {
+
+// Longer chains shrink a few links at a time, and the bound keeps each rewrite's cost constant.
+constexpr size_t kMaxChain = 8;
+
+constexpr auto kCuts = std::to_array<std::string_view>(
+    {"split_with_sizes", "unbind.int", "slice.Tensor", "select.int"});
+// These keep the elements in row-major order.
+constexpr auto kReshapes = std::to_array<std::string_view>(
+    {"reshape", "view", "_unsafe_view", "unsqueeze", "squeeze.dims", "alias", "clone", "contiguous"});
+
+bool IsAmong(std::string_view name, absl::Span<const std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+bool IsFilled(const Type& type) { return type.is_tensor() && std::ranges::count(type.shape, Size(0)) == 0; }
+
+// A non-negative index, if it provably lies within `size` or at its end.
+std::optional<Size> WrapIndex(const Size& index, const Size& size) {
+  const Size wrapped = SurelyLessEqual(index, -1) ? index + size : index;
+  const bool is_within = SurelyLessEqual(0, wrapped) && (SurelyLessEqual(0, index) || wrapped != index);
+  return is_within && SurelyLessEqual(wrapped, size) ? std::optional(wrapped) : std::nullopt;
+}
+
+}  // namespace
+
+bool IsLayoutOp(const Graph& graph, NodeId node) {
+  const std::string_view name = OpName(graph, node);
+  return name == "permute" || IsAmong(name, kCuts) || IsAmong(name, kReshapes);
+}
+
+const Shape& Layout::OffsetsOf(NodeId split) {
+  Shape& offsets = offsets_[split];
+  if (offsets.empty()) {
+    const int axis = NodeCall(graph_, split).axis("dim");
+    offsets.emplace_back(0);
+    for (const ValueId result : graph_.results(split)) {
+      offsets.push_back(offsets.back() + graph_.type(result).shape[axis]);
+    }
+  }
+  return offsets;
+}
+
+std::optional<Cut> Layout::CutOf(ValueId value) {
+  const NodeId node = graph_.producer(value);
+  const std::string_view name = OpName(graph_, node);
+  if (!IsAmong(name, kCuts) || graph_[node].has_recorded_types) return std::nullopt;
+  const NodeCall call(graph_, node);
+  const int axis = call.axis("dim");
+  const uint32_t index = graph_.result_index(value);
+  if (name == "unbind.int") return Cut{axis, index, 1, 1, /*drops_axis=*/true};
+  if (name == "split_with_sizes") return Cut{axis, OffsetsOf(node)[index], graph_.type(value).shape[axis]};
+
+  const Size& size = call.input().shape[axis];
+  if (name == "select.int") {
+    // An index that may be out of range must still raise.
+    const std::optional<Size> start = WrapIndex(call.size("index"), size);
+    if (!start || !SurelyLessEqual(*start + 1, size)) return std::nullopt;
+    return Cut{axis, *start, 1, 1, /*drops_axis=*/true};
+  }
+  const std::optional<Size> start = WrapIndex(call.has("start") ? call.size("start") : 0, size);
+  if (!start) return std::nullopt;
+  return Cut{axis, *start, graph_.type(value).shape[axis], call.size("step")};
+}
+
+bool Layout::CanSeeThrough(ValueId value, NodeId reader) {
+  const NodeId node = graph_.producer(value);
+  if (!IsLayoutOp(graph_, node) || graph_[node].has_recorded_types) return false;
+  const ValueId operand = graph_.operand(node, 0);
+  if (!IsFilled(graph_.type(operand)) || !IsFilled(graph_.type(value))) return false;
+  if (!graph_[node].mode.grad && graph_.type(operand).requires_grad) return false;
+  Storage& storage = rewriter_.facts().storage();
+  return storage.InSameRegion(node, reader) && !storage.IsWrittenAfter(operand, node) &&
+         !storage.IsWrittenAfter(value, node);
+}
+
+// Turns the piece for the operand of `value`'s producer into the piece for `value`.
+bool Layout::Apply(ValueId value, Piece& piece) {
+  const NodeId node = graph_.producer(value);
+  const std::string_view name = OpName(graph_, node);
+  if (name == "permute") {
+    piece.Permute(NodeCall(graph_, node).axes("dims"));
+    return true;
+  }
+  if (IsAmong(name, kCuts)) {
+    const std::optional<Cut> cut = CutOf(value);
+    if (!cut || !piece.Narrow(cut->axis, cut->start, cut->length, cut->step)) return false;
+    if (cut->drops_axis) piece.RemoveAxis(cut->axis);
+    return true;
+  }
+  return piece.Reshape(graph_.type(value).shape);
+}
+
+Piece Layout::Describe(ValueId value, NodeId reader) {
+  absl::InlinedVector<ValueId, kMaxChain> chain;
+  while (chain.size() < kMaxChain && CanSeeThrough(value, reader)) {
+    chain.push_back(value);
+    value = rewriter_.Current(graph_.operand(graph_.producer(value), 0));
+  }
+  Piece piece(value, graph_.type(value).shape);
+  for (size_t link = chain.size(); link-- > 0;) {
+    if (Apply(chain[link], piece)) continue;
+    // The map starts afresh: before this link if it can, and otherwise after it.
+    const ValueId operand = rewriter_.Current(graph_.operand(graph_.producer(chain[link]), 0));
+    piece = Piece(operand, graph_.type(operand).shape);
+    if (!Apply(chain[link], piece)) piece = Piece(chain[link], graph_.type(chain[link]).shape);
+  }
+  return piece;
+}
+
+std::vector<Layout::Part> Layout::Merge(absl::Span<const ValueId> operands, Join join, int axis,
+                                        NodeId reader) {
+  std::vector<Part> parts;
+  // A part that did not grow, or cannot be emitted, joins the plain operands before it.
+  const auto close_last = [&] {
+    if (parts.empty()) return;
+    Part& last = parts.back();
+    if (last.piece && (last.count > 1 || operands.size() == 1) && last.piece->IsEmittable()) return;
+    last.piece.reset();
+    if (parts.size() == 1 || parts[parts.size() - 2].piece) return;
+    parts[parts.size() - 2].count += last.count;
+    parts.pop_back();
+  };
+  for (size_t i = 0; i < operands.size(); ++i) {
+    std::optional<Piece> piece;
+    const bool may_merge = operands.size() == 1 || IsLayoutOp(graph_, graph_.producer(operands[i]));
+    if (may_merge && IsFilled(graph_.type(operands[i]))) {
+      piece = Describe(operands[i], reader);
+      if (join == Join::kStack) piece->InsertAxis(axis);
+    }
+    if (piece && !parts.empty() && parts.back().piece && parts.back().piece->Append(*piece, axis)) {
+      ++parts.back().count;
+      continue;
+    }
+    close_last();
+    parts.push_back({i, 1, std::move(piece)});
+  }
+  close_last();
+  return parts;
+}
+
+Arg Layout::Emit(const std::vector<Part>& parts, absl::Span<const ValueId> operands, Join join,
+                 int axis, bool fresh) {
+  const bool is_alone = parts.size() == 1;
+  Args joined;
+  for (const auto& [first, count, piece] : parts) {
+    if (piece) {
+      joined.push_back(piece->Emit(rewriter_, ToArg(piece->source()), fresh && is_alone));
+      if (is_alone) return joined.front();
+      continue;
+    }
+    Args plain;
+    std::ranges::transform(operands.subspan(first, count), std::back_inserter(plain), ToArg);
+    if (join == Join::kCat) {
+      joined.insert(joined.end(), plain.begin(), plain.end());
+    } else if (count == 1 && !is_alone) {
+      joined.push_back(rewriter_.Emit("unsqueeze", {plain.front(), axis}));
+    } else {
+      joined.push_back(rewriter_.Emit("stack", {Arg::List(plain), axis}));
+      if (is_alone) return joined.front();
+    }
+  }
+  return rewriter_.Emit("cat", {Arg::List(joined), axis});
+}
+
+}  // namespace graphopt

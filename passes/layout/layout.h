@@ -1,0 +1,54 @@
+// Reads a graph's views as pieces, and builds joins from them.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <optional>
+#include <vector>
+
+#include "pass/rewriter.h"
+#include "passes/layout/piece.h"
+
+namespace graphopt {
+
+enum class Join : uint8_t { kCat, kStack };
+
+// Whether the algebra can see through the node.
+bool IsLayoutOp(const Graph& graph, NodeId node);
+
+// The indices that one result of a split, unbind, slice or select takes from its operand.
+struct Cut {
+  int axis;
+  Size start, length, step = 1;
+  bool drops_axis = false;
+};
+
+class Layout {
+ public:
+  explicit Layout(Rewriter& rewriter) : rewriter_(rewriter), graph_(rewriter.graph()) {}
+
+  // `value` as a piece of the furthest source that still holds its elements at `reader`.
+  Piece Describe(ValueId value, NodeId reader);
+  std::optional<Cut> CutOf(ValueId value);
+
+  // A join's operands, with neighbours that make one piece merged.
+  struct Part {
+    size_t first, count;
+    std::optional<Piece> piece;  // None for operands that stay as they are.
+  };
+  std::vector<Part> Merge(absl::Span<const ValueId> operands, Join join, int axis, NodeId reader);
+  // A lone piece is emitted as a view unless `fresh`. Anything else is a copy.
+  Arg Emit(const std::vector<Part>& parts, absl::Span<const ValueId> operands, Join join, int axis,
+           bool fresh = false);
+
+ private:
+  bool CanSeeThrough(ValueId value, NodeId reader);
+  bool Apply(ValueId value, Piece& piece);
+  const Shape& OffsetsOf(NodeId split);
+
+  Rewriter& rewriter_;
+  const Graph& graph_;
+  absl::flat_hash_map<NodeId, Shape> offsets_;
+};
+
+}  // namespace graphopt

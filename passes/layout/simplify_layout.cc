@@ -1,0 +1,198 @@
+#include "passes/layout/simplify_layout.h"
+
+#include <algorithm>
+
+#include "passes/layout/layout.h"
+
+namespace graphopt {
+namespace {
+
+struct JoinOp {
+  Join kind;
+  int axis;
+  bool operator==(const JoinOp&) const = default;
+};
+
+class Simplifier {
+ public:
+  explicit Simplifier(Rewriter& rewriter)
+      : rewriter_(rewriter), graph_(rewriter.graph()), layout_(rewriter) {}
+
+  Outcome Simplify(NodeId id) {
+    if (const std::optional<JoinOp> join = AsJoin(id)) return MergeOperands(id, *join);
+    if (!IsLayoutOp(graph_, id) || graph_[id].has_recorded_types || graph_.num_results(id) == 0) return {};
+    const NodeId producer = graph_.producer(graph_.operand(id, 0));
+    if (const std::optional<JoinOp> join = AsJoin(producer)) return CutJoin(id, producer, *join);
+    return ShortenChain(id);
+  }
+
+ private:
+  // A cat or stack that neither promotes a dtype nor skips a legacy empty operand.
+  std::optional<JoinOp> AsJoin(NodeId id) {
+    const std::string_view name = OpName(graph_, id);
+    if ((name != "cat" && name != "stack") || graph_[id].has_recorded_types) return std::nullopt;
+    if (const auto known = joins_.find(id); known != joins_.end()) return known->second;
+    const JoinOp join{name == "cat" ? Join::kCat : Join::kStack, NodeCall(graph_, id).axis("dim")};
+    const Type& result = graph_.type(graph_.result(id));
+    const bool is_plain = std::ranges::all_of(graph_.operands(id), [&](ValueId operand) {
+      const Type& type = graph_.type(operand);
+      return type.dtype == result.dtype && type.rank() + (name == "stack" ? 1 : 0) == result.rank();
+    });
+    return joins_[id] = is_plain ? std::optional(join) : std::nullopt;
+  }
+
+  // Whether the join's operands can stand in for it at `reader`.
+  bool CanBypass(NodeId join, NodeId reader) {
+    Storage& storage = rewriter_.facts().storage();
+    return graph_[join].mode == graph_[reader].mode && storage.InSameRegion(join, reader) &&
+           !storage.IsWrittenAfter(graph_.result(join), join);
+  }
+
+  bool CanInline(NodeId inner, NodeId outer) {
+    if (OpName(graph_, inner) != "cat" || graph_.num_uses(inner) != 1) return false;
+    const auto is_written = [&](ValueId operand) {
+      return rewriter_.facts().storage().IsWrittenAfter(operand, inner);
+    };
+    return AsJoin(inner) && AsJoin(inner) == AsJoin(outer) && CanBypass(inner, outer) &&
+           std::ranges::none_of(graph_.operands(inner), is_written);
+  }
+
+  std::vector<ValueId> InlineNestedCats(NodeId id) {
+    std::vector<ValueId> operands, open;
+    std::ranges::reverse_copy(graph_.operands(id), std::back_inserter(open));
+    while (!open.empty()) {
+      const ValueId next = open.back();
+      open.pop_back();
+      if (CanInline(graph_.producer(next), id)) {
+        std::ranges::reverse_copy(graph_.operands(graph_.producer(next)), std::back_inserter(open));
+      } else {
+        operands.push_back(next);
+      }
+    }
+    return operands;
+  }
+
+  Outcome MergeOperands(NodeId id, JoinOp join) {
+    const ValueId result = graph_.result(id);
+    // Only the outermost of nested cats acts, or a long nest would take quadratic time.
+    if (graph_.has_one_use(result) && CanInline(id, graph_[*graph_.uses(result)].user)) return {};
+    const std::vector<ValueId> operands = InlineNestedCats(id);
+    const std::vector<Layout::Part> parts = layout_.Merge(operands, join.kind, join.axis, id);
+    const bool has_merged = std::ranges::any_of(parts, [](const auto& part) { return part.piece.has_value(); });
+    if (!has_merged && std::ranges::equal(operands, graph_.operands(id))) return {};
+
+    const bool is_lone_piece = parts.size() == 1 && has_merged;
+    const bool needs_copy =
+        is_lone_piece && (!rewriter_.facts().storage().CanShare(result, parts[0].piece->source()) ||
+                          !graph_[id].mode.grad);
+    const Arg merged = layout_.Emit(parts, operands, join.kind, join.axis, needs_copy);
+    rewriter_.ReplaceWithFresh(result, merged);
+    return rewriter_.RefuseIfUnprofitable().value_or(Applied(has_merged ? "rejoin" : "nested-cat"));
+  }
+
+  // Where each operand of a join starts, and where the last one ends.
+  const std::vector<int64_t>& BoundsOf(NodeId id, JoinOp join) {
+    if (const auto known = bounds_.find(id); known != bounds_.end()) return known->second;
+    std::vector<int64_t> bounds = {0};
+    for (const ValueId operand : graph_.operands(id)) {
+      const Size length = join.kind == Join::kStack ? 1 : graph_.type(operand).shape[join.axis];
+      if (!length.is_constant()) break;
+      bounds.push_back(bounds.back() + length.constant());
+    }
+    return bounds_[id] = std::move(bounds);
+  }
+
+  // The operand of the join that holds all of the cut, and where in it the cut starts.
+  std::optional<std::pair<uint32_t, Size>> Locate(const Cut& cut, NodeId id, JoinOp join) {
+    if (cut.step != 1 || !cut.start.is_constant() || !SurelyLessEqual(1, cut.length)) return std::nullopt;
+    const std::vector<int64_t>& bounds = BoundsOf(id, join);
+    const auto end = std::ranges::upper_bound(bounds, cut.start.constant());
+    if (end == bounds.end() || !SurelyLessEqual(cut.start + cut.length, *end)) return std::nullopt;
+    return std::pair(static_cast<uint32_t>(end - bounds.begin() - 1), cut.start - *(end - 1));
+  }
+
+  Arg CutOperand(ValueId operand, const Cut& cut, const Size& start, JoinOp join) {
+    const Arg x = ToArg(operand);
+    if (join.kind == Join::kStack) return cut.drops_axis ? x : rewriter_.Emit("unsqueeze", {x, cut.axis});
+    if (cut.drops_axis) return rewriter_.Emit("select.int", {x, cut.axis, start});
+    if (cut.length == graph_.type(operand).shape[cut.axis]) return x;
+    return rewriter_.Emit("slice.Tensor", {x, cut.axis, start, start + cut.length});
+  }
+
+  Outcome CutJoin(NodeId id, NodeId joined, JoinOp join) {
+    const auto shape_of = [&](ValueId value) -> const Shape& { return graph_.type(value).shape; };
+    // A split that undoes a cat needs no arithmetic, so its sizes may be symbolic.
+    const bool is_mirror = join.kind == Join::kCat && OpName(graph_, id) == "split_with_sizes" &&
+                           std::ranges::equal(graph_.results(id), graph_.operands(joined), {}, shape_of, shape_of);
+    Storage& storage = rewriter_.facts().storage();
+    GradientPaths& paths = rewriter_.facts().gradient_paths();
+    const ValueId whole = graph_.result(joined);
+    absl::flat_hash_set<uint32_t> reached;
+    std::vector<std::pair<ValueId, Arg>> cuts;
+    for (const ValueId result : graph_.results(id)) {
+      if (!graph_.has_uses(result)) continue;
+      const std::optional<Cut> cut = layout_.CutOf(result);
+      if (!cut || cut->axis != join.axis) return {};
+      const auto place = is_mirror ? std::pair(graph_.result_index(result), Size(0)) : Locate(*cut, joined, join);
+      if (!place) return {};
+      const ValueId operand = graph_.operand(joined, place->first);
+      if (!CanBypass(joined, id) || !storage.CanShare(whole, operand)) {
+        return Missed("copy-observable", "the joined tensor is returned, or one side is written later");
+      }
+      if (paths[result] == paths[whole]) reached.insert(place->first);
+      cuts.emplace_back(result, CutOperand(operand, *cut, place->second, join));
+    }
+    if (cuts.empty()) return {};
+    // Through the join every operand gets a gradient, if only of zeros.
+    if (paths[whole] != GradientPaths::kEmpty && reached.size() != graph_.num_operands(joined)) {
+      return Missed("gradient-paths-differ", "an operand's gradient could turn from zeros to None");
+    }
+    for (const auto& [result, cut] : cuts) rewriter_.ReplaceWithShared(result, cut);
+    return rewriter_.RefuseIfUnprofitable().value_or(Applied("cut-of-join"));
+  }
+
+  Outcome ShortenChain(NodeId id) {
+    const ValueId operand = graph_.operand(id, 0), result = graph_.result(id);
+    if (graph_.num_results(id) != 1 || EffectsOf(graph_, id).aliases.empty()) return {};
+    const NodeId producer = graph_.producer(operand);
+    const bool ends_chain = IsLayoutOp(graph_, producer) && graph_.num_uses(producer) == 1;
+    if (!ends_chain && graph_.type(operand) != graph_.type(result)) return {};
+    const Piece piece = layout_.Describe(result, id);
+    if (piece.source() == result || !piece.IsEmittable() ||
+        !rewriter_.facts().storage().CanShare(result, piece.source())) {
+      return {};
+    }
+    rewriter_.ReplaceWithFresh(result, piece.Emit(rewriter_, ToArg(piece.source()), /*fresh=*/false));
+    // Whatever `profit` says: a chain is only ever replaced by a shorter one, so this ends.
+    const Trade trade = rewriter_.Estimate();
+    return trade.added.calls < trade.removed.calls && trade.pays() ? Applied("view-chain") : Outcome();
+  }
+
+  Rewriter& rewriter_;
+  const Graph& graph_;
+  Layout layout_;
+  absl::flat_hash_map<NodeId, std::optional<JoinOp>> joins_;
+  absl::flat_hash_map<NodeId, std::vector<int64_t>> bounds_;
+};
+
+void SimplifyAll(PassContext& context) {
+  for (Unit& unit : context.units()) {
+    Rewriter rewriter(context, unit);
+    Simplifier simplifier(rewriter);
+    rewriter.Sweep([&](NodeId id) {
+      if (unit.graph[id].call == nullptr) return;
+      rewriter.Try(context.pass(), id, [&] { return simplifier.Simplify(id); });
+    });
+  }
+}
+
+}  // namespace
+
+Pass MakeSimplifyLayout() {
+  return {.name = "simplify_layout",
+          .summary = "Cancels splits against cats and stacks, and shortens chains of views",
+          .run = SimplifyAll,
+          .needs_normal_form = true};
+}
+
+}  // namespace graphopt

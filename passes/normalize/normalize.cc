@@ -1,0 +1,50 @@
+#include "passes/normalize/normalize.h"
+
+#include "pass/rewriter.h"
+
+namespace graphopt {
+namespace {
+
+// A view that provably succeeds is a reshape, which does not pin its operand's strides.
+Outcome RelaxView(Rewriter& rewriter, NodeId view) {
+  const Graph& graph = rewriter.graph();
+  const Arg reshaped = rewriter.Emit("reshape", rewriter.ArgumentsOf(view));
+  if (rewriter.tensor(reshaped) != graph.type(graph.result(view))) return {};
+  rewriter.ReplaceNode(view, reshaped);
+  return Applied("view-as-reshape");
+}
+
+Outcome TakeNormalForm(Rewriter& rewriter, NodeId id) {
+  const Graph& graph = rewriter.graph();
+  const Node& node = graph[id];
+  if (node.call == nullptr) {
+    if (!rewriter.ops().Knows(*node.syntax)) return {};
+    return Missed("unknown-arguments", "no form of {} that we know takes these arguments",
+                  node.syntax->target);
+  }
+  if (OpName(graph, id) == "view" && !node.has_recorded_types &&
+      rewriter.context().module().stage == Stage::kPreGrad) {
+    return RelaxView(rewriter, id);
+  }
+  // A query for a size has no form of its own: its users take the size as an expression.
+  const auto is_int = [&](ValueId value) { return graph.type(value).kind == Type::Kind::kInt; };
+  if (!node.call->op->normal_form || std::ranges::any_of(graph.results(id), is_int)) return {};
+  rewriter.ExpandNode(id, node.call->op->normal_form);
+  return Applied("normal-form");
+}
+
+Outcome Respell(Rewriter& rewriter, NodeId id) {
+  const Call* call = rewriter.graph()[id].call;
+  if (call == nullptr || !call->op->is_overload() || !rewriter.Respell(id)) return {};
+  return Applied("spelling");
+}
+
+}  // namespace
+
+Pass MakeNormalize() {
+  return {.name = "normalize",
+          .summary = "Gives each call one spelling: an ATen overload with non-negative axes",
+          .run = ForEachCall({TakeNormalForm, Respell})};
+}
+
+}  // namespace graphopt

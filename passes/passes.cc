@@ -1,0 +1,53 @@
+#include "passes/passes.h"
+
+#include "passes/batch/batch.h"
+#include "passes/cleanup/merge_common_subexpressions.h"
+#include "passes/cleanup/remove_dead_code.h"
+#include "passes/cleanup/remove_no_ops.h"
+#include "passes/decompose/decompose_matmul.h"
+#include "passes/layout/simplify_layout.h"
+#include "passes/lower/lower.h"
+#include "passes/normalize/normalize.h"
+#include "passes/quantize/activation_quantization.h"
+
+namespace graphopt {
+namespace {
+
+Registry MakeRegistry() {
+  Registry registry;
+  registry.passes = {
+      MakeNormalize(),
+      MakeRemoveDeadCode(),
+      MakeRemoveNoOps(),
+      MakeMergeCommonSubexpressions(),
+      MakeSimplifyLayout(),
+      MakeLower(),
+      MakeDecomposeMatmul(),
+      MakeActivationQuantization(),
+  };
+  Pipeline batch{"batch", "Every selection of the batching engine, in one run"};
+  for (Pass& selection : MakeBatchPasses()) {
+    batch.steps.push_back(registry.passes.emplace_back(std::move(selection)).name);
+  }
+  registry.pipelines = {
+      {"cleanup",
+       "The passes that only take away, until none finds anything",
+       {"remove_dead_code", "remove_no_ops", "merge_common_subexpressions", "simplify_layout"},
+       /*repeats=*/true},
+      std::move(batch),
+      {"default",
+       "From a captured graph to a post-grad one",
+       {"normalize", "cleanup", "batch", "cleanup", "lower", "cleanup", "decompose_matmul",
+        "activation_quantization", "cleanup"}},
+  };
+  return registry;
+}
+
+}  // namespace
+
+const Registry& BuiltInPasses() {
+  static const auto* const kRegistry = new Registry(MakeRegistry());
+  return *kRegistry;
+}
+
+}  // namespace graphopt

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "pass/pipeline.h"
+
+namespace graphopt {
+
+// The built-in passes and pipelines. Immutable, so threads may share it.
+const Registry& BuiltInPasses();
+
+}  // namespace graphopt

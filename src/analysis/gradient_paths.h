@@ -1,0 +1,42 @@
+// Which outputs can send each value a gradient.
+//
+// A loss may use any subset of the outputs, and what it leaves out keeps a gradient of None. Two
+// values may therefore be joined into one tensor only if they get gradients from the same outputs.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace graphopt {
+
+class GradientPaths {
+ public:
+  // Equal ids mean equal sets of outputs, though equal sets can have different ids.
+  using Set = uint32_t;
+  static constexpr Set kEmpty = 0;
+
+  explicit GradientPaths(const Graph& graph);
+
+  Set operator[](ValueId value) { return sets_[value]; }
+
+  // For a node that a rewrite added, once its results have their sets.
+  void OnInsert(NodeId node);
+  void OnReplace(ValueId old_value, ValueId new_value) { Add(new_value, sets_[old_value]); }
+
+ private:
+  Set Distinct();
+  void Add(ValueId value, Set set);
+  Set Union(Set a, Set b);
+
+  const Graph& graph_;
+  SideTable<ValueId, Set> sets_;
+  std::vector<std::pair<Set, Set>> parts_ = {{kEmpty, kEmpty}};  // What each set is a union of.
+  absl::flat_hash_map<std::pair<Set, Set>, Set> unions_;
+};
+
+}  // namespace graphopt

@@ -1,0 +1,125 @@
+#include "analysis/storage.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+
+#include "analysis/node_call.h"
+
+namespace graphopt {
+namespace {
+
+bool MayHoldTensors(const Type& type) { return type.is_tensor() || type.kind == Type::Kind::kUnknown; }
+
+}  // namespace
+
+Storage::Storage(const Graph& graph, bool is_subgraph) : graph_(graph) {
+  absl::flat_hash_map<std::string_view, ValueId> groups;
+  ValueId attribute;
+  uint32_t region = 0;
+  for (const NodeId id : graph.nodes()) {
+    const Node& node = graph[id];
+    regions_[id] = region;
+    if (node.kind() == NodeKind::kPlaceholder || node.kind() == NodeKind::kGetAttr) {
+      const ValueId value = graph.result(id);
+      Of(value).is_external = true;
+      if (node.kind() == NodeKind::kGetAttr) {  // Two names may lead to one tensor.
+        if (attribute) Merge(value, attribute);
+        attribute = value;
+      } else if (const std::string_view group = node.syntax->alias_group; is_subgraph || !group.empty()) {
+        Merge(value, groups.emplace(is_subgraph ? "" : group, value).first->second);
+      }
+      continue;
+    }
+    const Effects effects = EffectsOf(graph, id);
+    Record(id, effects);
+    // What a barrier returned may be an input that it reached some other way.
+    const auto is_exposed = [&](uint32_t operand) { return IsExposed(graph.operand(id, operand)); };
+    if (effects.barrier || std::ranges::any_of(effects.writes, is_exposed)) regions_[id] = ++region;
+  }
+}
+
+ValueId Storage::Root(ValueId value) {
+  ValueId root = value;
+  while (const ValueId parent = classes_[root].parent) root = parent;
+  while (value != root) value = std::exchange(classes_[value].parent, root);
+  return root;
+}
+
+bool Storage::IsWrittenAfter(ValueId value, NodeId node) {
+  const NodeId write = Of(value).last_write;
+  return write && (graph_.is_erased(write) || !graph_.Precedes(write, node));
+}
+
+bool Storage::CanShare(ValueId value, ValueId other) {
+  const NodeId definition = graph_.producer(value);
+  if (IsWrittenAfter(value, definition) || Escapes(value) || IsWrittenAfter(other, definition)) {
+    return false;
+  }
+  return !IsExternal(other) || Of(value).last_region <= regions_[definition];
+}
+
+void Storage::OnInsert(NodeId node) {
+  const uint32_t region = graph_.previous(node) ? regions_[graph_.previous(node)] : 0;
+  regions_[node] = region;
+  Record(node, EffectsOf(graph_, node));
+}
+
+void Storage::OnReplace(ValueId old_value, ValueId new_value) {
+  Merge(old_value, new_value);
+  if (IsReturned(old_value)) is_returned_[new_value] = true;
+}
+
+void Storage::Record(NodeId node, const Effects& effects) {
+  for (const ValueId operand : graph_.operands(node)) {
+    Class& storage = Of(operand);
+    storage.last_region = std::max(storage.last_region, regions_[node]);
+    if (node == graph_.last()) storage.escapes = is_returned_[operand] = true;
+    if (effects.barrier) Expose(operand, node);
+  }
+  if (effects.barrier) {
+    for (const ValueId result : graph_.results(node)) Expose(result, node);
+    if (exposed_) Expose(exposed_, node);
+  }
+  for (const uint32_t index : effects.aliases) {
+    const ValueId operand = graph_.operand(node, index);
+    for (const ValueId result : graph_.results(node)) {
+      if (MayHoldTensors(graph_.type(result))) Merge(result, operand);
+    }
+    // An unknown view, such as as_strided, may reach all of the storage.
+    if (graph_[node].call == nullptr) Of(operand).escapes = true;
+  }
+  for (const uint32_t index : effects.writes) {
+    Class& storage = Of(graph_.operand(node, index));
+    storage.last_write = Later(storage.last_write, node);
+  }
+}
+
+void Storage::Expose(ValueId value, NodeId barrier) {
+  if (!MayHoldTensors(graph_.type(value))) return;
+  if (exposed_) Merge(value, exposed_);
+  exposed_ = value;
+  Class& storage = Of(value);
+  storage.escapes = true;
+  storage.last_write = Later(storage.last_write, barrier);
+}
+
+void Storage::Merge(ValueId a, ValueId b) {
+  const ValueId first = Root(a), second = Root(b);
+  if (first == second) return;
+  const ValueId root = std::min(first, second), joined = std::max(first, second);
+  const Class gone = std::exchange(classes_[joined], {.parent = root});
+  Class& kept = classes_[root];
+  kept.last_write = Later(kept.last_write, gone.last_write);
+  kept.last_region = std::max(kept.last_region, gone.last_region);
+  kept.escapes |= gone.escapes;
+  kept.is_external |= gone.is_external;
+}
+
+// A write that was rewritten has lost its place, so it counts as the last of all.
+NodeId Storage::Later(NodeId a, NodeId b) const {
+  if (!a || !b) return a ? a : b;
+  return graph_.is_erased(a) || (!graph_.is_erased(b) && graph_.Precedes(b, a)) ? a : b;
+}
+
+}  // namespace graphopt

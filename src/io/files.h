@@ -1,0 +1,20 @@
+// Files. A failure throws Invalid, naming the path and the cause.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "ir/module.h"
+#include "ops/op_table.h"
+
+namespace graphopt {
+
+// Takes JSON or the text form.
+Module ParseModule(std::string_view text, const OpTable& ops);
+Module LoadModule(const std::filesystem::path& path, const OpTable& ops);
+
+// A reader sees the old contents or the new, never a part; after a failure, the old.
+void ReplaceFile(const std::filesystem::path& path, std::string_view contents);
+
+}  // namespace graphopt

@@ -1,0 +1,111 @@
+// What a pass declares, and what it is given.
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "analysis/facts.h"
+#include "analysis/typer.h"
+#include "pass/settings.h"
+#include "target/target.h"
+
+namespace graphopt {
+
+class PassContext;
+
+struct Pass {
+  std::string name;
+  std::string summary;
+  std::vector<Stage> stages = {Stage::kPreGrad, Stage::kPostGrad};
+  Numerics numerics = Numerics::kBitExact;  // A lossy pass runs only when asked for.
+  std::vector<Option> options;
+  std::function<void(PassContext&)> run;
+
+  bool needs_normal_form = false;  // `normalize` then runs first, even if it is not listed.
+  std::optional<Stage> produces;
+  // Neighbours in a pipeline that name the same engine are selections of one run.
+  std::string engine;
+};
+
+// A rewrite that was applied, or declined.
+struct Remark {
+  const Pass* pass;
+  bool applied;
+  std::string_view code;  // The rule that applied, or why none did.
+  Label node;
+  std::string message;
+};
+
+// What a rule says of one node. The default says nothing: the rule is not about this node.
+struct Outcome {
+  bool applied = false;
+  std::string_view code;
+  std::string message;
+};
+
+inline Outcome Applied(std::string_view rule, std::string message = {}) {
+  return {true, rule, std::move(message)};
+}
+
+template <class... Parts>
+Outcome Missed(std::string_view code, fmt::format_string<Parts...> format, Parts&&... parts) {
+  return {false, code, fmt::format(format, std::forward<Parts>(parts)...)};
+}
+
+// A graph under optimization.
+struct Unit {
+  Unit(Graph& edited, bool is_subgraph) : graph(edited), facts(edited, is_subgraph) {}
+
+  Graph& graph;
+  Facts facts;
+  uint64_t edits = 0;
+};
+
+// One run of a pipeline over one module.
+class PassContext {
+ public:
+  PassContext(Module& module, const OpTable& ops, const Settings& settings);
+
+  Module& module() { return module_; }
+  Typer& typer() { return typer_; }
+  const Settings& settings() const { return settings_; }
+  const Target& target() const { return target_; }
+  // The graph, then the backward if there is one, then subgraphs.
+  std::deque<Unit>& units() { return units_; }
+
+  // The running pass; for an engine, the first of its selections.
+  const Pass& pass() const { return *running_.front(); }
+  const std::vector<const Pass*>& selections() const { return running_; }
+  void SetRunning(std::vector<const Pass*> passes) { running_ = std::move(passes); }
+
+  template <class T>
+  const T& option(std::string_view name) const {
+    return settings_.Get<T>(fmt::format("{}.{}", pass().name, name));
+  }
+  // `profit: always` applies every legal rewrite.
+  bool ignores_cost() const { return ignores_cost_; }
+
+  // Records the outcome, unless it says nothing or repeats a refusal.
+  void Report(const Pass& pass, const Label& node, Outcome outcome);
+  std::deque<Remark>& remarks() { return remarks_; }
+
+ private:
+  Module& module_;
+  const Settings& settings_;
+  const Target& target_;
+  bool ignores_cost_;
+  Typer typer_;
+  std::deque<Unit> units_;
+  std::vector<const Pass*> running_;
+  std::deque<Remark> remarks_;
+  absl::flat_hash_set<std::tuple<const Pass*, const char*, OriginId>> refusals_;
+};
+
+}  // namespace graphopt

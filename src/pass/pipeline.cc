@@ -1,0 +1,230 @@
+#include "pass/pipeline.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "pass/names.h"
+
+namespace graphopt {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// One run of a pass or an engine, or else a list of steps to repeat.
+struct Step {
+  std::vector<const Pass*> passes;
+  std::vector<Step> repeated;
+  std::string_view name;
+  bool was_named = false;  // By the user, who should hear if it cannot run.
+};
+
+class Planner {
+ public:
+  Planner(const Registry& registry, const Settings& settings)
+      : registry_(registry), settings_(settings) {}
+
+  std::vector<Step> Plan() {
+    std::vector<Step> steps;
+    const auto& list = settings_.Get<std::string>("passes");
+    for (const auto name : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
+      Add(std::string(absl::StripAsciiWhitespace(name)), true, steps);
+    }
+    for (const Pass& pass : registry_.passes) {
+      if (pass.numerics == Numerics::kLossy && settings_.Get<bool>(pass.name) &&
+          std::ranges::count(planned_, &pass) == 0) {
+        Add(pass.name, true, steps);
+      }
+    }
+    const auto first_in_need = std::ranges::find_if(planned_, &Pass::needs_normal_form);
+    if (first_in_need != planned_.end() &&
+        std::ranges::count(planned_.begin(), first_in_need, "normalize", &Pass::name) == 0) {
+      std::vector<Step> first;
+      Add("normalize", false, first);
+      steps.insert(steps.begin(), first.begin(), first.end());
+    }
+    return steps;
+  }
+
+ private:
+  void Add(const std::string& name, bool was_named, std::vector<Step>& steps) {
+    if (const auto pass = std::ranges::find(registry_.passes, name, &Pass::name);
+        pass != registry_.passes.end()) {
+      return AddPass(*pass, was_named, steps);
+    }
+    const auto pipeline = std::ranges::find(registry_.pipelines, name, &Pipeline::name);
+    if (pipeline == registry_.pipelines.end()) {
+      std::vector<std::string> names;
+      std::ranges::transform(registry_.passes, std::back_inserter(names), &Pass::name);
+      std::ranges::transform(registry_.pipelines, std::back_inserter(names), &Pipeline::name);
+      Fail("unknown pass '{}'{}", name, Suggest(name, names));
+    }
+    std::vector<Step>& into =
+        pipeline->repeats ? steps.emplace_back(Step{.name = pipeline->name}).repeated : steps;
+    for (const std::string& step : pipeline->steps) Add(step, false, into);
+  }
+
+  void AddPass(const Pass& pass, bool was_named, std::vector<Step>& steps) {
+    const bool was_set = settings_.WasSet(pass.name);
+    if (!settings_.Get<bool>(pass.name) && (was_set || !was_named)) return;
+    planned_.push_back(&pass);
+    const bool joins = !pass.engine.empty() && !steps.empty() && steps.back().name == pass.engine;
+    if (!joins) steps.push_back({.name = pass.engine.empty() ? pass.name : pass.engine});
+    steps.back().passes.push_back(&pass);
+    steps.back().was_named |= was_named || (was_set && pass.numerics == Numerics::kLossy);
+  }
+
+  const Registry& registry_;
+  const Settings& settings_;
+  std::vector<const Pass*> planned_;
+};
+
+class Runner {
+ public:
+  Runner(PassContext& context, const PassObserver& observer, PipelineResult& result)
+      : context_(context), module_(context.module()), observer_(observer), result_(result) {
+    until_ = Stage(ParseChoice("stage", context.settings().Get<std::string>("until"), kStageNames));
+    if (until_ < module_.stage) Fail("the graph is already past the stage pre_grad");
+  }
+
+  void Run(const std::vector<Step>& steps) {
+    for (const Step& step : steps) step.passes.empty() ? Repeat(step) : RunOnce(step);
+  }
+
+  PassStatistics& StatisticsOf(const Pass* pass) {
+    const auto found = std::ranges::find(result_.passes, pass, &PassStatistics::pass);
+    return found != result_.passes.end() ? *found : result_.passes.emplace_back(PassStatistics{pass});
+  }
+
+  void VerifyAfter(std::string_view name) {
+    try {
+      Verify(module_, context_.typer());
+    } catch (const Error& error) {
+      throw std::logic_error(fmt::format("{} broke the graph: {}", name, error.what()));
+    }
+  }
+
+ private:
+  void Repeat(const Step& step) {
+    const int64_t budget = context_.settings().Get<int64_t>("max_rounds");
+    for (int64_t round = 0; round < budget; ++round) {
+      const uint64_t before = changes_;
+      Run(step.repeated);
+      if (changes_ == before) return;
+    }
+    result_.warnings.push_back(fmt::format(
+        "{} stopped after {} rounds without settling; max_rounds allows more", step.name, budget));
+  }
+
+  void RunOnce(const Step& step) {
+    const Pass& pass = *step.passes.front();
+    if (pass.produces > until_) return;
+    if (std::ranges::count(pass.stages, module_.stage) == 0) {
+      if (step.was_named) {
+        result_.warnings.push_back(fmt::format("{} did not run: it does not take {} graphs",
+                                               pass.name, kStageNames[static_cast<size_t>(module_.stage)]));
+      }
+      return;
+    }
+    // A pass that found nothing to do will find nothing until another has changed something.
+    if (const auto idle = idle_at_.find(step.passes); idle != idle_at_.end() && idle->second == changes_) return;
+
+    const Clock::time_point start = Clock::now();
+    context_.SetRunning(step.passes);
+    pass.run(context_);
+    const bool changed = Settle(pass);
+    const double seconds = SecondsSince(start);
+    result_.seconds += seconds;
+    for (const Pass* each : step.passes) {
+      StatisticsOf(each).seconds += seconds / static_cast<double>(step.passes.size());
+    }
+    if (!changed) {
+      idle_at_[step.passes] = changes_;
+      return;
+    }
+    ++changes_;
+    if (context_.settings().Get<bool>("verify_each")) VerifyAfter(step.name);
+    if (observer_) {
+      Module named = module_;  // Naming the module itself would change the final names.
+      NameNewNodes(named);
+      observer_(step.name, named);
+    }
+  }
+
+  bool Settle(const Pass& pass) {
+    bool changed = pass.produces > module_.stage;
+    if (changed) module_.stage = *pass.produces;
+    for (Unit& unit : context_.units()) {
+      if (std::exchange(unit.edits, 0) == 0) continue;
+      unit.facts.Clear();
+      changed = true;
+    }
+    return changed;
+  }
+
+  PassContext& context_;
+  Module& module_;
+  const PassObserver& observer_;
+  PipelineResult& result_;
+  Stage until_;
+  uint64_t changes_ = 0;
+  absl::flat_hash_map<std::vector<const Pass*>, uint64_t> idle_at_;
+};
+
+}  // namespace
+
+const std::vector<Option>& GlobalOptions() {
+  static const auto* const kOptions = new std::vector<Option>{
+      {"passes", "default", "The passes and pipelines to run, with commas between them"},
+      {"until", "post_grad", "The stage to stop in", {kStageNames.begin(), kStageNames.end()}},
+      {"target", "auto", "The machine to optimize for; auto follows the inputs' device"},
+      {"profit", "estimate", "Apply a legal rewrite where the cost model says it pays, or always", {"estimate", "always"}},
+      {"max_rounds", int64_t{8}, "How often a repeating pipeline may run"},
+      {"verify_each", false, "Verify the graph after each pass, not only after the last"},
+  };
+  return *kOptions;
+}
+
+Settings Configure(const Registry& registry, const Assignments& assignments) {
+  Settings settings;
+  for (const Option& option : GlobalOptions()) settings.Declare(option.name, option);
+  for (const Pass& pass : registry.passes) {
+    settings.Declare(pass.name, {.fallback = pass.numerics != Numerics::kLossy});
+    for (const Option& option : pass.options) settings.Declare(pass.name + "." + option.name, option);
+  }
+  for (const auto& [key, value] : assignments) {
+    settings.Set(key, value);
+    const std::string pass = key.substr(0, key.find('.'));
+    if (!settings.WasSet(pass)) settings.Set(pass, "true");
+  }
+  return settings;
+}
+
+PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
+                           const Settings& settings, const PassObserver& observer) {
+  const std::vector<Step> steps = Planner(registry, settings).Plan();
+  PassContext context(module, ops, settings);
+  PipelineResult result{.target = &context.target()};
+  Runner runner(context, observer, result);
+  runner.Run(steps);
+
+  const Clock::time_point start = Clock::now();
+  NameNewNodes(module);
+  runner.VerifyAfter("the pipeline");
+  result.remarks = std::move(context.remarks());
+  for (const Remark& remark : result.remarks) {
+    PassStatistics& statistics = runner.StatisticsOf(remark.pass);
+    ++(remark.applied ? statistics.applied : statistics.declined);
+  }
+  result.seconds += SecondsSince(start);
+  return result;
+}
+
+}  // namespace graphopt

@@ -1,0 +1,254 @@
+// Staging: what a rule calls. Committing is in commit.cc.
+#include "pass/rewriter.h"
+
+#include <algorithm>
+
+namespace graphopt {
+namespace {
+
+// A rule that keeps matching its own output is cut off after this many nodes from one root.
+constexpr size_t kRevisitsPerNode = 16;
+
+bool IsAxis(const Parameter& parameter) {
+  return parameter.kind == Parameter::Kind::kAxis || parameter.kind == Parameter::Kind::kNewAxis;
+}
+
+void WrapAxes(Call& call, const Scope& scope) {
+  const Invocation invocation(*call.op, call.args, scope, {});
+  for (size_t i = 0; i < call.args.size(); ++i) {
+    const Parameter& parameter = call.op->schema.parameters[i];
+    if (!IsAxis(parameter)) continue;
+    call.args[i].ForEachLeaf([&](Arg& leaf) {
+      if (!leaf.is<Size>() || !SurelyLessEqual(leaf.get<Size>(), -1)) return;
+      const int inserted = parameter.kind == Parameter::Kind::kNewAxis ? 1 : 0;
+      leaf = WrapAxis(leaf.get<Size>().constant(), invocation.input().rank() + inserted);
+    });
+  }
+}
+
+}  // namespace
+
+std::string Trade::ToString() const {
+  return fmt::format("{} calls in an estimated {:.1f} us become {} in {:.1f} us", removed.calls,
+                     removed.seconds * 1e6, added.calls, added.seconds * 1e6);
+}
+
+Rewriter::Rewriter(PassContext& context, Unit& unit)
+    : Builder(context.typer().ops()),
+      context_(context),
+      unit_(unit),
+      graph_(unit.graph),
+      pool_(*context.module().pool) {}
+
+void Rewriter::Sweep(const std::function<void(NodeId)>& visit) {
+  for (NodeId id = graph_.first(); id; id = graph_.next(id)) {
+    if (graph_.is_erased(id)) continue;
+    Refresh(id);
+    unvisited_.clear();
+    visit(id);
+    const size_t budget = (unvisited_.size() + 1) * kRevisitsPerNode;
+    for (size_t i = 0; i < std::min(unvisited_.size(), budget); ++i) {
+      const NodeId added = unvisited_[i];
+      if (graph_.is_erased(added)) continue;
+      Refresh(added);
+      visit(added);
+    }
+    for (size_t i = budget; i < unvisited_.size(); ++i) Refresh(unvisited_[i]);
+  }
+}
+
+Outcome Rewriter::Attempt(const std::function<Outcome()>& rule) {
+  try {
+    return rule();
+  } catch (const Declined& refusal) {
+    return {.code = refusal.code, .message = refusal.what()};
+  } catch (const Error& error) {
+    return {.code = "not-provable", .message = error.what()};
+  }
+}
+
+bool Rewriter::Try(const Pass& pass, NodeId root, const std::function<Outcome()>& rule) {
+  InsertBefore(root);
+  const Label label = graph_[root].label;
+  Outcome outcome = Attempt(rule);
+  const bool applied = outcome.applied;
+  applied ? Commit(outcome.code) : Discard();
+  context_.Report(pass, label, std::move(outcome));
+  return applied;
+}
+
+void Rewriter::InsertBefore(NodeId anchor, NodeId like) {
+  anchor_ = anchor;
+  template_.mode = graph_[like].mode;
+  template_.label.location = graph_[like].label.location;
+}
+
+// Wraps axes, turns integer operands into size expressions, and numbers the rest in order.
+Values Rewriter::Canonicalize(Call& call) {
+  const auto can_compute = [&](const Size& size) {
+    return size.is_constant() || facts().input_symbols().CanCompute(size);
+  };
+  for (size_t i = 0; i < call.args.size(); ++i) {
+    call.args[i].ForEachLeaf([&](Arg& leaf) {
+      if (leaf.is<Size>() && !can_compute(leaf.get<Size>())) {
+        GiveUp("the size {} cannot be computed from the graph's inputs", leaf.get<Size>());
+      }
+      if (!leaf.is<Ref>()) return;
+      const std::optional<Size>& value = type(leaf.get<Ref>()).value;
+      if (value && can_compute(*value)) leaf = *value;
+    });
+  }
+  WrapAxes(call, *this);
+  Values operands;
+  for (Arg& arg : call.args) {
+    arg.ReplaceRefs([&](Ref ref) {
+      operands.push_back({ref.index});
+      return Ref{static_cast<uint32_t>(operands.size() - 1)};
+    });
+  }
+  return operands;
+}
+
+Arg Rewriter::Emit(const Op& op, Args args) {
+  Call call{&op, std::move(args)};
+  const Values operands = Canonicalize(call);
+  Node node = template_;
+  node.call = pool_.Intern(std::move(call));
+  node.returns_tuple = op.schema.returns_tuple;
+  const Typing& typing = context_.typer().Infer(node.call, node.mode, TypesOf(graph_, operands));
+  if (!typing.undecided.empty()) throw Undecided(typing.undecided);
+  const NodeId id = Stage(node, operands, typing.results, anchor_);
+  if (!node.returns_tuple) return ToArg(graph_.result(id));
+  Compound results{Compound::Kind::kList};
+  std::ranges::transform(graph_.results(id), std::back_inserter(results.items), ToArg);
+  return results;
+}
+
+NodeId Rewriter::Stage(Node node, const Values& operands, const Types& results, NodeId anchor) {
+  const NodeId id = graph_.Insert(node, operands, results, anchor);
+  staged_.push_back(id);
+  facts().OnStage(id);
+  return id;
+}
+
+ValueId Rewriter::AddInput(const Type& type, NodeId anchor) {
+  const Node node{.syntax = pool_.Intern(Syntax{.kind = NodeKind::kPlaceholder})};
+  return graph_.result(Stage(node, {}, {pool_.Intern(type)}, anchor));
+}
+
+// A copy with the strides of `like`.
+Arg Rewriter::CopyLike(const Arg& value, const Type& like) {
+  const std::optional<std::vector<int>> order = DenseOrder(like);
+  if (!order) throw Declined("strides-visible", "no copy has the strides of " + ToString(like));
+  std::vector<int> back(order->size());
+  for (size_t i = 0; i < order->size(); ++i) back[(*order)[i]] = static_cast<int>(i);
+  const Arg format = Arg::MemoryFormat("contiguous_format");
+  return Permute(Emit("clone", {Permute(value, *order), format}), back);
+}
+
+Args Rewriter::ArgumentsOf(NodeId node) {
+  Args args = graph_[node].call->args;
+  for (Arg& arg : args) {
+    arg.ReplaceRefs([&](Ref ref) { return ToArg(Current(graph_.operand(node, ref.index))); });
+  }
+  return args;
+}
+
+void Rewriter::Replace(ValueId old_value, const Arg& new_value) {
+  const ValueId value = ToValue(new_value);
+  const Type &was = graph_.type(old_value), &now = graph_.type(value);
+  if (&was != &now) {
+    const auto refusal = [&](std::string_view code) {
+      return Declined(code, fmt::format("{} would become {}", ToString(was), ToString(now)));
+    };
+    if (!SameButForStrides(was, now)) throw refusal("type-changes");
+    if (ChangesVisibleStrides(old_value, new_value)) throw refusal("strides-visible");
+  }
+  replacements_.push_back({old_value, value});
+  current_[old_value] = value;
+}
+
+void Rewriter::ReplaceNode(NodeId node, const Arg& results) {
+  Args values;
+  results.ForEachLeaf([&](const Arg& leaf) { values.push_back(leaf); });
+  if (values.size() != graph_.num_results(node) || !std::ranges::all_of(values, &Arg::is<Ref>)) GiveUp("its results are not all known tensors");
+  for (uint32_t i = 0; i < values.size(); ++i) Replace(graph_.result(node, i), values[i]);
+  Remove(node);
+}
+
+void Rewriter::ExpandNode(NodeId node, const Expansion& expansion) {
+  const Args args = ArgumentsOf(node);
+  ReplaceNode(node, expansion(*this, {*graph_[node].call->op, args, *this, graph_[node].mode}));
+}
+
+bool Rewriter::ChangesVisibleStrides(ValueId old_value, const Arg& new_value) {
+  const Type &was = graph_.type(old_value), &now = type(new_value.get<Ref>());
+  return &was != &now && was.shape == now.shape && !SameStrides(was, now) &&
+         facts().visible_strides()[old_value];
+}
+
+void Rewriter::ReplaceWithFresh(ValueId old_value, const Arg& new_value) {
+  const bool needs_copy = ChangesVisibleStrides(old_value, new_value);
+  Replace(old_value, needs_copy ? CopyLike(new_value, graph_.type(old_value)) : new_value);
+}
+
+void Rewriter::ReplaceWithShared(ValueId old_value, const Arg& new_value) {
+  const size_t before = staged_.size();
+  if (facts().storage().CanShare(old_value, ToValue(new_value))) {
+    ReplaceWithFresh(old_value, new_value);
+  } else {
+    Replace(old_value, CopyLike(new_value, graph_.type(old_value)));
+  }
+  stand_ins_.push_back({old_value, ToValue(new_value)});
+  for (size_t i = before; i < staged_.size(); ++i) {
+    stand_ins_.push_back({old_value, graph_.result(staged_[i])});
+  }
+}
+
+bool Rewriter::Respell(NodeId node) {
+  Call call{graph_[node].call->op, ArgumentsOf(node)};
+  const Values operands = Canonicalize(call);
+  const Call* canonical = pool_.Intern(std::move(call));
+  const Syntax* written = std::exchange(graph_[node].syntax, nullptr);
+  const bool is_new = std::exchange(graph_[node].call, canonical) != canonical;
+  if (!std::ranges::equal(operands, graph_.operands(node))) graph_.SetOperands(node, operands);
+  if (is_new || written == nullptr) return is_new;
+  if (written->target != canonical->op->schema.target) return true;
+  const Syntax spelled = Spell(*canonical);
+  return written->args != spelled.args || written->kwargs != spelled.kwargs;
+}
+
+void Rewriter::SetOperands(NodeId node, absl::Span<const ValueId> operands) {
+  graph_.SetOperands(node, operands);
+  facts().Clear();
+  ++unit_.edits;
+}
+
+void Rewriter::Reorder(absl::Span<const NodeId> order) {
+  graph_.Reorder(order);
+  facts().Clear();
+}
+
+std::optional<Outcome> Rewriter::RefuseIfUnprofitable() {
+  if (context_.ignores_cost()) return std::nullopt;
+  const Trade trade = Estimate();
+  if (trade.pays()) return std::nullopt;
+  return Outcome{.code = "unprofitable", .message = trade.ToString()};
+}
+
+std::function<void(PassContext&)> ForEachCall(std::vector<Rule> rules) {
+  return [rules = std::move(rules)](PassContext& context) {
+    for (Unit& unit : context.units()) {
+      Rewriter rewriter(context, unit);
+      rewriter.Sweep([&](NodeId id) {
+        if (!unit.graph[id].is_call()) return;
+        for (const Rule& rule : rules) {
+          const auto apply = [&] { return rule(rewriter, id); };
+          if (rewriter.Try(context.pass(), id, std::ref(apply))) return;
+        }
+      });
+    }
+  };
+}
+
+}  // namespace graphopt

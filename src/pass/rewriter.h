@@ -1,0 +1,148 @@
+// The one door for changing a graph.
+//
+// A rule stages new nodes and replacements, which are checked as they come. Then all of it is
+// committed or discarded. A commit redirects uses, removes what died, updates the analyses, and
+// records provenance, so a rule cannot forget any of these.
+//
+// As a Builder, its Refs are the graph's ValueIds.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "analysis/node_call.h"
+#include "pass/pass.h"
+
+namespace graphopt {
+
+inline Arg ToArg(ValueId value) { return Ref{value.index}; }
+inline ValueId ToValue(const Arg& arg) { return {arg.get<Ref>().index}; }
+
+// A refusal with its own remark code. Any other Error in a rule is reported as "not-provable".
+struct Declined : Undecided {
+  Declined(std::string_view reason, const std::string& message) : Undecided(message), code(reason) {}
+  std::string_view code;
+};
+
+// The calls that a rewrite removes, and those that it adds.
+struct Trade {
+  Cost removed, added;
+  bool pays() const { return added.seconds < removed.seconds * (1 - 1e-9); }
+  std::string ToString() const;
+};
+
+class Rewriter final : public Builder {
+ public:
+  Rewriter(PassContext& context, Unit& unit);
+
+  PassContext& context() { return context_; }
+  const Graph& graph() const { return graph_; }
+  Facts& facts() { return unit_.facts; }
+  const Type& type(Ref ref) const override { return graph_.type({ref.index}); }
+
+  // Visits each node in order with its types up to date, and the nodes that a commit adds right
+  // after it. A pass that changes strides must do so inside a sweep.
+  void Sweep(const std::function<void(NodeId)>& visit);
+  // Runs `rule` at `root`, then commits if it applied and otherwise discards; either way it is
+  // reported. Returns whether it applied.
+  bool Try(const Pass& pass, NodeId root, const std::function<Outcome()>& rule);
+  // Runs `rule`, and turns a failure into a refusal. The caller commits or discards.
+  static Outcome Attempt(const std::function<Outcome()>& rule);
+
+  // New nodes go before `anchor`, and take the mode and location of `like`.
+  void InsertBefore(NodeId anchor, NodeId like);
+  void InsertBefore(NodeId anchor) { InsertBefore(anchor, anchor); }
+  using Builder::Emit;
+  Arg Emit(const Op& op, Args args) override;
+
+  // A known node's arguments in this builder's terms, with staged replacements applied.
+  Args ArgumentsOf(NodeId node);
+  ValueId Current(ValueId value) { return current_[value] ? current_[value] : value; }
+
+  // The two must be equal in value, and alias the same things. Declines unless they have the same
+  // type, and the same strides where those are visible.
+  void Replace(ValueId old_value, const Arg& new_value);
+  // Replaces each of the node's results, and removes it even if it has effects.
+  void ReplaceNode(NodeId node, const Arg& results);
+  // Replaces a known node with one of its op's expansions.
+  void ExpandNode(NodeId node, const Expansion& expansion);
+  // Replaces a fresh value with a fresh one, which is copied if its strides would show.
+  void ReplaceWithFresh(ValueId old_value, const Arg& new_value);
+  // For a new value that shares storage where the old one was fresh. Copies it if that would show.
+  void ReplaceWithShared(ValueId old_value, const Arg& new_value);
+  // Lets existing values that replace others descend from those too.
+  void MergeOrigins() { merges_origins_ = true; }
+  // Lets the staged nodes descend from a node that stays, perhaps in another graph.
+  void Credit(OriginId origin) { credited_.push_back(origin); }
+  // Removes a node that nothing uses, whatever its effects.
+  void Remove(NodeId node) { retired_.push_back(node); }
+  // Spells a known node as its op's overload, with canonical arguments. Takes effect at once.
+  bool Respell(NodeId node);
+
+  // What committing now would change.
+  Trade Estimate();
+  // The refusal, if the rewrite would not pay and cost matters.
+  std::optional<Outcome> RefuseIfUnprofitable();
+
+  void Commit(std::string_view rule);
+  void Discard() { RollBack({}); }
+  // Discards only what was staged since a checkpoint.
+  struct Checkpoint {
+    size_t staged = 0, retired = 0, replacements = 0, stand_ins = 0;
+  };
+  Checkpoint checkpoint() const {
+    return {staged_.size(), retired_.size(), replacements_.size(), stand_ins_.size()};
+  }
+  void RollBack(const Checkpoint& checkpoint);
+  void Reorder(absl::Span<const NodeId> order);
+
+  // For rewrites that change a graph's signature. The placeholder is staged like any node.
+  // A kept value survives the commit without a use, which SetOperands then gives it.
+  ValueId AddInput(const Type& type, NodeId anchor);
+  void Keep(ValueId value) { kept_.push_back(value); }
+  void SetOperands(NodeId node, absl::Span<const ValueId> operands);
+
+ private:
+  struct Replacement {
+    ValueId old_value, new_value;
+  };
+
+  Values Canonicalize(Call& call);
+  Arg CopyLike(const Arg& value, const Type& like);
+  bool ChangesVisibleStrides(ValueId old_value, const Arg& new_value);
+  NodeId Stage(Node node, const Values& operands, const Types& results, NodeId anchor);
+  bool IsStaged(NodeId node) const { return !staged_.empty() && node >= staged_.front(); }
+  std::vector<NodeId> FindDoomed();
+  void RecordOrigins(std::string_view rule, const std::vector<NodeId>& doomed);
+  void InheritLabel(std::string_view rule, const Replacement& replacement);
+  void MarkUsersStale(ValueId value);
+  void Refresh(NodeId node);
+  void Forget(const Checkpoint& checkpoint);
+
+  PassContext& context_;
+  Unit& unit_;
+  Graph& graph_;
+  Pool& pool_;
+
+  NodeId anchor_;
+  Node template_;
+  std::vector<NodeId> staged_;
+  std::vector<NodeId> retired_;
+  std::vector<ValueId> kept_;
+  std::vector<Replacement> replacements_;
+  SideTable<ValueId, ValueId> current_;
+  // Staged values that stand for one old value alone, such as a sibling's slice and its copy.
+  std::vector<Replacement> stand_ins_;
+  std::vector<OriginId> credited_;
+  bool merges_origins_ = false;
+
+  std::vector<NodeId> unvisited_;
+  SideTable<NodeId, bool> is_stale_;
+};
+
+// A pass body that tries `rules` on each call of each graph, until one applies.
+using Rule = std::function<Outcome(Rewriter&, NodeId)>;
+std::function<void(PassContext&)> ForEachCall(std::vector<Rule> rules);
+
+}  // namespace graphopt

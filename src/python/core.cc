@@ -1,0 +1,49 @@
+// The extension module graphopt._core. Graphs cross as JSON text; _core.pyi has the signatures.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <stdexcept>
+
+#include "graphopt/optimize.h"
+#include "graphopt/program.h"
+
+namespace graphopt {
+namespace {
+
+// nanobind turns these into ValueError and RuntimeError.
+void Raise(const absl::Status& status) {
+  if (status.ok()) return;
+  const std::string message(status.message());
+  if (absl::IsInvalidArgument(status)) throw std::invalid_argument(message);
+  throw std::runtime_error(message);
+}
+
+template <class T>
+T ValueOf(absl::StatusOr<T> result) {
+  Raise(result.status());
+  return *std::move(result);
+}
+
+Program Parse(std::string_view text) { return ValueOf(Program::Parse(text)); }
+
+std::pair<std::string, std::string> OptimizeText(std::string_view text, const Options& options) {
+  Program program = Parse(text);
+  std::string summary = ValueOf(Optimize(program, options));
+  return {program.ToJson(), std::move(summary)};
+}
+
+}  // namespace
+}  // namespace graphopt
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the macro's own.
+  using graphopt::Parse;
+  const nanobind::call_guard<nanobind::gil_scoped_release> unlocked;
+  module.def("canonicalize", [](std::string_view text) { return Parse(text).ToJson(); }, unlocked);
+  module.def("to_text", [](std::string_view text) { return Parse(text).ToText(); }, unlocked);
+  module.def("optimize", graphopt::OptimizeText, unlocked);
+  module.def("save", [](std::string_view text, const std::string& path) { graphopt::Raise(Parse(text).Save(path)); }, unlocked);
+  module.def("load", [](const std::string& path) { return graphopt::ValueOf(graphopt::Program::Load(path)).ToJson(); }, unlocked);
+}

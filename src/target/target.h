@@ -1,0 +1,40 @@
+// The machine that a graph is optimized for, and a first estimate of what a call costs on it.
+#pragma once
+
+#include <absl/types/span.h>
+
+#include <string_view>
+
+#include "ir/module.h"
+
+namespace graphopt {
+
+struct Target {
+  std::string_view name;
+  std::string_view summary;
+  double call_seconds;  // Dispatching an op that computes, from Python.
+  double view_seconds;  // Dispatching one that only makes a view.
+  double item_seconds;  // Each further tensor in a list of operands or results.
+  double cache_bytes;
+  double cache_bytes_per_second;
+  double memory_bytes_per_second;  // For a call whose tensors overflow the cache.
+  double flops_per_second;
+};
+
+absl::Span<const Target> BuiltInTargets();
+// "auto" is the GPU if any input is on one, and otherwise the CPU.
+const Target& FindTarget(std::string_view name, const Module& module);
+
+struct Cost {
+  int64_t calls = 0;
+  double bytes = 0;
+  double flops = 0;
+  double seconds = 0;
+
+  Cost& operator+=(const Cost& other);
+};
+
+Cost EstimateCost(const Graph& graph, NodeId node, const Target& target);
+Cost EstimateCost(const Module& module, const Target& target);
+
+}  // namespace graphopt

@@ -1,0 +1,39 @@
+// What each subcommand does. They return the exit status, and throw Error for bad input.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace graphopt::cli {
+
+inline constexpr int kSuccess = 0;
+inline constexpr int kDifferent = 1;
+inline constexpr int kBadInput = 2;
+inline constexpr int kInternalError = 3;
+
+struct OptArguments {
+  std::string input;
+  std::string output = "-";
+  std::optional<std::string> passes, target, until;
+  std::vector<std::string> assignments;
+  std::string artifacts, statistics;
+  bool check = false;
+  bool remarks = false;
+  bool print_after_each = false;
+};
+int Opt(const OptArguments& arguments);
+
+struct CheckArguments {
+  std::string expected, actual;
+  std::optional<std::string> numerics;
+  uint64_t seed = 0;
+};
+int Check(const CheckArguments& arguments);
+
+int Verify(const std::string& input, bool is_strict);
+int Print(const std::string& input, const std::string& output, bool as_json);
+int ListPasses();
+
+}  // namespace graphopt::cli
