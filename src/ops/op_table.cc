@@ -22,6 +22,8 @@ void NameOp(Op& op) {
     const std::string_view base = name.substr(0, name.find('.'));
     op.Spelled(fmt::format("aten.{}", base)).Spelled(fmt::format("torch.{}", base));
     if (op.schema.Find("self") == 0) op.Spelled(fmt::format(".{}", base));
+  } else if (name != op.schema.target) {
+    op.Spelled(name);
   }
   op.name = name;
 }
@@ -152,6 +154,7 @@ std::string CanonicalTarget(NodeKind kind, std::string_view target) {
 Syntax Spell(const Call& call) {
   const std::vector<Parameter>& parameters = call.op->schema.parameters;
   Syntax syntax{.target = call.op->schema.target};
+  if (syntax.target.starts_with("prims.")) syntax.target.insert(0, "torch.ops.");
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!parameters[i].is_keyword_only) {
       syntax.args.push_back(call.args[i]);
