@@ -96,10 +96,6 @@ void WritesStatisticsInTraining(const Invocation& call, Effects& effects) {
 
 Results BackwardType(const Invocation& call) {
   Type input_grad = OutputType(call);
-  // Kernels disagree on whose format to follow.
-  if (!SameStrides(input_grad, call.tensor("grad_out")) && !input_grad.is_contiguous()) {
-    GiveUp("the gradient and the input have different strides");
-  }
   const DType dtype = call.has("weight") ? call.tensor("weight").dtype : StatisticsDType(call);
   const Type channel_grad = call.Fresh(dtype, {input_grad.shape[1]});
   return MaskResults(call, {std::move(input_grad), channel_grad, channel_grad});

@@ -39,7 +39,7 @@ void NativeDropout(const Evaluation& call, absl::Span<Tensor> results) {
   Elements elements = call.data("input").Read(), mask(elements.size(), 1);
   if (Draws(call)) {
     const double p = Rate(call), scale = p == 1 ? 0 : 1 / (1 - p);
-    mask = call.machine().DrawDropoutMask(std::ssize(elements), p);
+    mask = p == 1 ? Elements(mask.size(), 0) : call.machine().DrawDropoutMask(std::ssize(mask), p);
     for (size_t i = 0; i < elements.size(); ++i) elements[i] *= mask[i] * scale;
   }
   results[0].Write(elements);

@@ -132,10 +132,11 @@ class Contraction {
 
   Term SumOver(const Term& term, const Labels& labels) {
     if (labels.empty()) return term;
-    std::vector<int> axes;
-    for (const char label : labels) axes.push_back(static_cast<int>(term.labels.find(label)));
-    const Arg sum = builder_.Emit("sum.dim_IntList", {term.tensor, Arg::List(axes)});
-    return {sum, Filter(term.labels, [&](char c) { return !Has(labels, c); })};
+    const Labels kept =
+        Filter(output_ + summed_, [&](char c) { return Has(term.labels, c) && !Has(labels, c); });
+    const Arg axes =
+        Arg::List(AxisRange(static_cast<int>(kept.size()), static_cast<int>(term.labels.size())));
+    return {builder_.Emit("sum.dim_IntList", {Arrange(term, Singly(kept + labels)), axes}), kept};
   }
 
   static std::vector<Labels> Singly(const Labels& labels) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <forward_list>
 
 #include "ops/entries/siblings.h"
 #include "ops/rules.h"
@@ -130,21 +131,32 @@ Op& AddElementwise(OpTable& table, std::string_view schema, TypeRule type_rule, 
 
 Type ElementwiseType(const Invocation& call, Promotion promotion) {
   absl::InlinedVector<const Type*, 3> operands;
+  const Type* mask = nullptr;
   Shape shape;
   for (size_t i = 0; i < call.args().size(); ++i) {
     const Parameter& parameter = call.op().schema.parameters[i];
     const Ref* ref = call.args()[i].get_if<Ref>();
     if (ref == nullptr || !call.scope().type(*ref).is_tensor()) continue;
     const Type& operand = *operands.emplace_back(&call.scope().type(*ref));
+    if (IsMask(parameter)) mask = &operand;
     if (IsMask(parameter) && operand.dtype != DType::kBool && operand.dtype != DType::kUInt8) {
       Fail("the {} must be bool, not {}", parameter.name, Name(operand.dtype));
     }
     shape = Broadcast(shape, operand.shape);
   }
-  Type result = call.Fresh(Promote(CommonDType(call), promotion), std::move(shape));
-  for (const Type* operand : operands) {
+  const DType common = CommonDType(call);
+  Type result = call.Fresh(Promote(common, promotion), std::move(shape));
+  std::forward_list<Type> copies;
+  for (const Type*& operand : operands) {
     if (operand->device != result.device && (operand->rank() > 0 || operand->device != "cpu")) {
       Fail("its operands are on both {} and {}", result.device, operand->device);
+    }
+    // A CPU casts operands beforehand, and the copy of a broadcast one has a say in the strides.
+    const bool is_cast =
+        operand->dtype != (promotion == Promotion::kToBool ? common : result.dtype);
+    if (is_cast && result.device == "cpu" && operand != mask && !operand->is_contiguous()) {
+      copies.emplace_front(*operand).strides = PreservedStrides(*operand);
+      operand = &copies.front();
     }
   }
   result.strides = ElementwiseStrides(result.shape, operands);

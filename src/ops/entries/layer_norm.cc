@@ -118,7 +118,13 @@ Arg LowerRmsNorm(Builder& builder, const Invocation& call) {
   const Arg padded = builder.Emit("add.Tensor", {power, call.has("eps") ? call["eps"] : epsilon});
   Arg y = builder.Emit("mul.Tensor", {x, builder.Emit("rsqrt", {padded})});
   if (call.has("weight")) y = builder.Emit("mul.Tensor", {y, call["weight"]});
-  return builder.Cast(y, input.dtype);
+  y = builder.Cast(y, input.dtype);
+  Type wanted = builder.tensor(y);
+  wanted.strides = SuggestedStrides(input.shape, input);
+  if (SameStrides(builder.tensor(y), wanted)) return y;
+  const char* channels_last = input.rank() == 4 ? "channels_last" : "channels_last_3d";
+  return builder.Emit("clone", {y, Arg::MemoryFormat(wanted.is_contiguous() ? "contiguous_format"
+                                                                            : channels_last)});
 }
 
 }  // namespace

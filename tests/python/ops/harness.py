@@ -69,7 +69,7 @@ def make_operand(
         data = torch.testing.make_tensor(
             shape, dtype=dtype, device="cpu", low=-3 if low is None else low, high=high or 3
         )
-    strides = torch.empty_permuted(shape, order or range(len(shape))).stride()
+    strides = torch.empty_permuted(shape, order or tuple(range(len(shape)))).stride()
     tensor = torch.empty_strided(shape, [s * (1 + gaps) for s in strides], dtype=dtype).copy_(data)
     return tensor if broadcast is None else tensor.narrow(broadcast, 0, 1).expand(shape)
 
@@ -157,6 +157,11 @@ class Case:
         return graphopt.Program(optimized).to_fx(), json.loads(optimized)
 
 
+def _expect_equal(actual, expected):
+    actual, expected = list(actual), list(expected)
+    assert actual == expected, f"{actual} is not {expected}"
+
+
 def _describe(dtype, shape, strides, requires_grad):
     """Without the strides that address nothing."""
     strides = [s for s, size in zip(strides, shape, strict=True) if size > 1 and 0 not in shape]
@@ -199,7 +204,7 @@ def expect_types(source, *, requires_grad=False, **options):
     case = Case(source, **options)
     expected, _ = case.run(requires_grad=requires_grad)
     inferred = inferred_types(case.nodes(requires_grad))
-    assert [describe_type(t) for t in inferred] == [describe_value(v) for v in expected]
+    _expect_equal(map(describe_type, inferred), map(describe_value, expected))
 
 
 def _constant(name, tensor):
@@ -235,7 +240,9 @@ def expect_values(source, **options):
         ours.write_text(_returning_copies(nodes, tensors))
         theirs.write_text(_returning_copies([_constant(*item) for item in tensors.items()], tensors))
         report = run_command("check", ours, theirs, "--numerics", "reassociating")
-    assert "warning" not in report.stderr, report.stderr
+    # Results that are all NaN or infinite are compared, but draw a warning.
+    warnings = [line for line in report.stderr.splitlines() if "warning" in line]
+    assert all("no element is finite" in line for line in warnings), report.stderr
 
 
 def _expect_close(actual, expected):
@@ -248,7 +255,7 @@ def _expect_equivalent(case, requires_grad):
     module, document = case.optimize(requires_grad)
     runs = [case.run(m, requires_grad) for m in (module, None)]
     (actual, actual_inputs), (expected, expected_inputs) = runs
-    assert [describe_value(v) for v in actual] == [describe_value(v) for v in expected]
+    _expect_equal(map(describe_value, actual), map(describe_value, expected))
     for a, b in zip(actual + actual_inputs, expected + expected_inputs, strict=True):
         _expect_close(a, b)
     if requires_grad:
@@ -276,7 +283,7 @@ def expect_batching(source, *, requires_grad=False, **options):
         _expect_equivalent(Case(source, copies=copies, **options), requires_grad)
         for copies in (5, 7)
     )
-    assert few == many
+    _expect_equal(many, few)
 
 
 def expect_refusal(source, cause):
