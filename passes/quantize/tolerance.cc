@@ -1,7 +1,5 @@
 #include "passes/quantize/tolerance.h"
 
-#include <algorithm>
-
 #include "analysis/node_call.h"
 
 namespace graphopt {
@@ -31,7 +29,7 @@ SideTable<ValueId, NodeId> FindExactUses(const Backward& backward) {
     }
     const NodeCall call(graph, id);
     for (size_t i = 0; i < call.args().size(); ++i) {
-      const bool is_tolerant = std::ranges::count(call.op().rounding_tolerant, call.op().schema.parameters[i].name) > 0;
+      const bool is_tolerant = BearsRounding(call, call.op().schema.parameters[i].name);
       const NodeId user = is_tolerant ? downstream : id;
       if (user) call.args()[i].ForEachRef([&](Ref ref) { exact_uses[call.value(ref)] = user; });
     }
