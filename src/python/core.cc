@@ -9,6 +9,7 @@
 
 #include "graphopt/optimize.h"
 #include "graphopt/program.h"
+#include "python/op_schemas.h"
 
 namespace graphopt {
 namespace {
@@ -43,6 +44,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   const nanobind::call_guard<nanobind::gil_scoped_release> unlocked;
   module.def("canonicalize", [](std::string_view text) { return Parse(text).ToJson(); }, unlocked);
   module.def("to_text", [](std::string_view text) { return Parse(text).ToText(); }, unlocked);
+  module.def("op_schemas", graphopt::OpSchemas);
   module.def("optimize", graphopt::OptimizeText, unlocked);
   module.def("save", [](std::string_view text, const std::string& path) { graphopt::Raise(Parse(text).Save(path)); }, unlocked);
   module.def("load", [](const std::string& path) { return graphopt::ValueOf(graphopt::Program::Load(path)).ToJson(); }, unlocked);

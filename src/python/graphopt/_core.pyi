@@ -14,3 +14,6 @@ def save(json_text: str, path: str, /) -> None:
 
 def load(path: str, /) -> str:
     """Reads and verifies a graph file."""
+
+def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool]]:
+    """For each op's target, its parameters and whether it returns a tuple."""
