@@ -28,7 +28,7 @@ from torch import fx
 import graphopt
 from graphopt import _core
 from graphopt._arguments import constant_name, encode_argument
-from graphopt._targets import target_name
+from graphopt._targets import find_target, target_name
 from graphopt._types import TypeWriter
 from support import calls, run_command
 
@@ -238,7 +238,9 @@ def expect_values(source, **options):
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = Path(folder, "ours.json"), Path(folder, "theirs.json")
         ours.write_text(_returning_copies(nodes, tensors))
-        theirs.write_text(_returning_copies([_constant(*item) for item in tensors.items()], tensors))
+        theirs.write_text(
+            _returning_copies([_constant(*item) for item in tensors.items()], tensors)
+        )
         report = run_command("check", ours, theirs, "--numerics", "reassociating")
     # Results that are all NaN or infinite are compared, but draw a warning.
     warnings = [line for line in report.stderr.splitlines() if "warning" in line]
@@ -264,7 +266,9 @@ def _expect_equivalent(case, requires_grad):
             results[0].backward(tangent)
         for a, b in zip(actual_inputs, expected_inputs, strict=True):
             if case.autocast and b.grad is not None:
-                torch.testing.assert_close(a.grad, b.grad, rtol=0.05, atol=0.02 * b.grad.abs().max())
+                torch.testing.assert_close(
+                    a.grad, b.grad, rtol=0.05, atol=0.02 * b.grad.abs().max()
+                )
             else:
                 _expect_close(a.grad, b.grad)
     return [node["target"] for node in calls(document)]
@@ -273,7 +277,7 @@ def _expect_equivalent(case, requires_grad):
 def expect_lowering(source, *, requires_grad=False, **options):
     """Optimized, it behaves the same and holds only ATen overloads. Returns their names."""
     targets = _expect_equivalent(Case(source, **options), requires_grad)
-    assert all(t.startswith(("aten.", "prims.")) and t.count(".") == 2 for t in targets), targets
+    assert all(isinstance(find_target(t), torch._ops.OpOverload) for t in targets), targets
     return [target.removeprefix("aten.").removesuffix(".default") for target in targets]
 
 
