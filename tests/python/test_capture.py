@@ -135,6 +135,20 @@ def test_dynamic_program_runs_at_other_sizes(kind):
         torch.testing.assert_close(*gradients)
 
 
+def test_symbolic_shape_passed_whole():
+    def build():
+        return lambda x: x.t().reshape(x.shape) + x.new_ones(x.shape), (torch.randn(2, 3),)
+
+    expect_agreement(build, round_trip({}, dynamic=True), resize=True)
+
+
+def test_nested_results():
+    def build():
+        return lambda x: torch.histogramdd(x, [2, 3]), (torch.randn(9, 2),)
+
+    expect_agreement(build, round_trip({}))
+
+
 def test_symbols_have_ranges_and_examples():
     x = torch.randn(5, 3)
     torch._dynamo.mark_dynamic(x, 0, min=3, max=64)

@@ -29,6 +29,19 @@ def test_batch_norm_trains_and_updates_its_statistics():
     expect_agreement(build, round_trip({}, training=True, dynamic=True), resize=True)
 
 
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.BatchNorm1d])
+def test_norm_after_an_autocast_layer(norm):
+    class Model(nn.Sequential):
+        def forward(self, x):
+            with torch.autocast("cpu"):
+                return super().forward(x)
+
+    def build():
+        return Model(nn.Linear(4, 6), norm(6)), (torch.randn(5, 4),)
+
+    expect_agreement(build, round_trip({}, training=True))
+
+
 def test_sizes_computed_through_floats():
     def build():
         layers = nn.Conv2d(1, 2, 3, stride=2), nn.Upsample(scale_factor=1.5), nn.Flatten()

@@ -29,6 +29,13 @@ from graphopt._types import is_dense
 
 aten = torch.ops.aten
 
+_NORMS = (
+    aten.native_layer_norm,
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._native_batch_norm_legit_no_training,
+)
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -82,6 +89,7 @@ def _run_aot_autograd(trace: Trace) -> tuple[GraphModule, GraphModule | None]:
         ).graph_module
         _check_signature(joint.graph, trace)
         _remove_copies(joint.graph, copied)
+        _correct_statistics_dtypes(joint.graph)
         forward, backward = joint, None
         if len(_results(joint.graph)) > result_count:  # It also returns gradients.
             weights = [i for i, source in enumerate(trace.inputs) if source.role != "input"]
@@ -146,6 +154,19 @@ def _check_signature(graph: Graph, trace: Trace) -> None:
         else:
             cause = f"needs a run-time wrapper ({type(desc).__name__})"
         raise ValueError(f"the model {cause}, which only a pre_grad program can hold")
+
+
+def _correct_statistics_dtypes(graph: Graph) -> None:
+    """With float32 parameters, CPU kernels return float32 statistics. Fake tensors don't."""
+    for node in graph.nodes:
+        if getattr(node.target, "overloadpacket", None) not in _NORMS:
+            continue
+        result, *statistics = example_value(node)
+        operands = [example_value(operand) for operand in node.all_input_nodes]
+        if result.is_cpu and any(getattr(t, "dtype", None) == torch.float32 for t in operands):
+            node.meta["val"] = (result, *(statistic.float() for statistic in statistics))
+            for getitem in node.users:
+                getitem.meta["val"] = node.meta["val"][getitem.args[1]]
 
 
 def _input_writes(graph: Graph) -> list[Node]:

@@ -1,9 +1,11 @@
 """The fake value that PyTorch records on each node.
 
 Dynamo records the live fake tensor, so a later `y.t_()` or `y.add_(weight)` also changes the shape
-or `requires_grad` recorded for `y`. A type must describe the value as its node produced it.
+or `requires_grad` recorded for `y`. A type must describe the value as its node produced it,
+and still hold where it is read, so later readers of `y` are made to read that op's result.
 """
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +45,11 @@ def restore_example_values(
         tree_all_only(Tensor, is_dense, example_value(node)) for node in nodes
     ):
         with fake_mode, enable_python_dispatcher(), preserve_modes():
-            _Recorder(module).run(*_fresh(fake_inputs))
+            recorder = _Recorder(module)
+            recorder.run(*_fresh(fake_inputs))
+        for old, new in recorder.changed:
+            old.replace_all_uses_with(new, delete_user_cb=functools.partial(operator.lt, new))
+        module.recompile()
 
 
 def _may_be_stale(node: Node) -> bool:
@@ -52,6 +58,11 @@ def _may_be_stale(node: Node) -> bool:
 
 
 class _Recorder(Interpreter):
+    def __init__(self, module: GraphModule) -> None:
+        super().__init__(module)
+        # A node, and a later one that returned the same tensor after changing its type.
+        self.changed: list[tuple[Node, Node]] = []
+
     def run_node(self, node: Node) -> Any:
         recorded = example_value(node)
         # Running these again would invent new symbols, or add guards to the old ones.
@@ -64,7 +75,17 @@ class _Recorder(Interpreter):
         value = super().run_node(node)
         if recorded is not None:
             node.meta["example_value"] = tree_map_only(Tensor, _snapshot, value)
+        if isinstance(value, Tensor) and any(
+            self.env[operand] is value and _type(example_value(operand)) != _type(value)
+            for operand in node.all_input_nodes
+        ):
+            self.changed += [(old, node) for old, held in self.env.items() if held is value]
         return value
+
+
+def _type(tensor: Tensor) -> tuple[str, bool]:
+    """Sizes are compared as text, since comparing symbols would add guards."""
+    return str((tensor.shape, tensor.stride())), tensor.requires_grad
 
 
 def _snapshot(tensor: Tensor) -> Tensor:

@@ -200,7 +200,7 @@ class _GraphWriter:
 
     def _type(self, node: Node, operand_requires_grad: bool = False) -> Any:
         if "example_value" not in node.meta and "val" not in node.meta:
-            return "unknown" if node.users or node.op == "placeholder" else "none"
+            return "unknown"
         stated = (operand_requires_grad or None) if self._exporter.under_autograd else False
         return self._exporter.types.write(example_value(node), stated)
 

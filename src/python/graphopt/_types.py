@@ -22,7 +22,8 @@ class TypeWriter:
 
     def write(self, value: Any, requires_grad: bool | None = None) -> Any:
         """`requires_grad`: True states it even if it is false, and False leaves it out."""
-        if isinstance(value, tuple | list):
+        # The format's lists of results are flat, so a nested one is unknown as a whole.
+        if isinstance(value, tuple | list) and not any(isinstance(v, tuple | list) for v in value):
             return [self._single(item, requires_grad) for item in value]
         return self._single(value, requires_grad)
 
