@@ -1,9 +1,9 @@
 // Elementwise arithmetic on several operands: Python's operators, and the fused forms of them.
 #include <cmath>
 
-#include "ops/entries/elementwise.h"
+#include "ops/entries/common/elementwise.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/overloads.h"
 #include "ops/rules.h"
 
 namespace graphopt {

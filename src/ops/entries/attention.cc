@@ -3,9 +3,9 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/products.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/products.h"
 #include "ops/rules.h"
 
 namespace graphopt {

@@ -2,9 +2,10 @@
 // running statistics although their schemas declare no write.
 #include <cmath>
 
+#include "ops/entries/common/norms.h"
+#include "ops/entries/common/optional_tensors.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/norms.h"
-#include "ops/entries/overloads.h"
 #include "ops/rules.h"
 
 namespace graphopt {

@@ -1,6 +1,6 @@
 // Calls that compute nothing: switches of PyTorch's global state, and assertions.
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 
 namespace graphopt {
 namespace {

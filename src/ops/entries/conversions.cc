@@ -1,6 +1,6 @@
 // Ops that copy a tensor to another dtype, device or memory format, or overwrite one.
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 #include "ops/rules.h"
 
 namespace graphopt {

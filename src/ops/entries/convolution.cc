@@ -1,11 +1,11 @@
 // Convolutions. The weight is [outputs, inputs / groups, kernel...]; a transposed convolution runs
 // the same connections backwards.
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/optional_tensors.h"
+#include "ops/entries/common/overloads.h"
+#include "ops/entries/common/products.h"
+#include "ops/entries/common/window.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/norms.h"
-#include "ops/entries/overloads.h"
-#include "ops/entries/products.h"
-#include "ops/entries/window.h"
 #include "ops/rules.h"
 
 namespace graphopt {
@@ -46,7 +46,7 @@ Results ConvolutionType(const Invocation& call) {
   if (ProveEqual(input.shape[1], inputs) == Truth::kNo) {
     Fail("the input must have {} channels, not {}", inputs, input.shape[1]);
   }
-  if (call.has("bias")) CheckNormOperands(call, {"bias"}, {outputs});
+  CheckShape(call, "bias", {outputs});
 
   const size_t rank = window.kernel.size();
   const Shape space = Trailing(input.shape, rank);
@@ -101,11 +101,11 @@ void Convolve(const Evaluation& call, absl::Span<Tensor> results) {
 }
 
 Results BackwardType(const Invocation& call) {
-  const Shape &grad = call.tensor("grad_output").shape, expected = ConvolutionType(call)[0].shape;
-  CheckNormOperands(call, {"grad_output"}, expected);
+  const Shape output = ConvolutionType(call).front().shape;
+  CheckShape(call, "grad_output", output);
   return MaskResults(call, {InFormat(call, call.tensor("input").shape),
                             InFormat(call, call.tensor("weight").shape),
-                            call.Fresh(call.tensor("input").dtype, {grad[1]})});
+                            call.Fresh(call.tensor("input").dtype, {output[1]})});
 }
 
 void Backward(const Evaluation& call, absl::Span<Tensor> results) {
@@ -131,6 +131,22 @@ double ConvolutionCost(const Invocation& call, const Type& result) {
   return 2 * narrow.numel().Estimate() * Product(Trailing(weight, weight.size() - 1)).Estimate();
 }
 
+// The padding in numbers, where it is "valid" or "same".
+Arg NumericPadding(const Invocation& call, int rank) {
+  if (call["padding"].is_sequence()) return call["padding"];
+  const std::string_view name = call.text("padding");
+  if (name != "valid" && name != "same") Fail("unknown padding '{}'", name);
+  Dims padding(rank, 0);
+  for (int axis = 0; name == "same" && axis < rank; ++axis) {
+    if (PerAxis(call, "stride", rank)[axis] != 1) Fail("the padding 'same' needs a stride of one");
+    const Size kernel = call.tensor("weight").shape[2 + axis];
+    const int64_t overhang = ((kernel - 1) * PerAxis(call, "dilation", rank)[axis]).constant();
+    if (overhang % 2 != 0) GiveUp("the padding is not symmetric");
+    padding[axis] = overhang / 2;
+  }
+  return Arg::List(padding);
+}
+
 // On a CPU, autocast would act on `convolution` only below autograd; hence the explicit casts.
 Arg LowerConvolution(Builder& builder, const Invocation& call, int rank) {
   const Type& weight = call.tensor("weight");
@@ -139,11 +155,28 @@ Arg LowerConvolution(Builder& builder, const Invocation& call, int rank) {
   const bool is_one_sample = call.tensor("input").rank() == rank + 1;
   Arg input = CastAsAutocast(builder, call, "input");
   if (is_one_sample) input = builder.Emit("unsqueeze", {input, 0});
-  const Arg output = builder.Emit(
-      "convolution", {input, CastAsAutocast(builder, call, "weight"),
-                      CastAsAutocast(builder, call, "bias"), call["stride"], call["padding"],
-                      call["dilation"], false, Arg::List(Dims(rank, 0)), call["groups"]});
+  const Arg output =
+      builder.Emit("convolution", {input, CastAsAutocast(builder, call, "weight"),
+                                   CastAsAutocast(builder, call, "bias"), call["stride"],
+                                   NumericPadding(call, rank), call["dilation"], false,
+                                   Arg::List(Dims(rank, 0)), call["groups"]});
   return is_one_sample ? builder.Emit("squeeze.dims", {output, Arg::List({0})}) : output;
+}
+
+void AddForward(OpTable& table, int rank, std::string_view overload, std::string_view padding) {
+  table
+      .Add(fmt::format(
+          "aten.conv{0}d.{1}(Tensor input, Tensor weight, Tensor? bias=None, "
+          "SymInt[{0}] stride=1, {2}, SymInt[{0}] dilation=1, SymInt groups=1) -> Tensor",
+          rank, overload, padding))
+      .Spelled(fmt::format("torch.nn.functional.conv{}d", rank))
+      .LoweredAs([rank](Builder& builder, const Invocation& call) {
+        return LowerConvolution(builder, call, rank);
+      })
+      .Strides(StrideUse::kPropagated)
+      .Costing(ConvolutionCost)
+      .UnderAutocast(Autocast::kLower)
+      .BearsRounding({"input", "weight", "bias"});
 }
 
 }  // namespace
@@ -173,19 +206,8 @@ void AddConvolutionOps(OpTable& table) {
       .BearsRounding({"grad_output", "input", "weight"});
 
   for (const int rank : {1, 2, 3}) {
-    table
-        .Add(fmt::format("aten.conv{0}d(Tensor input, Tensor weight, Tensor? bias=None, "
-                         "SymInt[{0}] stride=1, SymInt[{0}] padding=0, SymInt[{0}] dilation=1, "
-                         "SymInt groups=1) -> Tensor",
-                         rank))
-        .Spelled(fmt::format("torch.nn.functional.conv{}d", rank))
-        .LoweredAs([rank](Builder& builder, const Invocation& call) {
-          return LowerConvolution(builder, call, rank);
-        })
-        .Strides(StrideUse::kPropagated)
-        .Costing(ConvolutionCost)
-        .UnderAutocast(Autocast::kLower)
-        .BearsRounding({"input", "weight", "bias"});
+    AddForward(table, rank, "default", fmt::format("SymInt[{}] padding=0", rank));
+    AddForward(table, rank, "padding", "str padding='valid'");
   }
 }
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 #include "ops/rules.h"
 
 namespace graphopt {

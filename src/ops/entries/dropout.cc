@@ -1,5 +1,5 @@
 // Dropout. One that is off returns its operand itself, and draws nothing.
-#include "ops/entries/elementwise.h"
+#include "ops/entries/common/elementwise.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
 

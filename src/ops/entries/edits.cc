@@ -1,6 +1,6 @@
 // Copies of a tensor in which a fixed pattern of elements is replaced or reversed.
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 
 namespace graphopt {
 namespace {

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <string>
 
+#include "ops/entries/common/lanes.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
 
 namespace graphopt {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/overloads.h"
 
 namespace graphopt {
 namespace {

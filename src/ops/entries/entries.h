@@ -1,4 +1,4 @@
-// The op table's contents, one file for each family of ops.
+// The op table's contents, one file for each family of ops. What families share is in common/.
 #pragma once
 
 #include "ops/op_table.h"

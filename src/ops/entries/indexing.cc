@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 #include "ops/rules.h"
 
 namespace graphopt {

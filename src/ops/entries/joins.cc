@@ -1,8 +1,8 @@
 // Ops that copy tensors, or pieces of one, side by side.
 #include <algorithm>
 
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 #include "ops/geometry.h"
 #include "ops/rules.h"
 

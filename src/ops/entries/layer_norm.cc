@@ -3,10 +3,10 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/entries/common/norms.h"
+#include "ops/entries/common/optional_tensors.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/norms.h"
-#include "ops/entries/overloads.h"
-#include "ops/entries/siblings.h"
 #include "ops/rules.h"
 
 namespace graphopt {

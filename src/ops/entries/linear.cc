@@ -1,8 +1,8 @@
 // linear(x, weight, bias) is x @ weight.T + bias.
+#include "ops/entries/common/overloads.h"
+#include "ops/entries/common/products.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/overloads.h"
-#include "ops/entries/products.h"
-#include "ops/entries/siblings.h"
 #include "ops/rules.h"
 
 namespace graphopt {

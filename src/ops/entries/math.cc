@@ -2,9 +2,9 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/entries/elementwise.h"
+#include "ops/entries/common/elementwise.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/overloads.h"
 
 namespace graphopt {
 namespace {

@@ -1,9 +1,9 @@
 // Matrix products: the primitives of fixed rank, and matmul, which lowers to them.
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/overloads.h"
+#include "ops/entries/common/products.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/overloads.h"
-#include "ops/entries/products.h"
-#include "ops/entries/siblings.h"
 #include "ops/rules.h"
 
 namespace graphopt {
@@ -20,6 +20,9 @@ Type ProductType(const Invocation& call, Factor left, Factor right) {
     if (type.rank() != rank) Fail("'{}' must be {}-d, not {}", name, rank, ToString(type.shape));
   }
   const Type &a = call.tensor(left.name), &b = call.tensor(right.name);
+  if (call.mode().autocast && a.dtype != b.dtype && a.device != "cpu") {
+    GiveUp("a GPU's autocast may promote the factors");
+  }
   CheckFactors(a, b);
   Shape matched = b.shape;
   if (left.rank == 3) {  // Unlike matmul, bmm does not broadcast.

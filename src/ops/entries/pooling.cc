@@ -2,10 +2,10 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/overloads.h"
+#include "ops/entries/common/window.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/overloads.h"
-#include "ops/entries/window.h"
 #include "ops/rules.h"
 
 namespace graphopt {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/overloads.h"
 #include "ops/rules.h"
 
 namespace graphopt {

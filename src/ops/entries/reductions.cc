@@ -3,10 +3,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/overloads.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/overloads.h"
-#include "ops/entries/siblings.h"
 
 namespace graphopt {
 namespace {

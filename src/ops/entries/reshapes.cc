@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/entries/common/movement.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
-#include "ops/entries/siblings.h"
 #include "ops/geometry.h"
 
 namespace graphopt {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/entries/common/lanes.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/lanes.h"
-#include "ops/entries/siblings.h"
 
 namespace graphopt {
 namespace {

@@ -1,6 +1,6 @@
 // Ops that cut a tensor into views along one axis.
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 
 namespace graphopt {
 namespace {

@@ -1,8 +1,8 @@
 // Python's `x[...]`, in terms of views and of indexing by tensors.
 #include <algorithm>
 
+#include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
-#include "ops/entries/movement.h"
 
 namespace graphopt {
 namespace {

@@ -48,6 +48,8 @@ LAYERS = [
         F.conv2d(f32(2, 3, 5, 5), f32(4, 3, 3, 3, order=NHWC))
         F.conv2d(f32(3, 5, 5), f32(4, 3, 1, 1))
         F.conv1d(f32(2, 3, 9, order=(0, 2, 1)), f32(3, 1, 4), padding=3, groups=3)
+        F.conv2d(f32(2, 3, 5, 5), f32(4, 3, 3, 2), padding='same', dilation=(1, 2))
+        F.conv1d(f32(2, 3, 5), f32(4, 3, 2), padding='valid')
         F.conv3d(f32(1, 2, 4, 4, 4), f32(2, 2, 2, 3, 1))
         aten.convolution(f32(2, 4, 3, 3), f32(4, 3, 2, 3), f32(6), [2], [1], [1], True, [1, 0], 2)
         F.max_pool2d(f32(2, 7, 6), (2, 3))

@@ -1,4 +1,4 @@
-#include "ops/entries/movement.h"
+#include "ops/entries/common/movement.h"
 
 #include "ops/rules.h"
 

@@ -1,4 +1,4 @@
-#include "ops/entries/lanes.h"
+#include "ops/entries/common/lanes.h"
 
 #include <algorithm>
 #include <cmath>

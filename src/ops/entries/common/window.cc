@@ -1,4 +1,4 @@
-#include "ops/entries/window.h"
+#include "ops/entries/common/window.h"
 
 #include <algorithm>
 

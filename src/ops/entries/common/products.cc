@@ -1,6 +1,6 @@
-#include "ops/entries/products.h"
+#include "ops/entries/common/products.h"
 
-#include "ops/entries/siblings.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/rules.h"
 
 namespace graphopt {

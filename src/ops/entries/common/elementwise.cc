@@ -1,10 +1,10 @@
-#include "ops/entries/elementwise.h"
+#include "ops/entries/common/elementwise.h"
 
 #include <algorithm>
 #include <cmath>
 #include <forward_list>
 
-#include "ops/entries/siblings.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/rules.h"
 
 namespace graphopt {

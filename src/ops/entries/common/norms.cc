@@ -1,6 +1,8 @@
-#include "ops/entries/norms.h"
+#include "ops/entries/common/norms.h"
 
 #include <algorithm>
+
+#include "ops/entries/common/optional_tensors.h"
 
 namespace graphopt {
 
@@ -8,14 +10,7 @@ void CheckNormOperands(const Invocation& call, std::initializer_list<const char*
                        const Shape& shape) {
   const DType dtype = call.tensor("input").dtype;
   if (CategoryOf(dtype) < Category::kFloat) Fail("it takes no {} input", Name(dtype));
-  const auto may_match = [](const Size& a, const Size& b) {
-    return ProveEqual(a, b) != Truth::kNo;
-  };
-  for (const char* name : names) {
-    if (call.has(name) && !std::ranges::equal(call.tensor(name).shape, shape, may_match)) {
-      Fail("'{}' must be {}, not {}", name, ToString(shape), ToString(call.tensor(name).shape));
-    }
-  }
+  for (const char* name : names) CheckShape(call, name, shape);
 }
 
 DType StatisticsDType(const Invocation& call) {
@@ -25,10 +20,6 @@ DType StatisticsDType(const Invocation& call) {
     if (call.has(name)) return call.tensor(name).dtype;
   }
   return input.dtype;
-}
-
-Elements ReadOr(const Evaluation& call, const char* name, int64_t count, double otherwise) {
-  return call.has(name) ? call.data(name).Read() : Elements(count, otherwise);
 }
 
 void Standardize(Elements& lane, double mean, double inverse_deviation) {
@@ -41,19 +32,6 @@ void UnstandardizeGradient(Elements& grad, const Elements& standardized, double 
   for (size_t i = 0; i < grad.size(); ++i) {
     grad[i] = (grad[i] - mean - slope * standardized[i]) * inverse_deviation;
   }
-}
-
-Results MaskResults(const Invocation& call, Results results) {
-  const Args& mask = call["output_mask"].items();
-  if (mask.size() != results.size()) Fail("output_mask must have {} flags", results.size());
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (ToNumber(mask[i]) == 0) results[i] = {.kind = Type::Kind::kNone};
-  }
-  return results;
-}
-
-void WriteIfWanted(const Tensor& result, const Elements& elements) {
-  if (IsWanted(result)) result.Write(elements);
 }
 
 }  // namespace graphopt

@@ -1,4 +1,4 @@
-#include "ops/entries/overloads.h"
+#include "ops/entries/common/overloads.h"
 
 namespace graphopt {
 

@@ -1,6 +1,6 @@
-#include "ops/entries/siblings.h"
+#include "ops/entries/common/siblings.h"
 
-#include "ops/entries/lanes.h"
+#include "ops/entries/common/lanes.h"
 
 namespace graphopt {
 
