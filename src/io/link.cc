@@ -7,6 +7,7 @@
 
 #include "analysis/typer.h"
 #include "analysis/verify.h"
+#include "io/names.h"
 #include "io/record.h"
 
 namespace graphopt {
@@ -353,6 +354,7 @@ void Link(const ModuleRecord& record, const OpTable& ops, Module& module) {
   } else {
     const Linker linked(record.graph, module, typer, module.graph);
   }
+  NameNewNodes(module);  // The results of a tuple that is used whole.
   Verify(module, typer);
 }
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "pass/names.h"
+#include "io/names.h"
 
 namespace graphopt {
 namespace {
@@ -100,7 +100,8 @@ class Runner {
 
   PassStatistics& StatisticsOf(const Pass* pass) {
     const auto found = std::ranges::find(result_.passes, pass, &PassStatistics::pass);
-    return found != result_.passes.end() ? *found : result_.passes.emplace_back(PassStatistics{pass});
+    return found != result_.passes.end() ? *found
+                                         : result_.passes.emplace_back(PassStatistics{pass});
   }
 
   void VerifyAfter(std::string_view name) {
@@ -129,12 +130,15 @@ class Runner {
     if (std::ranges::count(pass.stages, module_.stage) == 0) {
       if (step.was_named) {
         result_.warnings.push_back(fmt::format("{} did not run: it does not take {} graphs",
-                                               pass.name, kStageNames[static_cast<size_t>(module_.stage)]));
+                                               pass.name,
+                                               kStageNames[static_cast<size_t>(module_.stage)]));
       }
       return;
     }
     // A pass that found nothing to do will find nothing until another has changed something.
-    if (const auto idle = idle_at_.find(step.passes); idle != idle_at_.end() && idle->second == changes_) return;
+    if (const auto idle = idle_at_.find(step.passes);
+        idle != idle_at_.end() && idle->second == changes_)
+      return;
 
     const Clock::time_point start = Clock::now();
     context_.SetRunning(step.passes);
@@ -185,7 +189,10 @@ const std::vector<Option>& GlobalOptions() {
       {"passes", "default", "The passes and pipelines to run, with commas between them"},
       {"until", "post_grad", "The stage to stop in", {kStageNames.begin(), kStageNames.end()}},
       {"target", "auto", "The machine to optimize for; auto follows the inputs' device"},
-      {"profit", "estimate", "Apply a legal rewrite where the cost model says it pays, or always", {"estimate", "always"}},
+      {"profit",
+       "estimate",
+       "Apply a legal rewrite where the cost model says it pays, or always",
+       {"estimate", "always"}},
       {"max_rounds", int64_t{8}, "How often a repeating pipeline may run"},
       {"verify_each", false, "Verify the graph after each pass, not only after the last"},
   };
@@ -197,7 +204,8 @@ Settings Configure(const Registry& registry, const Assignments& assignments) {
   for (const Option& option : GlobalOptions()) settings.Declare(option.name, option);
   for (const Pass& pass : registry.passes) {
     settings.Declare(pass.name, {.fallback = pass.numerics != Numerics::kLossy});
-    for (const Option& option : pass.options) settings.Declare(pass.name + "." + option.name, option);
+    for (const Option& option : pass.options)
+      settings.Declare(pass.name + "." + option.name, option);
   }
   for (const auto& [key, value] : assignments) {
     settings.Set(key, value);

@@ -137,9 +137,8 @@ void AddReshapeOps(OpTable& table) {
   table.Add("aten.view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)");
   // PyTorch's schema hides this alias from autograd.
   AddMovement(table, "aten._unsafe_view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
-      .NormalizedAs([](Builder& builder, const Invocation& call) {
-        return builder.Emit("view", {call["self"], call["size"]});
-      });
+      .Typed(ViewType, StrideUse::kObserved)
+      .Evaluated(ShareStorage);
   AddMovement(table, "aten.view_as(Tensor(a) self, Tensor other) -> Tensor(a)")
       .NormalizedAs(ShapedLikeOther("view"));
 

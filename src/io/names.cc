@@ -1,4 +1,4 @@
-#include "pass/names.h"
+#include "io/names.h"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
@@ -40,7 +40,8 @@ void NameNewNodes(Module& module) {
   // Only a name that is a wanted stem, perhaps with a suffix, can be in the way.
   absl::flat_hash_set<std::string_view> taken;
   const auto take = [&](std::string_view name) {
-    if (counts.contains(name) || counts.contains(name.substr(0, name.rfind('_')))) taken.insert(name);
+    if (counts.contains(name) || counts.contains(name.substr(0, name.rfind('_'))))
+      taken.insert(name);
   };
   module.pool->origins.ForEachSource(take);
   for (const Graph* graph : module.AllGraphs()) {
