@@ -171,6 +171,7 @@ void Rewriter::Replace(ValueId old_value, const Arg& new_value) {
 void Rewriter::ReplaceNode(NodeId node, const Arg& results) {
   Args values;
   results.ForEachLeaf([&](const Arg& leaf) { values.push_back(leaf); });
+  if (results.is_none() && !graph_.is_used(node)) return Remove(node);  // As `setitem` returns.
   if (values.size() != graph_.num_results(node) || !std::ranges::all_of(values, &Arg::is<Ref>)) GiveUp("its results are not all known tensors");
   for (uint32_t i = 0; i < values.size(); ++i) Replace(graph_.result(node, i), values[i]);
   Remove(node);
