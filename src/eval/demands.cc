@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "ops/op.h"
+#include "analysis/node_call.h"
 
 namespace graphopt {
 namespace {
@@ -16,10 +16,11 @@ bool IsAny(std::string_view name, std::initializer_list<std::string_view> names)
   return std::ranges::count(names, name) > 0;
 }
 
-// "div" for `div.Tensor` and `div_.Scalar`.
+// "div" for `div.Tensor` and `div_.Scalar`, and "embedding" for `torch.nn.functional.embedding`.
 std::string_view BaseName(const Op& op) {
   const std::string_view name = (op.functional != nullptr ? *op.functional : op).name;
-  return name.starts_with("prims.") ? name : name.substr(0, name.find('.'));
+  const bool is_aten = op.schema.target.starts_with("aten.");
+  return is_aten ? name.substr(0, name.find('.')) : name.substr(name.rfind('.') + 1);
 }
 
 void Merge(Demand& demand, const Demand& more) {
@@ -30,22 +31,26 @@ void Merge(Demand& demand, const Demand& more) {
   }
 }
 
-// No longer than whichever axis of `table` an index runs along, unless that has length one.
-double IndexLimit(std::string_view op, const Type& table) {
-  if (table.rank() == 0) return 1;
-  if (op == "embedding") return table.shape[0].Estimate();
+// No longer than whichever axis a call's index runs along, unless that has length one.
+double IndexLimit(const Invocation& call) {
+  if (call.is_tensor("weight") && call.tensor("weight").rank() == 2) {
+    return call.tensor("weight").shape[0].Estimate();
+  }
+  if (!call.is_tensor("self")) return kZeroOrOne;
   double shortest = 0;
-  for (const Size& size : table.shape) {
+  for (const Size& size : call.tensor("self").shape) {
     if (size != 1 && (shortest == 0 || size.Estimate() < shortest)) shortest = size.Estimate();
   }
   return std::max(shortest, 1.0);
 }
 
-// What an op asks of its own operand. `first` is the type of its first one.
-Demand OwnDemand(std::string_view op, std::string_view parameter, const Type& operand,
-                 const Type& first) {
-  if (IsAny(parameter, {"index", "indices", "target"}))
-    return {.index_limit = IndexLimit(op, first)};
+// What a call asks of its own operand.
+Demand OwnDemand(const Invocation& call, std::string_view parameter, const Type& operand) {
+  const std::string_view op = BaseName(call.op());
+  if (IsAny(parameter, {"index", "indices", "target"}) ||
+      (op == "embedding" && parameter == "input")) {
+    return {.index_limit = IndexLimit(call)};
+  }
   if (parameter == "running_var" ||
       (parameter == "self" && IsAny(op, {"sqrt", "rsqrt", "log", "log2", "log1p", "reciprocal"})) ||
       (parameter == "other" && IsAny(op, {"div", "floor_divide", "remainder", "fmod"}))) {
@@ -64,7 +69,7 @@ Demand OwnDemand(std::string_view op, std::string_view parameter, const Type& op
 // What an op's result asks of its operand.
 Demand InheritedDemand(const Op& op, const Type& operand, const Type& result, Demand demand) {
   const std::string_view name = BaseName(op);
-  const bool is_cast = IsAny(name, {"to", "_to_copy", "type_as", "prims.convert_element_type"});
+  const bool is_cast = IsAny(name, {"to", "_to_copy", "type_as", "convert_element_type"});
   if (is_cast && !IsFloat(operand.dtype) && CategoryOf(result.dtype) != Category::kInteger) {
     Merge(demand, {.index_limit = kZeroOrOne});
   }
@@ -81,22 +86,17 @@ Demand InheritedDemand(const Op& op, const Type& operand, const Type& result, De
 SideTable<ValueId, Demand> FindDemands(const Graph& graph) {
   SideTable<ValueId, Demand> demands;
   for (const NodeId id : graph.nodes_reversed()) {
-    const Call* call = graph[id].call;
-    if (call == nullptr || graph.num_operands(id) == 0 || graph.num_results(id) == 0) continue;
+    if (graph[id].call == nullptr || graph.num_results(id) == 0) continue;
     Demand of_results;
     for (const ValueId result : graph.results(id)) Merge(of_results, demands[result]);
     const Type& result = graph.type(graph.result(id));
-    const std::vector<Parameter>& parameters = call->op->schema.parameters;
-    // A spelling's operands need not be in the schema's order.
-    const int table = std::max(call->op->schema.Find("self"), 0);
-    const Ref* first = call->args[table].get_if<Ref>();
-    const Type& indexed = graph.type(graph.operand(id, first != nullptr ? first->index : 0));
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      call->args[i].ForEachRef([&](Ref ref) {
-        const ValueId operand = graph.operand(id, ref.index);
+    const NodeCall call(graph, id);
+    for (const Parameter& parameter : call.op().schema.parameters) {
+      call[parameter.name].ForEachRef([&](Ref ref) {
+        const ValueId operand = call.value(ref);
         const Type& type = graph.type(operand);
-        Merge(demands[operand], OwnDemand(BaseName(*call->op), parameters[i].name, type, indexed));
-        Merge(demands[operand], InheritedDemand(*call->op, type, result, of_results));
+        Merge(demands[operand], OwnDemand(call, parameter.name, type));
+        Merge(demands[operand], InheritedDemand(call.op(), type, result, of_results));
       });
     }
   }

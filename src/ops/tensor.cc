@@ -31,6 +31,8 @@ double RoundToFormat(double value, const FloatFormat& format) {
 
 template <class Int>
 double Wrap(double value) {
+  // PyTorch leaves this undefined. Programs that do it, as T5 does, then mask the result out.
+  if (!std::isfinite(value)) return 0;
   if (!(std::abs(value) <= 0x1p53)) GiveUp("the integer {} is beyond the evaluator's range", value);
   return static_cast<double>(static_cast<Int>(static_cast<int64_t>(value)));
 }

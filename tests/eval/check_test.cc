@@ -147,7 +147,7 @@ TEST(CheckTest, KeepsADeepHalfPrecisionChainFinite) {
 
 TEST(CheckTest, MakesValidIndicesAndVariances) {
   constexpr std::string_view kBody =
-      "e = embedding(table, ids)  s = add(variance, 1e-5)  r = rsqrt(s)  m = sum(r)  return e, m";
+      "e = F.embedding(ids, table)  s = add(variance, 1e-5)  r = rsqrt(s)  m = sum(r)  return e, m";
   ExpectPass(Check("table: f32[3, 16], ids: i64[40], variance: f32[40]", kBody, kBody), 2);
 }
 
