@@ -1,4 +1,6 @@
 // Copies of a tensor in which a fixed pattern of elements is replaced or reversed.
+#include <algorithm>
+
 #include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
 
@@ -33,6 +35,26 @@ void AddViewScatter(OpTable& table, std::string_view schema, std::string_view vi
   };
   AddMovement(table, schema, {"self", "src"})
       .Typed(type_rule, StrideUse::kPropagated)
+      .Evaluated(kernel);
+}
+
+// Adds the gradient of a view: `grad_output` scattered into zeros by the op `scatter`.
+void AddViewBackward(OpTable& table, std::string_view schema, std::string_view scatter) {
+  const auto type_rule = [](const Invocation& call) -> Results {
+    Shape shape = call.sizes("input_sizes");
+    if (std::ranges::any_of(shape, [](const Size& size) { return SurelyLessEqual(size, -1); })) {
+      Fail("the shape {} has a negative size", ToString(shape));
+    }
+    return {call.Fresh(call.input().dtype, std::move(shape))};
+  };
+  const auto kernel = [scatter](const Evaluation& call, absl::Span<Tensor> results) {
+    Args args(call.args().begin(), call.args().end());
+    args[0] = call.machine().Emit("zeros", {call["input_sizes"], call.input().dtype});
+    args[1] = call["grad_output"];
+    results[0].Write(call.data(call.machine().Emit(scatter, std::move(args))).Read());
+  };
+  AddMovement(table, schema, {"grad_output"})
+      .Typed(type_rule, StrideUse::kIgnored)
       .Evaluated(kernel);
 }
 
@@ -81,6 +103,14 @@ void AddEditOps(OpTable& table) {
   AddViewScatter(table,
                  "aten.select_scatter(Tensor self, Tensor src, Axis dim, SymInt index) -> Tensor",
                  "select.int");
+  AddViewBackward(table,
+                  "aten.slice_backward(Tensor grad_output, SymInt[] input_sizes, int dim, "
+                  "SymInt start, SymInt end, SymInt step) -> Tensor",
+                  "slice_scatter");
+  AddViewBackward(table,
+                  "aten.select_backward(Tensor grad_output, SymInt[] input_sizes, int dim, "
+                  "SymInt index) -> Tensor",
+                  "select_scatter");
   table.AddInPlace(AddMovement(table, "aten.triu(Tensor self, SymInt diagonal=0) -> Tensor")
                        .Typed(TriangleType, StrideUse::kIgnored)
                        .Evaluated(TriangleKernel(1)));

@@ -10,6 +10,7 @@ A case is Python source such as `F.linear(f32(2, 4), f32(3, 4, order=(1, 0)))`. 
         low=1, high=5       the range of its elements
         values=[...]        its elements
     call(f, *args)          a call that FX would not record by itself, such as `operator.iadd`
+    store(x, at[1:], y)     `x[1:] = y`, and then `x`
 """
 
 import contextlib
@@ -43,7 +44,15 @@ DTYPES = {
     "u8": torch.uint8,
     "b8": torch.bool,
 }
+
+
+class _Subscripts:
+    def __getitem__(self, index):
+        return index
+
+
 _NAMES = {
+    "at": _Subscripts(),
     "torch": torch,
     "F": torch.nn.functional,
     "aten": torch.ops.aten,
@@ -96,7 +105,8 @@ class Case:
             return own[-1]
 
         names = _NAMES | {name: functools.partial(operand, dtype) for name, dtype in DTYPES.items()}
-        names["call"] = lambda f, *args: tracer.create_proxy("call_function", f, args, {})
+        names["call"] = lambda f, *args, **kw: tracer.create_proxy("call_function", f, args, kw)
+        names["store"] = lambda x, *rest: (names["call"](operator.setitem, x, *rest), x)[1]
         results = []
         for _ in range(copies or 1):
             own = []
@@ -185,9 +195,9 @@ def describe_type(written):
     )
 
 
-def inferred_types(nodes):
+def inferred_types(nodes, **tables):
     """Of the results."""
-    typed = json.loads(_core.canonicalize(json.dumps({"nodes": nodes})))["nodes"]
+    typed = json.loads(_core.canonicalize(json.dumps({"nodes": nodes} | tables)))["nodes"]
     by_name = {node["name"]: node for node in typed}
 
     def type_of(node):
@@ -207,6 +217,25 @@ def expect_types(source, *, requires_grad=False, **options):
     _expect_equal(map(describe_type, inferred), map(describe_value, expected))
 
 
+def expect_symbolic_types(source):
+    """With symbols for the sizes of contiguous operands, a type is right or else unknown."""
+    case = Case(source)
+    expected, _ = case.run()
+    nodes, examples = case.nodes(), {}
+    for node, operand in zip(nodes, case.inputs, strict=False):
+        if operand.is_contiguous():
+            examples |= {f"s{n}": n for n in operand.shape if n > 1}
+            node["type"]["shape"] = [f"s{n}" if n > 1 else n for n in operand.shape]
+            node["type"].pop("strides", None)
+    symbols = {name: {"min": 2} for name in examples}
+    for written, value in zip(inferred_types(nodes, symbols=symbols), expected, strict=True):
+        if written == "unknown":
+            continue
+        for key in {"shape", "strides"}.intersection(written):
+            written[key] = [eval(str(size), {}, examples) for size in written[key]]
+        assert describe_type(written) == describe_value(value)
+
+
 def _constant(name, tensor):
     value = encode_argument(tensor.reshape(-1).tolist(), None)
     return {"name": name, "op": "get_attr", "target": name, "value": value} | {
@@ -214,7 +243,7 @@ def _constant(name, tensor):
     }
 
 
-def _returning_copies(nodes, names):
+def _returning_copies(nodes, names, numbers):
     """Copies leave only values to compare."""
     copies = [
         {"name": f"copy{i}", "op": "call_function", "target": "aten.clone.default"}
@@ -222,7 +251,8 @@ def _returning_copies(nodes, names):
         | {"kwargs": {"memory_format": {"memory_format": "contiguous_format"}}}
         for i, name in enumerate(names)
     ]
-    output = {"name": "output", "op": "output", "args": [[{"node": c["name"]} for c in copies]]}
+    results = [{"node": copy["name"]} for copy in copies] + list(numbers)
+    output = {"name": "output", "op": "output", "args": [results]}
     return json.dumps({"nodes": [*nodes, *copies, output]})
 
 
@@ -235,12 +265,12 @@ def expect_values(source, **options):
     nodes[: len(inputs)] = map(_constant, operands, case.inputs)
     names = [result["node"] for result in output["args"][0]] + operands
     tensors = {n: v for n, v in zip(names, results + inputs, strict=True) if torch.is_tensor(v)}
+    numbers = {n: v for n, v in zip(names, results, strict=False) if n not in tensors}
+    constants = [_constant(*item) for item in tensors.items()]
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = Path(folder, "ours.json"), Path(folder, "theirs.json")
-        ours.write_text(_returning_copies(nodes, tensors))
-        theirs.write_text(
-            _returning_copies([_constant(*item) for item in tensors.items()], tensors)
-        )
+        ours.write_text(_returning_copies(nodes, tensors, [{"node": n} for n in numbers]))
+        theirs.write_text(_returning_copies(constants, tensors, numbers.values()))
         report = run_command("check", ours, theirs, "--numerics", "reassociating")
     # Results that are all NaN or infinite are compared, but draw a warning.
     warnings = [line for line in report.stderr.splitlines() if "warning" in line]
@@ -253,10 +283,17 @@ def _expect_close(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
+def _sharing(values):
+    """For each tensor that is not empty, the first one in its storage."""
+    storages = [v.untyped_storage().data_ptr() for v in values if torch.is_tensor(v) and v.numel()]
+    return [storages.index(storage) for storage in storages]
+
+
 def _expect_equivalent(case, requires_grad):
     module, document = case.optimize(requires_grad)
     runs = [case.run(m, requires_grad) for m in (module, None)]
     (actual, actual_inputs), (expected, expected_inputs) = runs
+    assert _sharing(actual_inputs + actual) == _sharing(expected_inputs + expected)
     _expect_equal(map(describe_value, actual), map(describe_value, expected))
     for a, b in zip(actual + actual_inputs, expected + expected_inputs, strict=True):
         _expect_close(a, b)
