@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "eval/inputs.h"
 #include "eval/precision.h"
@@ -77,6 +78,7 @@ class Judge {
     for (size_t i = 0; i < expected_.observations.size(); ++i) {
       CompareObservations(expected_.observations[i], actual_.observations[i]);
     }
+    CompareQuantizedGradients();
     ReportGaps();
     return std::move(verdict_);
   }
@@ -140,8 +142,18 @@ class Judge {
       return;
     } else if (wanted.type.numel() != 0 && !HasFiniteElement(wanted)) {
       return Block("no element is finite on the seeded inputs").push_back(name);
+    } else if (ClosenessOf(expected) == Closeness::kQuantized) {
+      gradient_errors_.push_back(RelativeError(wanted, got));
     }
     ++verdict_.compared;
+  }
+
+  // One gradient may stray further than FP8 explains, but not all of them.
+  void CompareQuantizedGradients() {
+    const double total = std::accumulate(gradient_errors_.begin(), gradient_errors_.end(), 0.0);
+    const auto count = static_cast<double>(gradient_errors_.size());
+    if (total <= kQuantizedError * count) return;
+    Differ("the gradients' mean relative error is {:.3g}", total / count);
   }
 
   Closeness ClosenessOf(const Observation& observation) const {
@@ -170,6 +182,7 @@ class Judge {
   Numerics numerics_;
   StorageOwners expected_owners_, actual_owners_;
   std::map<std::string, std::vector<std::string_view>> blocked_;  // Observations, by the reason.
+  std::vector<double> gradient_errors_;
   Comparison verdict_;
 };
 

@@ -11,6 +11,8 @@ namespace {
 
 // All that is safe for an index of unknown reach, and all that a mask needs.
 constexpr double kZeroOrOne = 2;
+// Biases as large as the activations would soon make all rows of a batch alike.
+constexpr double kBiasAttenuation = 16;
 
 bool IsAny(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, name) > 0;
@@ -24,7 +26,7 @@ std::string_view BaseName(const Op& op) {
 }
 
 void Merge(Demand& demand, const Demand& more) {
-  demand.fan_in = std::max(demand.fan_in, more.fan_in);
+  demand.attenuation = std::max(demand.attenuation, more.attenuation);
   demand.positive |= more.positive;
   if (more.index_limit > 0 && (demand.index_limit == 0 || more.index_limit < demand.index_limit)) {
     demand.index_limit = more.index_limit;
@@ -56,12 +58,16 @@ Demand OwnDemand(const Invocation& call, std::string_view parameter, const Type&
       (parameter == "other" && IsAny(op, {"div", "floor_divide", "remainder", "fmod"}))) {
     return {.positive = true};
   }
+  if (parameter == "bias" || (parameter == "self" && IsAny(op, {"addmm", "baddbmm"}))) {
+    return {.attenuation = kBiasAttenuation};
+  }
   if (operand.rank() < 2) return {};
   if (parameter == "weight" && (op == "linear" || op.starts_with("conv"))) {
-    return {.fan_in = Product(Shape(operand.shape.begin() + 1, operand.shape.end())).Estimate()};
+    return {.attenuation =
+                Product(Shape(operand.shape.begin() + 1, operand.shape.end())).Estimate()};
   }
   if (IsAny(parameter, {"mat2", "batch2"}) || (op == "matmul" && parameter == "other")) {
-    return {.fan_in = operand.shape.end()[-2].Estimate()};
+    return {.attenuation = operand.shape.end()[-2].Estimate()};
   }
   return {};
 }

@@ -9,7 +9,7 @@
 namespace graphopt {
 
 struct Demand {
-  double fan_in = 1;       // As a weight, how many products each result adds up.
+  double attenuation = 1;  // Divides its variance. For a weight, the fan-in.
   bool positive = false;   // It is a variance, a divisor, or goes under a root or a logarithm.
   double index_limit = 0;  // If not zero, it indexes an axis of this length.
 };

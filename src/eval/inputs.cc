@@ -9,11 +9,13 @@ namespace {
 
 // Enough to tell rows apart, and too small for sums of products to overflow.
 constexpr double kIntegerLimit = 8;
+// A training program's weights start as small as nn.Linear's. With larger ones, attention's logits
+// turn FP8's 3% into errors of 20% in a two-layer BERT's gradients.
+constexpr double kTrainingAttenuation = 3;
 
 Elements DrawFloats(int64_t count, const Demand& demand, Chance& chance) {
   if (demand.positive) return chance.Uniform(count, 0.5, 1.5);
-  // A variance of 1 / fan_in keeps that of the activations from layer to layer.
-  const double limit = std::numbers::sqrt3 / std::sqrt(std::max(demand.fan_in, 1.0));
+  const double limit = std::numbers::sqrt3 / std::sqrt(std::max(demand.attenuation, 1.0));
   return chance.Uniform(count, -limit, limit);
 }
 
@@ -90,7 +92,9 @@ Inputs MakeInputs(const Module& module, const SizeBinding& sizes, uint64_t seed)
   for (const NodeId id : graph.nodes()) {
     if (graph[id].kind() > NodeKind::kGetAttr || graph[id].syntax->value) continue;
     const Syntax& syntax = *graph[id].syntax;
-    Value value = MakeInput(module, graph, id, demands[graph.result(id)], sizes, chance);
+    Demand demand = demands[graph.result(id)];
+    if (module.backward && demand.attenuation > 1) demand.attenuation *= kTrainingAttenuation;
+    Value value = MakeInput(module, graph, id, demand, sizes, chance);
     if (!syntax.alias_group.empty() && value.type.is_tensor()) {
       Share(value.tensor, groups[{syntax.alias_group, value.type.dtype}]);
     }

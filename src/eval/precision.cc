@@ -8,8 +8,9 @@
 namespace graphopt {
 namespace {
 
-// The most by which e5m2, the coarser format of saved activations, can miss a normal number.
-constexpr double kQuantizedError = 0.125;
+// Cancellation magnifies FP8's error in some gradients, to 0.4 for the bias of BERT's keys. A lost
+// scale or a wrong operand gives 1 or more.
+constexpr double kWorstQuantizedError = 0.5;
 
 // Kernels round once, so the orders of two programs differ by a last place for each op on the way.
 // The 16-bit formats get eight last places, and the wider ones can afford far more.
@@ -91,6 +92,14 @@ bool HasFiniteElement(const Value& value) {
   return std::ranges::any_of(ElementsOf(value), [](double x) { return std::isfinite(x); });
 }
 
+double RelativeError(const Value& expected, const Value& actual) {
+  const Elements wanted = ElementsOf(expected);
+  Elements errors = ElementsOf(actual);
+  for (size_t at = 0; at < errors.size(); ++at) errors[at] -= wanted[at];
+  const double error = RootMeanSquare(errors);
+  return error == 0 ? 0 : error / std::max(RootMeanSquare(wanted), expected.precision.floor);
+}
+
 std::optional<std::string> FindDisagreement(const Value& expected, const Value& actual,
                                             Closeness closeness) {
   const Elements wanted = ElementsOf(expected), got = ElementsOf(actual);
@@ -113,10 +122,9 @@ std::optional<std::string> FindDisagreement(const Value& expected, const Value& 
     }
   }
   if (closeness != Closeness::kQuantized) return std::nullopt;
-  const double error = RootMeanSquare(errors);
-  const double size = std::max(RootMeanSquare(wanted), expected.precision.floor);
-  if (error <= kQuantizedError * size) return std::nullopt;
-  return fmt::format("the relative error is {:.3g}; {}", error / size,
+  const double error = RelativeError(expected, actual);
+  if (error <= kWorstQuantizedError) return std::nullopt;
+  return fmt::format("the relative error is {:.3g}; {}", error,
                      describe(std::ranges::max_element(errors) - errors.begin()));
 }
 

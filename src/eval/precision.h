@@ -18,6 +18,12 @@ enum class Closeness : uint8_t {
   kQuantized,  // The tensors are close as wholes.
 };
 
+// The most by which e5m2, the coarser format of saved activations, can miss a normal number.
+inline constexpr double kQuantizedError = 0.125;
+
+// In the L2 norm, over the elements that are finite in `expected`.
+double RelativeError(const Value& expected, const Value& actual);
+
 bool HasFiniteElement(const Value& value);
 
 // Says where two numbers, or two tensors of one shape, differ by more than they may.

@@ -224,7 +224,9 @@ TEST(CheckTest, LossyGradientsMayBeRoundedButNotWrong) {
   ExpectPass(Check(exact, rounded, Numerics::kLossy), 2);
   ExpectDifference(Check(exact, rounded, Numerics::kResampling), "the gradient of input 'x'");
   ExpectDifference(Check(exact, Squaring("float8_e4m3fn", "mul(w, 1.25)"), Numerics::kLossy),
-                   "the relative error is 0.2");
+                   "mean relative error is 0.2");
+  ExpectDifference(Check(exact, Squaring("float8_e4m3fn", "mul(w, 2)"), Numerics::kLossy),
+                   "the gradient of input 'x': the relative error is");
   ExpectDifference(Check(exact, Squaring("float32", "div(w, 0)"), Numerics::kLossy), "inf");
 }
 
