@@ -20,15 +20,26 @@ Window WindowOf(const Invocation& call) {
   return {call, Trailing(weight.shape, weight.rank() - 2)};
 }
 
+// PyTorch convolves sequences as images of one row.
+Type AsImage(Type sequence) {
+  sequence.strides.insert(sequence.strides.begin() + 2, sequence.strides[2] * sequence.shape[2]);
+  sequence.shape.insert(sequence.shape.begin() + 2, 1);
+  return sequence;
+}
+
 // Results are channels-last if the input or the weight is.
 Type InFormat(const Invocation& call, Shape shape) {
   const Type &input = call.tensor("input"), &weight = call.tensor("weight");
   Type result = call.Fresh(input.dtype, std::move(shape));
-  const bool is_channels_last = SuggestsChannelsLast(input) || SuggestsChannelsLast(weight);
-  if (input.rank() == 3 ? !weight.is_contiguous() : input.rank() == 5 && is_channels_last) {
-    GiveUp("the strides depend on which kernel is chosen");
+  if (input.rank() == 3) {  // Such an input is made contiguous first.
+    if ((input.is_contiguous() && SuggestsChannelsLast(AsImage(input))) ||
+        SuggestsChannelsLast(AsImage(weight))) {
+      result.strides = StridesInOrder(result.shape, {0, 2, 1});
+    }
+  } else if (SuggestsChannelsLast(input) || SuggestsChannelsLast(weight)) {
+    if (input.rank() == 5) GiveUp("the strides depend on which kernel is chosen");
+    result.strides = ChannelsLastStrides(result.shape);
   }
-  if (is_channels_last) result.strides = ChannelsLastStrides(result.shape);
   return result;
 }
 

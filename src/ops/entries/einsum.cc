@@ -74,8 +74,8 @@ class Contraction {
     b = SumOver(b, Filter(summed_, [&](char c) { return Spans(b, c) && !Spans(a, c); }));
     const Labels depth = Filter(summed_, [&](char c) { return Spans(a, c); });
     if (depth.empty()) {
-      return builder_.Emit("mul.Tensor",
-                           {Arrange(a, Singly(output_)), Arrange(b, Singly(output_))});
+      const Arg product = builder_.Emit("mul.Tensor", {Align(a).tensor, Align(b).tensor});
+      return Arrange({product, output_ + summed_}, Singly(output_));
     }
     const Labels batch = Filter(output_, [&](char c) { return Spans(a, c) && Spans(b, c); });
     Labels rows = Filter(output_, [&](char c) { return Spans(a, c) && !Spans(b, c); });
@@ -130,13 +130,27 @@ class Contraction {
   }
   bool Spans(const Term& term, char label) const { return SizeOf(term, label) != 1; }
 
+  // The term with an axis for each label of the output, and then for each that is summed.
+  Term Align(Term term) {
+    const Labels all = output_ + summed_;
+    std::vector<int> order;
+    for (const char label : all) {
+      if (!Has(term.labels, label)) {
+        term.tensor = builder_.Emit("unsqueeze", {term.tensor, term.labels.size()});
+        term.labels += label;
+      }
+      order.push_back(static_cast<int>(term.labels.find(label)));
+    }
+    return {builder_.Permute(term.tensor, order), all};
+  }
+
   Term SumOver(const Term& term, const Labels& labels) {
     if (labels.empty()) return term;
-    const Labels kept =
-        Filter(output_ + summed_, [&](char c) { return Has(term.labels, c) && !Has(labels, c); });
-    const Arg axes =
-        Arg::List(AxisRange(static_cast<int>(kept.size()), static_cast<int>(term.labels.size())));
-    return {builder_.Emit("sum.dim_IntList", {Arrange(term, Singly(kept + labels)), axes}), kept};
+    const Term aligned = Align(term);
+    std::vector<size_t> axes;
+    for (const char label : labels) axes.push_back(aligned.labels.find(label));
+    return {builder_.Emit("sum.dim_IntList", {aligned.tensor, Arg::List(axes), true}),
+            aligned.labels};
   }
 
   static std::vector<Labels> Singly(const Labels& labels) {

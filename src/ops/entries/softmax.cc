@@ -14,7 +14,7 @@ Results SoftmaxType(const Invocation& call) {
   call.axis("dim");
   const DType dtype =
       call.flag("half_to_float") ? DType::kFloat32 : call.dtype("dtype", call.input().dtype);
-  if (!IsFloat(dtype)) Fail("it takes no {} operand", Name(dtype));
+  if (!IsFloat(dtype) && call.input().numel() != 0) Fail("it takes no {} operand", Name(dtype));
   return {call.Fresh(dtype, call.input().shape)};
 }
 

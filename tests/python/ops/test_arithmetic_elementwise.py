@@ -9,6 +9,7 @@ from harness import (
     expect_batching,
     expect_lowering,
     expect_refusal,
+    expect_symbolic_types,
     expect_types,
     expect_values,
 )
@@ -82,6 +83,7 @@ CASES = [
         prims.fma(f32(3), f32(3), f32(3))
         torch.lerp(f32(3), f32(3), 0.25)
         torch.maximum(f32(3, values=[1, nan, 3]), f32(2, 1))
+        torch.maximum(u8(3, low=0), i32(values=-1))
         torch.min(i64(3), f32(2, 3))
         aten.max.other(i64(3), i32(3))
         f32(2, 9, order=(1, 0)).clamp(-1, 1)
@@ -131,6 +133,7 @@ CASES = [
 @pytest.mark.parametrize("source", CASES)
 def test_matches_eager(source):
     expect_types(source)
+    expect_symbolic_types(source)
     expect_values(source)
     expect_lowering(source)
 

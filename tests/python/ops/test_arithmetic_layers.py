@@ -9,6 +9,7 @@ from harness import (
     expect_batching,
     expect_lowering,
     expect_refusal,
+    expect_symbolic_types,
     expect_types,
     expect_values,
 )
@@ -50,6 +51,7 @@ LAYERS = [
         F.conv1d(f32(2, 3, 9, order=(0, 2, 1)), f32(3, 1, 4), padding=3, groups=3)
         F.conv2d(f32(2, 3, 5, 5), f32(4, 3, 3, 2), padding='same', dilation=(1, 2))
         F.conv1d(f32(2, 3, 5), f32(4, 3, 2), padding='valid')
+        F.conv1d(f32(2, 4, 5), f32(3, 4, 2, order=(0, 2, 1)))
         F.conv3d(f32(1, 2, 4, 4, 4), f32(2, 2, 2, 3, 1))
         aten.convolution(f32(2, 4, 3, 3), f32(4, 3, 2, 3), f32(6), [2], [1], [1], True, [1, 0], 2)
         F.max_pool2d(f32(2, 7, 6), (2, 3))
@@ -111,6 +113,7 @@ INTERNALS = [
 @pytest.mark.parametrize("source", LAYERS + INTERNALS)
 def test_matches_eager(source):
     expect_types(source)
+    expect_symbolic_types(source)
     expect_values(source)
     expect_lowering(source)
 

@@ -8,6 +8,7 @@ from harness import (
     expect_batching,
     expect_lowering,
     expect_refusal,
+    expect_symbolic_types,
     expect_types,
     expect_values,
 )
@@ -47,6 +48,7 @@ EINSUMS = cases("""
     torch.einsum('abk,kcd->cadb', f32(2, 3, 4), f32(4, 5, 6))
     torch.einsum('akz,kc->ca', f32(2, 4, 3), f32(4, 5))
     torch.einsum('...ij,...jk->...ik', f32(2, 1, 3, 4), f32(5, 4, 6))
+    torch.einsum('cb,ea->ce', f32(3, 1, order=(1, 0)), f32(2, 1))
     torch.einsum('i,j->ji', f32(3), f32(4))
     torch.einsum('ij,ij->', f32(3, 4), f32(3, 4))
     torch.einsum('ij, j -> i', f32(3, 4), f32(1))
@@ -66,6 +68,7 @@ OTHERS = cases("""
 @pytest.mark.parametrize("autocast", [False, True])
 def test_matches_eager(source, autocast):
     expect_types(source, requires_grad=True, autocast=autocast)
+    expect_symbolic_types(source)
     expect_values(source, autocast=autocast)
     expect_lowering(source, requires_grad=True, autocast=autocast)
 

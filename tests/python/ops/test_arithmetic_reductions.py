@@ -6,6 +6,7 @@ from harness import (
     expect_batching,
     expect_lowering,
     expect_refusal,
+    expect_symbolic_types,
     expect_types,
     expect_values,
 )
@@ -68,6 +69,7 @@ CASES = [
 @pytest.mark.parametrize("source", CASES)
 def test_matches_eager(source):
     expect_types(source)
+    expect_symbolic_types(source)
     expect_values(source)
     expect_lowering(source)
 

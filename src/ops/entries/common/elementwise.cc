@@ -170,7 +170,7 @@ void MapElements(const Evaluation& call, const Args& operands, DType dtype, DTyp
     const Tensor data = call.data(operand);
     Elements& column = columns.emplace_back(data.BroadcastTo(result.shape).Read());
     const DType target = data.shape.empty() ? number_dtype : dtype;
-    if (!IsFloat(target) || target == data.dtype) continue;
+    if (target == data.dtype || CategoryOf(target) < CategoryOf(data.dtype)) continue;
     for (double& element : column) element = RoundTo(target, element);
   }
   Elements elements(CountElements(result.shape)), point(columns.size());
