@@ -40,16 +40,23 @@ Shape OutputShape(const Invocation& call) {
   return MatmulShape(scores, value);
 }
 
-// Whether a CPU runs its flash kernel, as it does when it can, unless the caller has switched it
-// off.
+bool AreEqual(const Size& a, const Size& b) {
+  const Truth truth = ProveEqual(a, b);
+  if (truth == Truth::kUnknown) GiveUp("the kernel depends on whether {} is {}", a, b);
+  return truth == Truth::kYes;
+}
+
+// Whether a CPU runs its flash kernel, which it prefers unless the caller has switched it off.
 bool RunsFlash(const Invocation& call) {
-  const Type &query = call.tensor("query"), &key = call.tensor("key"),
-             &value = call.tensor("value");
-  for (const Type* type : {&query, &key, &value}) {
-    if (type->rank() != 4 || type->strides[3] != 1 || type->shape[2] == 0) return false;
-    if (type->shape[0] != query.shape[0] || type->shape[3] != query.shape[3]) return false;
-    if (type->shape[1] != (call.flag("enable_gqa") && type != &query ? key : query).shape[1])
+  const Type& query = call.tensor("query");
+  for (const char* name : {"query", "key", "value"}) {
+    const Type& type = call.tensor(name);
+    const Type& heads = call.flag("enable_gqa") && &type != &query ? call.tensor("key") : query;
+    if (type.rank() != 4 || type.shape[2] == 0 || !AreEqual(type.strides[3], 1) ||
+        !AreEqual(type.shape[0], query.shape[0]) || !AreEqual(type.shape[1], heads.shape[1]) ||
+        !AreEqual(type.shape[3], query.shape[3])) {
       return false;
+    }
   }
   if (call.has("attn_mask")) {
     const Type& mask = call.tensor("attn_mask");

@@ -48,7 +48,6 @@ EINSUMS = cases("""
     torch.einsum('abk,kcd->cadb', f32(2, 3, 4), f32(4, 5, 6))
     torch.einsum('akz,kc->ca', f32(2, 4, 3), f32(4, 5))
     torch.einsum('...ij,...jk->...ik', f32(2, 1, 3, 4), f32(5, 4, 6))
-    torch.einsum('cb,ea->ce', f32(3, 1, order=(1, 0)), f32(2, 1))
     torch.einsum('i,j->ji', f32(3), f32(4))
     torch.einsum('ij,ij->', f32(3, 4), f32(3, 4))
     torch.einsum('ij, j -> i', f32(3, 4), f32(1))
@@ -121,3 +120,7 @@ def test_batches(source, shared):
 def test_batches_under_autocast(shared):
     source = "F.linear(f32(2, 3, 4), f32(5, 4), f32(5))"
     expect_batching(source, shared=shared, requires_grad=True, autocast=True)
+
+
+def test_axes_of_length_one_sway_an_outer_products_strides():
+    expect_types("torch.einsum('da,abe->ebda', f32(2, 1, gaps=True), f32(1, 4, 1))")
