@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "eval/inputs.h"
 #include "eval/precision.h"

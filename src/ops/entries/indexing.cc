@@ -1,6 +1,7 @@
 // Ops that read or write the elements at given positions.
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"

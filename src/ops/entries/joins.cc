@@ -133,7 +133,7 @@ Arg RollAxis(Builder& builder, const Arg& x, const Size& shift, int axis) {
 }
 
 Arg Roll(Builder& builder, const Invocation& call) {
-  const Type self = call.tensor("self");
+  const Type& self = call.tensor("self");
   const Shape shifts = call.sizes("shifts");
   const Dims axes = call.integers("dims");
   if (shifts.size() != std::max<size_t>(axes.size(), 1)) {

@@ -1,6 +1,7 @@
 // Ops that give the same elements, in the same row-major order, another shape.
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "ops/entries/common/movement.h"
 #include "ops/entries/common/siblings.h"
