@@ -9,6 +9,7 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
   const Node& node = graph[id];
   if (node.call == nullptr || !node.call->op->is_no_op || graph.num_results(id) != 1) return {};
+  if (node.has_recorded_types) return {};
   const ValueId result = graph.result(id);
   if (!graph.type(result).is_tensor() || !node.call->op->is_no_op(NodeCall(graph, id))) return {};
 
@@ -22,7 +23,8 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
       return Missed("copy-observable", "the copy is returned, or one side is written later");
     }
   } else if (storage.IsExposed(result) || storage.IsReturned(result)) {
-    return Missed("identity-observable", "an unknown op or the caller holds it as a tensor of its own");
+    return Missed("identity-observable",
+                  "an unknown op or the caller holds it as a tensor of its own");
   }
   rewriter.ReplaceNode(id, ToArg(source));
   return Applied("no-op");

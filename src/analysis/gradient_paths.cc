@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/node_call.h"
+#include "analysis/storage.h"
 
 namespace graphopt {
 namespace {
@@ -44,6 +45,30 @@ void GradientPaths::OnInsert(NodeId node) {
   for (size_t i = 0; i < call.args().size(); ++i) {
     if (!call.op().PassesGradientTo(i)) continue;
     call.args()[i].ForEachRef([&](Ref ref) { Add(call.value(ref), arriving); });
+  }
+}
+
+void MarkHiddenGradients(Graph& graph) {
+  const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
+  std::optional<Storage> storage;  // Most graphs never need it.
+  SideTable<ValueId, bool> is_hidden;
+  for (const NodeId id : graph.nodes()) {
+    const bool reads_hidden =
+        storage && std::ranges::any_of(graph.operands(id), [&](ValueId value) {
+          return !requires_grad(value) && is_hidden[storage->Root(value)];
+        });
+    if (!graph[id].is_call() ||
+        !(reads_hidden || std::ranges::any_of(graph.operands(id), requires_grad)))
+      continue;
+    graph[id].has_recorded_types |= reads_hidden;
+    if (!graph[id].mode.grad) continue;
+    const auto hide = [&](ValueId value) {
+      if (requires_grad(value) || CategoryOf(graph.type(value).dtype) < Category::kFloat) return;
+      if (!storage) storage.emplace(graph, /*is_subgraph=*/false);
+      is_hidden[storage->Root(value)] = true;
+    };
+    for (const uint32_t index : EffectsOf(graph, id).writes) hide(graph.operand(id, index));
+    if (reads_hidden) std::ranges::for_each(graph.results(id), hide);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "analysis/gradient_paths.h"
 #include "analysis/typer.h"
 #include "analysis/verify.h"
 #include "io/names.h"
@@ -67,6 +68,7 @@ class Linker {
     if (!graph.last() || graph[graph.last()].kind() != NodeKind::kOutput) {
       Fail("the graph has no output node");
     }
+    MarkHiddenGradients(graph);
     for (const GraphRecord& subgraph : record.subgraphs) {
       Graph& inner = graph.subgraphs.emplace_back(Graph::Subgraph{subgraph.name}).graph;
       At([&] { return fmt::format("subgraph '{}'", subgraph.name); },
