@@ -18,7 +18,8 @@ struct Selection {
 };
 
 constexpr auto kSelections = std::to_array<Selection>({
-    {"batch_linear", "linears, on one input or on several", Family::kLinear, Numerics::kReassociating},
+    {"batch_linear", "linears, on one input or on several", Family::kLinear,
+     Numerics::kReassociating},
     {"batch_matmul", "matrix products", Family::kMatmul, Numerics::kReassociating},
     {"batch_layer_norm", "layer norms", Family::kLayerNorm, Numerics::kReassociating},
     {"batch_dropout", "dropouts", Family::kDropout, Numerics::kResampling},
@@ -45,7 +46,9 @@ class GroupOperands final : public Siblings {
   }
 
   Arg Stacked(std::string_view name) const override { return Joined(name, Join::kStack, 0); }
-  Arg Concatenated(std::string_view name, int axis) const override { return Joined(name, Join::kCat, axis); }
+  Arg Concatenated(std::string_view name, int axis) const override {
+    return Joined(name, Join::kCat, axis);
+  }
 
  private:
   std::vector<ValueId> Operands(std::string_view name) const {
@@ -53,7 +56,8 @@ class GroupOperands final : public Siblings {
     const Ref ref = graph[members_.front()].call->args[op().schema.Find(name)].get<Ref>();
     std::vector<ValueId> values;
     values.reserve(members_.size());
-    for (const NodeId id : members_) values.push_back(rewriter_.Current(graph.operand(id, ref.index)));
+    for (const NodeId id : members_)
+      values.push_back(rewriter_.Current(graph.operand(id, ref.index)));
     return values;
   }
 
@@ -72,22 +76,30 @@ class GroupOperands final : public Siblings {
 class Engine {
  public:
   Engine(PassContext& context, Unit& unit)
-      : context_(context), unit_(unit), graph_(unit.graph), rewriter_(context, unit), layout_(rewriter_) {
+      : context_(context),
+        unit_(unit),
+        graph_(unit.graph),
+        rewriter_(context, unit),
+        layout_(rewriter_) {
     for (const Pass* pass : context.selections()) {
       selected_[std::ranges::find(kSelections, pass->name, &Selection::name)->family] = pass;
     }
   }
 
   void Run() {
-    Signatures signatures = FindSignatures(context_, unit_, [this](const Op& op) { return SelectionOf(op); });
+    Signatures signatures =
+        FindSignatures(context_, unit_, [this](const Op& op) { return SelectionOf(op); });
     if (signatures.counts.size() == 1) return;
     const Dependences dependences(graph_, unit_.facts.storage(), [&](NodeId id) {
       return signatures.of[id] != Signatures::kNone;
     });
     const Agenda agenda = FindGroups(graph_, dependences, signatures);
     for (const NodeId id : agenda.loners) {
-      Refuse(id, Missed("not-independent", "not batched with {} others like it: each must wait for another, or for a write",
-                        signatures.counts[signatures.of[id]] - 1));
+      Refuse(
+          id,
+          Missed("not-independent",
+                 "not batched with {} others like it: each must wait for another, or for a write",
+                 signatures.counts[signatures.of[id]] - 1));
     }
     const std::vector<const Group*> chosen = Choose(agenda.groups);
     if (!chosen.empty()) Apply(chosen, dependences);
@@ -144,6 +156,22 @@ class Engine {
     return chosen;
   }
 
+  // Groups were found as if dropouts were free to move, so even those not batched may swap masks.
+  void NoteReorderedDraws(const std::vector<NodeId>& order) {
+    const auto dropout = selected_.find(Family::kDropout);
+    if (dropout == selected_.end()) return;
+    NodeId last;
+    for (const NodeId id : order) {
+      if (!EffectsOf(graph_, id).random) continue;
+      if (last && graph_.Precedes(id, last)) {
+        context_.module().numerics =
+            std::max(context_.module().numerics, dropout->second->numerics);
+        return;
+      }
+      last = id;
+    }
+  }
+
   // Once its members are adjacent, each group is a local rewrite.
   void Apply(const std::vector<const Group*>& groups, const Dependences& dependences) {
     std::vector<absl::Span<const NodeId>> members;
@@ -152,10 +180,13 @@ class Engine {
       members.emplace_back(group->members);
       ending_at[group->members.back()] = group;
     }
-    rewriter_.Reorder(dependences.OrderWithAdjacent(members));
+    const std::vector<NodeId> order = dependences.OrderWithAdjacent(members);
+    NoteReorderedDraws(order);
+    rewriter_.Reorder(order);
     rewriter_.Sweep([&](NodeId id) {
       const Group* group = ending_at[id];
-      if (group == nullptr) return;
+      const auto is_erased = [this](NodeId member) { return graph_.is_erased(member); };
+      if (group == nullptr || std::ranges::any_of(group->members, is_erased)) return;
       const NodeId first = group->members.front();
       rewriter_.Try(SelectionOf(first), first, [&] { return StageGroup(*group); });
     });
@@ -179,9 +210,10 @@ std::vector<Pass> MakeBatchPasses() {
                       .summary = fmt::format("Batches sibling {}", selection.what),
                       .stages = {Stage::kPreGrad},
                       .numerics = selection.numerics,
-                      .run = [](PassContext& context) {
-                        for (Unit& unit : context.units()) Engine(context, unit).Run();
-                      },
+                      .run =
+                          [](PassContext& context) {
+                            for (Unit& unit : context.units()) Engine(context, unit).Run();
+                          },
                       .needs_normal_form = true,
                       .engine = "batch"});
   }

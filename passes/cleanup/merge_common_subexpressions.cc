@@ -27,7 +27,8 @@ Outcome Merge(Rewriter& rewriter, NodeId first, NodeId repeat) {
   const Graph& graph = rewriter.graph();
   Storage& storage = rewriter.facts().storage();
   const auto has_changed = [&](ValueId operand) { return storage.IsWrittenAfter(operand, first); };
-  if (!storage.InSameRegion(first, repeat) || std::ranges::any_of(graph.operands(first), has_changed)) {
+  if (!storage.InSameRegion(first, repeat) ||
+      std::ranges::any_of(graph.operands(first), has_changed)) {
     return Missed("operand-written", "an operand may be written after the first such call");
   }
   const bool is_view = !EffectsOf(graph, first).aliases.empty() &&
@@ -49,25 +50,52 @@ Outcome Merge(Rewriter& rewriter, NodeId first, NodeId repeat) {
   return Applied("repeat");
 }
 
-void MergeAll(PassContext& context) {
-  for (Unit& unit : context.units()) {
-    const Graph& graph = unit.graph;
-    Rewriter rewriter(context, unit);
-    absl::flat_hash_set<NodeId, Expression, Expression> seen(0, {graph}, {graph});
-    rewriter.Sweep([&](NodeId id) {
-      if (graph[id].call == nullptr || graph.num_results(id) == 0) return;
-      const auto [first, is_new] = seen.insert(id);
-      if (is_new || !EffectsOf(graph, id).is_pure()) return;
-      const NodeId earlier = *first;
-      if (!graph.is_erased(earlier) &&
-          rewriter.Try(context.pass(), id, [&] { return Merge(rewriter, earlier, id); })) {
-        return;
-      }
-      // Later calls have the better chance with the nearer one.
-      seen.erase(first);
-      seen.insert(id);
-    });
+class Merger {
+ public:
+  Merger(PassContext& context, Unit& unit)
+      : graph_(unit.graph), rewriter_(context, unit), seen_(0, {graph_}, {graph_}) {}
+
+  void Run() {
+    rewriter_.Sweep([this](NodeId id) { Visit(id); });
   }
+
+ private:
+  // A call that has a value to itself has no equal, which keeps most calls out of the table.
+  bool MayRepeat(NodeId id) const {
+    return graph_[id].call != nullptr && graph_.num_results(id) > 0 &&
+           std::ranges::none_of(graph_.operands(id),
+                                [this](ValueId operand) { return graph_.has_one_use(operand); });
+  }
+
+  void Visit(NodeId id) {
+    if (!MayRepeat(id)) return;
+    const auto [entry, is_new] = seen_.insert(id);
+    if (is_new || !EffectsOf(graph_, id).is_pure()) return;
+    const NodeId first = *entry;
+    std::vector<NodeId> sole_users;
+    for (const ValueId result : graph_.results(first)) {
+      if (graph_.has_one_use(result)) sole_users.push_back(graph_[*graph_.uses(result)].user);
+    }
+    const auto merge = [&] { return Merge(rewriter_, first, id); };
+    if (graph_.is_erased(first) || !rewriter_.Try(rewriter_.context().pass(), id, merge)) {
+      // Later calls have the better chance with the nearer one.
+      seen_.erase(entry);
+      seen_.insert(id);
+      return;
+    }
+    for (const NodeId user : sole_users) {
+      if (!graph_.is_erased(user) && graph_.Precedes(user, id) && MayRepeat(user))
+        seen_.insert(user);
+    }
+  }
+
+  const Graph& graph_;
+  Rewriter rewriter_;
+  absl::flat_hash_set<NodeId, Expression, Expression> seen_;
+};
+
+void MergeAll(PassContext& context) {
+  for (Unit& unit : context.units()) Merger(context, unit).Run();
 }
 
 }  // namespace

@@ -12,13 +12,21 @@ class TypeList final : public Scope {
   const Types& types_;
 };
 
+// A graph in which nothing repeats would only fill the tables, and slow each lookup.
+template <class Table>
+Table& WithRoom(Table& table) {
+  constexpr size_t kMaxEntries = 1 << 14;
+  if (table.size() >= kMaxEntries) table.clear();
+  return table;
+}
+
 }  // namespace
 
 const Call* Typer::Bind(const Syntax* syntax, const Types& operands) {
   auto key = std::pair(syntax, operands);
   if (const auto known = bindings_.find(key); known != bindings_.end()) return known->second;
   std::optional<Call> call = ops_.Bind(*syntax, TypeList(operands));
-  return bindings_[std::move(key)] = call ? pool_.Intern(*std::move(call)) : nullptr;
+  return WithRoom(bindings_)[std::move(key)] = call ? pool_.Intern(*std::move(call)) : nullptr;
 }
 
 const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
@@ -35,7 +43,7 @@ const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
   } catch (const Undecided& reason) {
     typing.undecided = reason.what();
   }
-  return typings_[std::move(key)] = std::move(typing);
+  return WithRoom(typings_)[std::move(key)] = std::move(typing);
 }
 
 }  // namespace graphopt

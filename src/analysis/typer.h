@@ -24,6 +24,7 @@ class Typer {
 
   // Null if the table does not know the call. Both throw Invalid for one that PyTorch refuses.
   const Call* Bind(const Syntax* syntax, const Types& operands);
+  // The answer is valid until the next question.
   const Typing& Infer(const Call* call, Mode mode, const Types& operands);
 
   const OpTable& ops() const { return ops_; }

@@ -113,6 +113,7 @@ Type AtExamples(Type type) {
 }
 
 bool Agree(const Type& recorded, const Type& inferred) {
+  if (inferred.kind == Type::Kind::kUnknown) return true;
   const Type a = AtExamples(recorded), b = AtExamples(inferred);
   return SameButForStrides(a, b) && SameStrides(a, b);
 }

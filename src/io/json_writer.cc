@@ -223,7 +223,8 @@ void WritePair(Output& out, Object& file, const Module& module) {
 }  // namespace
 
 std::string WriteJson(const Module& module) {
-  Output out;
+  constexpr size_t kBytesPerNode = 400;
+  Output out(module.graph.id_limit() * kBytesPerNode);
   {
     Object file(out);
     WriteHeader(out, file, module);

@@ -17,6 +17,9 @@ struct Quoted {
 
 class Output {
  public:
+  // Untouched pages cost nothing, whereas growing would hold the text twice.
+  explicit Output(size_t generous_size = 0) { text_.reserve(generous_size); }
+
   Output& operator<<(std::string_view piece) {
     text_ += piece;
     return *this;

@@ -1,7 +1,7 @@
 #include "io/record.h"
 
 #include <absl/container/flat_hash_set.h>
-#include <absl/container/node_hash_map.h>
+#include <absl/hash/hash.h>
 
 #include "io/scanner.h"
 
@@ -81,11 +81,12 @@ void CheckTensorType(const Type& type) {
 }
 
 void ForEachRecord(const Graph& graph, const std::function<void(const NodeRecord&)>& visit) {
-  absl::node_hash_map<const Call*, Syntax> spellings;
+  // Remembers recent spellings, since calls mostly repeat.
+  std::vector<std::pair<const Call*, Syntax>> spellings(256);
   const auto spell = [&](const Call* call) {
-    const auto [entry, is_new] = spellings.try_emplace(call);
-    if (is_new) entry->second = Spell(*call);
-    return &entry->second;
+    auto& [spelled, syntax] = spellings[absl::HashOf(call) % spellings.size()];
+    if (std::exchange(spelled, call) != call) syntax = Spell(*call);
+    return &syntax;
   };
   Syntax pick{.target = std::string(kGetItem), .args = {Ref{0}, 0}};
 

@@ -46,6 +46,7 @@ class Coercion {
       return Arg::List(Args(parameter.repeat, *item));
     }
     Compound list{Compound::Kind::kList};
+    list.items.reserve(arg.items().size());
     for (const Arg& given : arg.items()) {
       std::optional<Arg> item =
           given.is_none() && parameter.has_optional_items ? given : Item(given, parameter.kind);
@@ -142,6 +143,7 @@ Binding Place(const std::vector<Parameter>& parameters, const Syntax& syntax) {
     placed[index] = arg;
   }
   Args args;
+  args.reserve(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     std::optional<Arg> arg = placed[i] ? std::move(placed[i]) : parameters[i].fallback;
     if (!arg) return Wrong(fmt::format("the argument '{}' is missing", parameters[i].name));

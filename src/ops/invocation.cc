@@ -24,6 +24,7 @@ Size Scope::size(const Arg& arg) const {
 Arg Builder::Emit(std::string_view op, Args args) {
   const Op& found = ops_[op];
   const std::vector<Parameter>& parameters = found.schema.parameters;
+  args.reserve(parameters.size());  // The pool keeps it, slack and all.
   for (size_t i = args.size(); i < parameters.size(); ++i) {
     args.push_back(parameters[i].fallback.value());
   }

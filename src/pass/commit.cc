@@ -7,22 +7,23 @@ namespace graphopt {
 
 // The nodes, old or staged, that a commit would leave unused: users before their producers.
 std::vector<NodeId> Rewriter::FindDoomed() {
-  struct Fate {
-    int64_t gained_uses = 0;
-    bool is_retired = false, is_doomed = false;
+  ++forecast_;
+  const auto fate_of = [this](NodeId node) -> Fate& {
+    Fate& fate = fates_[node];
+    if (fate.forecast != forecast_) fate = {.forecast = forecast_};
+    return fate;
   };
-  absl::flat_hash_map<NodeId, Fate> fates;
   std::vector<NodeId> suspects = staged_;
   for (const auto& [old_value, new_value] : replacements_) {
-    int64_t uses = 0;
+    int32_t uses = 0;
     for ([[maybe_unused]] const Graph::UseId use : graph_.uses(old_value)) ++uses;
-    fates[graph_.producer(old_value)].gained_uses -= uses;
-    fates[graph_.producer(new_value)].gained_uses += uses;
+    fate_of(graph_.producer(old_value)).gained_uses -= uses;
+    fate_of(graph_.producer(new_value)).gained_uses += uses;
     suspects.push_back(graph_.producer(old_value));
   }
-  for (const ValueId value : kept_) ++fates[graph_.producer(value)].gained_uses;
+  for (const ValueId value : kept_) ++fate_of(graph_.producer(value)).gained_uses;
   for (const NodeId node : retired_) {
-    fates[node].is_retired = true;
+    fate_of(node).is_retired = true;
     suspects.push_back(node);
   }
 
@@ -30,15 +31,15 @@ std::vector<NodeId> Rewriter::FindDoomed() {
   while (!suspects.empty()) {
     const NodeId node = suspects.back();
     suspects.pop_back();
-    Fate& fate = fates[node];
-    if (fate.is_doomed || graph_.num_uses(node) + fate.gained_uses > 0) continue;
+    Fate& fate = fate_of(node);
+    if (fate.is_doomed || int64_t{graph_.num_uses(node)} + fate.gained_uses > 0) continue;
     if (!fate.is_retired && !IsRemovable(graph_, node)) continue;
     fate.is_doomed = true;
     doomed.push_back(node);
     for (const ValueId operand : graph_.operands(node)) {
       const NodeId producer = graph_.producer(Current(operand));
       if (!graph_[producer].is_call() && !IsRemovable(graph_, producer)) continue;
-      --fates[producer].gained_uses;
+      --fate_of(producer).gained_uses;
       suspects.push_back(producer);
     }
   }
@@ -47,16 +48,11 @@ std::vector<NodeId> Rewriter::FindDoomed() {
 
 Trade Rewriter::Estimate() {
   Trade trade;
-  absl::flat_hash_set<NodeId> unborn;
   for (const NodeId node : FindDoomed()) {
-    if (IsStaged(node)) {
-      unborn.insert(node);
-    } else {
-      trade.removed += EstimateCost(graph_, node, context_.target());
-    }
+    if (!IsStaged(node)) trade.removed += EstimateCost(graph_, node, context_.target());
   }
   for (const NodeId node : staged_) {
-    if (!unborn.contains(node)) trade.added += EstimateCost(graph_, node, context_.target());
+    if (!fates_[node].is_doomed) trade.added += EstimateCost(graph_, node, context_.target());
   }
   return trade;
 }
@@ -111,7 +107,8 @@ void Rewriter::RecordOrigins(std::string_view rule, const std::vector<NodeId>& d
     if (IsStaged(node)) continue;
     const OriginId origin = graph_[node].label.origin;
     // Plumbing from an earlier rewrite, whose origin lives on in its operand.
-    if (graph_.num_operands(node) > 0 && graph_.label(graph_.operand(node, 0)).origin == origin) continue;
+    if (graph_.num_operands(node) > 0 && graph_.label(graph_.operand(node, 0)).origin == origin)
+      continue;
     consumed.push_back(origin);
     for (const ValueId result : graph_.results(node)) {
       if (Current(result) == result) consumed.push_back(graph_.label(result).origin);
@@ -149,7 +146,8 @@ void Rewriter::InheritLabel(std::string_view rule, const Replacement& replacemen
       to.origin = pool_.origins.Derive(rule, {to.origin, from.origin});
     }
     if (!IsStaged(new_node) || !to.name.empty()) return;
-    to = {std::exchange(from.name, {}), from.meta, from.location ? from.location : to.location, to.origin};
+    to = {std::exchange(from.name, {}), from.meta, from.location ? from.location : to.location,
+          to.origin};
   };
   inherit(graph_.label(old_value), graph_.label(new_value));
   if (!graph_[old_node].returns_tuple) return;
@@ -172,8 +170,24 @@ void Rewriter::Refresh(NodeId id) {
   if (!std::exchange(is_stale_[id], false) || graph_.is_erased(id)) return;
   Node& node = graph_[id];
   if (node.call == nullptr || node.has_recorded_types) return;
-  const Typing& typing = context_.typer().Infer(node.call, node.mode, TypesOf(graph_, graph_.operands(id)));
+  const Typing& typing =
+      context_.typer().Infer(node.call, node.mode, TypesOf(graph_, graph_.operands(id)));
   node.has_recorded_types = !typing.undecided.empty();
+  // The stride of an axis of length one addresses nothing, so rewrites change it freely. Yet it can
+  // tip an op's choice of layout, and where that would show, a copy restores the old one.
+  const auto shows = [&](ValueId result) {
+    return !SameStrides(graph_.type(result), *typing.results[graph_.result_index(result)]) &&
+           facts().visible_strides()[result];
+  };
+  if (!node.has_recorded_types && std::ranges::any_of(graph_.results(id), shows)) {
+    InsertBefore(id);
+    uint32_t index = 0;
+    Emit(*node.call->op, ArgumentsOf(id)).ForEachLeaf([&](const Arg& result) {
+      ReplaceWithFresh(graph_.result(id, index++), result);
+    });
+    Remove(id);
+    return Commit("keep-strides");
+  }
   for (uint32_t i = 0; i < typing.results.size(); ++i) {
     const ValueId result = graph_.result(id, i);
     if (typing.results[i] == &graph_.type(result)) continue;

@@ -6,7 +6,7 @@
 namespace graphopt {
 namespace {
 
-// A rule that keeps matching its own output is cut off after this many nodes from one root.
+// A rule that keeps matching its own output is cut off after about this many generations.
 constexpr size_t kRevisitsPerNode = 16;
 
 bool IsAxis(const Parameter& parameter) {
@@ -42,18 +42,14 @@ Rewriter::Rewriter(PassContext& context, Unit& unit)
 
 void Rewriter::Sweep(const std::function<void(NodeId)>& visit) {
   for (NodeId id = graph_.first(); id; id = graph_.next(id)) {
-    if (graph_.is_erased(id)) continue;
-    Refresh(id);
-    unvisited_.clear();
-    visit(id);
-    const size_t budget = (unvisited_.size() + 1) * kRevisitsPerNode;
-    for (size_t i = 0; i < std::min(unvisited_.size(), budget); ++i) {
-      const NodeId added = unvisited_[i];
-      if (graph_.is_erased(added)) continue;
-      Refresh(added);
-      visit(added);
+    unvisited_.assign(1, id);
+    size_t budget = 1;
+    for (size_t i = 0; i < unvisited_.size(); ++i) {
+      const NodeId next = unvisited_[i];
+      Refresh(next);
+      if (i < budget && !graph_.is_erased(next)) visit(next);
+      if (i == 0) budget = unvisited_.size() * kRevisitsPerNode;
     }
-    for (size_t i = budget; i < unvisited_.size(); ++i) Refresh(unvisited_[i]);
   }
 }
 
@@ -172,7 +168,8 @@ void Rewriter::ReplaceNode(NodeId node, const Arg& results) {
   Args values;
   results.ForEachLeaf([&](const Arg& leaf) { values.push_back(leaf); });
   if (results.is_none() && !graph_.is_used(node)) return Remove(node);  // As `setitem` returns.
-  if (values.size() != graph_.num_results(node) || !std::ranges::all_of(values, &Arg::is<Ref>)) GiveUp("its results are not all known tensors");
+  if (values.size() != graph_.num_results(node) || !std::ranges::all_of(values, &Arg::is<Ref>))
+    GiveUp("its results are not all known tensors");
   for (uint32_t i = 0; i < values.size(); ++i) Replace(graph_.result(node, i), values[i]);
   Remove(node);
 }
@@ -207,6 +204,7 @@ void Rewriter::ReplaceWithShared(ValueId old_value, const Arg& new_value) {
 }
 
 bool Rewriter::Respell(NodeId node) {
+  if (graph_[node].syntax == nullptr) return false;
   Call call{graph_[node].call->op, ArgumentsOf(node)};
   const Values operands = Canonicalize(call);
   const Call* canonical = pool_.Intern(std::move(call));

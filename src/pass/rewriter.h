@@ -21,7 +21,8 @@ inline ValueId ToValue(const Arg& arg) { return {arg.get<Ref>().index}; }
 
 // A refusal with its own remark code. Any other Error in a rule is reported as "not-provable".
 struct Declined : Undecided {
-  Declined(std::string_view reason, const std::string& message) : Undecided(message), code(reason) {}
+  Declined(std::string_view reason, const std::string& message)
+      : Undecided(message), code(reason) {}
   std::string_view code;
 };
 
@@ -108,6 +109,13 @@ class Rewriter final : public Builder {
     ValueId old_value, new_value;
   };
 
+  // What a commit would do to a node. Valid only in the forecast that wrote it.
+  struct Fate {
+    uint32_t forecast = 0;
+    int32_t gained_uses = 0;
+    bool is_retired = false, is_doomed = false;
+  };
+
   Values Canonicalize(Call& call);
   Arg CopyLike(const Arg& value, const Type& like);
   bool ChangesVisibleStrides(ValueId old_value, const Arg& new_value);
@@ -136,6 +144,9 @@ class Rewriter final : public Builder {
   std::vector<Replacement> stand_ins_;
   std::vector<OriginId> credited_;
   bool merges_origins_ = false;
+
+  SideTable<NodeId, Fate> fates_;
+  uint32_t forecast_ = 0;
 
   std::vector<NodeId> unvisited_;
   SideTable<NodeId, bool> is_stale_;

@@ -91,6 +91,17 @@ TEST_F(BatchTest, DropoutsThatAreNotBatchedKeepTheirOrder) {
           "d{0} = dropout(x{0}, 0.5, True)  e{0} = tanh(d{0})  y{0} = dropout(e{0}, 0.5, True)"));
 }
 
+TEST_F(BatchTest, MovingOneDropoutPastAnotherCountsAsResampling) {
+  const Module module = Optimize(R"(graph(x: f32[64], u: f32[32]) {
+    a = tanh(x)  d1 = dropout(a, 0.5, True)  d2 = dropout(d1, 0.5, True)
+    e = dropout(u, 0.5, True)  f = cat([e, e])  b = tanh(f)
+    y = mul(d2, b)
+    return y
+  })");
+  EXPECT_THAT(OpsOf(module.graph), AllOf(Contains("dropout").Times(3), Contains("tanh").Times(1)));
+  EXPECT_EQ(module.numerics, Numerics::kResampling);
+}
+
 TEST_F(BatchTest, SiblingsShareAFullSignature) {
   for (const char* odd : {"sub(u, v, alpha=2)", "sub(u, wide)", "sub(u, row)", "sub(u, v) @no_grad",
                           "sub(u, learned)"}) {

@@ -137,6 +137,18 @@ TEST_F(NoOpTest, KeepsWhatStopsAGradient) {
                "graph(x: f32[4] grad) { a = alias(x) @no_grad  y = exp(a)  return y }");
 }
 
+TEST_F(NoOpTest, KeepsADetachOfWhatAWriteMadeDifferentiable) {
+  ExpectUnchanged(R"(graph(x: f32[2, 4], w: f32[4] grad) {
+    buffer = zeros_like(x)
+    row = select(buffer, 0, 0)
+    write = copy_(row, w)
+    twice = mul(buffer, 2)
+    stopped = detach(twice)
+    y = exp(stopped)
+    return y
+  })");
+}
+
 TEST_F(NoOpTest, KeepsAReturnedViewItsOwnTensor) {
   ExpectMissed("identity-observable", "graph(x: f32[4]) { y = alias(x)  return y }");
 }
@@ -148,8 +160,8 @@ struct CommonSubexpressionTest : RewriteTest {
 TEST_F(CommonSubexpressionTest, MergesAcrossSpellingsAndDownAChain) {
   ExpectRewrite(R"(graph(s: f32[n, 2], u: f32[n, 3]) {
     a = torch.cat([s, u], 1)
-    b = torch.concat((s, u), axis=-1)
     p = exp(a)
+    b = torch.concat((s, u), axis=-1)
     q = .exp(b)
     y = add(p, q)
     return y

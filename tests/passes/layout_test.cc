@@ -68,6 +68,15 @@ TEST_F(LayoutTest, CopiesWhereStridesWouldShow) {
             {"permute", "clone", "exp"});
 }
 
+TEST_F(LayoutTest, RestoresALayoutThatAnAxisOfLengthOneDecided) {
+  Set("passes", "default");
+  const Module module = Optimize(R"(graph(x: f32[2, 1]{2, 2}, z: f32[1, 4, 1]) {
+    y = einsum("da,abe->ebda", [x, z])
+    return y
+  })");
+  EXPECT_EQ(module.graph.type(ValueNamed(module.graph, "y")).strides[1], 1);
+}
+
 TEST_F(LayoutTest, MergesSymbolicSections) {
   ExpectOps(R"(symbol n(min=6) graph(x: f32[n, 3]) {
     a, b, c = split(x, [1, 1, size(n - 2)])
