@@ -15,7 +15,7 @@ constexpr auto kTargets = std::to_array<Target>({
      .call_seconds = 3e-6,
      .view_seconds = 1.5e-6,
      .item_seconds = 0.5e-6,
-     .cache_bytes = 1 << 20,
+     .cache_bytes = 4 << 20,
      .cache_bytes_per_second = 30e9,
      .memory_bytes_per_second = 5e9,
      .flops_per_second = 50e9},
@@ -77,9 +77,10 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target) {
       is_known(graph.result(node)) && std::ranges::all_of(graph.operands(node), is_known)) {
     cost.flops = call->op->flops(NodeCall(graph, node), graph.type(graph.result(node)));
   }
-  const double bandwidth = cost.bytes <= target.cache_bytes ? target.cache_bytes_per_second
-                                                            : target.memory_bytes_per_second;
-  cost.seconds = target.call_seconds + handling + cost.bytes / bandwidth +
+  // Only what fits moves at the cache's rate, so one large call costs more than its parts would.
+  const double cached = std::min(cost.bytes, target.cache_bytes);
+  cost.seconds = target.call_seconds + handling + cached / target.cache_bytes_per_second +
+                 (cost.bytes - cached) / target.memory_bytes_per_second +
                  cost.flops / target.flops_per_second;
   return cost;
 }
