@@ -16,14 +16,10 @@ namespace {
 Registry MakeRegistry() {
   Registry registry;
   registry.passes = {
-      MakeNormalize(),
-      MakeRemoveDeadCode(),
-      MakeRemoveNoOps(),
-      MakeMergeCommonSubexpressions(),
-      MakeSimplifyLayout(),
-      MakeLower(),
-      MakeDecomposeMatmul(),
-      MakeActivationQuantization(),
+      MakeNormalize(),       MakeRemoveDeadCode(),
+      MakeRemoveNoOps(),     MakeMergeCommonSubexpressions(),
+      MakeSimplifyLayout(),  MakeLower(),
+      MakeDecomposeMatmul(), MakeActivationQuantization(),
   };
   Pipeline batch{"batch", "Every selection of the batching engine, in one run"};
   for (Pass& selection : MakeBatchPasses()) {

@@ -68,14 +68,16 @@ class Scheduler {
     const std::optional<Priority> before =
         bucket.parked.empty() ? std::nullopt : std::optional(PriorityOf(signature));
     // Views are nearly free, so they are worth batching only to carry on a group.
-    if (graph_[id].call->op->family == Family::kView && !seats_[graph_.producer(graph_.operand(id, 0))].group) {
+    if (graph_[id].call->op->family == Family::kView &&
+        !seats_[graph_.producer(graph_.operand(id, 0))].group) {
       --bucket.unreleased;
       runnable_.push_back(position);
     } else {
       bucket.parked.push_back(id);
       bucket.longest_path = std::max(bucket.longest_path, path_lengths_[position]);
     }
-    if (!bucket.parked.empty() && before != PriorityOf(signature)) best_.push(PriorityOf(signature));
+    if (!bucket.parked.empty() && before != PriorityOf(signature))
+      best_.push(PriorityOf(signature));
   }
 
   void Drain() {
@@ -113,7 +115,8 @@ class Scheduler {
     std::optional<Place> place;
     for (int views = 0; views <= kMaxViews; ++views) {
       const NodeId producer = graph_.producer(value);
-      if (const Seat seat = seats_[producer]; seat.group) return Place{false, *seat.group, seat.index};
+      if (const Seat seat = seats_[producer]; seat.group)
+        return Place{false, *seat.group, seat.index};
       if (!IsLayoutOp(graph_, producer)) break;
       if (!place && graph_.num_results(producer) > 1) {
         place = {true, dependences_.position(producer), graph_.result_index(value)};
@@ -129,7 +132,8 @@ class Scheduler {
     std::pair<uint32_t, uint32_t> role;
     for (const Graph::UseId each : graph_.uses(graph_.result(id))) {
       const Use use = graph_[each];
-      if (const uint32_t signature = signatures_.of[use.user]) role = std::max(role, {signature, use.operand});
+      if (const uint32_t signature = signatures_.of[use.user])
+        role = std::max(role, {signature, use.operand});
     }
     return role;
   }
@@ -140,12 +144,15 @@ class Scheduler {
     using Key = std::tuple<std::optional<Place>, std::pair<uint32_t, uint32_t>, Position>;
     std::vector<Key> keys;
     keys.reserve(members.size());
-    for (const NodeId id : members) keys.emplace_back(std::nullopt, RoleOf(id), dependences_.position(id));
+    for (const NodeId id : members)
+      keys.emplace_back(std::nullopt, RoleOf(id), dependences_.position(id));
 
     bool has_places = false;
     for (uint32_t operand = 0; operand < graph_.num_operands(members.front()); ++operand) {
       const ValueId first = graph_.operand(members.front(), operand);
-      if (std::ranges::all_of(members, [&](NodeId id) { return graph_.operand(id, operand) == first; })) continue;
+      if (std::ranges::all_of(members,
+                              [&](NodeId id) { return graph_.operand(id, operand) == first; }))
+        continue;
       const bool decides = !has_places;
       for (size_t i = 0; i < members.size(); ++i) {
         const std::optional<Place> place = PlaceOf(graph_.operand(members[i], operand));

@@ -21,7 +21,7 @@ struct Group {
 };
 
 struct Agenda {
-  std::vector<Group> groups;  // Producers first.
+  std::vector<Group> groups;   // Producers first.
   std::vector<NodeId> loners;  // For each signature that had any, the first node released alone.
 };
 

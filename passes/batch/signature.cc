@@ -27,7 +27,9 @@ class Classifier {
 
   Signatures Classify() && {
     for (const NodeId id : graph_.nodes()) {
-      if (graph_[id].call == nullptr || graph_.num_results(id) != 1 || graph_[id].has_recorded_types) continue;
+      if (graph_[id].call == nullptr || graph_.num_results(id) != 1 ||
+          graph_[id].has_recorded_types)
+        continue;
       if (SelectionOf(id) == nullptr) continue;
       const auto [entry, is_new] = indices_.try_emplace(LikenessOf(id), look_alikes_.size());
       if (is_new) look_alikes_.emplace_back();
@@ -73,14 +75,18 @@ class Classifier {
     const size_t others = nodes.size() - 1;
     const Effects effects = EffectsOf(graph_, nodes.front());
     if (!effects.writes.empty() || effects.ordered || effects.barrier) {
-      return Refuse(nodes.front(), Missed("writes-in-place", "not batched with {} others: they write in place", others));
+      return Refuse(
+          nodes.front(),
+          Missed("writes-in-place", "not batched with {} others: they write in place", others));
     }
     absl::flat_hash_map<GradientPaths::Set, uint32_t> by_paths;
     std::vector<NodeId> kept;
     for (const NodeId id : nodes) {
       const ValueId result = graph_.result(id);
       if (!effects.aliases.empty() && !CanBecomeCopy(id)) {
-        Refuse(id, Missed("alias-observable", "not batched with {} others: it must stay an alias of its operand", others));
+        Refuse(id,
+               Missed("alias-observable",
+                      "not batched with {} others: it must stay an alias of its operand", others));
         continue;
       }
       const auto next = static_cast<uint32_t>(signatures_.counts.size());
@@ -95,13 +101,16 @@ class Classifier {
       if (kept.size() == 1) continue;
       Refuse(id, Missed("gradient-paths-differ",
                         "not batched with {} others: it feeds other outputs than they do, so a "
-                        "gradient could turn from None to zeros", others));
+                        "gradient could turn from None to zeros",
+                        others));
     }
   }
 
   bool CanBecomeCopy(NodeId view) {
-    const bool stops_gradient = !graph_[view].mode.grad && graph_.type(graph_.result(view)).requires_grad;
-    return !stops_gradient && facts_.storage().CanShare(graph_.result(view), graph_.operand(view, 0));
+    const bool stops_gradient =
+        !graph_[view].mode.grad && graph_.type(graph_.result(view)).requires_grad;
+    return !stops_gradient &&
+           facts_.storage().CanShare(graph_.result(view), graph_.operand(view, 0));
   }
 
   PassContext& context_;

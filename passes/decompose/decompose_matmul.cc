@@ -43,14 +43,19 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   if (!IsMemoryBound(rewriter.tensor(left), rewriter.tensor(right), rewriter.context())) return {};
 
   const DType dtype = rewriter.tensor(left).dtype;
-  if (call.mode().autocast) return Missed("autocast", "autocast would not cast a multiply and a sum");
+  if (call.mode().autocast)
+    return Missed("autocast", "autocast would not cast a multiply and a sum");
   // A coefficient of zero makes the product ignore NaN, yet still give a gradient.
-  if (adds && (call.number("alpha") == 0 || (call.number("beta") == 0 && call.tensor("self").requires_grad))) {
+  if (adds && (call.number("alpha") == 0 ||
+               (call.number("beta") == 0 && call.tensor("self").requires_grad))) {
     return Missed("zero-coefficient", "an operand is multiplied by zero");
   }
-  Arg result = MultiplyAndSum(rewriter, left, right, IsFloat(dtype) && ByteWidth(dtype) < 4 ? DType::kFloat32 : dtype);
-  if (adds && call.number("alpha") != 1) result = rewriter.Emit("mul.Tensor", {result, call["alpha"]});
-  if (adds && call.number("beta") != 0) result = rewriter.Emit("add.Tensor", {result, call["self"], call["beta"]});
+  Arg result = MultiplyAndSum(rewriter, left, right,
+                              IsFloat(dtype) && ByteWidth(dtype) < 4 ? DType::kFloat32 : dtype);
+  if (adds && call.number("alpha") != 1)
+    result = rewriter.Emit("mul.Tensor", {result, call["alpha"]});
+  if (adds && call.number("beta") != 0)
+    result = rewriter.Emit("add.Tensor", {result, call["self"], call["beta"]});
   rewriter.ReplaceWithFresh(graph.result(id), rewriter.Cast(result, dtype));
   if (rewriter.context().option<bool>("assume_fusion")) return Applied("memory-bound");
   return rewriter.RefuseIfUnprofitable().value_or(Applied("memory-bound"));
@@ -63,9 +68,11 @@ Pass MakeDecomposeMatmul() {
           .summary = "Turns memory-bound mm, bmm, addmm and baddbmm into multiply and sum",
           .numerics = Numerics::kReassociating,
           // The thresholds are Inductor's.
-          .options = {{"min_rows", int64_t{10240}, "The rows, or the batch, from which a product is tall"},
+          .options = {{"min_rows", int64_t{10240},
+                       "The rows, or the batch, from which a product is tall"},
                       {"max_small_size", int64_t{31}, "A tall product needs two sizes no larger"},
-                      {"assume_fusion", false, "A code generator will fuse the result, so it always pays"}},
+                      {"assume_fusion", false,
+                       "A code generator will fuse the result, so it always pays"}},
           .run = ForEachCall({Decompose}),
           .needs_normal_form = true};
 }

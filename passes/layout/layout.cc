@@ -12,19 +12,23 @@ constexpr size_t kMaxChain = 8;
 constexpr auto kCuts = std::to_array<std::string_view>(
     {"split_with_sizes", "unbind.int", "slice.Tensor", "select.int"});
 // These keep the elements in row-major order.
-constexpr auto kReshapes = std::to_array<std::string_view>(
-    {"reshape", "view", "_unsafe_view", "unsqueeze", "squeeze.dims", "alias", "clone", "contiguous"});
+constexpr auto kReshapes =
+    std::to_array<std::string_view>({"reshape", "view", "_unsafe_view", "unsqueeze", "squeeze.dims",
+                                     "alias", "clone", "contiguous"});
 
 bool IsAmong(std::string_view name, absl::Span<const std::string_view> names) {
   return std::ranges::find(names, name) != names.end();
 }
 
-bool IsFilled(const Type& type) { return type.is_tensor() && std::ranges::count(type.shape, Size(0)) == 0; }
+bool IsFilled(const Type& type) {
+  return type.is_tensor() && std::ranges::count(type.shape, Size(0)) == 0;
+}
 
 // A non-negative index, if it provably lies within `size` or at its end.
 std::optional<Size> WrapIndex(const Size& index, const Size& size) {
   const Size wrapped = SurelyLessEqual(index, -1) ? index + size : index;
-  const bool is_within = SurelyLessEqual(0, wrapped) && (SurelyLessEqual(0, index) || wrapped != index);
+  const bool is_within =
+      SurelyLessEqual(0, wrapped) && (SurelyLessEqual(0, index) || wrapped != index);
   return is_within && SurelyLessEqual(wrapped, size) ? std::optional(wrapped) : std::nullopt;
 }
 
@@ -55,7 +59,8 @@ std::optional<Cut> Layout::CutOf(ValueId value) {
   const int axis = call.axis("dim");
   const uint32_t index = graph_.result_index(value);
   if (name == "unbind.int") return Cut{axis, index, 1, 1, /*drops_axis=*/true};
-  if (name == "split_with_sizes") return Cut{axis, OffsetsOf(node)[index], graph_.type(value).shape[axis]};
+  if (name == "split_with_sizes")
+    return Cut{axis, OffsetsOf(node)[index], graph_.type(value).shape[axis]};
 
   const Size& size = call.input().shape[axis];
   if (name == "select.int") {

@@ -100,13 +100,15 @@ bool Piece::Append(const Piece& next, int axis) {
 
   // Each is read as an outermost run on that axis, perhaps of length one, over equal inner runs.
   const absl::Span<const Run> mine = axes_[axis], theirs = next.axes_[axis];
-  for (const auto& [my_outer, their_outer] : {std::pair(true, true), {true, false}, {false, true}, {false, false}}) {
+  for (const auto& [my_outer, their_outer] :
+       {std::pair(true, true), {true, false}, {false, true}, {false, false}}) {
     if ((my_outer && mine.empty()) || (their_outer && theirs.empty())) continue;
     const absl::Span<const Run> inner = mine.subspan(my_outer ? 1 : 0);
     if (inner != theirs.subspan(their_outer ? 1 : 0)) continue;
     const Run a = my_outer ? mine.front() : Run{along, 1, distance};
     const Run b = their_outer ? theirs.front() : Run{along, 1, a.step};
-    if (a.axis != along || b.axis != along || a.step != b.step || a.length * a.step != distance) continue;
+    if (a.axis != along || b.axis != along || a.step != b.step || a.length * a.step != distance)
+      continue;
     Runs joined = {{along, a.length + b.length, a.step}};
     joined.insert(joined.end(), inner.begin(), inner.end());
     Coalesce(joined);
@@ -124,7 +126,8 @@ std::vector<Piece::Slot> Piece::SlotsInSourceOrder() const {
     for (const Run& run : runs) slots.push_back({&run, static_cast<int>(slots.size())});
   }
   std::ranges::stable_sort(slots, {}, [](const Slot& slot) {
-    return slot.run == nullptr ? std::pair(-1, 0.0) : std::pair(slot.run->axis, -slot.run->step.Estimate());
+    return slot.run == nullptr ? std::pair(-1, 0.0)
+                               : std::pair(slot.run->axis, -slot.run->step.Estimate());
   });
   return slots;
 }
@@ -151,7 +154,8 @@ Arg Piece::EmitSlices(Builder& builder, Arg source, const std::vector<Slot>& slo
     if (length == 1 && builder.tensor(source).shape.size() > slots.size()) {
       source = builder.Emit("select.int", {source, axis, start});
     } else if (length != whole[axis]) {
-      source = builder.Emit("slice.Tensor", {source, axis, start, start + (length - 1) * step + 1, step});
+      source = builder.Emit("slice.Tensor",
+                            {source, axis, start, start + (length - 1) * step + 1, step});
       if (builder.tensor(source).shape[axis] != length) GiveUp("a slice's length is not provable");
     }
   }
@@ -169,7 +173,8 @@ Arg Piece::Emit(Builder& builder, const Arg& source, bool fresh) const {
       std::ranges::count(sliced, Size(1)) == std::ranges::count_if(slots, is_unit)) {
     const std::vector<Slot> sorted = slots;
     auto unit = sorted.begin(), other = std::ranges::find_if_not(sorted, is_unit);
-    for (size_t axis = 0; axis < slots.size(); ++axis) slots[axis] = sliced[axis] == 1 ? *unit++ : *other++;
+    for (size_t axis = 0; axis < slots.size(); ++axis)
+      slots[axis] = sliced[axis] == 1 ? *unit++ : *other++;
   }
 
   Shape unpacked, shape;

@@ -20,7 +20,8 @@ class Simplifier {
 
   Outcome Simplify(NodeId id) {
     if (const std::optional<JoinOp> join = AsJoin(id)) return MergeOperands(id, *join);
-    if (!IsLayoutOp(graph_, id) || graph_[id].has_recorded_types || graph_.num_results(id) == 0) return {};
+    if (!IsLayoutOp(graph_, id) || graph_[id].has_recorded_types || graph_.num_results(id) == 0)
+      return {};
     const NodeId producer = graph_.producer(graph_.operand(id, 0));
     if (const std::optional<JoinOp> join = AsJoin(producer)) return CutJoin(id, producer, *join);
     return ShortenChain(id);
@@ -78,7 +79,8 @@ class Simplifier {
     if (graph_.has_one_use(result) && CanInline(id, graph_[*graph_.uses(result)].user)) return {};
     const std::vector<ValueId> operands = InlineNestedCats(id);
     const std::vector<Layout::Part> parts = layout_.Merge(operands, join.kind, join.axis, id);
-    const bool has_merged = std::ranges::any_of(parts, [](const auto& part) { return part.piece.has_value(); });
+    const bool has_merged =
+        std::ranges::any_of(parts, [](const auto& part) { return part.piece.has_value(); });
     if (!has_merged && std::ranges::equal(operands, graph_.operands(id))) return {};
 
     const bool is_lone_piece = parts.size() == 1 && has_merged;
@@ -104,7 +106,8 @@ class Simplifier {
 
   // The operand of the join that holds all of the cut, and where in it the cut starts.
   std::optional<std::pair<uint32_t, Size>> Locate(const Cut& cut, NodeId id, JoinOp join) {
-    if (cut.step != 1 || !cut.start.is_constant() || !SurelyLessEqual(1, cut.length)) return std::nullopt;
+    if (cut.step != 1 || !cut.start.is_constant() || !SurelyLessEqual(1, cut.length))
+      return std::nullopt;
     const std::vector<int64_t>& bounds = BoundsOf(id, join);
     const auto end = std::ranges::upper_bound(bounds, cut.start.constant());
     if (end == bounds.end() || !SurelyLessEqual(cut.start + cut.length, *end)) return std::nullopt;
@@ -113,7 +116,8 @@ class Simplifier {
 
   Arg CutOperand(ValueId operand, const Cut& cut, const Size& start, JoinOp join) {
     const Arg x = ToArg(operand);
-    if (join.kind == Join::kStack) return cut.drops_axis ? x : rewriter_.Emit("unsqueeze", {x, cut.axis});
+    if (join.kind == Join::kStack)
+      return cut.drops_axis ? x : rewriter_.Emit("unsqueeze", {x, cut.axis});
     if (cut.drops_axis) return rewriter_.Emit("select.int", {x, cut.axis, start});
     if (cut.length == graph_.type(operand).shape[cut.axis]) return x;
     return rewriter_.Emit("slice.Tensor", {x, cut.axis, start, start + cut.length});
@@ -122,8 +126,9 @@ class Simplifier {
   Outcome CutJoin(NodeId id, NodeId joined, JoinOp join) {
     const auto shape_of = [&](ValueId value) -> const Shape& { return graph_.type(value).shape; };
     // A split that undoes a cat needs no arithmetic, so its sizes may be symbolic.
-    const bool is_mirror = join.kind == Join::kCat && OpName(graph_, id) == "split_with_sizes" &&
-                           std::ranges::equal(graph_.results(id), graph_.operands(joined), {}, shape_of, shape_of);
+    const bool is_mirror =
+        join.kind == Join::kCat && OpName(graph_, id) == "split_with_sizes" &&
+        std::ranges::equal(graph_.results(id), graph_.operands(joined), {}, shape_of, shape_of);
     Storage& storage = rewriter_.facts().storage();
     GradientPaths& paths = rewriter_.facts().gradient_paths();
     const ValueId whole = graph_.result(joined);
@@ -133,11 +138,13 @@ class Simplifier {
       if (!graph_.has_uses(result)) continue;
       const std::optional<Cut> cut = layout_.CutOf(result);
       if (!cut || cut->axis != join.axis) return {};
-      const auto place = is_mirror ? std::pair(graph_.result_index(result), Size(0)) : Locate(*cut, joined, join);
+      const auto place =
+          is_mirror ? std::pair(graph_.result_index(result), Size(0)) : Locate(*cut, joined, join);
       if (!place) return {};
       const ValueId operand = graph_.operand(joined, place->first);
       if (!CanBypass(joined, id) || !storage.CanShare(whole, operand)) {
-        return Missed("copy-observable", "the joined tensor is returned, or one side is written later");
+        return Missed("copy-observable",
+                      "the joined tensor is returned, or one side is written later");
       }
       if (paths[result] == paths[whole]) reached.insert(place->first);
       cuts.emplace_back(result, CutOperand(operand, *cut, place->second, join));
@@ -162,10 +169,12 @@ class Simplifier {
         !rewriter_.facts().storage().CanShare(result, piece.source())) {
       return {};
     }
-    rewriter_.ReplaceWithFresh(result, piece.Emit(rewriter_, ToArg(piece.source()), /*fresh=*/false));
+    rewriter_.ReplaceWithFresh(result,
+                               piece.Emit(rewriter_, ToArg(piece.source()), /*fresh=*/false));
     // Whatever `profit` says: a chain is only ever replaced by a shorter one, so this ends.
     const Trade trade = rewriter_.Estimate();
-    return trade.added.calls < trade.removed.calls && trade.pays() ? Applied("view-chain") : Outcome();
+    return trade.added.calls < trade.removed.calls && trade.pays() ? Applied("view-chain")
+                                                                   : Outcome();
   }
 
   Rewriter& rewriter_;

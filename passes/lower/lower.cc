@@ -15,12 +15,13 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
 }  // namespace
 
 Pass MakeLower() {
-  return {.name = "lower",
-          .summary = "Breaks composite ops such as linear into ATen's core, ending the stage pre_grad",
-          .numerics = Numerics::kReassociating,
-          .run = ForEachCall({Lower}),
-          .needs_normal_form = true,
-          .produces = Stage::kPostGrad};
+  return {
+      .name = "lower",
+      .summary = "Breaks composite ops such as linear into ATen's core, ending the stage pre_grad",
+      .numerics = Numerics::kReassociating,
+      .run = ForEachCall({Lower}),
+      .needs_normal_form = true,
+      .produces = Stage::kPostGrad};
 }
 
 }  // namespace graphopt

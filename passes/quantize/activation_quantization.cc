@@ -40,7 +40,8 @@ class Quantizer {
         forward_(context, context.units()[0]),
         backward_(context, context.units()[1]),
         exact_uses_(FindExactUses(pair_)),
-        codec_{ParseDType(context.option<std::string>("format")), context.option<bool>("use_scaling")} {}
+        codec_{ParseDType(context.option<std::string>("format")),
+               context.option<bool>("use_scaling")} {}
 
   void Run() {
     std::vector<Activation> activations = FindActivations();
@@ -61,7 +62,8 @@ class Quantizer {
   bool IsRepeatableView(NodeId id) const {
     const Graph& graph = module_.graph;
     if (graph[id].call == nullptr || graph[id].has_recorded_types || graph[id].returns_tuple ||
-        graph.num_operands(id) != 1 || !ViewedOperand(graph, id) || !EffectsOf(graph, id).is_pure()) {
+        graph.num_operands(id) != 1 || !ViewedOperand(graph, id) ||
+        !EffectsOf(graph, id).is_pure()) {
       return false;
     }
     const Type &operand = graph.type(graph.operand(id, 0)), &view = graph.type(graph.result(id));
@@ -95,19 +97,24 @@ class Quantizer {
     const Type& type = module_.graph.type(activation.base);
     const double threshold = context_.option<double>("size_in_mb");
     if (type.bytes() == 0 || type.bytes() < threshold * kMegabyte) {
-      return Missed("too-small", "it has {:.3g} MB, and size_in_mb is {}", type.bytes() / kMegabyte, threshold);
+      return Missed("too-small", "it has {:.3g} MB, and size_in_mb is {}", type.bytes() / kMegabyte,
+                    threshold);
     }
     if (type.rank() == 0 || type.shape.back() == 1) {
-      return Missed("statistic", "it holds one number for each row, whose error the whole row would share");
+      return Missed("statistic",
+                    "it holds one number for each row, whose error the whole row would share");
     }
-    if (forward_.facts().storage().IsWrittenAfter(activation.base, module_.graph.producer(activation.base))) {
+    if (forward_.facts().storage().IsWrittenAfter(activation.base,
+                                                  module_.graph.producer(activation.base))) {
       return Missed("written", "the forward writes to it");
     }
     for (const SavedView& view : activation.views) {
       const ValueId received = pair_.graph.result(pair_.saved[view.index]);
-      if (backward_.facts().storage().IsWritten(received)) return Missed("written", "the backward may write to it");
+      if (backward_.facts().storage().IsWritten(received))
+        return Missed("written", "the backward may write to it");
       if (const NodeId user = exact_uses_[received]) {
-        return Missed("needs-precision", "the backward's {}, a call of {}, cannot bear its rounding",
+        return Missed("needs-precision",
+                      "the backward's {}, a call of {}, cannot bear its rounding",
                       DescribeNode(module_, pair_.graph[user].label), TargetOf(pair_.graph[user]));
       }
     }
@@ -127,9 +134,10 @@ class Quantizer {
     }
     if (context_.ignores_cost()) return;
     for (Activation& activation : activations) {
-      if (activation.refusal.code.empty() &&
-          (storage.IsExternal(activation.base) || kept_alive.contains(storage.Root(activation.base)))) {
-        activation.refusal = Missed("frees-nothing", "an input, a result or another saved value keeps its storage alive");
+      if (activation.refusal.code.empty() && (storage.IsExternal(activation.base) ||
+                                              kept_alive.contains(storage.Root(activation.base)))) {
+        activation.refusal = Missed(
+            "frees-nothing", "an input, a result or another saved value keeps its storage alive");
       }
     }
   }
@@ -141,7 +149,8 @@ class Quantizer {
       const Args encoded = Encode(activation.base);
       Args received;
       for (const Arg& part : encoded) {
-        const ValueId input = backward_.AddInput(forward_.tensor(part), pair_.saved[activation.views[0].index]);
+        const ValueId input =
+            backward_.AddInput(forward_.tensor(part), pair_.saved[activation.views[0].index]);
         received.push_back(ToArg(input));
         stored.emplace_back(ToValue(part), pair_.graph.producer(input));
       }
@@ -194,12 +203,15 @@ class Quantizer {
     }
   }
 
-  size_t CountResults() const { return module_.graph.num_operands(module_.graph.last()) - pair_.saved.size(); }
+  size_t CountResults() const {
+    return module_.graph.num_operands(module_.graph.last()) - pair_.saved.size();
+  }
 
   void UpdateSavedList() {
     const Graph& graph = module_.graph;
     std::vector<ValueId> operands;
-    std::ranges::copy(graph.operands(graph.last()) | std::views::take(CountResults()), std::back_inserter(operands));
+    std::ranges::copy(graph.operands(graph.last()) | std::views::take(CountResults()),
+                      std::back_inserter(operands));
     std::vector<NodeId> receivers;
     const auto save = [&](ValueId value, NodeId receiver) {
       operands.push_back(value);
@@ -237,7 +249,10 @@ Pass MakeActivationQuantization() {
           .summary = "Stores the activations that a training program saves in FP8",
           .stages = {Stage::kPostGrad},
           .numerics = Numerics::kLossy,
-          .options = {{"format", "e4m3fn", "The FP8 format", {"e4m3fn", "e5m2", "float8_e4m3fn", "float8_e5m2"}},
+          .options = {{"format",
+                       "e4m3fn",
+                       "The FP8 format",
+                       {"e4m3fn", "e5m2", "float8_e4m3fn", "float8_e5m2"}},
                       {"use_scaling", true, "Scale each row to the format's range"},
                       {"size_in_mb", 1.0, "Smaller tensors stay as they are"}},
           .run = QuantizeActivations};

@@ -5,7 +5,8 @@
 //
 // Legal:    each use in the backward bears rounding (tolerance.h). The forward's own results never
 //           change, and infinities and NaNs come back as they were (fp8_codec.h).
-// Pays:     if it frees the original: no input, weight or result shares its storage, and every saved
+// Pays:     if it frees the original: no input, weight or result shares its storage, and every
+// saved
 //           view of it is quantized too. Views of one tensor are stored once.
 // Numerics: lossy.
 #pragma once

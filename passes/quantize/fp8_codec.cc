@@ -18,7 +18,8 @@ std::vector<int> AxesOfOneScale(const Type& type) {
   std::vector<int> axes;
   double elements = 1;
   for (int axis = type.rank() - 1; axis >= 0 && elements < kMinElementsPerScale; --axis) {
-    if (!SurelyLessEqual(1, type.shape[axis])) GiveUp("axis {} may be empty, and has no maximum", axis);
+    if (!SurelyLessEqual(1, type.shape[axis]))
+      GiveUp("axis {} may be empty, and has no maximum", axis);
     axes.insert(axes.begin(), axis);
     elements *= type.shape[axis].Estimate();
   }
@@ -34,7 +35,8 @@ Arg InfiniteWhere(Builder& builder, const Arg& values, const Arg& marks, double 
 // Only finite elements count, so that an infinity or a NaN spoils no neighbour.
 Arg ScaleOf(Builder& builder, const Arg& x, double max) {
   const Arg finite = builder.Emit("abs", {builder.Emit("nan_to_num", {x, 0.0, 0.0, 0.0})});
-  const Arg largest = builder.Emit("amax", {finite, Arg::List(AxesOfOneScale(builder.tensor(x))), true});
+  const Arg largest =
+      builder.Emit("amax", {finite, Arg::List(AxesOfOneScale(builder.tensor(x))), true});
   const Arg scale = builder.Emit("div.Tensor", {builder.Cast(largest, DType::kFloat32), max});
   return builder.Emit("clamp_min", {scale, double{std::numeric_limits<float>::min()}});
 }

@@ -80,7 +80,8 @@ std::vector<NodeId> Dependences::OrderWithAdjacent(
     members[position(group.front())] = group;
   }
   std::vector<uint32_t> waiting(size());
-  for (Position each = 0; each < size(); ++each) waiting[leaders[each]] += predecessor_counts_[each];
+  for (Position each = 0; each < size(); ++each)
+    waiting[leaders[each]] += predecessor_counts_[each];
 
   std::priority_queue<Position, std::vector<Position>, std::greater<>> ready;
   for (Position each = 0; each < size(); ++each) {

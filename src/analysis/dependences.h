@@ -17,7 +17,8 @@ class Dependences {
   using Position = uint32_t;
 
   // Random nodes keep their order, and so their draws, unless `may_resample` says otherwise.
-  Dependences(const Graph& graph, Storage& storage, const std::function<bool(NodeId)>& may_resample);
+  Dependences(const Graph& graph, Storage& storage,
+              const std::function<bool(NodeId)>& may_resample);
 
   Position size() const { return static_cast<Position>(nodes_.size()); }
   NodeId node(Position position) const { return nodes_[position]; }

@@ -9,7 +9,9 @@
 namespace graphopt {
 namespace {
 
-bool MayHoldTensors(const Type& type) { return type.is_tensor() || type.kind == Type::Kind::kUnknown; }
+bool MayHoldTensors(const Type& type) {
+  return type.is_tensor() || type.kind == Type::Kind::kUnknown;
+}
 
 }  // namespace
 
@@ -26,7 +28,8 @@ Storage::Storage(const Graph& graph, bool is_subgraph) : graph_(graph) {
       if (node.kind() == NodeKind::kGetAttr) {  // Two names may lead to one tensor.
         if (attribute) Merge(value, attribute);
         attribute = value;
-      } else if (const std::string_view group = node.syntax->alias_group; is_subgraph || !group.empty()) {
+      } else if (const std::string_view group = node.syntax->alias_group;
+                 is_subgraph || !group.empty()) {
         Merge(value, groups.emplace(is_subgraph ? "" : group, value).first->second);
       }
       continue;

@@ -10,7 +10,9 @@
 namespace graphopt {
 
 struct ProgramAccess {
-  static Program Wrap(Module module) { return Program(std::make_unique<Module>(std::move(module))); }
+  static Program Wrap(Module module) {
+    return Program(std::make_unique<Module>(std::move(module)));
+  }
   static Module& Unwrap(Program& program) { return *program.module_; }
 };
 

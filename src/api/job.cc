@@ -18,7 +18,8 @@ Measures Measure(const Module& module, const Target& target) {
 
 std::string InUnits(double bytes) {
   if (bytes < 1 << 10) return fmt::format("{:.0f} B", bytes);
-  return bytes < 1 << 20 ? fmt::format("{:.1f} KB", bytes / (1 << 10)) : fmt::format("{:.1f} MB", bytes / (1 << 20));
+  return bytes < 1 << 20 ? fmt::format("{:.1f} KB", bytes / (1 << 10))
+                         : fmt::format("{:.1f} MB", bytes / (1 << 20));
 }
 
 std::string ReasonsOf(const Job& job, const Pass* pass) {
@@ -43,8 +44,9 @@ Job RunJob(Module& module, const Settings& settings, const PassObserver& observe
 }
 
 std::string Summarize(const Job& job) {
-  std::string text = fmt::format("calls: {} -> {}, in {:.1f} ms for target {}\n", job.before.cost.calls,
-                                 job.after.cost.calls, job.pipeline.seconds * 1e3, job.pipeline.target->name);
+  std::string text =
+      fmt::format("calls: {} -> {}, in {:.1f} ms for target {}\n", job.before.cost.calls,
+                  job.after.cost.calls, job.pipeline.seconds * 1e3, job.pipeline.target->name);
   for (const PassStatistics& each : job.pipeline.passes) {
     if (each.applied + each.declined == 0) continue;
     text += fmt::format("  {:<28} {:>6} applied", each.pass->name, each.applied);
@@ -52,26 +54,34 @@ std::string Summarize(const Job& job) {
     text += '\n';
   }
   if (job.has_backward) {
-    text += fmt::format("saved for the backward: {} -> {}", InUnits(job.before.saved_bytes), InUnits(job.after.saved_bytes));
-    if (job.after.saved_bytes > 0) text += fmt::format(" ({:.2f}x)", job.before.saved_bytes / job.after.saved_bytes);
+    text += fmt::format("saved for the backward: {} -> {}", InUnits(job.before.saved_bytes),
+                        InUnits(job.after.saved_bytes));
+    if (job.after.saved_bytes > 0)
+      text += fmt::format(" ({:.2f}x)", job.before.saved_bytes / job.after.saved_bytes);
     text += '\n';
   }
-  for (const std::string& warning : job.pipeline.warnings) text += fmt::format("warning: {}\n", warning);
+  for (const std::string& warning : job.pipeline.warnings)
+    text += fmt::format("warning: {}\n", warning);
   return text;
 }
 
 std::string WriteStatistics(const Job& job) {
-  nlohmann::ordered_json json = {
-      {"version", 1}, {"target", job.pipeline.target->name}, {"pass_seconds", job.pipeline.seconds}};
+  nlohmann::ordered_json json = {{"version", 1},
+                                 {"target", job.pipeline.target->name},
+                                 {"pass_seconds", job.pipeline.seconds}};
   for (const auto& [when, measures] : {std::pair("before", job.before), {"after", job.after}}) {
     json[fmt::format("calls_{}", when)] = measures.cost.calls;
     json[fmt::format("saved_bytes_{}", when)] = measures.saved_bytes;
-    json[fmt::format("estimate_{}", when)] = {
-        {"bytes", measures.cost.bytes}, {"flops", measures.cost.flops}, {"seconds", measures.cost.seconds}};
+    json[fmt::format("estimate_{}", when)] = {{"bytes", measures.cost.bytes},
+                                              {"flops", measures.cost.flops},
+                                              {"seconds", measures.cost.seconds}};
   }
   nlohmann::ordered_json& passes = json["passes"] = nlohmann::ordered_json::array();
   for (const PassStatistics& each : job.pipeline.passes) {
-    passes.push_back({{"name", each.pass->name}, {"applied", each.applied}, {"declined", each.declined}, {"seconds", each.seconds}});
+    passes.push_back({{"name", each.pass->name},
+                      {"applied", each.applied},
+                      {"declined", each.declined},
+                      {"seconds", each.seconds}});
   }
   return json.dump(2) + "\n";
 }

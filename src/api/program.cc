@@ -13,11 +13,13 @@ Program& Program::operator=(Program&&) noexcept = default;
 Program::~Program() = default;
 
 absl::StatusOr<Program> Program::Parse(std::string_view text) {
-  return Guarded<absl::StatusOr<Program>>([&] { return ProgramAccess::Wrap(ParseModule(text, OpTable::BuiltIn())); });
+  return Guarded<absl::StatusOr<Program>>(
+      [&] { return ProgramAccess::Wrap(ParseModule(text, OpTable::BuiltIn())); });
 }
 
 absl::StatusOr<Program> Program::Load(const std::filesystem::path& path) {
-  return Guarded<absl::StatusOr<Program>>([&] { return ProgramAccess::Wrap(LoadModule(path, OpTable::BuiltIn())); });
+  return Guarded<absl::StatusOr<Program>>(
+      [&] { return ProgramAccess::Wrap(LoadModule(path, OpTable::BuiltIn())); });
 }
 
 std::string Program::ToJson() const { return WriteJson(*module_); }

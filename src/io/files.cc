@@ -29,7 +29,8 @@ std::error_code WriteAndRename(const fs::path& path, std::string_view contents) 
   if (fs::exists(old) && !fs::is_regular_file(old)) return Write(path, contents);
   const fs::path target = fs::weakly_canonical(path, error);  // A link stays a link.
   if (error) return error;
-  const fs::path draft = target.parent_path() / fmt::format(".graphopt-{:08x}.tmp", std::random_device()());
+  const fs::path draft =
+      target.parent_path() / fmt::format(".graphopt-{:08x}.tmp", std::random_device()());
   error = Write(draft, contents);
   if (!error && fs::exists(old)) fs::permissions(draft, old.permissions(), ignored);
   if (!error) fs::rename(draft, target, error);
@@ -46,7 +47,8 @@ Module ParseModule(std::string_view text, const OpTable& ops) {
 Module LoadModule(const fs::path& path, const OpTable& ops) {
   std::ifstream file(path, std::ios::binary);
   file.peek();  // A directory opens, and fails only when read.
-  if (!file.is_open() || file.bad()) Fail("cannot read {}: {}", path.string(), LastError().message());
+  if (!file.is_open() || file.bad())
+    Fail("cannot read {}: {}", path.string(), LastError().message());
   std::ostringstream text;
   text << file.rdbuf();
   return At([&] { return path.string(); }, [&] { return ParseModule(text.view(), ops); });

@@ -39,7 +39,8 @@ class NodeReader {
                      "effects", "alias_group", "role", "value", "meta"});
     NodeRecord node;
     Syntax syntax;
-    node.label.name = pool_.Store(Required(name, "name").string());
+    Required(name, "name");
+    IfPresent(name, "name", [&](Json field) { node.label.name = pool_.Store(field.string()); });
     if (node.label.name.empty()) Fail("its name is empty");
     syntax.kind = NodeKind(ParseChoice("op", Required(op, "op").string(), kNodeKindNames));
     IfPresent(target, "target", [&](Json field) { syntax.target = field.string(); });

@@ -10,6 +10,7 @@
 #include "analysis/verify.h"
 #include "io/names.h"
 #include "io/record.h"
+#include "ops/binding.h"
 
 namespace graphopt {
 namespace {
@@ -49,6 +50,12 @@ class AmbientMode {
   bool grad_ = true;
   std::vector<std::optional<DType>> autocast_;
 };
+
+int64_t ToIndex(const Arg& arg) {
+  const std::optional<int64_t> index = AsWholeNumber(arg);
+  if (!index) Fail("a result's index must be an integer");
+  return *index;
+}
 
 bool Contradict(const Type& a, const Type& b) {
   if (a.kind != b.kind || a.dtype != b.dtype || a.rank() != b.rank()) return true;
@@ -117,9 +124,7 @@ class Linker {
     if (!tuple.is_tuple) return std::nullopt;
     const Arg& key = syntax.args[1];
     if (key.is(Compound::Kind::kSlice)) return SliceOf(tuple, key.items());
-    if (!key.is<Size>()) Fail("the index of a result must be an integer or a slice");
-
-    const int64_t index = key.get<Size>().constant(), count = tuple.count;
+    const int64_t index = ToIndex(key), count = tuple.count;
     if (index < -count || index >= count) {
       Fail("index {} is out of range: '{}' has {} results", index, record.operands[0], count);
     }
@@ -138,8 +143,7 @@ class Linker {
     if (!bounds[2].is_none() && bounds[2] != Arg(1)) return std::nullopt;
     const int64_t count = tuple.count;
     const auto bound = [&](const Arg& arg, int64_t otherwise) {
-      if (!arg.is_none() && !arg.is<Size>()) Fail("a slice's bounds must be integers");
-      const int64_t index = arg.is_none() ? otherwise : arg.get<Size>().constant();
+      const int64_t index = arg.is_none() ? otherwise : ToIndex(arg);
       return static_cast<uint32_t>(
           std::clamp<int64_t>(index < 0 ? index + count : index, 0, count));
     };

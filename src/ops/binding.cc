@@ -85,11 +85,7 @@ class Coercion {
       case Kind::kInt:
       case Kind::kAxis:
       case Kind::kNewAxis:
-        if (const Float* number = arg.get_if<Float>()) {
-          if (std::abs(number->value) <= 0x1p53 && number->value == std::trunc(number->value)) {
-            return static_cast<int64_t>(number->value);
-          }
-        }
+        if (const std::optional<int64_t> whole = AsWholeNumber(arg)) return *whole;
         return keep_if(IsInt(arg));
       case Kind::kFloat:
         if (arg.is<Size>() && arg.get<Size>().is_constant()) return ToNumber(arg);
@@ -171,6 +167,16 @@ Binding PassOn(const Spelling& spelling, Args given, const Schema& schema) {
 }
 
 }  // namespace
+
+std::optional<int64_t> AsWholeNumber(const Arg& arg) {
+  if (arg.is<Size>() && arg.get<Size>().is_constant()) return arg.get<Size>().constant();
+  const Float* number = arg.get_if<Float>();
+  if (number == nullptr || std::abs(number->value) > 0x1p53 ||
+      number->value != std::trunc(number->value)) {
+    return std::nullopt;
+  }
+  return static_cast<int64_t>(number->value);
+}
 
 Binding BindArguments(const Op& op, const Spelling& spelling, const Syntax& syntax,
                       const Scope& operands, bool takes_tensors) {

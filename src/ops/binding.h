@@ -14,6 +14,9 @@ struct Binding {
   bool is_wrong = false;     // False if an operand's type is merely unknown, or unusual.
 };
 
+// An integer literal, also when a JSON writer has made it `8.0`.
+std::optional<int64_t> AsWholeNumber(const Arg& arg);
+
 // With `takes_tensors`, a first operand of unknown type is taken for a tensor.
 Binding BindArguments(const Op& op, const Spelling& spelling, const Syntax& syntax,
                       const Scope& operands, bool takes_tensors);

@@ -38,12 +38,13 @@ void Settings::Declare(const std::string& key, const Option& option) {
 
 void Settings::Set(std::string_view key, std::string_view text) {
   auto& entry = const_cast<Entry&>(Find(key));
-  At([&] { return fmt::format("option '{}'", key); }, [&] {
-    if (!entry.choices.empty() && std::ranges::count(entry.choices, text) == 0) {
-      Fail("unknown value '{}'{}", text, Suggest(text, entry.choices));
-    }
-    entry.value = Parse(std::string(text), entry.value);
-  });
+  At([&] { return fmt::format("option '{}'", key); },
+     [&] {
+       if (!entry.choices.empty() && std::ranges::count(entry.choices, text) == 0) {
+         Fail("unknown value '{}'{}", text, Suggest(text, entry.choices));
+       }
+       entry.value = Parse(std::string(text), entry.value);
+     });
   entry.was_set = true;
 }
 

@@ -46,6 +46,16 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.def("to_text", [](std::string_view text) { return Parse(text).ToText(); }, unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
   module.def("optimize", graphopt::OptimizeText, unlocked);
-  module.def("save", [](std::string_view text, const std::string& path) { graphopt::Raise(Parse(text).Save(path)); }, unlocked);
-  module.def("load", [](const std::string& path) { return graphopt::ValueOf(graphopt::Program::Load(path)).ToJson(); }, unlocked);
+  module.def(
+      "save",
+      [](std::string_view text, const std::string& path) {
+        graphopt::Raise(Parse(text).Save(path));
+      },
+      unlocked);
+  module.def(
+      "load",
+      [](const std::string& path) {
+        return graphopt::ValueOf(graphopt::Program::Load(path)).ToJson();
+      },
+      unlocked);
 }

@@ -38,7 +38,8 @@ const Target& FindTarget(std::string_view name, const Module& module) {
   if (name == "auto") {
     name = "cpu";
     const Graph& graph = module.graph;
-    for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder; id = graph.next(id)) {
+    for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder;
+         id = graph.next(id)) {
       if (graph.type(graph.result(id)).device.starts_with("cuda")) name = "sm_90";
     }
   }
@@ -72,7 +73,9 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target) {
   std::ranges::for_each(graph.operands(node), touch);
   std::ranges::for_each(graph.results(node), touch);
   const Call* call = graph[node].call;
-  const auto is_known = [&](ValueId value) { return graph.type(value).kind != Type::Kind::kUnknown; };
+  const auto is_known = [&](ValueId value) {
+    return graph.type(value).kind != Type::Kind::kUnknown;
+  };
   if (call != nullptr && call->op->flops && graph.num_results(node) > 0 &&
       is_known(graph.result(node)) && std::ranges::all_of(graph.operands(node), is_known)) {
     cost.flops = call->op->flops(NodeCall(graph, node), graph.type(graph.result(node)));

@@ -96,7 +96,7 @@ TEST(FormatsTest, RefusesPairsThatDoNotFit) {
 
 TEST(JsonTest, InfersTypesAndFoldsGetItem) {
   const Module module = Parse(File(CallOf("s", "torch.split", R"({"node": "x"}, 3, 1)") + "," +
-                                   CallOf("y", "_operator.getitem", R"({"node": "s"}, -1)")));
+                                   CallOf("y", "_operator.getitem", R"({"node": "s"}, -1.0)")));
   EXPECT_EQ(TypeOf(module, "y"), "f32[n, 2]{8, 1}");
   EXPECT_EQ(module.CountCalls(), 1);
 }

@@ -17,17 +17,26 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
   CLI::App* opt = app.add_subcommand("opt", "Optimize a graph");
   opt->add_option("IN", arguments.input, kInputHelp)->required();
   opt->add_option("-o,--output", arguments.output, kOutputHelp)->type_name("OUT");
-  opt->add_option("--passes", arguments.passes, "Passes and pipelines to run in place of the default")->type_name("A,B");
+  opt->add_option("--passes", arguments.passes,
+                  "Passes and pipelines to run in place of the default")
+      ->type_name("A,B");
   opt->add_option("--set", arguments.assignments, "Set an option; `graphopt passes` lists them")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
-  opt->add_option("--target", arguments.target, "cpu or sm_90 (default: by the inputs' device)")->type_name("NAME");
-  opt->add_option("--until", arguments.until, "pre_grad or post_grad (default)")->type_name("STAGE");
-  opt->add_flag("--check", arguments.check, "Evaluate both graphs, and write nothing if they differ");
-  opt->add_option("--artifacts", arguments.artifacts, "Write both graphs, provenance and remarks here")->type_name("DIR");
-  opt->add_option("--stats", arguments.statistics, "Write counts and timings as JSON")->type_name("FILE");
+  opt->add_option("--target", arguments.target, "cpu or sm_90 (default: by the inputs' device)")
+      ->type_name("NAME");
+  opt->add_option("--until", arguments.until, "pre_grad or post_grad (default)")
+      ->type_name("STAGE");
+  opt->add_flag("--check", arguments.check,
+                "Evaluate both graphs, and write nothing if they differ");
+  opt->add_option("--artifacts", arguments.artifacts,
+                  "Write both graphs, provenance and remarks here")
+      ->type_name("DIR");
+  opt->add_option("--stats", arguments.statistics, "Write counts and timings as JSON")
+      ->type_name("FILE");
   opt->add_flag("--remarks", arguments.remarks, "Log each rewrite that was applied or declined");
-  opt->add_flag("--print-after-each", arguments.print_after_each, "Log the graph after each pass that changed it");
+  opt->add_flag("--print-after-each", arguments.print_after_each,
+                "Log the graph after each pass that changed it");
   opt->footer(
       "Examples:\n"
       "  graphopt opt model.json -o out.json --artifacts art/\n"
@@ -37,12 +46,14 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
 }
 
 CLI::App* AddCheck(CLI::App& app, CheckArguments& arguments) {
-  CLI::App* check = app.add_subcommand("check", "Run two graphs on seeded inputs, and compare them");
+  CLI::App* check =
+      app.add_subcommand("check", "Run two graphs on seeded inputs, and compare them");
   check->add_option("A", arguments.expected, "The reference")->required();
   check->add_option("B", arguments.actual, "The graph that should equal it")->required();
-  check->add_option("--numerics", arguments.numerics,
-                    "bit_exact, reassociating, resampling or lossy (default: what the files state, "
-                    "and at least reassociating)")
+  check
+      ->add_option("--numerics", arguments.numerics,
+                   "bit_exact, reassociating, resampling or lossy (default: what the files state, "
+                   "and at least reassociating)")
       ->type_name("CLASS");
   check->add_option("--seed", arguments.seed, "For the inputs (default: 0)");
   return check;
@@ -52,16 +63,20 @@ int Run(int argc, char** argv) {
   CLI::App app("graphopt optimizes FX graphs without changing what they compute.", "graphopt");
   app.set_version_flag("--version", "graphopt " GRAPHOPT_VERSION);
   app.require_subcommand(0, 1);
-  app.footer("Exit status: 0 success, 1 a check found a difference, 2 bad input or usage, 3 a fault of ours.");
+  app.footer(
+      "Exit status: 0 success, 1 a check found a difference, 2 bad input or usage, 3 a fault of "
+      "ours.");
 
   OptArguments opt_arguments;
   const CLI::App* opt = AddOpt(app, opt_arguments);
 
   std::string input, output = "-";
   bool is_strict = false, as_json = false;
-  CLI::App* verify = app.add_subcommand("verify", "Check that a graph is well formed, and infer its types");
+  CLI::App* verify =
+      app.add_subcommand("verify", "Check that a graph is well formed, and infer its types");
   verify->add_option("IN", input, kInputHelp)->required();
-  verify->add_flag("--strict", is_strict, "Exit with 1 if a recorded type or stride differs from the inferred one");
+  verify->add_flag("--strict", is_strict,
+                   "Exit with 1 if a recorded type or stride differs from the inferred one");
 
   CLI::App* print = app.add_subcommand("print", "Show a graph in the text form, with every type");
   print->add_option("IN", input, kInputHelp)->required();
@@ -70,7 +85,8 @@ int Run(int argc, char** argv) {
 
   CheckArguments check_arguments;
   const CLI::App* check = AddCheck(app, check_arguments);
-  const CLI::App* passes = app.add_subcommand("passes", "List the passes, pipelines, options and targets");
+  const CLI::App* passes =
+      app.add_subcommand("passes", "List the passes, pipelines, options and targets");
 
   try {
     app.parse(argc, argv);

@@ -17,7 +17,6 @@ void AddCreationOps(OpTable& table);
 void AddSizeOps(OpTable& table);
 void AddControlOps(OpTable& table);
 
-
 void AddArithmeticOps(OpTable& table);
 void AddMathOps(OpTable& table);
 void AddComparisonOps(OpTable& table);
@@ -66,7 +65,6 @@ inline void AddBuiltInOps(OpTable& table) {
   AddAttentionOps(table);
   AddEmbeddingOps(table);
   AddRankingOps(table);
-
 }
 
 }  // namespace graphopt
