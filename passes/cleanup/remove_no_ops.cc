@@ -18,6 +18,9 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
     return Missed("stops-gradient", "it runs under no_grad, on a tensor that requires a gradient");
   }
   Storage& storage = rewriter.facts().storage();
+  if (node.call->op->differentiable_results == 0 && storage.IsWrittenAfter(result, id)) {
+    return Missed("stops-gradient", "a later write may give its operand a gradient");
+  }
   if (EffectsOf(graph, id).aliases.empty()) {
     if (!storage.CanShare(result, source)) {
       return Missed("copy-observable", "the copy is returned, or one side is written later");

@@ -16,7 +16,10 @@ struct JoinOp {
 class Simplifier {
  public:
   explicit Simplifier(Rewriter& rewriter)
-      : rewriter_(rewriter), graph_(rewriter.graph()), layout_(rewriter) {}
+      : rewriter_(rewriter),
+        graph_(rewriter.graph()),
+        layout_(rewriter),
+        first_new_id_(graph_.id_limit()) {}
 
   Outcome Simplify(NodeId id) {
     if (const std::optional<JoinOp> join = AsJoin(id)) return MergeOperands(id, *join);
@@ -51,6 +54,8 @@ class Simplifier {
 
   bool CanInline(NodeId inner, NodeId outer) {
     if (OpName(graph_, inner) != "cat" || graph_.num_uses(inner) != 1) return false;
+    // A cat that this sweep made waits for the next, or a growing one would be copied at each step.
+    if (inner.index >= first_new_id_) return false;
     const auto is_written = [&](ValueId operand) {
       return rewriter_.facts().storage().IsWrittenAfter(operand, inner);
     };
@@ -180,6 +185,7 @@ class Simplifier {
   Rewriter& rewriter_;
   const Graph& graph_;
   Layout layout_;
+  uint32_t first_new_id_;
   absl::flat_hash_map<NodeId, std::optional<JoinOp>> joins_;
   absl::flat_hash_map<NodeId, std::vector<int64_t>> bounds_;
 };

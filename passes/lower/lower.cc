@@ -1,5 +1,7 @@
 #include "passes/lower/lower.h"
 
+#include <algorithm>
+
 #include "pass/rewriter.h"
 
 namespace graphopt {
@@ -8,6 +10,19 @@ namespace {
 Outcome Lower(Rewriter& rewriter, NodeId id) {
   const Call* call = rewriter.graph()[id].call;
   if (call == nullptr || !call->op->lowering) return {};
+  const Graph& graph = rewriter.graph();
+  if (graph[id].has_recorded_types && OpName(graph, id) == "contiguous") {
+    return Missed("not-provable", "its operand's strides are not known for sure");
+  }
+  // Eager may fold a batch into a copy, where the lowering would save the operand itself.
+  Storage& storage = rewriter.facts().storage();
+  const auto is_overwritten = [&](ValueId operand) {
+    return storage.IsWrittenAfter(operand, id) && !storage.IsExposed(operand);
+  };
+  if (OpName(graph, id) == "matmul" && graph.type(graph.result(id)).requires_grad &&
+      std::ranges::any_of(graph.operands(id), is_overwritten)) {
+    return Missed("operand-written", "the backward may need an operand that is written later");
+  }
   rewriter.ExpandNode(id, call->op->lowering);
   return Applied("lowering");
 }

@@ -8,6 +8,8 @@ namespace {
 // A view that provably succeeds is a reshape, which does not pin its operand's strides.
 Outcome RelaxView(Rewriter& rewriter, NodeId view) {
   const Graph& graph = rewriter.graph();
+  // Were our strides ever wrong, a view would raise, but a reshape would lose the write.
+  if (rewriter.facts().storage().IsWrittenAfter(graph.result(view), view)) return {};
   const Arg reshaped = rewriter.Emit("reshape", rewriter.ArgumentsOf(view));
   if (rewriter.tensor(reshaped) != graph.type(graph.result(view))) return {};
   rewriter.ReplaceNode(view, reshaped);

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "analysis/node_call.h"
-#include "analysis/storage.h"
 
 namespace graphopt {
 namespace {
+
+bool MayRequireGrad(const Type& type) {
+  return type.requires_grad || type.kind == Type::Kind::kUnknown;
+}
 
 // A write to shared storage sends gradients along paths that no edge shows.
 bool HasHiddenPaths(const Graph& graph, NodeId node) {
@@ -28,7 +31,7 @@ GradientPaths::GradientPaths(const Graph& graph) : graph_(graph) {
 }
 
 void GradientPaths::OnInsert(NodeId node) {
-  const auto requires_grad = [&](ValueId value) { return graph_.type(value).requires_grad; };
+  const auto requires_grad = [&](ValueId value) { return MayRequireGrad(graph_.type(value)); };
   if (std::ranges::none_of(graph_.operands(node), requires_grad)) return;
   if (HasHiddenPaths(graph_, node)) {
     for (const ValueId operand : graph_.operands(node)) Add(operand, Distinct());
@@ -48,37 +51,13 @@ void GradientPaths::OnInsert(NodeId node) {
   }
 }
 
-void MarkHiddenGradients(Graph& graph) {
-  const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
-  std::optional<Storage> storage;  // Most graphs never need it.
-  SideTable<ValueId, bool> is_hidden;
-  for (const NodeId id : graph.nodes()) {
-    const bool reads_hidden =
-        storage && std::ranges::any_of(graph.operands(id), [&](ValueId value) {
-          return !requires_grad(value) && is_hidden[storage->Root(value)];
-        });
-    if (!graph[id].is_call() ||
-        !(reads_hidden || std::ranges::any_of(graph.operands(id), requires_grad)))
-      continue;
-    graph[id].has_recorded_types |= reads_hidden;
-    if (!graph[id].mode.grad) continue;
-    const auto hide = [&](ValueId value) {
-      if (requires_grad(value) || CategoryOf(graph.type(value).dtype) < Category::kFloat) return;
-      if (!storage) storage.emplace(graph, /*is_subgraph=*/false);
-      is_hidden[storage->Root(value)] = true;
-    };
-    for (const uint32_t index : EffectsOf(graph, id).writes) hide(graph.operand(id, index));
-    if (reads_hidden) std::ranges::for_each(graph.results(id), hide);
-  }
-}
-
 GradientPaths::Set GradientPaths::Distinct() {
   parts_.emplace_back(kEmpty, kEmpty);
   return static_cast<Set>(parts_.size() - 1);
 }
 
 void GradientPaths::Add(ValueId value, Set set) {
-  if (graph_.type(value).requires_grad) sets_[value] = Union(sets_[value], set);
+  if (MayRequireGrad(graph_.type(value))) sets_[value] = Union(sets_[value], set);
 }
 
 GradientPaths::Set GradientPaths::Union(Set a, Set b) {

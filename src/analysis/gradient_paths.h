@@ -39,8 +39,4 @@ class GradientPaths {
   absl::flat_hash_map<std::pair<Set, Set>, Set> unions_;
 };
 
-// Writing a tensor that requires a gradient into one that does not makes all its aliases require
-// one, which their types cannot say. Marks what reads them as having types that are only recorded.
-void MarkHiddenGradients(Graph& graph);
-
 }  // namespace graphopt

@@ -59,6 +59,9 @@ bool Storage::CanShare(ValueId value, ValueId other) {
   if (IsWrittenAfter(value, definition) || Escapes(value) || IsWrittenAfter(other, definition)) {
     return false;
   }
+  // Autograd would save `other` itself, which the caller or the next call may then write.
+  if (Escapes(other) && graph_.type(value).requires_grad) return false;
+  if (IsExternal(other) && IsWritten(other)) return false;
   return !IsExternal(other) || Of(value).last_region <= regions_[definition];
 }
 
@@ -89,8 +92,10 @@ void Storage::Record(NodeId node, const Effects& effects) {
     for (const ValueId result : graph_.results(node)) {
       if (MayHoldTensors(graph_.type(result))) Merge(result, operand);
     }
-    // An unknown view, such as as_strided, may reach all of the storage.
-    if (graph_[node].call == nullptr) Of(operand).escapes = true;
+    // A view without a rule may see its operand's offset, or reach all of the storage.
+    const Call* call = graph_[node].call;
+    if (call == nullptr || (!call->op->type_rule && !call->op->expansion()))
+      Of(operand).escapes = true;
   }
   for (const uint32_t index : effects.writes) {
     Class& storage = Of(graph_.operand(node, index));

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "analysis/gradient_paths.h"
+#include "analysis/doubts.h"
 #include "analysis/typer.h"
 #include "analysis/verify.h"
 #include "io/names.h"
@@ -51,6 +51,18 @@ class AmbientMode {
   std::vector<std::optional<DType>> autocast_;
 };
 
+bool ChangesMetadataInPlace(const Syntax& syntax) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {".t_", ".transpose_", ".swapaxes_", ".swapdims_", ".squeeze_", ".unsqueeze_", ".resize_",
+       ".resize_as_", ".as_strided_", ".set_", ".detach_", ".requires_grad_"});
+  if (syntax.args.empty() || !syntax.args[0].is<Ref>()) return false;
+  if (!syntax.target.ends_with('_') && syntax.target.find("_.") == std::string::npos) return false;
+  const std::string target = CanonicalTarget(syntax.kind, syntax.target);
+  const size_t dot = target.find('.');
+  if (dot != 0 && !target.starts_with("aten.") && !target.starts_with("torch.")) return false;
+  return std::ranges::count(kNames, target.substr(dot, target.find('.', dot + 1) - dot)) > 0;
+}
+
 int64_t ToIndex(const Arg& arg) {
   const std::optional<int64_t> index = AsWholeNumber(arg);
   if (!index) Fail("a result's index must be an integer");
@@ -75,7 +87,7 @@ class Linker {
     if (!graph.last() || graph[graph.last()].kind() != NodeKind::kOutput) {
       Fail("the graph has no output node");
     }
-    MarkHiddenGradients(graph);
+    MarkDoubtfulTypes(graph);
     for (const GraphRecord& subgraph : record.subgraphs) {
       Graph& inner = graph.subgraphs.emplace_back(Graph::Subgraph{subgraph.name}).graph;
       At([&] { return fmt::format("subgraph '{}'", subgraph.name); },
@@ -110,6 +122,10 @@ class Linker {
     if (!meaning) meaning = AddNode(record, label);
     if (!meanings_.emplace(label.name, *meaning).second) {
       Fail("duplicate name: an earlier node has it too");
+    }
+    // The operand's old type no longer holds, so its name goes to the result, the same tensor.
+    if (ChangesMetadataInPlace(*record.syntax) && !meaning->is_tuple) {
+      meanings_[record.operands[record.syntax->args[0].get<Ref>().index]] = *meaning;
     }
   }
 

@@ -325,8 +325,8 @@ class Parser {
 }  // namespace
 
 bool IsTextForm(std::string_view text) {
-  constexpr auto kOpenings =
-      std::to_array<std::string_view>({"graphopt", "symbol", "graph", "forward"});
+  constexpr auto kOpenings = std::to_array<std::string_view>(
+      {"graphopt", "numerics", "meta", "symbol", "graph", "forward"});
   return IndexOf(kOpenings, Scanner(WithoutByteOrderMark(text)).PeekIdentifier()).has_value();
 }
 

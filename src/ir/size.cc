@@ -16,6 +16,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Products of sums grow exponentially; real sizes have a handful of terms.
 constexpr size_t kMaxTerms = 4096;
 constexpr size_t kMaxDegree = 64;
+constexpr size_t kMaxAtomLength = 2000;  // Nested minima double in length at each level.
 // What the cost model assumes of a symbol without an example: a typical batch.
 constexpr int64_t kAssumedSize = 32;
 
@@ -115,6 +116,8 @@ struct Polynomial {
 namespace {
 
 Size FromAtom(SizeAtom atom) {
+  if (atom.text.size() > kMaxAtomLength)
+    GiveUp("a size's expression is over {} characters", kMaxAtomLength);
   return Polynomial::Sum({{1, {{std::make_shared<SizeAtom>(std::move(atom))}}}});
 }
 

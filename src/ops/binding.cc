@@ -141,7 +141,8 @@ Binding Place(const std::vector<Parameter>& parameters, const Syntax& syntax) {
   Args args;
   args.reserve(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
-    std::optional<Arg> arg = placed[i] ? std::move(placed[i]) : parameters[i].fallback;
+    std::optional<Arg>& arg = placed[i];
+    if (!arg) arg = parameters[i].fallback;
     if (!arg) return Wrong(fmt::format("the argument '{}' is missing", parameters[i].name));
     args.push_back(*std::move(arg));
   }

@@ -131,6 +131,16 @@ std::optional<Call> OpTable::Bind(const Syntax& syntax, const Scope& operands) c
     if (binding.args) return Call{op, *std::move(binding.args)};
     if (is_exact && binding.is_wrong) Fail("{}", binding.mismatch);
   }
+  const std::vector<Parameter>& parameters = candidates->front().op->schema.parameters;
+  if (!syntax.args.empty() && !parameters.empty() &&
+      parameters[0].kind == Parameter::Kind::kTensor &&
+      !candidates->front().spelling->target.starts_with("operator.")) {
+    syntax.args[0].ForEachLeaf([](const Arg& leaf) {
+      if (!leaf.is<std::string>()) return;
+      Fail(R"(it takes a tensor, not the string "{0}"; a node is written {{"node": "{0}"}})",
+           leaf.get<std::string>());
+    });
+  }
   return std::nullopt;
 }
 

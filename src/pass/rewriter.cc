@@ -111,6 +111,8 @@ Arg Rewriter::Emit(const Op& op, Args args) {
   Node node = template_;
   node.call = pool_.Intern(std::move(call));
   node.returns_tuple = op.schema.returns_tuple;
+  // Autocast adds nothing to a join, and on a CPU refuses one of the other 16-bit dtype.
+  if (op.name == "cat" || op.name == "stack") node.mode.autocast.reset();
   const Typing& typing = context_.typer().Infer(node.call, node.mode, TypesOf(graph_, operands));
   if (!typing.undecided.empty()) throw Undecided(typing.undecided);
   const NodeId id = Stage(node, operands, typing.results, anchor_);
@@ -139,7 +141,9 @@ Arg Rewriter::CopyLike(const Arg& value, const Type& like) {
   std::vector<int> back(order->size());
   for (size_t i = 0; i < order->size(); ++i) back[(*order)[i]] = static_cast<int>(i);
   const Arg format = Arg::MemoryFormat("contiguous_format");
-  return Permute(Emit("clone", {Permute(value, *order), format}), back);
+  const Arg copy = Emit("clone", {Permute(value, *order), format});
+  // Autograd restricts writes to views, so the last step is a copy too.
+  return std::ranges::is_sorted(back) ? copy : Emit("clone", {Permute(copy, back)});
 }
 
 Args Rewriter::ArgumentsOf(NodeId node) {
@@ -176,7 +180,17 @@ void Rewriter::ReplaceNode(NodeId node, const Arg& results) {
 
 void Rewriter::ExpandNode(NodeId node, const Expansion& expansion) {
   const Args args = ArgumentsOf(node);
-  ReplaceNode(node, expansion(*this, {*graph_[node].call->op, args, *this, graph_[node].mode}));
+  Arg results = expansion(*this, {*graph_[node].call->op, args, *this, graph_[node].mode});
+  // A fresh result that may be written must not become a view as far as autograd knows.
+  const NodeId last = results.is<Ref>() ? graph_.producer(ToValue(results)) : NodeId();
+  if (last && IsStaged(last) && OpName(graph_, last) == "reshape" &&
+      graph_.type(graph_.operand(last, 0)).is_contiguous() &&
+      EffectsOf(graph_, node).aliases.empty() &&
+      (facts().storage().IsWritten(graph_.result(node)) ||
+       facts().storage().Escapes(graph_.result(node)))) {
+    results = Emit("_unsafe_view", ArgumentsOf(last));
+  }
+  ReplaceNode(node, results);
 }
 
 bool Rewriter::ChangesVisibleStrides(ValueId old_value, const Arg& new_value) {

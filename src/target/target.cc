@@ -73,12 +73,12 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target) {
   std::ranges::for_each(graph.operands(node), touch);
   std::ranges::for_each(graph.results(node), touch);
   const Call* call = graph[node].call;
-  const auto is_known = [&](ValueId value) {
-    return graph.type(value).kind != Type::Kind::kUnknown;
-  };
-  if (call != nullptr && call->op->flops && graph.num_results(node) > 0 &&
-      is_known(graph.result(node)) && std::ranges::all_of(graph.operands(node), is_known)) {
-    cost.flops = call->op->flops(NodeCall(graph, node), graph.type(graph.result(node)));
+  try {
+    if (call != nullptr && call->op->flops && graph.num_results(node) > 0) {
+      cost.flops = call->op->flops(NodeCall(graph, node), graph.type(graph.result(node)));
+    }
+  } catch (const Undecided&) {
+    cost.flops = 0;  // An operand's type is unknown.
   }
   // Only what fits moves at the cache's rate, so one large call costs more than its parts would.
   const double cached = std::min(cost.bytes, target.cache_bytes);

@@ -157,6 +157,7 @@ TEST(JsonTest, ErrorsNameThePlaceAndTheCause) {
       {R"({"nodes": [{"future": 1}], "future": 1, "version": 2})", "the file has version 2"},
       {std::string(1000, '['), "nested over 200 levels"},
       {File(Relu("y", "z")), "node 'y': unknown name: there is no node 'z'"},
+      {File(CallOf("y", "torch.relu", R"("x")")), R"(a node is written {"node": "x"})"},
       {File(Relu("y", "y")), "node 'y': it is part of a cycle: y -> y"},
       {File(Relu("y", "z") + "," + Relu("z", "y")), "node 'y': it is part of a cycle: y -> z -> y"},
       {File(Relu("y", "z") + "," + Relu("z", "x")),

@@ -170,6 +170,11 @@ TEST_F(BatchTest, AGradientThatWasNoneStaysNone) {
     a = linear(x, v)  b = linear(x, w)  stopped = detach(b)  y = cat([a, stopped])  return y })");
 }
 
+TEST_F(BatchTest, GradientsAreFollowedThroughUnknownTypes) {
+  ExpectMissed("gradient-paths-differ", R"(graph(x: f32[n, 4] grad, u: f32[n, 4] grad) {
+    a = relu(x)  b = relu(u)  p = .squeeze(a)  q = .squeeze(b)  return p, q })");
+}
+
 TEST_F(BatchTest, ProfitIsJudgedForTheWholeChainOnTheTarget) {
   Set("profit", "estimate");
   const auto chain = [](int rows, std::string_view body) {

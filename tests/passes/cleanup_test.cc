@@ -55,6 +55,13 @@ TEST_F(NormalizeTest, SizeQueriesBecomeExpressions) {
                 {"rows = .size(x, 0)  more = operator.mul(rows, 2)  y = .view(x, more, 4)"});
 }
 
+TEST_F(NormalizeTest, ForgetsAShapeThatWasChangedInPlace) {
+  AllowUnchecked();
+  EXPECT_THAT(PrintText(Optimize(
+                  "graph(x: f32[2, 3]) { u = .unsqueeze_(x, 0)  y = .sum(x, -1)  return y }")),
+              HasSubstr("(u, -1)"));
+}
+
 TEST_F(NormalizeTest, LeavesArgumentsThatItDoesNotKnow) {
   AllowUnchecked();
   ExpectMissed("unknown-arguments",
@@ -147,6 +154,12 @@ TEST_F(NoOpTest, KeepsADetachOfWhatAWriteMadeDifferentiable) {
     y = exp(stopped)
     return y
   })");
+}
+
+TEST_F(NoOpTest, KeepsADetachOfAnUnknownOpsResult) {
+  AllowUnchecked();
+  ExpectUnchanged(
+      "graph(x: f32[4] grad) { k: f32[4] = lib.f(x) @pure  d = detach(k)  y = exp(d)  return y }");
 }
 
 TEST_F(NoOpTest, KeepsAReturnedViewItsOwnTensor) {

@@ -139,6 +139,12 @@ def test_graphs_in_the_manual_are_valid(page):
         assert run.returncode == 0, run.stderr
 
 
+def test_the_readme_shows_what_opt_does():
+    before, after = blocks("README.md", "graphopt")
+    optimized = graphopt("opt", "-", "--until", "pre_grad", stdin=before).stdout
+    assert after in graphopt("print", "-", stdin=optimized).stdout
+
+
 def test_the_manual_covers_every_pass_option_and_remark_code():
     manual = (build_tree.REPOSITORY / "docs/passes.md").read_text()
     names = re.findall(r"^  (?:  ([\w.]+)=|(\w+) )", graphopt("passes").stdout, re.MULTILINE)

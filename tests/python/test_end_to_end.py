@@ -54,7 +54,7 @@ def expect_origins(source, result, artifacts):
     mapping = read_json(artifacts / "inductor_provenance_tracking_node_mappings.json")
     source_names = {node["name"] for graph in graphs_of(source) for node in graph["nodes"]}
     printed = (artifacts / "inductor_post_grad_graph.txt").read_text()
-    made = [node["name"] for graph in graphs_of(result) for node in calls(graph)]
+    made = [node["name"] for graph in graphs_of(result) for node in graph["nodes"]]
     assert made
     for name in made:
         origins = mapping["postToPre"].get(name)
@@ -117,6 +117,18 @@ def test_towers_in_training_has_one_dropout_and_one_detach(tmp_path):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_family_matches_eager(name, tmp_path):
     expect_match(tmp_path, FAMILIES[name])
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_rules_alone_give_every_type_and_stride_that_pytorch_recorded(name, tmp_path):
+    document = export_model(*FAMILIES[name]()).document
+    recorded = {node["name"]: node.pop("type") for node in calls(document)}
+    (tmp_path / "untyped.json").write_text(json.dumps(document))
+    typed = json.loads(run_command("print", "--json", tmp_path / "untyped.json").stdout)
+    inferred = {node["name"]: node["type"] for node in calls(typed)}
+    tensors = [name for name, kind in recorded.items() if isinstance(kind, dict | list)]
+    assert len(tensors) > 20
+    assert {name: inferred[name] for name in tensors} == {name: recorded[name] for name in tensors}
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])

@@ -128,7 +128,7 @@ void AddRandom(OpTable& table, std::string_view name, const Kernel& kernel) {
       .Evaluated(kernel)
       .Random();
   AddFactory(table, fmt::format("{}_like", name), "Tensor self", kFormat)
-      .Typed(LikeType, StrideUse::kPropagated)
+      .Typed(LikeType, StrideUse::kObserved)  // Draws fill the result in memory order.
       .Evaluated(kernel)
       .Random();
 }

@@ -120,7 +120,7 @@ Arg LowerRmsNorm(Builder& builder, const Invocation& call) {
   if (call.has("weight")) y = builder.Emit("mul.Tensor", {y, call["weight"]});
   y = builder.Cast(y, input.dtype);
   Type wanted = builder.tensor(y);
-  wanted.strides = SuggestedStrides(input.shape, input);
+  wanted.strides = SuggestedStrides(wanted.shape, input);
   if (SameStrides(builder.tensor(y), wanted)) return y;
   const char* channels_last = input.rank() == 4 ? "channels_last" : "channels_last_3d";
   return builder.Emit("clone", {y, Arg::MemoryFormat(wanted.is_contiguous() ? "contiguous_format"

@@ -11,7 +11,7 @@
 namespace graphopt {
 namespace {
 
-Results WithIndices(Type values) {
+Results WithIndices(const Type& values) {
   Results results(2, values);
   results[1].dtype = DType::kInt64;
   return results;
@@ -21,7 +21,7 @@ Results SortType(const Invocation& call) {
   call.axis("dim");
   Type values = call.Fresh(call.input().dtype, call.input().shape);
   values.strides = PreservedStrides(call.input());
-  return WithIndices(std::move(values));
+  return WithIndices(values);
 }
 
 Results TopType(const Invocation& call) {

@@ -110,7 +110,7 @@ Op& AddElementwise(OpTable& table, std::string_view schema, Promotion promotion,
       });
 }
 
-Op& AddElementwise(OpTable& table, std::string_view schema, std::vector<Variant> variants) {
+Op& AddElementwise(OpTable& table, std::string_view schema, const std::vector<Variant>& variants) {
   return AddElementwise(
       table, schema,
       [variants](const Invocation& call) {

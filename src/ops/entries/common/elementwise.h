@@ -50,7 +50,7 @@ struct Variant {
   Promotion promotion;
   Formula formula;
 };
-Op& AddElementwise(OpTable& table, std::string_view schema, std::vector<Variant> variants);
+Op& AddElementwise(OpTable& table, std::string_view schema, const std::vector<Variant>& variants);
 
 // The parts, for the few ops that depart from the pattern.
 Op& AddElementwise(OpTable& table, std::string_view schema, TypeRule type_rule, Kernel kernel);
