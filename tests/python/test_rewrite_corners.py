@@ -71,6 +71,7 @@ def test_agrees_with_eager(function):
     expect_agreement(build, round_trip({"profit": "always"}))
 
 
+@pytest.mark.filterwarnings("ignore:the model stores")
 def test_spectral_norm_can_run_twice_before_its_backward():
     layer, x = (
         torch.nn.utils.parametrizations.spectral_norm(torch.nn.Linear(8, 8)),
