@@ -15,8 +15,8 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
     return Missed("not-provable", "its operand's strides are not known for sure");
   }
   // Eager may fold a batch into a copy, where the lowering would save the operand itself.
-  Storage& storage = rewriter.facts().storage();
   const auto is_overwritten = [&](ValueId operand) {
+    Storage& storage = rewriter.facts().storage();
     return storage.IsWrittenAfter(operand, id) && !storage.IsExposed(operand);
   };
   if (OpName(graph, id) == "matmul" && graph.type(graph.result(id)).requires_grad &&

@@ -16,4 +16,7 @@ namespace graphopt {
 
 Pass MakeNormalize();
 
+// Whether the nodes that this rule makes only restate the one that they replace.
+bool IsNormalizingRule(std::string_view rule);
+
 }  // namespace graphopt

@@ -2,6 +2,8 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 
@@ -26,15 +28,23 @@ struct Activation {
   Outcome refusal;
 };
 
-bool IsWideFloat(const Type& type) {
-  return type.is_tensor() && (type.dtype == DType::kBFloat16 || type.dtype == DType::kFloat16 ||
-                              type.dtype == DType::kFloat32);
+std::vector<DType> ParseWideFloats(const std::string& list) {
+  std::vector<DType> dtypes;
+  for (const auto name : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
+    dtypes.push_back(ParseDType(std::string(absl::StripAsciiWhitespace(name))));
+    const int width = ByteWidth(dtypes.back());
+    if (!IsFloat(dtypes.back()) || width < 2 || width > 4) {
+      Fail("only bfloat16, float16 and float32 are quantized, not {}", Name(dtypes.back()));
+    }
+  }
+  return dtypes;
 }
 
 class Quantizer {
  public:
-  explicit Quantizer(PassContext& context)
+  Quantizer(PassContext& context, std::vector<DType> dtypes)
       : context_(context),
+        dtypes_(std::move(dtypes)),
         module_(context.module()),
         pair_(*module_.backward),
         forward_(context, context.units()[0]),
@@ -81,7 +91,8 @@ class Quantizer {
     absl::flat_hash_map<ValueId, size_t> indices;
     for (size_t i = 0; i < pair_.saved.size(); ++i) {
       ValueId base = module_.saved_value(i);
-      if (!IsWideFloat(graph.type(base))) continue;
+      const Type& type = graph.type(base);
+      if (!type.is_tensor() || std::ranges::count(dtypes_, type.dtype) == 0) continue;
       SavedView view{i};
       for (; IsRepeatableView(graph.producer(base)); base = graph.operand(view.steps.back(), 0)) {
         view.steps.push_back(graph.producer(base));
@@ -226,6 +237,7 @@ class Quantizer {
   }
 
   PassContext& context_;
+  std::vector<DType> dtypes_;
   Module& module_;
   Backward& pair_;
   Rewriter forward_, backward_;
@@ -237,7 +249,10 @@ class Quantizer {
 
 void QuantizeActivations(PassContext& context) {
   const Graph& graph = context.module().graph;
-  if (context.module().backward) return Quantizer(context).Run();
+  std::vector<DType> dtypes =
+      At([] { return "option 'activation_quantization.dtypes'"; },
+         [&] { return ParseWideFloats(context.option<std::string>("dtypes")); });
+  if (context.module().backward) return Quantizer(context, std::move(dtypes)).Run();
   context.Report(context.pass(), graph[graph.last()].label,
                  Missed("no-backward", "only a training program saves activations"));
 }
@@ -253,6 +268,8 @@ Pass MakeActivationQuantization() {
                        "e4m3fn",
                        "The FP8 format",
                        {"e4m3fn", "e5m2", "float8_e4m3fn", "float8_e5m2"}},
+                      {"dtypes", "bfloat16,float16,float32",
+                       "Tensors of other dtypes stay as they are"},
                       {"use_scaling", true, "Scale each row to the format's range"},
                       {"size_in_mb", 1.0, "Smaller tensors stay as they are"}},
           .run = QuantizeActivations};

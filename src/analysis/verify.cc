@@ -46,10 +46,7 @@ bool MayReceive(const Type& receiver, const Type& sent) {
   if (receiver.kind != sent.kind) {
     return receiver.kind == Type::Kind::kUnknown || sent.kind == Type::Kind::kUnknown;
   }
-  return receiver.dtype == sent.dtype &&
-         std::ranges::equal(receiver.shape, sent.shape, [](const Size& a, const Size& b) {
-           return ProveEqual(a, b) != Truth::kNo;
-         });
+  return receiver.dtype == sent.dtype && MayBeEqual(receiver.shape, sent.shape);
 }
 
 size_t CountReturned(const Graph& graph) {

@@ -328,7 +328,7 @@ Symbols ReadSymbols(Json json) {
 
 }  // namespace
 
-Module ReadJson(std::string_view text, const OpTable& ops) {
+Module ReadJson(std::string_view text, const OpTable& ops, Author author) {
   Module module;
   FileReader reader(text, module);
   ModuleRecord record = reader.Finish();
@@ -339,6 +339,8 @@ Module ReadJson(std::string_view text, const OpTable& ops) {
     module = Module{.symbols = std::move(module.symbols)};
     record = FileReader(text, module).Finish();
   }
+  record.graph.is_traced = author == Author::kTracer;
+  if (record.backward) record.backward->is_traced = record.graph.is_traced;
   Link(record, ops, module);
   return module;
 }

@@ -70,10 +70,7 @@ int64_t ToIndex(const Arg& arg) {
 }
 
 bool Contradict(const Type& a, const Type& b) {
-  if (a.kind != b.kind || a.dtype != b.dtype || a.rank() != b.rank()) return true;
-  return !std::ranges::equal(a.shape, b.shape, [](const Size& x, const Size& y) {
-    return ProveEqual(x, y) != Truth::kNo;
-  });
+  return a.kind != b.kind || a.dtype != b.dtype || !MayBeEqual(a.shape, b.shape);
 }
 
 class Linker {
@@ -252,14 +249,26 @@ class Linker {
   }
 
   Types TypeCall(const NodeRecord& record, const Types& operands, Node& node) {
+    try {
+      return TypeByRule(record, operands, node);
+    } catch (const Invalid&) {
+      if (!record_.is_traced) throw;
+      node.call = nullptr;
+      return TypeAsStated(record, node);
+    }
+  }
+
+  Types TypeAsStated(const NodeRecord& record, Node& node) {
+    node.has_recorded_types = true;
+    node.returns_tuple = record.is_tuple;
+    return StatedTypes(record);
+  }
+
+  Types TypeByRule(const NodeRecord& record, const Types& operands, Node& node) {
     node.call = typer_.Bind(node.syntax, operands);
     const Typing* typing =
         node.call != nullptr ? &typer_.Infer(node.call, node.mode, operands) : nullptr;
-    if (typing == nullptr || !typing->undecided.empty()) {
-      node.has_recorded_types = true;
-      node.returns_tuple = record.is_tuple;
-      return StatedTypes(record);
-    }
+    if (typing == nullptr || !typing->undecided.empty()) return TypeAsStated(record, node);
     node.returns_tuple = node.call->op->schema.returns_tuple;
     Types types = typing->results;
     // `x.shape` and `x.T` are one op, which returns a tuple only sometimes.

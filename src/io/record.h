@@ -58,6 +58,7 @@ struct GraphRecord {
   std::string name;  // Of a subgraph.
   std::deque<NodeRecord> nodes;
   std::vector<GraphRecord> subgraphs;
+  bool is_traced = false;  // See `Author`.
 };
 
 struct ModuleRecord {

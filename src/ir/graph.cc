@@ -50,10 +50,17 @@ void Graph::SetOperands(NodeId id, absl::Span<const ValueId> operands) {
 
 void Graph::ReplaceUses(ValueId from, ValueId to) {
   if (from == to) return;
+  values_[from.index].replacement = to;
+  values_[to.index].replacement = {};
   while (const UseId use = values_[from.index].first_use) {
     Detach(use);
     Attach(use, to);
   }
+}
+
+ValueId Graph::Successor(ValueId value) const {
+  while (const ValueId replacement = values_[value.index].replacement) value = replacement;
+  return value;
 }
 
 void Graph::Reorder(absl::Span<const NodeId> order) {

@@ -34,7 +34,7 @@ struct Node {
   const Syntax* syntax = nullptr;  // Null once the node is spelled as its `call`.
   Mode mode;
   bool returns_tuple = false;
-  // Its result types are the file's word, and cannot be inferred again.
+  // Its result types are the file's word, or its operands' are in doubt: neither is inferred again.
   bool has_recorded_types = false;
   Label label;
 
@@ -72,6 +72,8 @@ class Graph {
   void Erase(NodeId id);
   void SetOperands(NodeId id, absl::Span<const ValueId> operands);
   void ReplaceUses(ValueId from, ValueId to);
+  // The value that has the uses of `value` now, after any number of replacements.
+  ValueId Successor(ValueId value) const;
   // `order` holds every live node once.
   void Reorder(absl::Span<const NodeId> order);
 
@@ -156,6 +158,7 @@ class Graph {
     NodeId producer;
     UseId first_use;
     Id<Label> label;
+    ValueId replacement;
   };
   struct UseSlot {
     ValueId value;

@@ -351,6 +351,11 @@ Truth ProveLessEqual(const Size& a, const Size& b) {
   return slack.high < 0 ? Truth::kNo : Truth::kUnknown;
 }
 
+bool MayBeEqual(const Shape& a, const Shape& b) {
+  return std::ranges::equal(
+      a, b, [](const Size& x, const Size& y) { return ProveEqual(x, y) != Truth::kNo; });
+}
+
 Size Product(const Shape& sizes) {
   Size product = 1;
   for (const Size& size : sizes) product *= size;

@@ -90,6 +90,8 @@ inline bool SurelyLessEqual(const Size& a, const Size& b) {
 using Shape = absl::InlinedVector<Size, 4>;
 
 Size Product(const Shape& sizes);
+// False only if they provably differ.
+bool MayBeEqual(const Shape& a, const Shape& b);
 std::string ToString(const Shape& sizes);  // "[n, 8]"
 
 }  // namespace graphopt

@@ -85,13 +85,13 @@ class Invocation {
   // Non-negative, and checked against the rank. `axes` is empty for None, and refuses repeats.
   int axis(std::string_view name) const;
   std::vector<int> axes(std::string_view name) const;
+  // How many axes the parameter chooses from.
+  int AxisRank(std::string_view name) const;
 
   // A contiguous tensor on the device where the op runs.
   Type Fresh(DType dtype, Shape shape) const;
 
  private:
-  int AxisRank(std::string_view name) const;
-
   const Op& op_;
   absl::Span<const Arg> args_;
   const Scope& scope_;

@@ -34,11 +34,9 @@ Results InPlaceType(const Invocation& call) {
   if (!functional.type_rule) return {self};
   const Type result =
       functional.type_rule({functional, call.args(), call.scope(), call.mode()}).front();
-  bool fits = result.rank() == self.rank() && CategoryOf(result.dtype) <= CategoryOf(self.dtype);
-  for (int axis = 0; fits && axis < self.rank(); ++axis) {
-    fits = ProveEqual(result.shape[axis], self.shape[axis]) != Truth::kNo;
+  if (!MayBeEqual(result.shape, self.shape) || CategoryOf(result.dtype) > CategoryOf(self.dtype)) {
+    Fail("a result of {} cannot be stored in {}", ToString(result), ToString(self));
   }
-  if (!fits) Fail("a result of {} cannot be stored in {}", ToString(result), ToString(self));
   return {self};
 }
 
@@ -175,9 +173,7 @@ Syntax Spell(const Call& call) {
   // An axis is always spelled out: readers look for it, and defaults differ from op to op.
   while (!syntax.args.empty()) {
     const Parameter& last = parameters[syntax.args.size() - 1];
-    const bool is_axis =
-        last.kind == Parameter::Kind::kAxis || last.kind == Parameter::Kind::kNewAxis;
-    if (is_axis || syntax.args.back() != last.fallback) break;
+    if (last.is_axis() || syntax.args.back() != last.fallback) break;
     syntax.args.pop_back();
   }
   return syntax;

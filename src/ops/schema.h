@@ -46,6 +46,8 @@ struct Parameter {
   bool is_aliased = false;
   bool is_written = false;
   std::optional<Arg> fallback;
+
+  bool is_axis() const { return kind == Kind::kAxis || kind == Kind::kNewAxis; }
 };
 
 struct Schema {

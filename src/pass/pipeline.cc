@@ -195,6 +195,7 @@ const std::vector<Option>& GlobalOptions() {
        {"estimate", "always"}},
       {"max_rounds", int64_t{8}, "How often a repeating pipeline may run"},
       {"verify_each", false, "Verify the graph after each pass, not only after the last"},
+      {"strict", false, "Inside PyTorch, raise an internal error instead of warning of it"},
   };
   return *kOptions;
 }

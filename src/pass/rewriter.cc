@@ -9,19 +9,14 @@ namespace {
 // A rule that keeps matching its own output is cut off after about this many generations.
 constexpr size_t kRevisitsPerNode = 16;
 
-bool IsAxis(const Parameter& parameter) {
-  return parameter.kind == Parameter::Kind::kAxis || parameter.kind == Parameter::Kind::kNewAxis;
-}
-
 void WrapAxes(Call& call, const Scope& scope) {
   const Invocation invocation(*call.op, call.args, scope, {});
   for (size_t i = 0; i < call.args.size(); ++i) {
     const Parameter& parameter = call.op->schema.parameters[i];
-    if (!IsAxis(parameter)) continue;
+    if (!parameter.is_axis()) continue;
     call.args[i].ForEachLeaf([&](Arg& leaf) {
       if (!leaf.is<Size>() || !SurelyLessEqual(leaf.get<Size>(), -1)) return;
-      const int inserted = parameter.kind == Parameter::Kind::kNewAxis ? 1 : 0;
-      leaf = WrapAxis(leaf.get<Size>().constant(), invocation.input().rank() + inserted);
+      leaf = WrapAxis(leaf.get<Size>().constant(), invocation.AxisRank(parameter.name));
     });
   }
 }
@@ -112,7 +107,14 @@ Arg Rewriter::Emit(const Op& op, Args args) {
   node.call = pool_.Intern(std::move(call));
   node.returns_tuple = op.schema.returns_tuple;
   // Autocast adds nothing to a join, and on a CPU refuses one of the other 16-bit dtype.
-  if (op.name == "cat" || op.name == "stack") node.mode.autocast.reset();
+  const auto is_refused = [&](ValueId operand) {
+    const DType dtype = graph_.type(operand).dtype;
+    return ByteWidth(dtype) < 4 && IsFloat(dtype) && dtype != node.mode.autocast;
+  };
+  if (node.mode.autocast && (op.name == "cat" || op.name == "stack") &&
+      std::ranges::any_of(operands, is_refused)) {
+    node.mode.autocast.reset();
+  }
   const Typing& typing = context_.typer().Infer(node.call, node.mode, TypesOf(graph_, operands));
   if (!typing.undecided.empty()) throw Undecided(typing.undecided);
   const NodeId id = Stage(node, operands, typing.results, anchor_);
@@ -225,8 +227,7 @@ bool Rewriter::Respell(NodeId node) {
   const Syntax* written = std::exchange(graph_[node].syntax, nullptr);
   const bool is_new = std::exchange(graph_[node].call, canonical) != canonical;
   if (!std::ranges::equal(operands, graph_.operands(node))) graph_.SetOperands(node, operands);
-  if (is_new || written == nullptr) return is_new;
-  if (written->target != canonical->op->schema.target) return true;
+  if (is_new || written->target != canonical->op->schema.target) return true;
   const Syntax spelled = Spell(*canonical);
   return written->args != spelled.args || written->kwargs != spelled.kwargs;
 }

@@ -48,6 +48,12 @@ void Settings::Set(std::string_view key, std::string_view text) {
   entry.was_set = true;
 }
 
+std::map<std::string, OptionValue> Settings::All() const {
+  std::map<std::string, OptionValue> values;
+  for (const auto& [key, entry] : entries_) values.emplace(key, entry.value);
+  return values;
+}
+
 const Settings::Entry& Settings::Find(std::string_view key) const {
   const auto found = entries_.find(key);
   if (found != entries_.end()) return found->second;

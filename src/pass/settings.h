@@ -31,6 +31,7 @@ class Settings {
     return std::get<T>(Find(key).value);
   }
   bool WasSet(std::string_view key) const { return Find(key).was_set; }
+  std::map<std::string, OptionValue> All() const;
 
  private:
   struct Entry {

@@ -1,14 +1,21 @@
 // The extension module graphopt._core. Graphs cross as JSON text; _core.pyi has the signatures.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <stdexcept>
 
+#include "api/boundary.h"
+#include "api/edits.h"
+#include "api/job.h"
 #include "graphopt/optimize.h"
 #include "graphopt/program.h"
+#include "io/json.h"
 #include "python/op_schemas.h"
 
 namespace graphopt {
@@ -36,6 +43,20 @@ std::pair<std::string, std::string> OptimizeText(std::string_view text, const Op
   return {program.ToJson(), std::move(summary)};
 }
 
+std::tuple<std::string, std::string, std::string> EditText(std::string_view text,
+                                                           const Options& options) {
+  const Module before = ReadJson(text, OpTable::BuiltIn(), Author::kTracer);
+  Program after = ProgramAccess::Wrap(before);
+  std::string summary = ValueOf(Optimize(after, options));
+  return {after.ToJson(), WriteEdits(before, ProgramAccess::Unwrap(after)), std::move(summary)};
+}
+
+std::map<std::string, OptionValue> ResolveOptions(const Options& options) {
+  OptimizeText("graph() { return None }",
+               options);  // Only a run looks up the passes and the target.
+  return Configure(BuiltInPasses(), options).All();
+}
+
 }  // namespace
 }  // namespace graphopt
 
@@ -46,6 +67,10 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.def("to_text", [](std::string_view text) { return Parse(text).ToText(); }, unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
   module.def("optimize", graphopt::OptimizeText, unlocked);
+  module.def("is_dtype",
+             [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
+  module.def("edit", graphopt::EditText, unlocked);
+  module.def("resolve_options", graphopt::ResolveOptions, unlocked);
   module.def(
       "save",
       [](std::string_view text, const std::string& path) {

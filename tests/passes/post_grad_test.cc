@@ -126,6 +126,14 @@ TEST_F(QuantizeTest, TakesAFormatAndScalingAsOptions) {
   EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))), Names{"e5m2[4, 256]"});
 }
 
+TEST_F(QuantizeTest, TakesOnlyTheListedDTypes) {
+  Set("activation_quantization.dtypes", "float32, float16");
+  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))), Names{"bf16[4, 256]"});
+  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f16[4, 256]")))[0], "e4m3fn[4, 256]");
+  Set("activation_quantization.dtypes", "int64");
+  EXPECT_THROW(Optimize(Pair(kForward, kProduct)), Invalid);
+}
+
 TEST_F(QuantizeTest, ShortRowsShareAScale) {
   EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f32[3, 16, 8]"))),
             (Names{"e4m3fn[3, 16, 8]", "f32[3, 1, 1]"}));

@@ -31,7 +31,7 @@ def placeholders(graph):
 
 def test_public_names():
     public = [name for name in vars(graphopt) if not name.startswith("_")]
-    assert sorted(public) == ["Program", "capture", "load", "optimize", "save"]
+    assert sorted(public) == ["Program", "capture", "inductor_options", "load", "optimize", "save"]
 
 
 def test_pre_grad_graph_is_what_the_user_wrote():

@@ -84,7 +84,7 @@ def test_program_prints_as_text(program):
 
 
 def test_optimize_takes_only_programs():
-    with pytest.raises(TypeError, match="expected a Program"):
+    with pytest.raises(TypeError, match="expected a Program, an ExportedProgram or a GraphModule"):
         graphopt.optimize(torch.nn.ReLU())
 
 

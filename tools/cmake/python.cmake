@@ -1,9 +1,21 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS src/python/core.cc src/python/op_schemas.cc)
+# In a wheel for Python 3.12 or later, the stable ABI makes one build serve them all.
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/python/core.cc src/python/op_schemas.cc)
 target_link_libraries(_core PRIVATE graphopt graphopt_internals)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY python)
-install(TARGETS _core LIBRARY DESTINATION graphopt)
+
+# Hidden visibility still exports templates of the standard library and of fmt, which would then
+# bind to PyTorch's copies, or theirs to ours.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };\n")
+  target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+endif()
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION graphopt)
+  install(TARGETS graphopt_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

@@ -4,6 +4,7 @@ Compared: values, shapes, dtypes, strides, requires_grad, writes to inputs and b
 outputs alias an input or each other, and gradients (None included).
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,7 @@ def expect_agreement(
     resize: bool = False,
     gradients: bool = True,
     lossy: bool = False,
+    autocast: bool = False,
 ) -> None:
     """Raises AssertionError unless `rewrite(function, inputs)` behaves like `function`.
 
@@ -44,23 +46,25 @@ def expect_agreement(
         resize: Call each side again with twice the rows in every input.
         gradients: False runs both sides under `no_grad`.
         lossy: Allow the gradients the error of activations saved in FP8.
+        autocast: Float32 values have passed through 16 bits, and get their tolerance.
     """
+    expect_close = functools.partial(_expect_close, autocast=autocast)
     with torch.set_grad_enabled(gradients):
         eager = _observe_calls(build, lambda function, _: function, resize)
         rewritten = _observe_calls(build, rewrite, resize)
     for want, got in zip(eager, rewritten, strict=True):
         for i, (a, b) in enumerate(zip(want.outputs, got.outputs, strict=True)):
-            _expect_close(f"output {i}", a, b)
+            expect_close(f"output {i}", a, b)
             assert a.requires_grad == b.requires_grad, f"output {i}: requires_grad differs"
             strides = zip(a.shape, a.stride(), b.stride(), strict=True)
             assert not a.numel() or all(n == 1 or x == y for n, x, y in strides), (
                 f"output {i}: strides are {b.stride()}, not {a.stride()}"
             )
         for i, (a, b) in enumerate(zip(want.state, got.state, strict=True)):
-            _expect_close(f"input or buffer {i} after the call", a, b)
+            expect_close(f"input or buffer {i} after the call", a, b)
         assert want.aliases == got.aliases, "aliasing differs"
         for i, pair in enumerate(zip(want.gradients, got.gradients, strict=True)):
-            _expect_close(f"gradient {i}", *pair, lossy=lossy)
+            expect_close(f"gradient {i}", *pair, lossy=lossy)
 
 
 def _observe_calls(build: Build, rewrite: Rewrite, resize: bool) -> list[Observation]:
@@ -97,7 +101,7 @@ def _observe(call: Function, arguments: tuple[Any, ...], module: torch.nn.Module
     return Observation(outputs, state, aliases, gradients)
 
 
-def _expect_close(label: str, want: Tensor | None, got: Tensor | None, lossy: bool = False) -> None:
+def _expect_close(label: str, want: Tensor | None, got: Tensor | None, autocast: bool, lossy: bool = False) -> None:
     if want is None or got is None:
         assert want is got, f"{label}: only one side is None"
         return
@@ -109,7 +113,7 @@ def _expect_close(label: str, want: Tensor | None, got: Tensor | None, lossy: bo
     if not want.is_floating_point():
         assert torch.equal(got, want), f"{label}: values differ"
         return
-    tolerance = 2e-2 if want.element_size() == 2 else 1e-4
+    tolerance = 2e-2 if autocast or want.element_size() == 2 else 1e-4
     want, got = want.detach().to_dense().double(), got.detach().to_dense().double()
     absolute = 0.15 * want.nan_to_num(0, 0, 0).abs().max().item() if lossy else tolerance
     assert torch.allclose(got, want, rtol=tolerance, atol=absolute, equal_nan=True), (

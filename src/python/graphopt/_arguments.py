@@ -1,11 +1,14 @@
 """Call arguments, between Python values and the format's tagged JSON."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Node
+
+from graphopt import _core
 
 _CONSTANT_TAGS = {
     torch.dtype: "dtype",
@@ -23,6 +26,12 @@ def constant_name(value: torch.dtype | torch.layout | torch.memory_format) -> st
     return str(value).removeprefix("torch.")
 
 
+@functools.cache
+def has_name(dtype: torch.dtype) -> bool:
+    """Whether the format has this dtype. PyTorch keeps adding packed ones."""
+    return _core.is_dtype(constant_name(dtype))
+
+
 def find_constant(tag: str, name: str) -> Any:
     if (tag, name) not in _CONSTANTS:
         raise ValueError(f"PyTorch has no {tag} named {name!r}")
@@ -36,7 +45,9 @@ def encode_argument(value: Any, encode_other: Callable[[Any], Any]) -> Any:
         match value:
             case Node():
                 return encode_other(value)
-            case None | bool() | int() | str():
+            case None | str():
+                return value
+            case int() if -(2**63) <= value < 2**63:
                 return value
             case float():
                 return value if math.isfinite(value) else {"float": str(float(value))}
@@ -52,6 +63,8 @@ def encode_argument(value: Any, encode_other: Callable[[Any], Any]) -> Any:
                 return {"dict": {key: encode(item) for key, item in value.items()}}
             case torch.device():
                 return {"device": str(value)}
+            case torch.dtype() if not has_name(value):
+                return encode_other(value)
             case torch.dtype() | torch.layout() | torch.memory_format():
                 return {_CONSTANT_TAGS[type(value)]: constant_name(value)}
         return {"ellipsis": None} if value is Ellipsis else encode_other(value)
@@ -59,7 +72,7 @@ def encode_argument(value: Any, encode_other: Callable[[Any], Any]) -> Any:
     return encode(value)
 
 
-def decode_argument(encoded: Any, nodes: Mapping[str, Node], size: Callable[[str], Any]) -> Any:
+def decode_argument(encoded: Any, nodes: Mapping[str, Any], size: Callable[[str], Any]) -> Any:
     """`size` turns an expression into an integer, or into the node that computes it."""
 
     def decode(encoded: Any) -> Any:

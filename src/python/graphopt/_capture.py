@@ -9,7 +9,7 @@ import torch
 from graphopt import _core
 from graphopt._aot import trace_inference, trace_training
 from graphopt._dynamo import trace_model
-from graphopt._export import Export, Exporter
+from graphopt._export import Export, export_graph, export_pair
 from graphopt._modes import ModeState
 from graphopt._program import Program
 
@@ -37,6 +37,10 @@ def capture(
         ValueError: The model does not trace as one graph, or the format cannot hold it.
     """
     export = export_model(model, example_inputs, stage=stage, training=training, dynamic=dynamic)
+    return to_program(export)
+
+
+def to_program(export: Export) -> Program:
     json_text = _core.canonicalize(json.dumps(export.document, allow_nan=False))
     return Program(json_text, export.inputs, export.supplied)
 
@@ -56,13 +60,13 @@ def export_model(
     grad = training or (stage == "pre_grad" and torch.is_grad_enabled())
     with torch.inference_mode(False), torch.set_grad_enabled(grad):
         trace = trace_model(model, args, kwargs, dynamic=dynamic)
-        exporter = Exporter(trace.inputs, trace.module_paths)
+        inputs, paths = trace.inputs, trace.module_paths
         if training:
-            return exporter.export_pair(trace_training(trace))
+            return export_pair(trace_training(trace), inputs, paths)
         if stage == "post_grad":
             # The graph spells its casts out, and has lost what autograd would need.
-            return exporter.export_graph(trace_inference(trace), stage, ModeState(grad=False))
-        return exporter.export_graph(trace.module, stage, ModeState.ambient())
+            return export_graph(trace_inference(trace), inputs, paths, stage, ModeState(grad=False))
+        return export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
 
 
 def _as_call(example_inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:

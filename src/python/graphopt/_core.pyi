@@ -9,6 +9,15 @@ def to_text(json_text: str, /) -> str:
 def optimize(json_text: str, options: list[tuple[str, str]], /) -> tuple[str, str]:
     """Returns the optimized graph and a summary. Options are `--set` pairs."""
 
+def edit(json_text: str, options: list[tuple[str, str]], /) -> tuple[str, str, str]:
+    """Returns the optimized graph, the edits that src/api/edits.h describes, and a summary."""
+
+def resolve_options(options: list[tuple[str, str]], /) -> dict[str, bool | int | float | str]:
+    """Checks the options, and returns the value of every setting."""
+
+def is_dtype(name: str, /) -> bool:
+    """Whether the format has a dtype of this name."""
+
 def save(json_text: str, path: str, /) -> None:
     """Replaces the file atomically."""
 

@@ -22,9 +22,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_aggregate
 from torch.types import py_sym_types
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from graphopt._example_values import example_value, picks_a_result
+from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._targets import find_target, is_safe_method, target_name
 from graphopt._types import is_dense
 
@@ -73,7 +72,7 @@ _PURE_UNSEEN = {
 }
 
 _COLLECTIVE_NAMESPACES = {"_c10d_functional", "_c10d_functional_autograd", "c10d_functional"}
-_SCALARS = (int, float, torch.Size, *py_sym_types)
+_SCALARS = (int, float, *py_sym_types)
 
 
 class _UnsureError(Exception):
@@ -114,7 +113,7 @@ def _effects_of(node: Node, autocast: torch.dtype | None) -> _Effects | None:
     function = _pytorch_function(node)
     if function is None or function in _ACTS_UNSEEN:
         return None
-    if picks_a_result(node):
+    if picked_result(node):
         return _Effects(aliases=frozenset({0}))
     values = [example_value(operand) for operand in node.all_input_nodes]
     if function in _PURE_UNSEEN or _is_scalar_arithmetic(values, example_value(node)):
@@ -148,8 +147,7 @@ def _pytorch_function(node: Node) -> Any | None:
 
 
 def _is_scalar_arithmetic(operands: list[Any], result: Any) -> bool:
-    leaves = [*tree_leaves(operands), *tree_leaves(result)]
-    return bool(operands) and all(isinstance(x, _SCALARS) for x in leaves)
+    return bool(operands) and all(isinstance(x, _SCALARS) for x in leaves([result, operands]))
 
 
 @dataclass(frozen=True)
@@ -277,7 +275,7 @@ class _Recorder(TorchDispatchMode):
                 aliases |= self._shared_by(given[argument.name])
         if packet in _HIDDEN_WRITES and given.get(_HIDDEN_WRITES[packet], True):
             self._writes |= self._shared_by([given["running_mean"], given["running_var"]])
-        for leaf in tree_leaves(result):
+        for leaf in leaves(result):
             if isinstance(leaf, Tensor | Node):
                 self._storages[id(leaf)] = self._shared_by(leaf) | aliases
         self._results.append(result)
@@ -290,14 +288,14 @@ class _Recorder(TorchDispatchMode):
 
     def explains(self, result: Any) -> bool:
         """False if the call got its result, or did its work, out of the recorder's sight."""
-        tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+        tensors = [leaf for leaf in leaves(result) if isinstance(leaf, Tensor)]
         return bool(tensors or self._results) and all(id(t) in self._storages for t in tensors)
 
     def effects(self, result: Any) -> _Effects:
         return _Effects(self._writes, self._shared_by(result), self._random, self._ordered)
 
     def _shared_by(self, values: Any) -> frozenset[int]:
-        shared = (self._storages.get(id(leaf), ()) for leaf in tree_leaves(values))
+        shared = (self._storages.get(id(leaf), ()) for leaf in leaves(values))
         return frozenset().union(*shared)
 
 

@@ -29,10 +29,25 @@ def example_value(node: Node) -> Any:
     return node.meta.get("example_value", node.meta.get("val"))
 
 
-def picks_a_result(node: Node) -> bool:
-    """Whether it is a `getitem` on an op with several results, and not on a tensor."""
-    source = node.args[0] if node.target is operator.getitem else None
-    return isinstance(source, Node) and isinstance(example_value(source), tuple | list)
+def leaves(value: Any) -> list[Any]:
+    """Flattens tuples and lists. pytree takes ten times as long, and this runs for every node."""
+    if isinstance(value, tuple | list):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [value]
+
+
+def picked_result(node: Node) -> tuple[Node, Any] | None:
+    """The op with several results that `node` picks from, and the index or slice that it takes.
+
+    `result.values` counts as `result[0]`, the one way that the format picks a result.
+    """
+    source = node.args[0] if node.target in (operator.getitem, getattr) else None
+    if not isinstance(source, Node) or not isinstance(example_value(source), tuple | list):
+        return None
+    if node.target is operator.getitem:
+        return source, node.args[1]
+    fields = getattr(example_value(source), "__match_args__", ())
+    return (source, fields.index(node.args[1])) if node.args[1] in fields else None
 
 
 def restore_example_values(

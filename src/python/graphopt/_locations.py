@@ -30,9 +30,11 @@ class LocationTable:
 
     def _module_of(self, node: Node) -> str | None:
         stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
-        for key in reversed(stack):
+        for key, (path, _) in reversed(stack.items()):
             module_id = key.partition("@")[0]  # The suffix counts calls to one module.
-            if module_id.isdigit() and int(module_id) in self._module_paths:
+            if not module_id.isdigit():  # Export keys its stacks by name, and has the real paths.
+                return str(path)
+            if int(module_id) in self._module_paths:
                 return self._module_paths[int(module_id)]
         return None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 from torch.fx import Graph, Node
@@ -50,6 +51,15 @@ class ModeTracker:
         else:
             return False
         return True
+
+    def state_inside(self, call: Node) -> ModeState:
+        """The state in which a higher-order op runs its subgraph."""
+        args: Any = call.args
+        if call.target is wrap_with_set_grad_enabled:
+            return replace(self.state, grad=args[0])
+        if call.target is wrap_with_autocast:
+            return replace(self.state, autocast=self._autocast_inside(*args[:4]))
+        return self.state
 
     def _autocast_inside(
         self, device: str, dtype: torch.dtype | None, *options: Any

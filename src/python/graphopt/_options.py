@@ -1,7 +1,45 @@
-"""Flattens an option tree into the KEY=VALUE pairs that the core checks."""
+"""Checks an option tree, and sorts it into what the core, the bridge and Inductor each take."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+from graphopt import _core
+from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
+from graphopt._spelling import check_spelling
+
+
+@dataclass(frozen=True)
+class Options:
+    pairs: list[tuple[str, str]]  # As for `--set`.
+    settings: dict[str, bool | int | float | str]  # Every setting of the core, defaults included.
+    artifacts: Path | None
+    inductor: dict[str, Any]
+
+    @property
+    def strict(self) -> bool:
+        return bool(self.settings["strict"])
+
+
+def parse_options(tree: Mapping[str, Any] | None, inductor_keys: Collection[str] = ()) -> Options:
+    """`inductor_keys` are the names of Inductor's own options, if Inductor will run."""
+    if not isinstance(tree, Mapping | None):
+        raise TypeError(f"options must be a dict, got {type(tree).__name__}")
+    rest = dict(tree or {})
+    ours = [*_core.resolve_options([]), "artifacts", *OPTIMUS_KEYS]
+    for key in rest:
+        if str(key).partition(".")[0] not in ours:
+            check_spelling("option", key, [*ours, *inductor_keys])
+    inductor = {key: rest.pop(key) for key in list(rest) if key.partition(".")[0] not in ours}
+    artifacts = rest.pop("artifacts", None) or os.environ.get("GRAPHOPT_ARTIFACTS")
+    optimus = {key: rest.pop(key) for key in OPTIMUS_KEYS if key in rest}
+    translated = translate_optimus(optimus, generates_code=bool(inductor_keys))
+    pairs = flatten_options(translated) + flatten_options(rest)
+    return Options(
+        pairs, _core.resolve_options(pairs), Path(artifacts) if artifacts else None, inductor
+    )
 
 
 def flatten_options(tree: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:

@@ -1,7 +1,6 @@
-"""A program, and the operations that the core performs on it."""
+"""A program, and its files."""
 
 import json
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,11 +8,8 @@ from typing import Any
 import torch
 
 from graphopt import _core
-from graphopt._options import flatten_options
 from graphopt._to_fx import build_module
 from graphopt._training import TrainingModule
-
-_log = logging.getLogger("graphopt")
 
 
 class Program:
@@ -60,12 +56,3 @@ def load(path: str | os.PathLike[str]) -> Program:
 def save(program: Program, path: str | os.PathLike[str]) -> None:
     """Writes the graph file, replacing `path` atomically."""
     program.save(path)
-
-
-def optimize(program: Program, options: Mapping[str, Any] | None = None) -> Program:
-    """Returns an optimized copy that takes the same inputs. A bad option raises ValueError."""
-    if not isinstance(program, Program):
-        raise TypeError(f"expected a Program from capture or load, got {type(program).__name__}")
-    json_text, summary = _core.optimize(program._json_text, flatten_options(options or {}))
-    _log.info("%s", summary)
-    return Program(json_text, program.example_inputs, program._supplied)

@@ -43,7 +43,7 @@ class SizeBuilder:
         return self._built[size]
 
     def _read(self, size: str) -> Node:
-        return self._graph.call_method("size", self._dimensions[size])
+        return self._graph.call_function(torch.ops.aten.sym_size.int, self._dimensions[size])
 
     def _parse(self, size: str) -> Node | int:
         if size.isidentifier():

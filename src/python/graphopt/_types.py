@@ -4,10 +4,10 @@ from typing import Any, cast
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, is_nested_int
 from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
-from graphopt._arguments import constant_name
+from graphopt._arguments import constant_name, has_name
 
 # PyTorch writes "no bound" as an infinity, or as a number near the limit of int64.
 _NO_BOUND = 2**62
@@ -37,6 +37,8 @@ class TypeWriter:
                 return {"scalar": "bool"}
             case float() | torch.SymFloat():
                 return {"scalar": "float"}
+            case torch.SymInt() if is_nested_int(value):
+                return "unknown"
             case torch.SymInt() if not _is_bounded_below(value):
                 return {"scalar": "int"}  # The format would take its symbols to be non-negative.
             case int() | torch.SymInt():
@@ -71,6 +73,7 @@ def is_dense(tensor: torch.Tensor) -> bool:
     """Whether a dtype, a shape and strides say all there is to say about the tensor."""
     return (
         tensor.layout is torch.strided
+        and has_name(tensor.dtype)
         and not (tensor.is_nested or tensor.is_quantized)
         and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         and not torch.utils._python_dispatch.is_traceable_wrapper_subclass(tensor)

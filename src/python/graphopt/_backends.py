@@ -1,0 +1,60 @@
+"""The backends of `torch.compile`, which finds them through the package's entry points."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.debugging import boxed_nop
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from graphopt._live.optimizer import Optimizer
+from graphopt._modes import ModeState
+from graphopt._options import parse_options
+
+
+def inductor_options(options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Returns Inductor's options that make it run graphopt's passes.
+
+    Pass them as `options` to `torch.compile` or `torch._inductor.compile`, or as `inductor_configs`
+    to `aoti_compile_and_package`. `options` may hold Inductor's own, beside graphopt's.
+    """
+    from graphopt._inductor import make_inductor_options  # Inductor takes seconds to import.
+
+    return make_inductor_options(options)
+
+
+def compile_with_inductor(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Any:
+    from torch._inductor import list_mode_options
+    from torch._inductor.compile_fx import compile_fx
+
+    patches = inductor_options({**(list_mode_options(mode) if mode else {}), **(options or {})})
+    return compile_fx(module, example_inputs, config_patches=patches)
+
+
+def compile_eagerly(
+    module: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    parsed = parse_options(options)
+    Optimizer(parsed, "pre_grad").optimize(module, ModeState.ambient())
+
+    def partition(joint: GraphModule, inputs: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **kwargs)
+        Optimizer(parsed, "post_grad").optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
+        return forward, backward
+
+    def compile_for_inference(graph: GraphModule, inputs: Any) -> Callable[..., Any]:
+        Optimizer(parsed, "post_grad").optimize(graph, ModeState())
+        return boxed_nop(graph, inputs)
+
+    return aot_autograd(
+        fw_compiler=boxed_nop,
+        inference_compiler=compile_for_inference,
+        partition_fn=partition,
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)

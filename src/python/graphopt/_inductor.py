@@ -1,0 +1,106 @@
+"""The hooks through which Inductor runs our passes."""
+
+import functools
+import hashlib
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch._inductor.lowering  # noqa: F401  # Completes the table of decompositions.
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import config
+from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
+from torch._inductor.decomposition import select_decomp_table
+from torch.fx import Graph, GraphModule
+
+from graphopt import _core
+from graphopt._compat import InferenceAwarePass
+from graphopt._live.optimizer import Optimizer, is_one_of_several_ranks
+from graphopt._modes import ModeState
+from graphopt._options import Options, parse_options
+
+_OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized as part of a pair.
+
+
+def make_inductor_options(tree: Mapping[str, Any] | None) -> dict[str, Any]:
+    options = parse_options(tree, config.get_config_copy())
+    hooks = {
+        "pre_grad_custom_pass": _PreGradPass,
+        "custom_partitioner_fn": _Partitioner,
+        "post_grad_custom_pre_pass": _PostGradPass,
+    }
+    return options.inductor | {
+        key: hook(options, options.inductor.get(key, getattr(config, key)))
+        for key, hook in hooks.items()
+    }
+
+
+class _Hook:
+    """`previous` is what held the hook before, which still runs, and runs first."""
+
+    def __init__(self, options: Options, previous: Any) -> None:
+        self._options = options
+        is_list = isinstance(previous, list | tuple)
+        self._previous = list(previous) if is_list else [previous] if previous else []
+
+    def uuid(self) -> Any:
+        """Keys Inductor's caches. None turns them off, as a hook without a key demands."""
+        others = [getattr(hook, "uuid", lambda: None)() for hook in self._previous]
+        if None in others:
+            return None
+        ours = (self._options.settings, self._options.pairs, self._options.artifacts)
+        return (_library_hash(), repr(ours), is_one_of_several_ranks(), *others)
+
+
+class _PreGradPass(_Hook, CustomGraphPass):
+    def __call__(self, graph: Graph) -> None:
+        for hook in self._previous:
+            hook(graph)
+        if not _is_in_subgraph("_recursive_pre_grad_passes"):
+            Optimizer(self._options, "pre_grad").optimize(_owner(graph), ModeState.ambient())
+
+
+class _PostGradPass(_Hook, InferenceAwarePass):
+    def __call__(self, graph: Graph, **is_inference: bool) -> None:
+        for hook in self._previous:
+            hook(graph, **(is_inference if isinstance(hook, InferenceAwarePass) else {}))
+        module = _owner(graph)
+        if not _is_in_subgraph("_recursive_post_grad_passes") and _OPTIMIZED not in module.meta:
+            _after_autograd(self._options).optimize(module, ModeState())
+
+
+class _Partitioner(_Hook, CustomPartitionerFn):
+    def __call__(
+        self, gm: GraphModule, joint_inputs: Sequence[object], **kwargs: Any
+    ) -> tuple[GraphModule, GraphModule]:
+        (partition,) = self._previous or [min_cut_rematerialization_partition]
+        forward, backward = partition(gm, joint_inputs, **kwargs)
+        _after_autograd(self._options).optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
+        forward.meta[_OPTIMIZED] = backward.meta[_OPTIMIZED] = True
+        return forward, backward
+
+
+def _after_autograd(options: Options) -> Optimizer:
+    return Optimizer(options, "post_grad", decompositions=select_decomp_table())
+
+
+def _owner(graph: Graph) -> GraphModule:
+    assert graph.owning_module is not None
+    return graph.owning_module
+
+
+def _is_in_subgraph(driver: str) -> bool:
+    """Inductor also calls a hook on each subgraph, and only its recursion tells those apart.
+
+    We reach them from the outer graph instead, which knows their caller and its modes.
+    """
+    return sum(frame.f_code.co_name == driver for frame, _ in traceback.walk_stack(None)) > 1
+
+
+@functools.cache
+def _library_hash() -> str:
+    digest = hashlib.sha256()
+    for path in (Path(_core.__file__), *sorted(Path(__file__).parent.rglob("*.py"))):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,140 @@
+"""Runs the core on live graphs, and leaves them as they were if anything goes wrong."""
+
+import contextlib
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+
+import torch
+from torch.fx import GraphModule
+
+from graphopt import _core
+from graphopt._graph_writer import Json, Tables
+from graphopt._live.artifacts import Artifacts
+from graphopt._live.description import Description
+from graphopt._live.editor import Editor
+from graphopt._live.new_nodes import Decompositions
+from graphopt._live.saved_values import SavedValues
+from graphopt._modes import ModeState
+from graphopt._options import Options
+
+_log = logging.getLogger("graphopt")
+_has_warned = False
+
+
+class Optimizer:
+    """One stage of optimization: `pre_grad` or `post_grad`.
+
+    Args:
+        until: The stage to stop in, by default the same.
+        decompositions: Break up the new nodes that are among these.
+    """
+
+    def __init__(
+        self,
+        options: Options,
+        stage: str,
+        until: str | None = None,
+        decompositions: Decompositions | None = None,
+    ) -> None:
+        self._options = options
+        self._stage = stage
+        self._pairs = [*options.pairs, ("until", until or stage)]
+        self._decompositions = decompositions or {}
+        self._is_wanted = stage == "pre_grad" or options.settings["until"] == "post_grad"
+        self._seen: set[GraphModule] = set()
+
+    def optimize(self, module: GraphModule, state: ModeState, is_subgraph: bool = False) -> None:
+        if not self._is_wanted:
+            return
+        with self._attempt(module) as artifacts:
+            tables = Tables(self._stage, {})
+            description = Description(tables, module, state, is_subgraph)
+            self._optimize_subgraphs(description)
+            document = tables.document({"nodes": description.nodes})
+            if not any("example_value" in node.meta for node in module.graph.nodes):
+                self._allow_small_sizes(document)
+            optimized, (edits,) = self._run(document, artifacts)
+            editor = Editor(description, optimized, edits, self._decompositions)
+            if editor.changes_anything():
+                with editor.staging():
+                    editor.stage()
+                    results = editor.resolve(module.graph.output_node().args[0])
+                editor.commit(results)
+
+    def optimize_pair(self, forward: GraphModule, backward: GraphModule, result_count: int) -> None:
+        if not self._is_wanted:
+            return
+        with self._attempt(forward, backward) as artifacts:
+            tables = Tables(self._stage, {})
+            descriptions = [Description(tables, m, ModeState()) for m in (forward, backward)]
+            for description in descriptions:
+                self._optimize_subgraphs(description)
+            saved = SavedValues(descriptions[0], descriptions[1], result_count)
+            optimized, edits = self._run(tables.document(saved.describe()), artifacts)
+            editors = [
+                Editor(descriptions[i], optimized[part], edits[i], self._decompositions)
+                for i, part in enumerate(("forward", "backward"))
+            ]
+            if any(editor.changes_anything() for editor in editors):
+                saved.apply(editors[0], editors[1], optimized["saved"])
+
+    def _optimize_subgraphs(self, description: Description) -> None:
+        for subgraph, state in description.subgraphs:
+            if subgraph not in self._seen:
+                self._seen.add(subgraph)
+                self.optimize(subgraph, state, is_subgraph=True)
+
+    def _allow_small_sizes(self, document: Json) -> None:
+        """Export traces as if sizes were at least 2, and then lets a program run at 0 and 1."""
+        for facts in document.get("symbols", {}).values():
+            if self._stage == "pre_grad" and facts.get("min") == 2:
+                facts["min"] = 0
+
+    def _run(self, document: Json, artifacts: Artifacts) -> tuple[Json, list[Json]]:
+        if is_one_of_several_ranks():  # Each sees other sizes, and all must decide alike.
+            for facts in document.get("symbols", {}).values():
+                facts.pop("example", None)
+        text = json.dumps(document, allow_nan=False)
+        artifacts.write("input.json", text)
+        artifacts.write_command(self._pairs)
+        optimized, edits, summary = _core.edit(text, self._pairs)
+        artifacts.write("output.json", optimized)
+        _log.info("%s %s", self._stage, summary.rstrip())
+        return json.loads(optimized), json.loads(edits)
+
+    @contextlib.contextmanager
+    def _attempt(self, *modules: GraphModule) -> Iterator[Artifacts]:
+        artifacts = Artifacts(self._options.artifacts, self._stage)
+        try:
+            yield artifacts
+        except Exception as error:
+            artifacts.write_failure(modules)
+            if self._options.strict:
+                raise
+            _warn_once(error, artifacts)
+
+
+def is_one_of_several_ranks() -> bool:
+    distributed = torch.distributed
+    is_running = distributed.is_available() and distributed.is_initialized()
+    return is_running and distributed.get_world_size() > 1
+
+
+def _warn_once(error: Exception, artifacts: Artifacts) -> None:
+    global _has_warned
+    _log.debug("left a graph as it was", exc_info=error)
+    advice = (
+        f"A reproducer is in {artifacts.folder}"
+        if artifacts.folder
+        else "To save a reproducer, run again with GRAPHOPT_ARTIFACTS set to a folder"
+    )
+    if not _has_warned:
+        _has_warned = True
+        warnings.warn(
+            f"graphopt failed on a graph, and left it as it was: {type(error).__name__}: {error}\n"
+            f"{advice}. Further failures go to the 'graphopt' logger, at level DEBUG.",
+            RuntimeWarning,
+            stacklevel=1,
+        )

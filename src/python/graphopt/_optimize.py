@@ -1,0 +1,71 @@
+"""`optimize`, for our programs and for PyTorch's."""
+
+import copy
+import dataclasses
+import logging
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from graphopt import _core
+from graphopt._example_values import example_value
+from graphopt._live.optimizer import Optimizer
+from graphopt._modes import ModeState
+from graphopt._options import Options, parse_options
+from graphopt._program import Program
+
+_log = logging.getLogger("graphopt")
+
+AnyProgram = TypeVar("AnyProgram", Program, ExportedProgram, GraphModule)
+
+
+def optimize(program: AnyProgram, options: Mapping[str, Any] | None = None) -> AnyProgram:
+    """Returns an optimized copy, which takes the same inputs and shares the weights.
+
+    A bad option raises ValueError.
+    """
+    parsed = parse_options(options)
+    if isinstance(program, Program):
+        json_text, summary = _core.optimize(program._json_text, parsed.pairs)
+        _log.info("%s", summary)
+        return Program(json_text, program.example_inputs, program._supplied)
+    if isinstance(program, ExportedProgram):
+        return _optimize_exported(program, parsed)
+    if isinstance(program, GraphModule):
+        return _optimize_module(program, parsed)
+    raise TypeError(
+        f"expected a Program, an ExportedProgram or a GraphModule, got {type(program).__name__}"
+    )
+
+
+def _optimize_module(module: GraphModule, options: Options) -> GraphModule:
+    nodes = module.graph.nodes
+    if all(example_value(node) is None for node in nodes):
+        raise ValueError(
+            "the graph does not record its tensors' shapes, as after symbolic_trace; "
+            "pass torch.export.export(module, example_inputs) instead"
+        )
+    weights = (*module.parameters(), *module.buffers())
+    module = copy.deepcopy(module, {id(weight): weight for weight in weights})
+    state = ModeState.ambient()
+    if not any("example_value" in node.meta for node in nodes):  # Only Dynamo guards grad mode.
+        state = dataclasses.replace(state, grad=True)
+    # PyTorch lowers its own graphs when it needs to.
+    until = dict(options.pairs).get("until", "pre_grad")
+    Optimizer(options, "pre_grad", until).optimize(module, state)
+    return module
+
+
+def _optimize_exported(program: ExportedProgram, options: Options) -> ExportedProgram:
+    module = _optimize_module(program.graph_module, options)
+    signature = copy.deepcopy(program.graph_signature)
+    results: Any = module.graph.output_node().args[0]
+    for spec, result in zip(signature.output_specs, results, strict=True):
+        if isinstance(result, Node):
+            spec.arg = dataclasses.replace(spec.arg, name=result.name)
+    optimized = program._update(module, signature)
+    for call in optimized.module_call_graph[1:]:  # Rewrites cross the submodules' boundaries.
+        call.signature = None
+    return optimized

@@ -1,0 +1,60 @@
+"""Ways to run `torch.compile` with our backends, and to see what they did."""
+
+import contextlib
+import dataclasses
+import operator
+from unittest import mock
+
+import torch
+
+from graphopt._live.optimizer import Optimizer
+
+BACKENDS = ["graphopt_eager", "graphopt"]
+ALWAYS = {"profit": "always", "strict": True}
+
+
+def compiled(backend="graphopt_eager", options=ALWAYS, fullgraph=True, **settings):
+    """A rewrite for `expect_agreement`."""
+
+    def rewrite(function, _inputs=()):
+        return torch.compile(
+            function, backend=backend, options=options, fullgraph=fullgraph, **settings
+        )
+
+    return rewrite
+
+
+def calls_in(module):
+    """The targets of a GraphModule's calls, besides `getitem` on a tuple."""
+    return [
+        node.target
+        for node in module.graph.nodes
+        if node.op.startswith("call_")
+        and not (node.target is operator.getitem and isinstance(node.args[1], int))
+    ]
+
+
+@dataclasses.dataclass
+class Optimized:
+    stage: str  # Or "pair", for which the module is the forward.
+    module: torch.fx.GraphModule
+    before: list
+    after: list
+
+
+@contextlib.contextmanager
+def watching():
+    """Lists each graph as it is optimized, a subgraph before its caller. Caches are off."""
+    seen = []
+
+    def watch(method, stage=None):
+        def watched(optimizer, module, *args, **kwargs):
+            before = calls_in(module)
+            method(optimizer, module, *args, **kwargs)
+            seen.append(Optimized(stage or optimizer._stage, module, before, calls_in(module)))
+
+        return mock.patch.object(Optimizer, method.__name__, watched)
+
+    no_caches = torch._inductor.config.patch(fx_graph_cache=False)
+    with watch(Optimizer.optimize), watch(Optimizer.optimize_pair, "pair"), no_caches:
+        yield seen
