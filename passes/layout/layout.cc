@@ -126,7 +126,9 @@ std::vector<Layout::Part> Layout::Merge(absl::Span<const ValueId> operands, Join
   const auto close_last = [&] {
     if (parts.empty()) return;
     Part& last = parts.back();
-    if (last.piece && (last.count > 1 || operands.size() == 1) && last.piece->IsEmittable()) return;
+    if (last.piece && (last.count > 1 || operands.size() == 1) &&
+        last.piece->IsEmittable(rewriter_.graph().type(last.piece->source()).shape))
+      return;
     last.piece.reset();
     if (parts.size() == 1 || parts[parts.size() - 2].piece) return;
     parts[parts.size() - 2].count += last.count;

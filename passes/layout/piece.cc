@@ -132,24 +132,33 @@ std::vector<Piece::Slot> Piece::SlotsInSourceOrder() const {
   return slots;
 }
 
-bool Piece::IsEmittable() const {
+// What the slots take of one axis of the source, if they leave no gaps.
+Run Piece::CutOf(int axis, const std::vector<Slot>& slots) {
+  Run cut{axis, 1, 1};
+  for (const Slot& slot : slots) {
+    if (slot.run == nullptr || slot.run->axis != axis) continue;
+    cut = {axis, cut.length * slot.run->length, slot.run->step};
+  }
+  return cut;
+}
+
+bool Piece::IsEmittable(const Shape& source) const {
   const auto has_gap = [](const Slot& outer, const Slot& inner) {
     return outer.run != nullptr && outer.run->axis == inner.run->axis &&
            outer.run->step != inner.run->length * inner.run->step;
   };
   const std::vector<Slot> slots = SlotsInSourceOrder();
+  for (int axis = 1; axis < static_cast<int>(source.size()); ++axis) {
+    const Size length = CutOf(axis, slots).length;
+    if (length != 1 && ProveEqual(length, source[axis]) == Truth::kUnknown) return false;
+  }
   return std::ranges::adjacent_find(slots, has_gap) == slots.end();
 }
 
 Arg Piece::EmitSlices(Builder& builder, Arg source, const std::vector<Slot>& slots) const {
   const Shape whole = builder.tensor(source).shape;
   for (int axis = static_cast<int>(whole.size()) - 1; axis >= 0; --axis) {
-    Size length = 1, step = 1;
-    for (const Slot& slot : slots) {
-      if (slot.run == nullptr || slot.run->axis != axis) continue;
-      length *= slot.run->length;
-      step = slot.run->step;
-    }
+    const auto [_, length, step] = CutOf(axis, slots);
     const Size& start = starts_[axis];
     if (length == 1 && builder.tensor(source).shape.size() > slots.size()) {
       source = builder.Emit("select.int", {source, axis, start});

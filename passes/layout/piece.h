@@ -41,7 +41,8 @@ class Piece {
   bool Append(const Piece& next, int axis);
 
   // Whether slices, a permute and reshapes can produce it: it has no gaps inside, and no repeats.
-  bool IsEmittable() const;
+  // It must also be known whether they cut an inner axis, or PyTorch would guard on that.
+  bool IsEmittable(const Shape& source) const;
   // With `fresh`, the result is contiguous and shares no storage; otherwise it is a view if it can
   // be. `source` is the builder's name for the source.
   Arg Emit(Builder& builder, const Arg& source, bool fresh) const;
@@ -54,6 +55,7 @@ class Piece {
   static void Coalesce(Runs& runs);
   static Size Length(absl::Span<const Run> runs);
   std::vector<Slot> SlotsInSourceOrder() const;
+  static Run CutOf(int axis, const std::vector<Slot>& slots);
   Arg EmitSlices(Builder& builder, Arg source, const std::vector<Slot>& slots) const;
 
   ValueId source_;

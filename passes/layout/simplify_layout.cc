@@ -170,7 +170,7 @@ class Simplifier {
     const bool ends_chain = IsLayoutOp(graph_, producer) && graph_.num_uses(producer) == 1;
     if (!ends_chain && graph_.type(operand) != graph_.type(result)) return {};
     const Piece piece = layout_.Describe(result, id);
-    if (piece.source() == result || !piece.IsEmittable() ||
+    if (piece.source() == result || !piece.IsEmittable(graph_.type(piece.source()).shape) ||
         !rewriter_.facts().storage().CanShare(result, piece.source())) {
       return {};
     }

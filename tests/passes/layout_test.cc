@@ -48,6 +48,20 @@ TEST_F(LayoutTest, MergesOnlyNeighboursThatAreInOrder) {
   ExpectUnchanged("graph(x: f32[3, 2]) { a, b, c = unbind(x)  y = cat([c, b, a])  return y }");
 }
 
+TEST_F(LayoutTest, KeepsPiecesThatMayOrMayNotFillAnInnerAxis) {
+  const auto pieces_of = [](std::string_view columns) {
+    return fmt::format(R"(graph(x: f32[3, {}]) {{
+      a = select(x, 1, 0)
+      b = select(x, 1, 1)
+      y = stack([a, b], 1)
+      return y
+    }})",
+                       columns);
+  };
+  ExpectOps(pieces_of("5"), {"slice.Tensor", "clone"});
+  ExpectUnchanged(pieces_of("n"));
+}
+
 TEST_F(LayoutTest, JoiningOnAnotherAxisMovesData) {
   ExpectRewrite(R"(graph(x: f32[n, 6]) {
     a, b, c = split(x, 2, 1)

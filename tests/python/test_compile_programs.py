@@ -7,7 +7,10 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 from compiling import ALWAYS, BACKENDS, compiled, watching
+from graphopt import _targets
+from graphopt._live import editor
 from workloads.agreement import expect_agreement
+from workloads.models import MODELS
 
 aten = torch.ops.aten
 PROGRAMS = {}
@@ -78,7 +81,7 @@ def write_to_an_input_after_a_break(x, weights):
     torch._dynamo.graph_break()
     before = h.detach() * 2
     h += joined(x, weights)
-    return h * before
+    return h + before
 
 
 @program
@@ -88,11 +91,10 @@ def custom_op(x, weights):
 
 @program
 def custom_op_that_writes(x, weights):
-    counter, seen = torch.zeros(3, 4), []
-    for y in heads(x, weights):
-        bump(counter)
-        seen.append(y + torch.sigmoid(counter))
-    return torch.stack(seen)
+    counter = x.detach().sin()
+    before = torch.sigmoid(counter)
+    bump(counter)
+    return torch.stack(heads(x, weights)) + before + torch.sigmoid(counter)
 
 
 @program
@@ -153,7 +155,7 @@ def filled_buffer(x, weights):
     out = torch.zeros(3, 4, 4)
     for i, y in enumerate(heads(x, weights)):
         out[:, i] = y
-    return joined(out, weights)
+    return out, joined(x + 1, weights)
 
 
 @program
@@ -184,7 +186,7 @@ def mapped(x, weights):
 
 @program
 def arguments_that_the_format_lacks(x, weights):
-    packed = torch.zeros(2, dtype=torch.uint8).view(torch.float4_e2m1fn_x2).view(torch.uint8)
+    packed = (x > 0).byte().view(torch.float4_e2m1fn_x2).view(torch.uint8)
     return joined(x, weights) + packed.sum()
 
 
@@ -275,20 +277,62 @@ def sized(x, weights):
     return torch.cat(ys, dim=1)[1:] / rows
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_dynamic_shapes_add_no_guard_and_no_compilation(backend):
+def some_columns(x, weights):
+    return torch.cat([F.linear(x[:, i : i + 1], w[:, :1]) for i, w in enumerate(weights)], dim=1)
+
+
+def guards_under(backend, function, inputs, **options):
+    shape_envs = []
+
+    def compile_graph(module, example_inputs):
+        shape_envs.append(torch._guards.TracingContext.get().fake_mode.shape_env)
+        return torch._dynamo.lookup_backend(backend)(module, example_inputs, **options)
+
+    torch.compiler.reset()
+    torch.compile(function, backend=compile_graph, dynamic=True)(*inputs).sum().backward()
+    return {str(guard.expr) for guard in shape_envs[0].guards}
+
+
+@pytest.mark.parametrize("function", [sized, some_columns, *MODELS])
+def test_dynamic_shapes_add_no_guard(function):
+    if function in MODELS:
+        function, inputs = MODELS[function](width=3, batch=7)
+    else:
+        inputs = (torch.randn(7, 4), [torch.nn.Parameter(w) for w in example()[1]])
     with watching() as seen:
-        function = compiled(backend)(sized)
-        for rows in (5, 3, 64, 1001):
+        ours = guards_under("graphopt_eager", function, inputs, options=ALWAYS)
+    assert ours <= guards_under("aot_eager", function, inputs)
+    assert seen[0].after.count(F.linear) < seen[0].before.count(F.linear)
+
+
+def test_rewrite_that_would_add_a_guard_is_declined(monkeypatch):
+    def batched_tanh(x):
+        assert x.size(1) < 100
+        return torch.tanh(x)
+
+    def find_target(name):
+        return batched_tanh if name == "aten.tanh.default" else _targets.find_target(name)
+
+    monkeypatch.setattr(editor, "find_target", find_target)
+    inputs = (torch.randn(7, 4), [torch.nn.Parameter(w) for w in example()[1]])
+    with watching() as seen:
+        ours = guards_under("graphopt_eager", joined, inputs, options=ALWAYS)
+    assert seen[0].after == seen[0].before
+    assert ours == guards_under("aot_eager", joined, inputs)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_dynamic_batch_compiles_once(backend):
+    function = compiled(backend)(joined)
+    with watching() as seen:
+        for rows in (5, 2, 64, 1001):
             x, weights = example(rows)
             torch._dynamo.mark_dynamic(x, 0)
-            got, want = function(x, weights), sized(x, weights)
+            got, want = function(x, weights), joined(x, weights)
             torch.testing.assert_close(got, want)
             torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (got, want)))
     (graph,) = [graph for graph in seen if graph.stage == "pre_grad"]
     assert F.linear not in graph.after
-    (size,) = [n for n in graph.module.graph.nodes if n.op == "placeholder"][:1]
-    assert not size.meta["example_value"].node.shape_env.guards
 
 
 def test_untouched_nodes_stay_and_new_ones_inherit_metadata():
@@ -325,7 +369,7 @@ def test_siblings_under_different_annotations_stay_apart():
 
 def test_graph_with_nothing_to_gain_is_untouched():
     with watching() as seen:
-        compiled(dynamic=True)(lambda x: x.view(x.size(0) * 2, -1).sin()[:, 1, None].cos().t())(torch.randn(3, 4))
+        compiled(dynamic=True)(lambda x: x.view(x.size(0) * 2, -1).sin()[1, 1:].cos().t())(torch.randn(3, 4))
     assert [graph.stage for graph in seen] == ["pre_grad", "post_grad"]
     assert all(graph.after == graph.before for graph in seen)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from compiling import ALWAYS, BACKENDS, compiled
 from support import round_trip
 from workloads.agreement import expect_agreement
 from workloads.hazards import CASES
@@ -22,3 +23,12 @@ def test_optimized_pair_agrees_with_eager(name):
     dynamic = name.startswith("dynamic_")
     rewrite = round_trip({"profit": "always"}, dynamic=dynamic, training=True)
     expect_agreement(CASES[name], rewrite, resize=dynamic)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", CASES)
+def test_compiled_function_agrees_with_eager(name, backend):
+    dynamic, fp8 = name.startswith("dynamic_"), name.startswith("fp8_")
+    options = ALWAYS | ({"activation_quantization": {"size_in_mb": 0}} if fp8 else {})
+    rewrite = compiled(backend, options, dynamic=dynamic)
+    expect_agreement(CASES[name], rewrite, resize=dynamic, lossy=fp8)

@@ -1,5 +1,6 @@
 """Writes the nodes of one FX graph in the graph format."""
 
+import abc
 import collections
 import operator
 import re
@@ -46,7 +47,7 @@ class Tables:
         return {"version": 1, "stage": self.stage} | {k: v for k, v in tables.items() if v} | body
 
 
-class GraphWriter:
+class GraphWriter(abc.ABC):
     """Writes the calls and the output. Subclasses say what inputs and attributes become."""
 
     def __init__(self, tables: Tables, module: GraphModule, state: ModeState) -> None:
@@ -83,8 +84,8 @@ class GraphWriter:
             written |= self._write_call(node)
         self.nodes.append(written)
 
-    def _write_attribute(self, node: Node) -> Json:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _write_attribute(self, node: Node) -> Json: ...
 
     def _write_call(self, node: Node) -> Json:
         pick = picked_result(node)

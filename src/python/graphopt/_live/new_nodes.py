@@ -14,6 +14,7 @@ from torch.fx.node import map_arg
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.fx.traceback import NodeSource, NodeSourceAction
 
+from graphopt._compat import withholding_guards
 from graphopt._example_values import leaves
 from graphopt._graph_writer import tensors
 from graphopt._live.description import Description
@@ -33,6 +34,10 @@ def inherit_metadata(node: Node, source: Node, replaces_it: bool) -> None:
     keys = [key for key in source.meta if key not in _VALUE_KEYS] if replaces_it else _LINEAGE_KEYS
     node.meta |= {key: source.meta[key] for key in keys if key in source.meta}
     node.meta["from_node"] = [NodeSource(source, "graphopt", NodeSourceAction.CREATE)]
+
+
+class WouldGuardError(Exception):
+    """PyTorch would narrow the sizes that the compiled code takes, to trace a new node."""
 
 
 class FakeValues:
@@ -84,13 +89,14 @@ class FakeValues:
         with contextlib.ExitStack() as stack:
             for context in (self._mode, enable_python_dispatcher(), preserve_modes()):
                 stack.enter_context(context)
-            if self._mode.shape_env is not None:
-                stack.enter_context(self._mode.shape_env.suppress_guards())
+            guards = stack.enter_context(withholding_guards(self._mode.shape_env))
             torch.set_grad_enabled(False)
             disable_autocast()
             for device, dtype in state.autocast.items():
                 stack.enter_context(torch.autocast(device, dtype, cache_enabled=False))
             yield
+        if guards and self._key == "example_value":  # Dynamo's graph is yet to be traced.
+            raise WouldGuardError(f"a rewrite would add the guard {guards[0]}")
 
     def _operand(self, node: Node) -> Any:
         value = self._value_of(node)

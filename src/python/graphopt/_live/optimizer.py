@@ -14,7 +14,7 @@ from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
 from graphopt._live.description import Description
 from graphopt._live.editor import Editor
-from graphopt._live.new_nodes import Decompositions
+from graphopt._live.new_nodes import Decompositions, WouldGuardError
 from graphopt._live.saved_values import SavedValues
 from graphopt._modes import ModeState
 from graphopt._options import Options
@@ -109,6 +109,8 @@ class Optimizer:
         artifacts = Artifacts(self._options.artifacts, self._stage)
         try:
             yield artifacts
+        except WouldGuardError as refusal:
+            _log.info("%s: left the graph as it was, since %s", self._stage, refusal)
         except Exception as error:
             artifacts.write_failure(modules)
             if self._options.strict:

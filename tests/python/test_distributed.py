@@ -1,0 +1,132 @@
+"""Two gloo ranks on loopback train to the losses that they reach without graphopt."""
+
+import os
+import pickle
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import build_tree  # noqa: F401  (each rank is a new process)
+from compiling import BACKENDS, compiled, watching
+
+RANKS = 2
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.heads = torch.nn.ModuleList(torch.nn.Linear(16, 4) for _ in range(4))
+
+    def forward(self, x):
+        return x + torch.cat([head(x).tanh() for head in self.heads], dim=1)
+
+
+def ddp(model):
+    # Buckets this small make Dynamo split the graph, and hand us the pieces.
+    return DistributedDataParallel(model, bucket_cap_mb=0.001)
+
+
+def fsdp2(model):
+    mesh = init_device_mesh("cpu", (RANKS,))
+    for module in (*model, model):
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+def losses(parallelize, rewrite):
+    torch.manual_seed(0)
+    model = parallelize(torch.nn.Sequential(Block(), Block(), Block()))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    call, history = rewrite(model), []
+    torch.manual_seed(dist.get_rank())
+    for _ in range(10):
+        loss = call(torch.randn(8, 16)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        history.append(loss.item())
+    return history
+
+
+def train(parallelize, backend):
+    with watching() as seen:
+        ours = losses(parallelize, compiled(backend, fullgraph=False))
+    return losses(parallelize, lambda model: model), ours, seen
+
+
+def interleaved_collectives(x, weights):
+    totals = []
+    for i, weight in enumerate(weights):
+        total = F.linear(x, weight)[:, : i + 1].contiguous()
+        dist.all_reduce(total)
+        totals.append(total)
+    return totals
+
+
+def reduce_in_turn(backend):
+    """Only one rank compiles, so any other order would pair tensors of different sizes."""
+    x, weights = torch.randn(3, 4), list(torch.randn(4, 4, 4))
+    function = interleaved_collectives
+    with watching() as seen:
+        ours = (compiled(backend)(function) if dist.get_rank() else function)(x, weights)
+    return interleaved_collectives(x, weights), ours, seen
+
+
+def batch_of_another_size(backend):
+    """Alone, the cost model would batch for the one rank's size, and not for the other's."""
+    torch.manual_seed(0)
+    model, x = Block(), torch.randn([8, 1 << 17][dist.get_rank()], 16)
+    torch._dynamo.mark_dynamic(x, 0)
+    with torch.no_grad(), watching() as seen:
+        return model(x)[:8], compiled(backend, {"strict": True})(model)(x)[:8], seen
+
+
+SCENARIOS = {
+    "ddp": lambda backend: train(ddp, backend),
+    "fsdp2": lambda backend: train(fsdp2, backend),
+    "collectives": reduce_in_turn,
+    "sizes": batch_of_another_size,
+}
+
+
+def run_rank(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=RANKS)
+    results = {}
+    for name, scenario in SCENARIOS.items():
+        for backend in BACKENDS:
+            torch.compiler.reset()
+            want, got, seen = scenario(backend)
+            graphs = [([*map(str, g.before)], [*map(str, g.after)]) for g in seen]
+            results[name, backend] = want, got, graphs
+    (folder / f"{rank}.pickle").write_bytes(pickle.dumps(results))
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    torch.multiprocessing.spawn(run_rank, (folder,), nprocs=RANKS)
+    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(RANKS)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_ranks_agree_with_eager(ranks, name, backend):
+    for results in ranks:
+        want, got, _ = results[name, backend]
+        torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", ["ddp", "fsdp2", "sizes"])
+def test_ranks_make_the_same_rewrites(ranks, name, backend):
+    first, second = (results[name, backend][2] for results in ranks)
+    assert first == second
+    assert any(after.count(str(F.linear)) < before.count(str(F.linear)) for before, after in first)
