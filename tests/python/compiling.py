@@ -2,11 +2,11 @@
 
 import contextlib
 import dataclasses
-import operator
 from unittest import mock
 
 import torch
 
+from calls import calls_in
 from graphopt._live.optimizer import Optimizer
 
 BACKENDS = ["graphopt_eager", "graphopt"]
@@ -22,16 +22,6 @@ def compiled(backend="graphopt_eager", options=ALWAYS, fullgraph=True, **setting
         )
 
     return rewrite
-
-
-def calls_in(module):
-    """The targets of a GraphModule's calls, besides `getitem` on a tuple."""
-    return [
-        node.target
-        for node in module.graph.nodes
-        if node.op.startswith("call_")
-        and not (node.target is operator.getitem and isinstance(node.args[1], int))
-    ]
 
 
 @dataclasses.dataclass

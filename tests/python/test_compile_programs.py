@@ -302,7 +302,8 @@ def test_dynamic_shapes_add_no_guard(function):
     with watching() as seen:
         ours = guards_under("graphopt_eager", function, inputs, options=ALWAYS)
     assert ours <= guards_under("aot_eager", function, inputs)
-    assert seen[0].after.count(F.linear) < seen[0].before.count(F.linear)
+    # Dynamo first tries floats such as `eps` as tensors, and then starts again.
+    assert seen[-2].after.count(F.linear) < seen[-2].before.count(F.linear)
 
 
 def test_rewrite_that_would_add_a_guard_is_declined(monkeypatch):

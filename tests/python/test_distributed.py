@@ -28,6 +28,7 @@ class Block(torch.nn.Module):
 
 def ddp(model):
     # Buckets this small make Dynamo split the graph, and hand us the pieces.
+    dist._DEFAULT_FIRST_BUCKET_BYTES = 1000
     return DistributedDataParallel(model, bucket_cap_mb=0.001)
 
 
@@ -94,6 +95,10 @@ SCENARIOS = {
 }
 
 
+def names(targets):
+    return [getattr(target, "__name__", target) for target in targets]
+
+
 def run_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
@@ -103,7 +108,7 @@ def run_rank(rank, folder):
         for backend in BACKENDS:
             torch.compiler.reset()
             want, got, seen = scenario(backend)
-            graphs = [([*map(str, g.before)], [*map(str, g.after)]) for g in seen]
+            graphs = [(names(graph.before), names(graph.after)) for graph in seen]
             results[name, backend] = want, got, graphs
     (folder / f"{rank}.pickle").write_bytes(pickle.dumps(results))
     dist.destroy_process_group()
@@ -129,4 +134,4 @@ def test_ranks_agree_with_eager(ranks, name, backend):
 def test_ranks_make_the_same_rewrites(ranks, name, backend):
     first, second = (results[name, backend][2] for results in ranks)
     assert first == second
-    assert any(after.count(str(F.linear)) < before.count(str(F.linear)) for before, after in first)
+    assert any(after.count("linear") < before.count("linear") for before, after in first)

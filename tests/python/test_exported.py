@@ -10,7 +10,8 @@ from torch.export import Dim, export
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import graphopt
-from compiling import ALWAYS, calls_in
+from calls import calls_in
+from compiling import ALWAYS
 from support import run_command
 from workloads.agreement import expect_agreement
 from workloads.families import FAMILIES

@@ -65,13 +65,30 @@ def test_inductors_own_options_and_modes_take_effect(towers):
     assert shrank(seen)
 
 
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("count", [1, 3])
+def test_batched_results_own_their_storage(count, training):
+    weight = torch.randn(4, requires_grad=training)
+
+    def function(*xs):
+        ys = [x.tanh() for x in xs]
+        return *ys[-count:], sum(ys) * weight
+
+    xs = [torch.randn(3, 4) for _ in range(3)]
+    with watching() as seen:
+        results = compiled("graphopt")(function)(*xs)
+    assert "tanh" not in seen[0].after
+    torch.testing.assert_close(results, function(*xs))
+    assert [y.untyped_storage().nbytes() for y in results] == [y.nbytes for y in results]
+
+
 def test_hooks_that_were_there_still_run(towers):
     model, x = towers
     ran = []
 
     def partition(*args, **kwargs):
         ran.append("partition")
-        return torch._functorch.partitioners.default_partition(*args, **kwargs)
+        return torch._functorch.partitioners.min_cut_rematerialization_partition(*args, **kwargs)
 
     given = {"post_grad_custom_pre_pass": lambda _: ran.append("post")}
     given["custom_partitioner_fn"] = partition

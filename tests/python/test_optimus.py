@@ -38,12 +38,12 @@ def test_quantization_keeps_their_defaults_and_takes_their_spellings():
         return [found[f"activation_quantization{key}"] for key in keys]
 
     assert not settings({})["activation_quantization"]
-    assert quantization() == [True, "e5m2", "bfloat16", 100]
+    assert quantization() == [True, "float8_e5m2", "bfloat16", 100]
     assert quantization(
         quant_type="torch.float8_e4m3fn",
         allowed_dtypes="torch.bfloat16;torch.float32",
         size_in_mb=0.5,
-    ) == [True, "e4m3fn", "bfloat16,float32", 0.5]
+    ) == [True, "float8_e4m3fn", "bfloat16,float32", 0.5]
 
 
 def test_thresholds_of_decomposition():

@@ -17,8 +17,9 @@ from write_example import example_program
     ("script", "arguments", "rows"),
     [
         ("scaling.py", "--nodes 300 600 --repeats 1", ["towers", "flat", "chain"]),
-        ("optimizer_speed.py", "--width 5 --repeats 1", ["Optimus,", "graphopt,"]),
+        ("optimizer_speed.py", "--width 5 --repeats 1 --backend graphopt_eager", ["Optimus,", "graphopt,"]),
         ("models.py", "--models critics --batches 2 --seconds 0 --attention", ["critics"]),
+        ("recommenders.py", "--models mmoe", ["mmoe"]),
     ],
 )
 def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsys):
@@ -61,9 +62,10 @@ def test_comparison_with_eager_notices(wrong, complaint):
         expect_agreement(build, lambda *_: wrong)
 
 
-def test_python_examples_in_the_manual_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["python.md", "compile.md", "optimus.md"])
+def test_python_examples_in_the_manual_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    manual = (build_tree.REPOSITORY / "docs" / "python.md").read_text()
+    manual = (build_tree.REPOSITORY / "docs" / page).read_text()
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert examples
     exec("\n".join(examples), {})

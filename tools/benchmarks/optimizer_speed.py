@@ -1,12 +1,14 @@
 """Times our pipeline against the pre-grad passes of Inductor's Optimus, on `towers`."""
 
 import argparse
-import operator
+import contextlib
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._inductor import config
@@ -15,7 +17,10 @@ from torch.fx import GraphModule
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
+from calls import calls_in
 from command import run_optimizer
+from graphopt import _inductor
+from graphopt._live.optimizer import Optimizer
 from workloads.models import towers
 from workloads.optimus import optimus_options
 
@@ -34,18 +39,47 @@ def time_optimus(model: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[float
         without = time_stage(module, example_inputs)
         with config.patch(optimus_options()):
             seconds = time_stage(module, example_inputs) - without
-        calls = [node for node in module.graph.nodes if node.op.startswith("call_")]
-        results.append((seconds, sum(node.target is not operator.getitem for node in calls)))
+        results.append((seconds, len(calls_in(module))))
         return module
 
     torch.compile(model, backend=backend, fullgraph=True, dynamic=False)(*inputs)
     return results[0]
 
 
+@contextlib.contextmanager
+def timing(owner: Any, name: str, seconds: list[float]) -> Iterator[None]:
+    function = getattr(owner, name)
+
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter()
+        result = function(*args, **kwargs)
+        seconds.append(time.perf_counter() - start)
+        return result
+
+    with mock.patch.object(owner, name, timed):
+        yield
+
+
+def time_backend(model: torch.nn.Module, inputs: tuple[Any, ...], backend: str) -> float:
+    """Returns all the seconds that are ours in one compilation for training."""
+    seconds: list[float] = []
+    torch.compiler.reset()
+    with (
+        config.patch(fx_graph_cache=False),
+        timing(_inductor, "make_inductor_options", seconds),
+        timing(_inductor, "_library_hash", seconds),
+        timing(Optimizer, "optimize", seconds),
+        timing(Optimizer, "optimize_pair", seconds),
+    ):
+        torch.compile(model, backend=backend, options={"strict": True}, fullgraph=True)(*inputs)
+    return sum(seconds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--width", type=int, default=512, help="the number of towers")
     parser.add_argument("--repeats", type=int, default=9, help="runs of ours; the median counts")
+    parser.add_argument("--backend", choices=["graphopt", "graphopt_eager"], default="graphopt")
     options = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -55,6 +89,7 @@ def main() -> None:
         graphopt.capture(model, inputs).save(source)
         peer_seconds, peer_calls = time_optimus(model, inputs)
         runs = [run_optimizer(source) for _ in range(options.repeats)]
+    in_backend = time_backend(model, inputs, options.backend)
 
     stats = runs[0].stats
     print(f"towers at width {options.width}: {stats['calls_before']} calls besides getitem")
@@ -63,6 +98,7 @@ def main() -> None:
         ("Optimus, passes", [peer_seconds], peer_calls),
         ("graphopt, passes", [run.stats["pass_seconds"] for run in runs], stats["calls_after"]),
         ("graphopt, whole process", [run.seconds for run in runs], stats["calls_after"]),
+        ("graphopt, torch.compile", [in_backend], ""),
     ):
         median = statistics.median(seconds)
         print(f"{name:24}{median:10.4f}{peer_seconds / median:9.0f}x{calls:12}")

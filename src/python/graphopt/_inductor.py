@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule
 from graphopt import _core
 from graphopt._compat import InferenceAwarePass
 from graphopt._live.optimizer import Optimizer, is_one_of_several_ranks
+from graphopt._live.returned_copies import protect_returned_copies
 from graphopt._modes import ModeState
 from graphopt._options import Options, parse_options
 
@@ -27,6 +28,7 @@ def make_inductor_options(tree: Mapping[str, Any] | None) -> dict[str, Any]:
     options = parse_options(tree, config.get_config_copy())
     hooks = {
         "pre_grad_custom_pass": _PreGradPass,
+        "joint_custom_pre_pass": _JointPass,
         "custom_partitioner_fn": _Partitioner,
         "post_grad_custom_pre_pass": _PostGradPass,
     }
@@ -49,7 +51,7 @@ class _Hook:
         others = [getattr(hook, "uuid", lambda: None)() for hook in self._previous]
         if None in others:
             return None
-        ours = (self._options.settings, self._options.pairs, self._options.artifacts)
+        ours = (self._options.settings, sorted(self._options.pairs), self._options.artifacts)
         return (_library_hash(), repr(ours), is_one_of_several_ranks(), *others)
 
 
@@ -61,6 +63,13 @@ class _PreGradPass(_Hook, CustomGraphPass):
             Optimizer(self._options, "pre_grad").optimize(_owner(graph), ModeState.ambient())
 
 
+class _JointPass(_Hook, CustomGraphPass):
+    def __call__(self, graph: Graph) -> None:
+        for hook in self._previous:
+            hook(graph)
+        protect_returned_copies(graph)
+
+
 class _PostGradPass(_Hook, InferenceAwarePass):
     def __call__(self, graph: Graph, **is_inference: bool) -> None:
         for hook in self._previous:
@@ -68,6 +77,7 @@ class _PostGradPass(_Hook, InferenceAwarePass):
         module = _owner(graph)
         if not _is_in_subgraph("_recursive_post_grad_passes") and _OPTIMIZED not in module.meta:
             _after_autograd(self._options).optimize(module, ModeState())
+        protect_returned_copies(graph)
 
 
 class _Partitioner(_Hook, CustomPartitionerFn):

@@ -49,6 +49,8 @@ def _optimize_module(module: GraphModule, options: Options) -> GraphModule:
         )
     weights = (*module.parameters(), *module.buffers())
     module = copy.deepcopy(module, {id(weight): weight for weight in weights})
+    for node, original in zip(module.graph.nodes, nodes, strict=True):
+        node.name = original.name  # Copying renames one such as `input`, which a signature names.
     state = ModeState.ambient()
     if not any("example_value" in node.meta for node in nodes):  # Only Dynamo guards grad mode.
         state = dataclasses.replace(state, grad=True)

@@ -1,0 +1,42 @@
+"""Keeps Inductor from removing the copies that make a graph's results separate tensors.
+
+Batched siblings are pieces of one tensor, so each that is returned is cloned. Inductor removes any
+clone of an intermediate value, and the results would then share that tensor's storage.
+"""
+
+import collections
+
+import torch
+from torch._inductor.fx_utils import get_node_storage
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from graphopt._live.new_nodes import inherit_metadata
+
+_CLONE = torch.ops.aten.clone.default
+_COPY_THAT_INDUCTOR_KEEPS = torch.ops.aten.lift_fresh_copy.default
+
+
+def protect_returned_copies(graph: Graph) -> None:
+    """Gives each such clone an operand of its own, so that removing it does no harm."""
+    returned = set(map(get_node_storage, graph.output_node().all_input_nodes)) - {None}
+    sources = {
+        clone: clone.all_input_nodes[0]
+        for clone in graph.find_nodes(op="call_function", target=_CLONE)
+        if get_node_storage(clone) in returned
+    }
+    copy_counts = collections.Counter(map(get_node_storage, sources.values()))
+    for clone, source in sources.items():
+        is_whole = statically_known_true(_storage_bytes(clone) == _storage_bytes(source))
+        if is_whole and copy_counts[get_node_storage(source)] == 1:
+            continue
+        with graph.inserting_before(clone):
+            copy = graph.call_function(_COPY_THAT_INDUCTOR_KEEPS, (source,))
+        inherit_metadata(copy, clone, replaces_it=False)
+        with clone.meta["val"].fake_mode:
+            copy.meta["val"] = torch.empty_like(source.meta["val"])
+        clone.replace_input_with(source, copy)
+
+
+def _storage_bytes(node: Node) -> int:
+    return node.meta["val"].untyped_storage().nbytes()

@@ -1,0 +1,70 @@
+"""The extension keeps to itself, and an installed package works outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+
+import build_tree
+from graphopt import _core
+
+
+def run(*command, **settings):
+    result = subprocess.run(command, capture_output=True, text=True, **settings)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_extension_exports_only_its_entry_point():
+    assert run("nm", "-D", "--defined-only", "-j", _core.__file__).split() == ["PyInit__core"]
+
+
+def test_extension_links_no_part_of_pytorch():
+    needed = re.findall(r"NEEDED\s+(\S+)", run("objdump", "-p", _core.__file__))
+    assert any("libstdc++" in name for name in needed)
+    assert not any(re.search("torch|c10|cuda", name) for name in needed)
+
+
+def test_stub_lists_the_extensions_functions():
+    stub = (build_tree.REPOSITORY / "src/python/graphopt/_core.pyi").read_text()
+    public = {name for name in dir(_core) if not name.startswith("_")}
+    assert set(re.findall(r"^def (\w+)", stub, re.MULTILINE)) == public
+
+
+def self_contained_wheel(folder):
+    script = build_tree.REPOSITORY / "tools" / "wheel"
+    run(script, sys.executable, env=os.environ | {"GRAPHOPT_WHEEL_DIR": str(folder)})
+    (wheel,) = folder.glob("*manylinux*.whl")
+    names = "\n".join(zipfile.ZipFile(wheel).namelist())
+    for part in ("libs/libabsl_", "libs/libfmt", "graphopt/py.typed", "graphopt/_core.pyi"):
+        assert part in names
+    return wheel
+
+
+def last_commit(_folder):
+    return f"git+{build_tree.REPOSITORY.as_uri()}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [self_contained_wheel, last_commit])
+def test_installed_package_runs_the_readme(source, tmp_path):
+    scripts = tmp_path / "env" / "bin"
+    run(sys.executable, "-m", "venv", scripts.parent)
+    (packages,) = scripts.parent.glob("lib/python*/site-packages")
+    (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))  # Saves gigabytes.
+    run(scripts / "pip", "install", source(tmp_path))
+
+    readme = (build_tree.REPOSITORY / "README.md").read_text().partition("pip install")[2]
+    steps = [
+        code if language == "python" else f"subprocess.run({code!r}, shell=True, check=True)"
+        for language, code in re.findall(r"```(python|sh)\n(.*?)```", readme, re.DOTALL)
+    ]
+    script = "\n".join(["import subprocess", *steps, "print(graphopt.__file__, outputs[0].shape)"])
+    path = {"PATH": f"{scripts}:{os.defpath}"}
+    printed = run(scripts / "python", "-c", script, cwd=tmp_path, env=path)
+    assert printed.startswith(str(packages))
+    assert "[4, 8, 16]" in printed
