@@ -204,7 +204,9 @@ def test_program_agrees_with_eager_and_is_batched(name, backend):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program_agrees_with_eager_in_inference(name):
     rewrite = compiled(fullgraph="break" not in name)
-    expect_agreement(lambda: (PROGRAMS[name], example()), rewrite, gradients=False, autocast="autocast" in name)
+    expect_agreement(
+        lambda: (PROGRAMS[name], example()), rewrite, gradients=False, autocast="autocast" in name
+    )
 
 
 def test_graph_that_ends_in_another_mode_still_does():
@@ -252,7 +254,9 @@ def test_jagged_tensor():
 
 def saved_bytes(function, *inputs):
     sizes = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes) or t, lambda t: t):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: sizes.append(t.nbytes) or t, lambda t: t
+    ):
         function(*inputs)
     return sum(sizes)
 
@@ -370,7 +374,9 @@ def test_siblings_under_different_annotations_stay_apart():
 
 def test_graph_with_nothing_to_gain_is_untouched():
     with watching() as seen:
-        compiled(dynamic=True)(lambda x: x.view(x.size(0) * 2, -1).sin()[1, 1:].cos().t())(torch.randn(3, 4))
+        compiled(dynamic=True)(lambda x: x.view(x.size(0) * 2, -1).sin()[1, 1:].cos().t())(
+            torch.randn(3, 4)
+        )
     assert [graph.stage for graph in seen] == ["pre_grad", "post_grad"]
     assert all(graph.after == graph.before for graph in seen)
 

@@ -102,7 +102,9 @@ def names(targets):
 def run_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=RANKS)
+    dist.init_process_group(
+        "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=RANKS
+    )
     results = {}
     for name, scenario in SCENARIOS.items():
         for backend in BACKENDS:

@@ -17,7 +17,11 @@ from write_example import example_program
     ("script", "arguments", "rows"),
     [
         ("scaling.py", "--nodes 300 600 --repeats 1", ["towers", "flat", "chain"]),
-        ("optimizer_speed.py", "--width 5 --repeats 1 --backend graphopt_eager", ["Optimus,", "graphopt,"]),
+        (
+            "optimizer_speed.py",
+            "--width 5 --repeats 1 --backend graphopt_eager",
+            ["Optimus,", "graphopt,"],
+        ),
         ("models.py", "--models critics --batches 2 --seconds 0 --attention", ["critics"]),
         ("recommenders.py", "--models mmoe", ["mmoe"]),
     ],

@@ -101,7 +101,9 @@ def _observe(call: Function, arguments: tuple[Any, ...], module: torch.nn.Module
     return Observation(outputs, state, aliases, gradients)
 
 
-def _expect_close(label: str, want: Tensor | None, got: Tensor | None, autocast: bool, lossy: bool = False) -> None:
+def _expect_close(
+    label: str, want: Tensor | None, got: Tensor | None, autocast: bool, lossy: bool = False
+) -> None:
     if want is None or got is None:
         assert want is got, f"{label}: only one side is None"
         return

@@ -22,7 +22,8 @@ void AddComparison(OpTable& table, std::string_view name, std::string_view mirro
                    std::string_view alias, const Formula& formula) {
   for (const std::string_view kind : {"Tensor", "Scalar"}) {
     Op& op = AddElementwise(table, BinarySchema(name, kind), kToBool, formula)
-                 .Spelled(fmt::format("operator.{}", name));
+                 .Spelled(fmt::format("operator.{}", name))
+                 .Spelled(fmt::format(".__{}__", name));
     if (kind == "Scalar") op.Spelled(fmt::format("operator.{}", mirror), kReflected);
     if (!alias.empty()) Alias(op, alias);
   }

@@ -8,6 +8,7 @@ from torch._dynamo.backends.debugging import boxed_nop
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
+from graphopt._compat import FREEZING_DROPS_SHAPES
 from graphopt._live.optimizer import Optimizer
 from graphopt._modes import ModeState
 from graphopt._options import parse_options
@@ -30,10 +31,12 @@ def compile_with_inductor(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Any:
-    from torch._inductor import list_mode_options
+    from torch._inductor import config, list_mode_options
     from torch._inductor.compile_fx import compile_fx
 
     patches = inductor_options({**(list_mode_options(mode) if mode else {}), **(options or {})})
+    if FREEZING_DROPS_SHAPES and patches.get("freezing", config.freezing):
+        patches["pre_grad_custom_pass"].optimize(module)
     return compile_fx(module, example_inputs, config_patches=patches)
 
 
@@ -43,7 +46,9 @@ def compile_eagerly(
     parsed = parse_options(options)
     Optimizer(parsed, "pre_grad").optimize(module, ModeState.ambient())
 
-    def partition(joint: GraphModule, inputs: Any, **kwargs: Any) -> tuple[GraphModule, GraphModule]:
+    def partition(
+        joint: GraphModule, inputs: Any, **kwargs: Any
+    ) -> tuple[GraphModule, GraphModule]:
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **kwargs)
         Optimizer(parsed, "post_grad").optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
         return forward, backward

@@ -1,17 +1,41 @@
 """All that differs between the supported releases of PyTorch, 2.11 to 2.15."""
 
+import cmath
 import contextlib
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import torch
 from torch._inductor import custom_graph_pass
+from torch.fx import Graph
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.node import map_aggregate
 
 # In older releases no post-grad hook is told whether its graph is for inference.
 InferenceAwarePass: Any = getattr(
     custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass
 )
+
+# Older releases trace a graph again to freeze it, which drops its shapes before the pre-grad hook.
+FREEZING_DROPS_SHAPES = torch.__version__ < "2.14"
+
+
+def printable_in(graph: Graph, argument: Any) -> Any:
+    """Older releases of FX would write `infj` into the generated code, and that is no Python."""
+
+    def spell(value: Any) -> Any:
+        is_unprintable = isinstance(value, complex) and not cmath.isfinite(value)
+        return graph.call_function(complex, (value.real, value.imag)) if is_unprintable else value
+
+    return map_aggregate(argument, spell)
+
+
+def autocast_depth() -> int:
+    if torch.compiler.is_dynamo_compiling():  # Older releases cannot trace the calls below.
+        return 0
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
 
 
 @contextlib.contextmanager

@@ -51,7 +51,7 @@ class _Hook:
         others = [getattr(hook, "uuid", lambda: None)() for hook in self._previous]
         if None in others:
             return None
-        ours = (self._options.settings, sorted(self._options.pairs), self._options.artifacts)
+        ours = (self._options.settings, self._options.pairs, self._options.artifacts)
         return (_library_hash(), repr(ours), is_one_of_several_ranks(), *others)
 
 
@@ -60,7 +60,10 @@ class _PreGradPass(_Hook, CustomGraphPass):
         for hook in self._previous:
             hook(graph)
         if not _is_in_subgraph("_recursive_pre_grad_passes"):
-            Optimizer(self._options, "pre_grad").optimize(_owner(graph), ModeState.ambient())
+            self.optimize(_owner(graph))
+
+    def optimize(self, module: GraphModule) -> None:
+        Optimizer(self._options, "pre_grad").optimize(module, ModeState.ambient())
 
 
 class _JointPass(_Hook, CustomGraphPass):
@@ -70,7 +73,7 @@ class _JointPass(_Hook, CustomGraphPass):
         protect_returned_copies(graph)
 
 
-class _PostGradPass(_Hook, InferenceAwarePass):
+class _PostGradPass(_Hook, InferenceAwarePass):  # type: ignore[misc]
     def __call__(self, graph: Graph, **is_inference: bool) -> None:
         for hook in self._previous:
             hook(graph, **(is_inference if isinstance(hook, InferenceAwarePass) else {}))

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import logging
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, overload
 
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -18,10 +18,18 @@ from graphopt._program import Program
 
 _log = logging.getLogger("graphopt")
 
-AnyProgram = TypeVar("AnyProgram", Program, ExportedProgram, GraphModule)
+Tree = Mapping[str, Any] | None
 
 
-def optimize(program: AnyProgram, options: Mapping[str, Any] | None = None) -> AnyProgram:
+@overload
+def optimize(program: Program, options: Tree = None) -> Program: ...
+@overload
+def optimize(program: ExportedProgram, options: Tree = None) -> ExportedProgram: ...
+@overload
+def optimize(program: GraphModule, options: Tree = None) -> GraphModule: ...
+
+
+def optimize(program: object, options: Tree = None) -> object:
     """Returns an optimized copy, which takes the same inputs and shares the weights.
 
     A bad option raises ValueError.

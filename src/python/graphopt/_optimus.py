@@ -15,9 +15,9 @@ _BY_OUR_PASS = {
     "batch_dropout": "batch_dropout",
     "batch_detach": "batch_detach",
     "batch_pointwise": """
-        batch_tanh batch_sigmoid batch_relu batch_nan_to_num batch_clamp merge_stack_tahn_unbind_pass
-        batch_aten_tanh batch_aten_sigmoid batch_aten_relu batch_aten_add batch_aten_sub
-        batch_aten_mul batch_aten_div""",
+        batch_tanh batch_sigmoid batch_relu batch_nan_to_num batch_clamp batch_aten_tanh
+        batch_aten_sigmoid batch_aten_relu batch_aten_add batch_aten_sub batch_aten_mul
+        batch_aten_div merge_stack_tahn_unbind_pass""",
     "simplify_layout": """
         remove_split_with_size_one_pass merge_getitem_cat_pass merge_splits_pass mutate_cat_pass
         split_cat_pass unbind_stack_pass split_cat_to_slices_pass unbind_cat_to_view_pass

@@ -15,6 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import checkpoint
 
 from graphopt._arguments import decode_argument, find_constant
+from graphopt._compat import printable_in
 from graphopt._modes import ModeSwitcher, disable_autocast, preserve_modes
 from graphopt._sizes import SizeBuilder
 from graphopt._targets import find_target, is_safe_attribute, is_safe_method
@@ -169,7 +170,7 @@ class _Builder:
         self._modes.switch(mode.get("grad", True), autocast)
 
     def _decode(self, encoded: Any) -> Any:
-        return decode_argument(encoded, self._nodes, self._sizes.build)
+        return printable_in(self.graph, decode_argument(encoded, self._nodes, self._sizes.build))
 
 
 class _Supplied(torch.nn.Module):

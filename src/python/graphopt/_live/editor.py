@@ -187,7 +187,9 @@ class Editor:
         if record["name"] in self._originals:
             return self._originals[record["name"]]
         index_of = self._description.tables.locations.index_of
-        sources = [self._originals[n] for n in self._sources[record["name"]] if n in self._originals]
+        sources = [
+            self._originals[n] for n in self._sources[record["name"]] if n in self._originals
+        ]
         alike = (source for source in sources if index_of(source) == record.get("location"))
         return next(alike, sources[0] if sources else self._output)
 
