@@ -68,6 +68,7 @@ def time_backend(model: torch.nn.Module, inputs: tuple[Any, ...], backend: str) 
         config.patch(fx_graph_cache=False),
         timing(_inductor, "make_inductor_options", seconds),
         timing(_inductor, "_library_hash", seconds),
+        timing(_inductor, "protect_returned_copies", seconds),
         timing(Optimizer, "optimize", seconds),
         timing(Optimizer, "optimize_pair", seconds),
     ):

@@ -24,43 +24,11 @@ from torch.types import py_sym_types
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from graphopt._example_values import example_value, leaves, picked_result
+from graphopt._schemas import read_schema
 from graphopt._targets import find_target, is_safe_method, target_name
 from graphopt._types import is_dense
 
 aten = torch.ops.aten
-
-# Their schemas omit that they update running statistics. The value names the switch, if any.
-_HIDDEN_WRITES = {
-    aten.batch_norm: "training",
-    aten.native_batch_norm: "training",
-    aten.cudnn_batch_norm: "training",
-    aten.miopen_batch_norm: "training",
-    aten._batch_norm_impl_index: "training",
-    aten.instance_norm: "use_input_stats",
-    aten.batch_norm_update_stats: "",
-    aten.batch_norm_gather_stats: "",
-    aten.batch_norm_gather_stats_with_counts: "",
-}
-
-# Their schemas omit that the results share the first argument's storage.
-_HIDDEN_ALIASES = {
-    aten._unsafe_view,
-    aten.unsafe_chunk,
-    aten.unsafe_split,
-    aten.unsafe_split_with_sizes,
-    torch.ops._c10d_functional.wait_tensor if torch.distributed.is_available() else None,
-}
-
-# They see where in its storage a tensor lies, which a rewrite may change.
-_SEES_ADDRESSES = {
-    aten.as_strided,
-    aten.as_strided_copy,
-    aten.as_strided_scatter,
-    aten._reshape_alias,
-    aten.is_set_to,
-    aten.storage_offset,
-    aten.sym_storage_offset,
-}
 
 # They reach no kernel and return their operand, yet they act on it.
 _ACTS_UNSEEN = {Tensor.requires_grad_, Tensor.detach_, Tensor.share_memory_, torch.detach_}
@@ -71,7 +39,6 @@ _PURE_UNSEEN = {
     *(aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default),
 }
 
-_COLLECTIVE_NAMESPACES = {"_c10d_functional", "_c10d_functional_autograd", "c10d_functional"}
 _SCALARS = (int, float, *py_sym_types)
 
 
@@ -115,12 +82,12 @@ def _effects_of(node: Node, autocast: torch.dtype | None) -> _Effects | None:
         return None
     if picked_result(node):
         return _Effects(aliases=frozenset({0}))
-    values = [example_value(operand) for operand in node.all_input_nodes]
+    numbers = {operand: i for i, operand in enumerate(node.all_input_nodes)}
+    values = list(map(example_value, numbers))
     if function in _PURE_UNSEEN or _is_scalar_arithmetic(values, example_value(node)):
         return _Effects()
 
-    numbers = {operand: i for i, operand in enumerate(node.all_input_nodes)}
-    if isinstance(function, OpOverload) and not function._can_decompose():
+    if isinstance(function, OpOverload) and not read_schema(function).is_composite:
         recorder = _Recorder({id(operand): frozenset({i}) for operand, i in numbers.items()})
         recorder.record(function, node.args, node.kwargs, node)
         return recorder.effects(node)
@@ -147,10 +114,12 @@ def _pytorch_function(node: Node) -> Any | None:
 
 
 def _is_scalar_arithmetic(operands: list[Any], result: Any) -> bool:
-    return bool(operands) and all(isinstance(x, _SCALARS) for x in leaves([result, operands]))
+    if isinstance(result, Tensor) or not operands:
+        return False
+    return all(isinstance(x, _SCALARS) for x in leaves([result, operands]))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _TensorOperand:
     number: int
     shape: tuple[int, ...]
@@ -162,7 +131,9 @@ class _TensorOperand:
 def _describe_operand(number: int, value: Any) -> Any:
     """Symbols become their examples, so that observing adds no guard to the user's graph."""
     if isinstance(value, Tensor) and is_dense(value):
-        shape, strides = (tuple(map(_example, sizes)) for sizes in (value.shape, value.stride()))
+        shape, strides = tuple(value.shape), value.stride()
+        if value._has_symbolic_sizes_strides:
+            shape, strides = tuple(map(_example, shape)), tuple(map(_example, strides))
         return _TensorOperand(number, shape, strides, value.dtype, value.device)
     if isinstance(value, tuple | list):
         items = [_describe_operand(number, item) for item in value]
@@ -228,7 +199,8 @@ def _quiet_fake_mode() -> Iterator[None]:
     log = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, log.disabled = log.disabled, True
     try:
-        with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True):
+        with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True) as mode:
+            mode.cache_enabled = False  # `_observe` has its own, and filling this one is slow.
             yield
     finally:
         log.disabled = was_disabled
@@ -250,7 +222,7 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if func.namespace == "prim":  # Fake tensors dispatch even `.device`.
             return func(*args, **kwargs)
-        if func._can_decompose():
+        if read_schema(func).is_composite:
             with self:
                 result = func.decompose(*args, **kwargs)
         else:
@@ -259,32 +231,20 @@ class _Recorder(TorchDispatchMode):
         return result
 
     def record(self, op: OpOverload, args: Sequence[Any], kwargs: Any, result: Any) -> None:
-        schema, packet = op._schema, op.overloadpacket
-        # The older collectives write to their operands, and their schemas don't say which.
-        if torch.Tag.inplace_view in op.tags or packet in _SEES_ADDRESSES or op.namespace == "c10d":
+        schema = read_schema(op)
+        if schema.is_opaque:
             raise _UnsureError
-        given = {argument.name: argument.default_value for argument in schema.arguments}
-        given |= dict(zip(given, args, strict=False)) | dict(kwargs)
-
-        aliases = self._shared_by(args[0]) if packet in _HIDDEN_ALIASES else frozenset()
-        returns_alias = any(returned.alias_info for returned in schema.returns)
-        for argument in schema.arguments:
-            if argument.alias_info and argument.alias_info.is_write:
-                self._writes |= self._shared_by(given[argument.name])
-            if argument.alias_info and returns_alias:
-                aliases |= self._shared_by(given[argument.name])
-        if packet in _HIDDEN_WRITES and given.get(_HIDDEN_WRITES[packet], True):
-            self._writes |= self._shared_by([given["running_mean"], given["running_var"]])
+        given = schema.bind(args, kwargs)
+        self._writes |= self._shared_by(schema.written(given))
+        aliases = self._shared_by([given[name] for name in schema.aliased])
         for leaf in leaves(result):
             if isinstance(leaf, Tensor | Node):
                 self._storages[id(leaf)] = self._shared_by(leaf) | aliases
         self._results.append(result)
 
-        if not op._can_decompose():
-            self._random |= _draws_random_numbers(op, given)
-            checks_only = not schema.returns and not schema.is_mutable
-            collective = op.namespace in _COLLECTIVE_NAMESPACES
-            self._ordered |= checks_only or collective or _get_effect(op) is not None
+        if not schema.is_composite:
+            self._random |= schema.draws_random_numbers(given)
+            self._ordered |= schema.is_ordered or _get_effect(op) is not None
 
     def explains(self, result: Any) -> bool:
         """False if the call got its result, or did its work, out of the recorder's sight."""
@@ -297,8 +257,3 @@ class _Recorder(TorchDispatchMode):
     def _shared_by(self, values: Any) -> frozenset[int]:
         shared = (self._storages.get(id(leaf), ()) for leaf in leaves(values))
         return frozenset().union(*shared)
-
-
-def _draws_random_numbers(op: OpOverload, given: dict[str, Any]) -> bool:
-    # The attention kernels carry the tag even when their dropout is off.
-    return torch.Tag.nondeterministic_seeded in op.tags and given.get("dropout_p") != 0

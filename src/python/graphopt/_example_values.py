@@ -22,6 +22,7 @@ from graphopt._types import is_dense
 
 # These change a tensor without moving its version counter.
 _AUTOGRAD_SETTERS = ("requires_grad_", "detach_", torch.detach_)
+_SEQUENCES = (tuple, list)
 
 
 def example_value(node: Node) -> Any:
@@ -31,9 +32,12 @@ def example_value(node: Node) -> Any:
 
 def leaves(value: Any) -> list[Any]:
     """Flattens tuples and lists. pytree takes ten times as long, and this runs for every node."""
-    if isinstance(value, tuple | list):
-        return [leaf for item in value for leaf in leaves(item)]
-    return [value]
+    if not isinstance(value, _SEQUENCES):
+        return [value]
+    found: list[Any] = []
+    for item in value:
+        found += leaves(item) if isinstance(item, _SEQUENCES) else (item,)
+    return found
 
 
 def picked_result(node: Node) -> tuple[Node, Any] | None:

@@ -48,13 +48,18 @@ _UNSAFE_NAMESPACES = frozenset({"prim", "debugprims"})
 
 def target_name(target: Any) -> str | None:
     """The name that `find_target` resolves to `target`, or None if there is none."""
-    if isinstance(target, OpOverload | OpOverloadPacket):
-        name = str(target) if str(target).startswith("aten.") else f"torch.ops.{target}"
-    elif isinstance(target, HigherOrderOperator):
-        name = f"torch.ops.higher_order.{target.name()}"
+    if isinstance(target, OpOverload | OpOverloadPacket | HigherOrderOperator):
+        return _op_name(target)
+    return _function_names().get(id(target))
+
+
+@functools.cache
+def _op_name(op: Any) -> str | None:
+    if isinstance(op, HigherOrderOperator):
+        name = f"torch.ops.higher_order.{op.name()}"
     else:
-        return _function_names().get(id(target))
-    return name if find_target(name) is target else None
+        name = str(op) if str(op).startswith("aten.") else f"torch.ops.{op}"
+    return name if find_target(name) is op else None
 
 
 def find_target(name: str) -> Any | None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import disable_fake_tensor_cache
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
@@ -89,6 +90,8 @@ class FakeValues:
         with contextlib.ExitStack() as stack:
             for context in (self._mode, enable_python_dispatcher(), preserve_modes()):
                 stack.enter_context(context)
+            # A new node seldom repeats, and its cache key would cost more than it does.
+            stack.enter_context(disable_fake_tensor_cache(self._mode))
             guards = stack.enter_context(withholding_guards(self._mode.shape_env))
             torch.set_grad_enabled(False)
             disable_autocast()

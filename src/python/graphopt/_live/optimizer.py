@@ -1,6 +1,7 @@
 """Runs the core on live graphs, and leaves them as they were if anything goes wrong."""
 
 import contextlib
+import gc
 import json
 import logging
 import warnings
@@ -21,6 +22,18 @@ from graphopt._options import Options
 
 _log = logging.getLogger("graphopt")
 _has_warned = False
+
+
+@contextlib.contextmanager
+def _pausing_garbage_collection() -> Iterator[None]:
+    """Our short-lived records would set off a sweep of PyTorch's heap, which doubles our time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Optimizer:
@@ -45,6 +58,7 @@ class Optimizer:
         self._is_wanted = stage == "pre_grad" or options.settings["until"] == "post_grad"
         self._seen: set[GraphModule] = set()
 
+    @_pausing_garbage_collection()
     def optimize(self, module: GraphModule, state: ModeState, is_subgraph: bool = False) -> None:
         if not self._is_wanted:
             return
@@ -63,6 +77,7 @@ class Optimizer:
                     results = editor.resolve(module.graph.output_node().args[0])
                 editor.commit(results)
 
+    @_pausing_garbage_collection()
     def optimize_pair(self, forward: GraphModule, backward: GraphModule, result_count: int) -> None:
         if not self._is_wanted:
             return
