@@ -4,11 +4,15 @@
 #include "passes/cleanup/merge_common_subexpressions.h"
 #include "passes/cleanup/remove_dead_code.h"
 #include "passes/cleanup/remove_no_ops.h"
+#include "passes/decompose/decompose_cat.h"
 #include "passes/decompose/decompose_matmul.h"
+#include "passes/differentiate/differentiate.h"
 #include "passes/layout/simplify_layout.h"
 #include "passes/lower/lower.h"
 #include "passes/normalize/normalize.h"
 #include "passes/quantize/activation_quantization.h"
+#include "passes/saved/pack_masks.h"
+#include "passes/saved/recompute_saved.h"
 
 namespace graphopt {
 namespace {
@@ -16,10 +20,18 @@ namespace {
 Registry MakeRegistry() {
   Registry registry;
   registry.passes = {
-      MakeNormalize(),       MakeRemoveDeadCode(),
-      MakeRemoveNoOps(),     MakeMergeCommonSubexpressions(),
-      MakeSimplifyLayout(),  MakeLower(),
-      MakeDecomposeMatmul(), MakeActivationQuantization(),
+      MakeNormalize(),
+      MakeRemoveDeadCode(),
+      MakeRemoveNoOps(),
+      MakeMergeCommonSubexpressions(),
+      MakeSimplifyLayout(),
+      MakeLower(),
+      MakeDecomposeCat(),
+      MakeDifferentiate(),
+      MakeDecomposeMatmul(),
+      MakeRecomputeSaved(),
+      MakeActivationQuantization(),
+      MakePackMasks(),
   };
   Pipeline batch{"batch", "Every selection of the batching engine, in one run"};
   for (Pass& selection : MakeBatchPasses()) {
@@ -33,8 +45,9 @@ Registry MakeRegistry() {
       std::move(batch),
       {"default",
        "From a captured graph to a post-grad one",
-       {"normalize", "cleanup", "batch", "cleanup", "lower", "cleanup", "decompose_matmul",
-        "activation_quantization", "cleanup"}},
+       {"normalize", "cleanup", "batch", "cleanup", "lower", "cleanup", "decompose_cat",
+        "differentiate", "cleanup", "decompose_matmul", "recompute_saved",
+        "activation_quantization", "pack_masks", "cleanup"}},
   };
   return registry;
 }

@@ -43,6 +43,11 @@ Outcome Merge(Rewriter& rewriter, NodeId first, NodeId repeat) {
                 : storage.Escapes(a) && storage.Escapes(b)) {
       return Missed("both-returned", "the caller gets both results, which must stay separate");
     }
+    if (graph.type(a).requires_grad && !rewriter.context().option<bool>("across_results") &&
+        rewriter.facts().gradient_paths()[a] != rewriter.facts().gradient_paths()[b]) {
+      return Missed("gradient-paths-differ",
+                    "the two feed different results, each of which may get a backward of its own");
+    }
     results.push_back(ToArg(a));
   }
   rewriter.ReplaceNode(repeat, Arg::List(results));
@@ -103,6 +108,8 @@ void MergeAll(PassContext& context) {
 Pass MakeMergeCommonSubexpressions() {
   return {.name = "merge_common_subexpressions",
           .summary = "Computes equal calls once",
+          .options = {{"across_results", true,
+                       "Merge calls that feed different results, which then need one backward"}},
           .run = MergeAll,
           .needs_normal_form = true};
 }

@@ -25,6 +25,10 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
     if (!storage.CanShare(result, source)) {
       return Missed("copy-observable", "the copy is returned, or one side is written later");
     }
+    if (storage.IsExternal(source) && rewriter.facts().gradient_paths().is_differentiable()) {
+      return Missed("copy-observable",
+                    "autograd may save it, and the caller then write to the input");
+    }
   } else if (storage.IsExposed(result) || storage.IsReturned(result)) {
     return Missed("identity-observable",
                   "an unknown op or the caller holds it as a tensor of its own");

@@ -7,29 +7,41 @@
 namespace graphopt {
 namespace {
 
-// Examples stand in for symbolic sizes here, since the rewrite is right at any size.
 bool IsMemoryBound(const Type& left, const Type& right, const PassContext& context) {
   const int rank = left.rank();
   const std::array sizes = {left.shape[rank - 2], left.shape[rank - 1], right.shape[rank - 1]};
   if (std::ranges::count(sizes, Size(1)) > 0) return true;
   const auto is_small = [&](const Size& size) {
-    return size.Estimate() <= static_cast<double>(context.option<int64_t>("max_small_size"));
+    return context.IsAtMost(size, context.option<int64_t>("max_small_size"));
   };
-  return left.shape[0].Estimate() >= static_cast<double>(context.option<int64_t>("min_rows")) &&
+  return context.IsAtMost(context.option_or("min_rows", context.target().tall_rows),
+                          left.shape[0]) &&
          std::ranges::count_if(sizes, is_small) >= 2;
 }
 
-Arg MultiplyAndSum(Builder& builder, const Arg& left, const Arg& right, DType accumulator) {
-  const int rank = builder.tensor(left).rank();
-  // Widening one operand widens the product.
-  const Arg wide = builder.Cast(left, accumulator);
-  if (builder.tensor(left).shape[rank - 1] == 1) return builder.Emit("mul.Tensor", {wide, right});
-  const Arg rows = builder.Emit("unsqueeze", {wide, rank});
-  const Arg columns = rank == 2 ? right : builder.Emit("unsqueeze", {right, 1});
-  const Arg products = builder.Emit("mul.Tensor", {rows, columns});
-  // Without a dtype, a sum would widen integers.
-  return builder.Emit("sum.dim_IntList", {products, Arg::List({rank - 1}), false,
-                                          IsFloat(accumulator) ? Arg() : Arg(accumulator)});
+// All the terms of the product. If the factors share more than one index, that is the last but one.
+Term Terms(const Term& left, const Term& right) {
+  const int rank = left.type().rank();
+  if (left.type().shape.back() == 1) return left * right;
+  return left.Call("unsqueeze", rank) * (rank == 2 ? right : right.Call("unsqueeze", 1));
+}
+
+// Loop overheads, which the general estimate leaves out, decide between products this small.
+Trade WithLoopOverheads(Trade trade, const Type& left, const Type& terms, const Target& target) {
+  const double count = terms.numel().Estimate();
+  if (left.rank() == 3) {
+    const double batch = left.shape[0].Estimate();
+    const bool is_plain = ByteWidth(left.dtype) >= 4 && count < batch * target.plain_loop_terms;
+    trade.removed.seconds +=
+        is_plain ? count * target.plain_term_seconds : batch * target.matrix_seconds;
+  }
+  double row_length = 1;
+  for (int axis = 0; axis < terms.rank(); ++axis) {
+    if (terms.strides[axis] == 1) row_length = std::max(row_length, terms.shape[axis].Estimate());
+  }
+  const int loops = terms.rank() > left.rank() ? 2 : 1;
+  trade.added.seconds += loops * count / row_length * target.row_seconds;
+  return trade;
 }
 
 Outcome Decompose(Rewriter& rewriter, NodeId id) {
@@ -50,31 +62,43 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
                (call.number("beta") == 0 && call.tensor("self").requires_grad))) {
     return Missed("zero-coefficient", "an operand is multiplied by zero");
   }
-  Arg result = MultiplyAndSum(rewriter, left, right,
-                              IsFloat(dtype) && ByteWidth(dtype) < 4 ? DType::kFloat32 : dtype);
+  // Widening one factor widens the terms. A single term is rounded once anyway.
+  const bool sums = rewriter.tensor(left).shape.back() != 1;
+  const DType accumulator =
+      IsFloat(dtype) && (sums || adds) ? std::max(dtype, DType::kFloat32) : dtype;
+  const Term terms = Terms(Term(rewriter, left).Cast(accumulator), {rewriter, right});
+  // Without a dtype, a sum would widen integers.
+  Arg result = sums ? terms.Call("sum.dim_IntList", Arg::List({-2}), false,
+                                 IsFloat(dtype) ? Arg() : Arg(dtype))
+                    : terms;
   if (adds && call.number("alpha") != 1)
     result = rewriter.Emit("mul.Tensor", {result, call["alpha"]});
   if (adds && call.number("beta") != 0)
     result = rewriter.Emit("add.Tensor", {result, call["self"], call["beta"]});
   rewriter.ReplaceWithFresh(graph.result(id), rewriter.Cast(result, dtype));
-  if (rewriter.context().option<bool>("assume_fusion")) return Applied("memory-bound");
-  return rewriter.RefuseIfUnprofitable().value_or(Applied("memory-bound"));
+  const PassContext& context = rewriter.context();
+  if (context.option<bool>("assume_fusion") || context.ignores_cost())
+    return Applied("memory-bound");
+  const Trade trade =
+      WithLoopOverheads(rewriter.Estimate(), rewriter.tensor(left), terms.type(), context.target());
+  return trade.pays() ? Applied("memory-bound") : Missed("unprofitable", "{}", trade.ToString());
 }
 
 }  // namespace
 
 Pass MakeDecomposeMatmul() {
-  return {.name = "decompose_matmul",
-          .summary = "Turns memory-bound mm, bmm, addmm and baddbmm into multiply and sum",
-          .numerics = Numerics::kReassociating,
-          // The thresholds are Inductor's.
-          .options = {{"min_rows", int64_t{10240},
-                       "The rows, or the batch, from which a product is tall"},
-                      {"max_small_size", int64_t{31}, "A tall product needs two sizes no larger"},
-                      {"assume_fusion", false,
-                       "A code generator will fuse the result, so it always pays"}},
-          .run = ForEachCall({Decompose}),
-          .needs_normal_form = true};
+  return {
+      .name = "decompose_matmul",
+      .summary = "Turns memory-bound mm, bmm, addmm and baddbmm into multiply and sum",
+      .numerics = Numerics::kReassociating,
+      .options =
+          {{"min_rows", BuiltInTargets().front().tall_rows,
+            "The rows, or the batch, from which a product is tall; the default is the target's"},
+           {"max_small_size", int64_t{31}, "A tall product needs two sizes no larger"},
+           UndecidedOption(),
+           {"assume_fusion", false, "A code generator will fuse the result, so it always pays"}},
+      .run = ForEachCall({Decompose}),
+      .needs_normal_form = true};
 }
 
 }  // namespace graphopt

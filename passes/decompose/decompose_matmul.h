@@ -8,7 +8,8 @@
 //
 // Legal:    outside autocast. 16-bit operands are widened, so that they accumulate in fp32.
 // Pays:     when a code generator fuses the two with their neighbours (`assume_fusion`); on stock
-//           kernels by the cost model, which is seldom.
+//           kernels by the cost model, which favours large batches of small products with long
+//           rows.
 // Numerics: reassociating.
 #pragma once
 

@@ -3,10 +3,10 @@
 //   before:  forward saves h                after:  forward saves to_fp8(h / scale), scale
 //            backward reads h                       backward reads to_bf16(q * scale)
 //
-// Legal:    each use in the backward bears rounding (tolerance.h). The forward's own results never
-//           change, and infinities and NaNs come back as they were (fp8_codec.h).
-// Pays:     if it frees the original: no input, weight or result shares its storage, and every
-// saved
+// Legal:    each use in the backward bears rounding (tolerance.h), or can move to the forward
+//           (stand_in.h). The forward's own results never change, and infinities and NaNs come back
+//           as they were (fp8_codec.h).
+// Pays:     if it frees the original: no input, weight or result shares its storage, and each saved
 //           view of it is quantized too. Views of one tensor are stored once.
 // Numerics: lossy.
 #pragma once

@@ -2,22 +2,42 @@
 
 #include <limits>
 
+#include "passes/saved/padding.h"
+
 namespace graphopt {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kE5M2Max = 57344;
-// e4m3fn has no infinity, so its largest code stands for one, and finite values stop a code short.
-constexpr double kE4M3Infinity = 448;
-constexpr double kE4M3Max = 416;
 // With this many elements to a scale, the scales add 3% to the bytes.
 constexpr double kMinElementsPerScale = 128;
+constexpr int64_t kBlock = 32;
+constexpr int kExponentBias = 127;
 
-// Whole rows share a scale; short rows share one with their neighbours.
-std::vector<int> AxesOfOneScale(const Type& type) {
+// In a format without an infinity the largest code stands for one, and finite values stop a code
+// short.
+struct Range {
+  double max, infinity;
+};
+
+Range RangeOf(DType format) {
+  switch (format) {
+    case DType::kFloat8E4M3Fn:
+      return {416, 448};
+    case DType::kFloat8E4M3Fnuz:
+      return {224, 240};
+    case DType::kFloat8E5M2Fnuz:
+      return {49152, 57344};
+    default:
+      return {57344, kInfinity};
+  }
+}
+
+std::vector<int> AxesOfOneScale(const Type& type, Scaling scaling) {
+  if (scaling == Scaling::kBlock) return {type.rank() - 1};
   std::vector<int> axes;
   double elements = 1;
-  for (int axis = type.rank() - 1; axis >= 0 && elements < kMinElementsPerScale; --axis) {
+  for (int axis = type.rank() - 1; axis >= 0; --axis) {
+    if (scaling == Scaling::kRow && elements >= kMinElementsPerScale) break;
     if (!SurelyLessEqual(1, type.shape[axis]))
       GiveUp("axis {} may be empty, and has no maximum", axis);
     axes.insert(axes.begin(), axis);
@@ -27,44 +47,74 @@ std::vector<int> AxesOfOneScale(const Type& type) {
 }
 
 // `values`, but infinite where `marks` has this magnitude: dividing by false is dividing by zero.
-Arg InfiniteWhere(Builder& builder, const Arg& values, const Arg& marks, double magnitude) {
-  const Arg is_finite = builder.Emit("ne.Scalar", {builder.Emit("abs", {marks}), magnitude});
-  return builder.Emit("div.Tensor", {values, is_finite});
+Term InfiniteWhere(const Term& values, const Term& marks, double magnitude) {
+  return values / marks.Call("abs").Call("ne.Scalar", magnitude);
 }
 
 // Only finite elements count, so that an infinity or a NaN spoils no neighbour.
-Arg ScaleOf(Builder& builder, const Arg& x, double max) {
-  const Arg finite = builder.Emit("abs", {builder.Emit("nan_to_num", {x, 0.0, 0.0, 0.0})});
-  const Arg largest =
-      builder.Emit("amax", {finite, Arg::List(AxesOfOneScale(builder.tensor(x))), true});
-  const Arg scale = builder.Emit("div.Tensor", {builder.Cast(largest, DType::kFloat32), max});
-  return builder.Emit("clamp_min", {scale, double{std::numeric_limits<float>::min()}});
+Term ScaleOf(const Term& x, Scaling scaling, double max) {
+  const Term finite = x.Call("nan_to_num", 0.0, 0.0, 0.0).Call("abs");
+  const Term largest = finite.Call("amax", Arg::List(AxesOfOneScale(x.type(), scaling)), true);
+  return (largest.Cast(DType::kFloat32) / max)
+      .Call("clamp_min", double{std::numeric_limits<float>::min()});
+}
+
+// Rounding up keeps the largest element from being clipped.
+Term ToExponent(const Term& scale) {
+  return (scale.Call("log2").Call("ceil") + kExponentBias).Cast(DType::kUInt8);
+}
+
+Term FromExponent(const Term& exponent) {
+  return (exponent.Cast(DType::kFloat32) - kExponentBias).Call("exp2");
+}
+
+Term InBlocks(const Term& x) {
+  const Term padded = PadToMultiple(x, x.type().rank() - 1, kBlock);
+  Shape shape = padded.type().shape;
+  shape.back() = ExactDiv(shape.back(), kBlock).value();
+  shape.push_back(kBlock);
+  return padded.Reshape(shape);
+}
+
+Term InRows(const Term& blocks, const Size& length) {
+  Shape shape = blocks.type().shape;
+  shape.pop_back();
+  shape.back() *= kBlock;
+  return Trim(blocks.Reshape(shape), static_cast<int>(shape.size()) - 1, length);
 }
 
 }  // namespace
 
-Args Fp8Codec::Encode(Builder& builder, const Arg& x) const {
-  const bool is_e4m3 = format == DType::kFloat8E4M3Fn;
-  const double max = is_e4m3 ? kE4M3Max : kE5M2Max;
+Args Fp8Codec::Encode(const Term& x) const {
+  const auto [max, infinity] = RangeOf(format);
   Args stored(1);
-  Arg in_range;
-  if (is_scaled) {
-    stored.push_back(ScaleOf(builder, x, max));
-    in_range = builder.Emit("div.Tensor", {x, stored.back()});
+  Term in_range = x;
+  if (scaling == Scaling::kNone) {
+    in_range = InfiniteWhere(x.Call("clamp", -max, max), x, kInfinity);
+  } else if (scaling == Scaling::kBlock) {
+    const Term blocks = InBlocks(x), exponent = ToExponent(ScaleOf(blocks, scaling, max));
+    in_range = InRows(blocks / FromExponent(exponent), x.type().shape.back());
+    stored.push_back(exponent);
   } else {
-    in_range = InfiniteWhere(builder, builder.Emit("clamp", {x, -max, max}), x, kInfinity);
+    stored.push_back(ScaleOf(x, scaling, max));
+    in_range = x / stored.back();
   }
-  // What a cast makes of an overflow differs between releases of PyTorch.
-  if (is_e4m3) in_range = builder.Emit("clamp", {in_range, -kE4M3Infinity, kE4M3Infinity});
-  stored.front() = builder.Cast(in_range, format);
+  // What a cast makes of an overflow differs between formats, and between releases of PyTorch.
+  if (infinity != kInfinity) in_range = in_range.Call("clamp", -infinity, infinity);
+  stored.front() = in_range.Cast(format);
   return stored;
 }
 
-Arg Fp8Codec::Decode(Builder& builder, const Args& stored, DType dtype) const {
-  Arg x = builder.Cast(stored.front(), is_scaled ? DType::kFloat32 : dtype);
-  if (format == DType::kFloat8E4M3Fn) x = InfiniteWhere(builder, x, x, kE4M3Infinity);
-  if (is_scaled) x = builder.Emit("mul.Tensor", {x, stored.back()});
-  return builder.Cast(x, dtype);
+Term Fp8Codec::Decode(Builder& builder, const Args& stored, DType dtype) const {
+  Term x = Term(builder, stored.front()).Cast(scaling == Scaling::kNone ? dtype : DType::kFloat32);
+  if (const double infinity = RangeOf(format).infinity; infinity != kInfinity)
+    x = InfiniteWhere(x, x, infinity);
+  if (scaling == Scaling::kBlock) {
+    x = InRows(InBlocks(x) * FromExponent({builder, stored.back()}), x.type().shape.back());
+  } else if (scaling != Scaling::kNone) {
+    x = x * stored.back();
+  }
+  return x.Cast(dtype);
 }
 
 }  // namespace graphopt

@@ -1,17 +1,25 @@
 // Emits the calls that pack a tensor into FP8, and unpack it.
 #pragma once
 
-#include "ops/invocation.h"
+#include "ops/pullback.h"
 
 namespace graphopt {
 
+// What shares one scale.
+enum class Scaling : uint8_t {
+  kNone,
+  kTensor,
+  kRow,    // Or a run of short rows.
+  kBlock,  // 32 neighbours in a row, as in MXFP8. The scale is a power of two, in an E8M0 byte.
+};
+
 struct Fp8Codec {
   DType format;
-  bool is_scaled;
+  Scaling scaling;
 
-  // The FP8 tensor, followed by its fp32 scales if it is scaled.
-  Args Encode(Builder& builder, const Arg& x) const;
-  Arg Decode(Builder& builder, const Args& stored, DType dtype) const;
+  // The FP8 tensor, followed by its scales if it has any.
+  Args Encode(const Term& x) const;
+  Term Decode(Builder& builder, const Args& stored, DType dtype) const;
 };
 
 }  // namespace graphopt

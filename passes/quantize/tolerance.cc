@@ -1,40 +1,105 @@
 #include "passes/quantize/tolerance.h"
 
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
 #include "analysis/node_call.h"
+#include "passes/quantize/curves.h"
 
 namespace graphopt {
+namespace {
 
-SideTable<ValueId, NodeId> FindExactUses(const Backward& backward) {
-  const Graph& graph = backward.graph;
-  SideTable<NodeId, bool> is_gradient;
+// The number that fills the value, if it is made of one.
+std::optional<double> FillOf(const Graph& graph, ValueId value) {
+  const Call* call = graph[graph.producer(value)].call;
+  if (call == nullptr) return std::nullopt;
+  const int index = std::max(call->op->schema.Find("fill_value"), call->op->schema.Find("s"));
+  if (index < 0) return std::nullopt;
+  const Arg& fill = call->args[index];
+  const bool is_number = fill.is<Float>() || (fill.is<Size>() && fill.get<Size>().is_constant());
+  return is_number ? std::optional(ToNumber(fill)) : std::nullopt;
+}
+
+bool MayExtendCurve(const Graph& graph, NodeId id) {
+  const Call* call = graph[id].call;
+  if (call == nullptr || !call->op->is_elementwise()) return false;
+  const Type& result = graph.type(graph.result(id));
+  // A sine starts a curve of its own, so that it can be saved in its argument's place.
+  const bool starts_anew = call->op->result_rounds_better && call->args.size() == 1;
+  return result.is_tensor() && IsFloat(result.dtype) && !starts_anew;
+}
+
+}  // namespace
+
+Tolerance::Tolerance(const OpTable& ops, const Backward& backward) : graph_(backward.graph) {
   for (const NodeId tangent : backward.tangents) {
-    if (tangent) is_gradient[tangent] = true;
+    if (tangent) is_gradient_[tangent] = true;
   }
-  for (const NodeId id : graph.nodes()) {
-    for (const ValueId operand : graph.operands(id)) {
-      if (is_gradient[graph.producer(operand)]) is_gradient[id] = true;
+  for (const NodeId id : graph_.nodes()) {
+    for (const ValueId operand : graph_.operands(id)) {
+      if (is_gradient_[graph_.producer(operand)]) is_gradient_[id] = true;
     }
   }
+  FindCurves(ops);
+  for (const NodeId id : graph_.nodes_reversed()) {
+    if (graph_[id].is_call() && !(graph_.num_results(id) == 1 && IsOnCurve(graph_.result(id))))
+      JudgeOperands(id);
+  }
+}
 
-  SideTable<ValueId, NodeId> exact_uses;
-  for (const NodeId id : graph.nodes_reversed()) {
-    if (!graph[id].is_call()) continue;
-    if (graph[id].call == nullptr) {
-      for (const ValueId operand : graph.operands(id)) exact_uses[operand] = id;
-      continue;
+void Tolerance::FindCurves(const OpTable& ops) {
+  Curves curves(ops);
+  SideTable<ValueId, CurveId> curve_of;
+  for (const NodeId id : graph_.nodes()) {
+    if (is_gradient_[id] || !MayExtendCurve(graph_, id)) continue;
+    absl::flat_hash_set<ValueId> arguments;
+    std::vector<CurveId> operands;
+    for (const ValueId operand : graph_.operands(id)) {
+      if (const std::optional<double> fill = FillOf(graph_, operand)) {
+        operands.push_back(curves.Constant(*fill));
+        continue;
+      }
+      arguments.insert(IsOnCurve(operand) ? arguments_[operand] : operand);
+      operands.push_back(IsOnCurve(operand) ? curve_of[operand] : Curves::kIdentity);
     }
-    NodeId downstream;
-    for (const ValueId result : graph.results(id)) {
-      if (!is_gradient[id] && exact_uses[result]) downstream = exact_uses[result];
-    }
-    const NodeCall call(graph, id);
-    for (size_t i = 0; i < call.args().size(); ++i) {
-      const bool is_tolerant = BearsRounding(call, call.op().schema.parameters[i].name);
-      const NodeId user = is_tolerant ? downstream : id;
-      if (user) call.args()[i].ForEachRef([&](Ref ref) { exact_uses[call.value(ref)] = user; });
-    }
+    if (arguments.size() != 1) continue;
+    const CurveId curve = curves.Apply(*graph_[id].call, operands);
+    if (!curve) continue;
+    const ValueId result = graph_.result(id);
+    arguments_[result] = *arguments.begin();
+    curve_of[result] = curve;
+    is_steep_[result] = !curves.IsSteady(curve);
   }
-  return exact_uses;
+}
+
+void Tolerance::JudgeOperands(NodeId id) {
+  if (graph_[id].call == nullptr) {
+    for (const ValueId operand : graph_.operands(id)) Demand(operand, id);
+    return;
+  }
+  const NodeCall call(graph_, id);
+  // A mask, or a statistic that is taken of the rounded operands, is exact for those.
+  NodeId downstream;
+  for (const ValueId result : graph_.results(id)) {
+    const bool is_statistic =
+        graph_.result_index(result) >= std::max<size_t>(call.op().differentiable_results, 1);
+    if (is_gradient_[id] || is_statistic || !IsFloat(graph_.type(result).dtype)) continue;
+    if (exact_uses_[result]) downstream = exact_uses_[result];
+  }
+  for (size_t i = 0; i < call.args().size(); ++i) {
+    const bool is_tolerant = BearsRounding(call, call.op().schema.parameters[i].name);
+    call.args()[i].ForEachRef(
+        [&](Ref ref) { Demand(call.value(ref), is_tolerant ? downstream : id); });
+  }
+}
+
+// Records a use of the value, which needs it exact unless `exact_user` is none.
+void Tolerance::Demand(ValueId value, NodeId exact_user) {
+  if (!exact_user && is_steep_[value]) exact_user = graph_.producer(value);
+  if (!exact_user) return;
+  const ValueId judged = IsOnCurve(value) ? arguments_[value] : value;
+  exact_uses_[judged] = exact_user;
 }
 
 }  // namespace graphopt

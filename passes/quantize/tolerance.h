@@ -3,13 +3,34 @@
 // A value bears rounding if every parameter that it reaches does, by the op table: a factor, but
 // not a divisor or an operand of an equality. Values recomputed from it are followed until they
 // meet a gradient. From there on the backward is linear, so a small relative error stays small.
+// Elementwise calls that depend on one value alone are judged together, as a curve (curves.h).
 #pragma once
 
 #include "ir/module.h"
+#include "ops/op_table.h"
 
 namespace graphopt {
 
-// For each of the backward's values, a node that needs it exact, or none.
-SideTable<ValueId, NodeId> FindExactUses(const Backward& backward);
+class Tolerance {
+ public:
+  Tolerance(const OpTable& ops, const Backward& backward);
+
+  // A node of the backward that needs the value exact, or none.
+  NodeId ExactUse(ValueId value) { return exact_uses_[value]; }
+  bool IsGradient(NodeId node) { return is_gradient_[node]; }
+  // For a value on a curve, the curve's argument is what is judged.
+  bool IsOnCurve(ValueId value) { return static_cast<bool>(arguments_[value]); }
+
+ private:
+  void FindCurves(const OpTable& ops);
+  void JudgeOperands(NodeId id);
+  void Demand(ValueId value, NodeId exact_user);
+
+  const Graph& graph_;
+  SideTable<NodeId, bool> is_gradient_;
+  SideTable<ValueId, ValueId> arguments_;
+  SideTable<ValueId, bool> is_steep_;
+  SideTable<ValueId, NodeId> exact_uses_;
+};
 
 }  // namespace graphopt

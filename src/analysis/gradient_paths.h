@@ -23,6 +23,8 @@ class GradientPaths {
   explicit GradientPaths(const Graph& graph);
 
   Set operator[](ValueId value) { return sets_[value]; }
+  // Whether any output takes a gradient.
+  bool is_differentiable() const { return parts_.size() > 1; }
 
   // For a node that a rewrite added, once its results have their sets.
   void OnInsert(NodeId node);

@@ -37,10 +37,21 @@ std::string ReasonsOf(const Job& job, const Pass* pass) {
 
 Job RunJob(Module& module, const Settings& settings, const PassObserver& observer) {
   const Target& target = FindTarget(settings.Get<std::string>("target"), module);
-  Job job{.before = Measure(module, target), .has_backward = module.backward.has_value()};
+  Job job{.before = Measure(module, target)};
   job.pipeline = RunPipeline(module, OpTable::BuiltIn(), BuiltInPasses(), settings, observer);
   job.after = Measure(module, target);
+  job.has_backward = module.backward.has_value();
+  job.before.saved_bytes = job.pipeline.first_saved_bytes;
   return job;
+}
+
+Comparison CompareAsPrograms(const Module& expected, const Module& actual, Numerics numerics,
+                             uint64_t seed) {
+  if (expected.backward || !actual.backward)
+    return Compare(OpTable::BuiltIn(), expected, actual, numerics, seed);
+  Module pair = expected;
+  RunJob(pair, Configure(BuiltInPasses(), {{"passes", std::string(kDifferentiate)}}));
+  return Compare(OpTable::BuiltIn(), pair, actual, numerics, seed, GradientLayouts::kFree);
 }
 
 std::string Summarize(const Job& job) {
@@ -86,21 +97,12 @@ std::string WriteStatistics(const Job& job) {
   return json.dump(2) + "\n";
 }
 
-Label SubjectOf(const Remark& remark, const Module& module) {
-  const OriginLog& log = module.pool->origins;
-  Label label = remark.node;
-  if (!label.name.empty()) return label;
-  while (!log.is_source(label.origin)) label.origin = log.consumed(label.origin).front();
-  label.name = log.name(label.origin);
-  return label;
-}
-
 std::string WriteRemarks(const Job& job, const Module& module) {
   Output out;
   for (const Remark& remark : job.pipeline.remarks) {
     out << R"({"version": 1, "pass": )" << Quoted{remark.pass->name} << R"(, "applied": )"
         << (remark.applied ? "true" : "false") << R"(, "code": )" << Quoted{remark.code}
-        << R"(, "node": )" << Quoted{SubjectOf(remark, module).name};
+        << R"(, "node": )" << Quoted{module.InInput(remark.node).name};
     if (!remark.message.empty()) out << R"(, "message": )" << Quoted{remark.message};
     out << "}\n";
   }

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "eval/check.h"
 #include "passes/passes.h"
 
 namespace graphopt {
@@ -20,11 +21,13 @@ struct Job {
 
 Job RunJob(Module& module, const Settings& settings, const PassObserver& observer = {});
 
+// Where only `actual` is a training program, `expected` is differentiated as it stands.
+Comparison CompareAsPrograms(const Module& expected, const Module& actual, Numerics numerics,
+                             uint64_t seed);
+
 std::string Summarize(const Job& job);
 std::string WriteStatistics(const Job& job);
 
-// The node that a remark is about, by a name that the input knows.
-Label SubjectOf(const Remark& remark, const Module& module);
 // One JSON object a line.
 std::string WriteRemarks(const Job& job, const Module& module);
 

@@ -66,8 +66,8 @@ class StorageOwners {
 // Compares two trials.
 class Judge {
  public:
-  Judge(const Trial& expected, const Trial& actual, Numerics numerics)
-      : expected_(expected), actual_(actual), numerics_(numerics) {}
+  Judge(const Trial& expected, const Trial& actual, Numerics numerics, GradientLayouts layouts)
+      : expected_(expected), actual_(actual), numerics_(numerics), layouts_(layouts) {}
 
   Comparison Decide() && {
     if (expected_.structure != actual_.structure) {
@@ -125,10 +125,12 @@ class Judge {
     }
     const std::string_view wanted_owner = expected_owners_.Claim(wanted, name);
     const std::string_view owner = actual_owners_.Claim(got, name);
-    if (!SameType(wanted.type, got.type)) {
+    const bool has_layout =
+        expected.kind != Kind::kGradient || layouts_ == GradientLayouts::kCompared;
+    if (!(has_layout ? SameType : SameButForStrides)(wanted.type, got.type)) {
       return Differ("{} is {}, not {}", name, ToString(got.type), ToString(wanted.type));
     }
-    if (owner != wanted_owner) {
+    if (has_layout && owner != wanted_owner) {
       Differ("{} shares storage with {}, not with {}", name, owner.empty() ? "nothing" : owner,
              wanted_owner.empty() ? "nothing" : wanted_owner);
     }
@@ -181,6 +183,7 @@ class Judge {
 
   const Trial &expected_, &actual_;
   Numerics numerics_;
+  GradientLayouts layouts_;
   StorageOwners expected_owners_, actual_owners_;
   std::map<std::string, std::vector<std::string_view>> blocked_;  // Observations, by the reason.
   std::vector<double> gradient_errors_;
@@ -200,7 +203,7 @@ void AddFindings(std::vector<std::string>& findings, const std::vector<std::stri
 }  // namespace
 
 Comparison Compare(const OpTable& ops, const Module& expected, const Module& actual,
-                   Numerics numerics, uint64_t seed) {
+                   Numerics numerics, uint64_t seed, GradientLayouts layouts) {
   const Dropouts dropouts =
       numerics >= Numerics::kResampling ? Dropouts::kKeepAll : Dropouts::kDraw;
   const std::vector<SizeBinding> candidates = SizeBinding::Candidates(expected.graph);
@@ -215,7 +218,7 @@ Comparison Compare(const OpTable& ops, const Module& expected, const Module& act
     const bool is_first = &sizes == &candidates.front();
     if (!is_first && wanted.Find(Gap::Kind::kBadSizes) != nullptr) continue;
     const Trial got = RunTrial(setup, actual);
-    Comparison found = Judge(wanted, got, numerics).Decide();
+    Comparison found = Judge(wanted, got, numerics, layouts).Decide();
     if (!is_first) {
       AddFindings(verdict.differences, found.differences, sizes);
       AddFindings(verdict.unchecked, found.unchecked, sizes);

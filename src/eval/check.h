@@ -15,7 +15,12 @@ struct Comparison {
   std::vector<std::string> unchecked;  // What could not be evaluated, and why.
 };
 
+// Autograd promises neither a gradient's strides, nor that it shares no storage with another. So
+// they are a program's own only once it has a backward, and count only between two such programs.
+enum class GradientLayouts : uint8_t { kCompared, kFree };
+
 Comparison Compare(const OpTable& ops, const Module& expected, const Module& actual,
-                   Numerics numerics, uint64_t seed);
+                   Numerics numerics, uint64_t seed,
+                   GradientLayouts layouts = GradientLayouts::kCompared);
 
 }  // namespace graphopt

@@ -53,7 +53,7 @@ Arg ReferenceMachine::Emit(const Op& op, Args args) {
   }
   const Evaluation call(op, args, *this, mode_);
   if (op.kernel) return RunKernel(call);
-  if (op.expansion()) return op.expansion()(*this, call);
+  if (op.definition()) return op.definition()(*this, call);
   GiveUp("the evaluator has no kernel for {}", op.schema.target);
 }
 

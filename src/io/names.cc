@@ -25,10 +25,15 @@ void NameNewNodes(Module& module) {
     unnamed.emplace_back(&label, stem);
     counts[stem] = 0;
   };
+  absl::flat_hash_set<const Node*> tangents;
+  for (const NodeId id : module.backward ? module.backward->tangents : std::vector<NodeId>()) {
+    if (id) tangents.insert(&module.backward->graph[id]);
+  }
   for (Graph* graph : module.AllGraphs()) {
     for (const NodeId id : graph->nodes()) {
       Node& node = (*graph)[id];
-      if (node.label.name.empty()) want(node.label, StemOf(node));
+      if (node.label.name.empty())
+        want(node.label, tangents.contains(&node) ? "tangent" : StemOf(node));
       if (!node.returns_tuple) continue;
       for (const ValueId result : graph->results(id)) {
         if (graph->has_uses(result)) want(graph->label(result), "getitem");

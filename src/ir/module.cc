@@ -40,6 +40,14 @@ size_t Module::CountCalls() const {
   return calls;
 }
 
+Label Module::InInput(Label label) const {
+  const OriginLog& log = pool->origins;
+  if (!label.name.empty()) return label;
+  while (!log.is_source(label.origin)) label.origin = log.consumed(label.origin).front();
+  label.name = log.name(label.origin);
+  return label;
+}
+
 std::string DescribeNode(const Module& module, const Label& label) {
   std::string text = label.name.empty() ? "a new node" : fmt::format("node '{}'", label.name);
   if (label.location.index < module.locations.size()) {

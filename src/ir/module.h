@@ -77,6 +77,8 @@ struct Module {
   std::vector<Graph*> AllGraphs();
   std::vector<const Graph*> AllGraphs() const;
   size_t CountCalls() const;
+  // For a new node that has no name yet, that of its first source.
+  Label InInput(Label label) const;
 };
 
 // "node 'y' (model.py:41)", for messages.

@@ -134,6 +134,7 @@ Binding Place(const std::vector<Parameter>& parameters, const Syntax& syntax) {
   }
   for (const auto& [keyword, arg] : syntax.kwargs) {
     const int index = FindKeyword(parameters, keyword);
+    if (index < 0 && keyword == "out" && arg.is_none()) continue;
     if (index < 0) return Wrong(fmt::format("it has no parameter '{}'", keyword));
     if (placed[index]) return Wrong(fmt::format("'{}' is given twice", parameters[index].name));
     placed[index] = arg;

@@ -51,7 +51,7 @@ Results TraceExpansion(const OpTable& ops, const Invocation& call) {
   TypeTracer tracer(ops, call.mode());
   const Args args = Import(call, tracer);
   Results results;
-  const Arg returned = call.op().expansion()(tracer, {call.op(), args, tracer, call.mode()});
+  const Arg returned = call.op().definition()(tracer, {call.op(), args, tracer, call.mode()});
   returned.ForEachLeaf([&](const Arg& leaf) {
     results.push_back(leaf.is<Ref>() ? tracer.type(leaf.get<Ref>()) : Type::Int(tracer.size(leaf)));
   });
@@ -83,6 +83,7 @@ DType AutocastDType(const Op& op, Mode mode, const Type& operand) {
       operand.is_tensor() && IsFloat(operand.dtype) && operand.dtype != DType::kFloat64;
   if (!mode.autocast || !is_eligible) return operand.dtype;
   if (op.autocast == Autocast::kLower) return *mode.autocast;
+  if (op.autocast == Autocast::kFloat32) return DType::kFloat32;
   if (op.autocast == Autocast::kNone || operand.device == "cpu") return operand.dtype;
   return op.autocast == Autocast::kLowerOnGpu ? *mode.autocast : DType::kFloat32;
 }
@@ -90,7 +91,7 @@ DType AutocastDType(const Op& op, Mode mode, const Type& operand) {
 Results InferResults(const OpTable& ops, const Invocation& call) {
   const Op& op = call.op();
   if (!op.type_rule) {
-    if (!op.expansion()) GiveUp("{} has no type rule", op.schema.target);
+    if (!op.definition()) GiveUp("{} has no type rule", op.schema.target);
     return TraceExpansion(ops, call);
   }
   Results results;

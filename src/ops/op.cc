@@ -1,5 +1,7 @@
 #include "ops/op.h"
 
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 
 namespace graphopt {
@@ -32,6 +34,23 @@ Op& Op::LoweredAs(Expansion rule) {
 Op& Op::Batched(Family selection, BatchRule rule) {
   family = selection;
   batch_rule = std::move(rule);
+  return *this;
+}
+
+Op& Op::Derived(std::string_view parameters, DerivativeRule rule) {
+  const std::vector<std::string> names = absl::StrSplit(std::string(parameters), ' ');
+  std::erase_if(derivatives, [&](const Derivative& each) { return each.parameters == names; });
+  derivatives.push_back({names, std::move(rule)});
+  return *this;
+}
+
+Op& Op::TrainedAs(Expansion rule) {
+  training_form = std::move(rule);
+  return *this;
+}
+
+Op& Op::WrittenBack(WriteBack rule) {
+  write_back = std::move(rule);
   return *this;
 }
 
@@ -75,6 +94,16 @@ Op& Op::BearsRounding(std::vector<std::string> parameters,
                       std::function<bool(const Invocation&)> condition) {
   rounding_tolerant = std::move(parameters);
   rounding_condition = std::move(condition);
+  return *this;
+}
+
+Op& Op::RoundedAs(Expansion rule) {
+  rounding_form = std::move(rule);
+  return *this;
+}
+
+Op& Op::RoundsBetterAfter() {
+  result_rounds_better = true;
   return *this;
 }
 

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "ops/invocation.h"
+#include "ops/pullback.h"
 #include "ops/schema.h"
 #include "ops/tensor.h"
 
@@ -47,6 +48,17 @@ using Expansion = std::function<Arg(Builder&, const Invocation&)>;
 // Returns all the siblings' results, stacked on a new first axis, with any strides.
 using BatchRule = std::function<Arg(Builder&, const Siblings&)>;
 
+// Returns the gradient of a parameter, None for zero, or a list for several parameters or tensors.
+// The caller undoes broadcasting and promotion.
+using DerivativeRule = std::function<Arg(const Pullback&)>;
+// For a view: its operand as it would be after `values` were written through one of its results.
+using WriteBack = std::function<Arg(Builder&, const Invocation&, size_t result, const Arg& values)>;
+
+struct Derivative {
+  std::vector<std::string> parameters;
+  DerivativeRule rule;
+};
+
 // What the strides of an op's operands can change, other than its speed.
 enum class StrideUse : uint8_t {
   kIgnored,       // Nothing: its results' strides follow from their shapes.
@@ -72,7 +84,8 @@ enum class Autocast : uint8_t {
   kNone,
   kLower,         // Floating operands other than float64 are cast to the autocast dtype.
   kLowerOnGpu,    // The same, except on a CPU.
-  kFloat32OnGpu,  // 16-bit operands are cast to float32, except on a CPU.
+  kFloat32,       // 16-bit operands are cast to float32.
+  kFloat32OnGpu,  // The same, except on a CPU.
 };
 
 // A name for an op other than its own. Methods start with a dot.
@@ -90,13 +103,17 @@ struct Op {
   // An ATen op `f` is also "aten.f", "torch.f" and, if its first parameter is `self`, a method.
   std::vector<Spelling> spellings;
 
-  // An op without a type rule or a kernel gets them from its expansion.
+  // An op without a type rule, a kernel or derivatives gets them from its expansion.
   TypeRule type_rule;
   Kernel kernel;
   Expansion normal_form;  // For another way to write something. Bit-exact.
   Expansion lowering;     // For a composite that `post_grad` graphs do not hold.
   BatchRule batch_rule;
   Family family = Family::kPointwise;
+  std::vector<Derivative> derivatives;
+  // For differentiating: the call in ops that have derivatives, and write only through `copy_`.
+  Expansion training_form;
+  WriteBack write_back;
 
   // Corrects the effects that the schema implies, for those that depend on arguments.
   std::function<void(const Invocation&, Effects&)> effects_rule;
@@ -117,6 +134,9 @@ struct Op {
   // of an equality. Only what reaches such parameters alone may be saved in FP8.
   std::vector<std::string> rounding_tolerant;
   std::function<bool(const Invocation&)> rounding_condition;  // If that depends on arguments.
+  // For a call of the backward: an equal one in which a rounded operand does less harm.
+  Expansion rounding_form;
+  bool result_rounds_better = false;  // Than its operands do, as with a difference or a sine.
   const Op* functional = nullptr;  // For an in-place variant, the op that it stores the result of.
 
   Op& Spelled(std::string_view target, std::string_view parameters = {});
@@ -125,6 +145,10 @@ struct Op {
   Op& NormalizedAs(Expansion rule);
   Op& LoweredAs(Expansion rule);
   Op& Batched(Family selection, BatchRule rule);
+  // `parameters` has spaces between the names. A later rule for the same ones replaces an earlier.
+  Op& Derived(std::string_view parameters, DerivativeRule rule);
+  Op& TrainedAs(Expansion rule);
+  Op& WrittenBack(WriteBack rule);
   Op& WithEffects(std::function<void(const Invocation&, Effects&)> rule);
   Op& NoOpIf(std::function<bool(const Invocation&)> rule);
   Op& Costing(std::function<double(const Invocation&, const Type&)> rule);
@@ -134,6 +158,8 @@ struct Op {
   Op& ChecksData();
   Op& BearsRounding(std::vector<std::string> parameters,
                     std::function<bool(const Invocation&)> condition = {});
+  Op& RoundedAs(Expansion rule);
+  Op& RoundsBetterAfter();
   // Shorthands for effects that no argument changes.
   Op& Random();
   Op& Ordered();
@@ -142,6 +168,9 @@ struct Op {
   bool PassesGradientTo(size_t parameter) const;
   // Whether its own target is an overload that PyTorch can call, rather than a Python function.
   bool is_overload() const { return name != schema.target; }
+  bool is_elementwise() const { return batch_rule && family == Family::kPointwise; }
+  // What stands in for a type rule or a kernel that it lacks.
+  const Expansion& definition() const { return expansion() ? expansion() : training_form; }
   const Expansion& expansion() const { return normal_form ? normal_form : lowering; }
 };
 

@@ -10,9 +10,35 @@ PassContext::PassContext(Module& module, const OpTable& ops, const Settings& set
       target_(FindTarget(settings.Get<std::string>("target"), module)),
       ignores_cost_(settings.Get<std::string>("profit") == "always"),
       typer_(ops, *module.pool) {
-  for (Graph* graph : module.AllGraphs()) {
-    units_.emplace_back(*graph, units_.size() >= (module.backward ? 2 : 1));
+  ListUnits();
+}
+
+void PassContext::ListUnits() {
+  units_.clear();
+  for (Graph* graph : module_.AllGraphs()) {
+    units_.emplace_back(*graph, units_.size() >= (module_.backward ? 2 : 1));
   }
+}
+
+void PassContext::Install(Graph forward, Backward backward) {
+  module_.graph = std::move(forward);
+  module_.backward = std::move(backward);
+  ListUnits();
+  ++units_.front().edits;
+}
+
+Option UndecidedOption() {
+  return {"if_undecided",
+          "example",
+          "Where a symbolic size may be on either side of a threshold: go by its example, or not",
+          {"example", "apply", "decline"}};
+}
+
+bool PassContext::IsAtMost(const Size& a, const Size& b) const {
+  const Truth truth = ProveLessEqual(a, b);
+  if (truth != Truth::kUnknown) return truth == Truth::kYes;
+  const auto& policy = option<std::string>("if_undecided");
+  return policy == "example" ? a.Estimate() <= b.Estimate() : policy == "apply";
 }
 
 void PassContext::Report(const Pass& pass, const Label& node, Outcome outcome) {

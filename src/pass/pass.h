@@ -24,15 +24,22 @@ struct Pass {
   std::string name;
   std::string summary;
   std::vector<Stage> stages = {Stage::kPreGrad, Stage::kPostGrad};
-  Numerics numerics = Numerics::kBitExact;  // A lossy pass runs only when asked for.
+  Numerics numerics = Numerics::kBitExact;
   std::vector<Option> options;
   std::function<void(PassContext&)> run;
 
+  bool is_opt_in = false;          // It runs only when asked for, as every lossy pass must.
   bool needs_normal_form = false;  // `normalize` then runs first, even if it is not listed.
   std::optional<Stage> produces;
   // Neighbours in a pipeline that name the same engine are selections of one run.
   std::string engine;
 };
+
+// The pass that the global option `training` switches on.
+inline constexpr std::string_view kDifferentiate = "differentiate";
+
+// For a pass that compares sizes with thresholds, through `PassContext::IsAtMost`.
+Option UndecidedOption();
 
 // A rewrite that was applied, or declined.
 struct Remark {
@@ -79,6 +86,8 @@ class PassContext {
   const Target& target() const { return target_; }
   // The graph, then the backward if there is one, then subgraphs.
   std::deque<Unit>& units() { return units_; }
+  // Makes the module a training program. No Rewriter may be alive.
+  void Install(Graph forward, Backward backward);
 
   // The running pass; for an engine, the first of its selections.
   const Pass& pass() const { return *running_.front(); }
@@ -89,14 +98,25 @@ class PassContext {
   const T& option(std::string_view name) const {
     return settings_.Get<T>(fmt::format("{}.{}", pass().name, name));
   }
+  // For an option whose default depends on the target.
+  int64_t option_or(std::string_view name, int64_t by_target) const {
+    return settings_.WasSet(fmt::format("{}.{}", pass().name, name)) ? option<int64_t>(name)
+                                                                     : by_target;
+  }
   // `profit: always` applies every legal rewrite.
   bool ignores_cost() const { return ignores_cost_; }
+  // For a threshold, which guides profit: a proof, or else what the option `if_undecided` says.
+  bool IsAtMost(const Size& a, const Size& b) const;
 
   // Records the outcome, unless it says nothing or repeats a refusal.
   void Report(const Pass& pass, const Label& node, Outcome outcome);
   std::deque<Remark>& remarks() { return remarks_; }
+  void Warn(std::string warning) { warnings_.push_back(std::move(warning)); }
+  std::vector<std::string>& warnings() { return warnings_; }
 
  private:
+  void ListUnits();
+
   Module& module_;
   const Settings& settings_;
   const Target& target_;
@@ -105,6 +125,7 @@ class PassContext {
   std::deque<Unit> units_;
   std::vector<const Pass*> running_;
   std::deque<Remark> remarks_;
+  std::vector<std::string> warnings_;
   absl::flat_hash_set<std::tuple<const Pass*, const char*, OriginId>> refusals_;
 };
 

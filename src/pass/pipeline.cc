@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "analysis/saved_bytes.h"
 #include "io/names.h"
 
 namespace graphopt {
@@ -38,10 +39,16 @@ class Planner {
       Add(std::string(absl::StripAsciiWhitespace(name)), true, steps);
     }
     for (const Pass& pass : registry_.passes) {
-      if (pass.numerics == Numerics::kLossy && settings_.Get<bool>(pass.name) &&
-          std::ranges::count(planned_, &pass) == 0) {
-        Add(pass.name, true, steps);
-      }
+      if (!pass.is_opt_in || !settings_.Get<bool>(pass.name) ||
+          std::ranges::count(planned_, &pass) > 0)
+        continue;
+      // It goes last, but before any pass that needs the stage that it produces.
+      const auto needs_it = [&](const Step& step) {
+        return !step.passes.empty() && step.passes.front()->stages.front() == pass.produces;
+      };
+      const auto place = std::ranges::find_if(steps, needs_it) - steps.begin();
+      Add(pass.name, true, steps);
+      std::rotate(steps.begin() + place, steps.end() - 1, steps.end());
     }
     const auto first_in_need = std::ranges::find_if(planned_, &Pass::needs_normal_form);
     if (first_in_need != planned_.end() &&
@@ -78,7 +85,7 @@ class Planner {
     const bool joins = !pass.engine.empty() && !steps.empty() && steps.back().name == pass.engine;
     if (!joins) steps.push_back({.name = pass.engine.empty() ? pass.name : pass.engine});
     steps.back().passes.push_back(&pass);
-    steps.back().was_named |= was_named || (was_set && pass.numerics == Numerics::kLossy);
+    steps.back().was_named |= was_named || (was_set && pass.is_opt_in);
   }
 
   const Registry& registry_;
@@ -92,6 +99,9 @@ class Runner {
       : context_(context), module_(context.module()), observer_(observer), result_(result) {
     until_ = Stage(ParseChoice("stage", context.settings().Get<std::string>("until"), kStageNames));
     if (until_ < module_.stage) Fail("the graph is already past the stage pre_grad");
+    if (until_ == Stage::kPreGrad && context.settings().Get<bool>("training")) {
+      Fail("a training program is post_grad, so 'training' cannot stop in the stage pre_grad");
+    }
   }
 
   void Run(const std::vector<Step>& steps) {
@@ -120,8 +130,8 @@ class Runner {
       Run(step.repeated);
       if (changes_ == before) return;
     }
-    result_.warnings.push_back(fmt::format(
-        "{} stopped after {} rounds without settling; max_rounds allows more", step.name, budget));
+    context_.Warn(fmt::format("{} stopped after {} rounds without settling; max_rounds allows more",
+                              step.name, budget));
   }
 
   void RunOnce(const Step& step) {
@@ -129,9 +139,8 @@ class Runner {
     if (pass.produces > until_) return;
     if (std::ranges::count(pass.stages, module_.stage) == 0) {
       if (step.was_named) {
-        result_.warnings.push_back(fmt::format("{} did not run: it does not take {} graphs",
-                                               pass.name,
-                                               kStageNames[static_cast<size_t>(module_.stage)]));
+        context_.Warn(fmt::format("{} did not run: it does not take {} graphs", pass.name,
+                                  kStageNames[static_cast<size_t>(module_.stage)]));
       }
       return;
     }
@@ -142,7 +151,9 @@ class Runner {
 
     const Clock::time_point start = Clock::now();
     context_.SetRunning(step.passes);
+    const bool had_backward = module_.backward.has_value();
     pass.run(context_);
+    if (!had_backward) result_.first_saved_bytes = SavedBytes(module_);
     const bool changed = Settle(pass);
     const double seconds = SecondsSince(start);
     result_.seconds += seconds;
@@ -188,6 +199,7 @@ const std::vector<Option>& GlobalOptions() {
   static const auto* const kOptions = new std::vector<Option>{
       {"passes", "default", "The passes and pipelines to run, with commas between them"},
       {"until", "post_grad", "The stage to stop in", {kStageNames.begin(), kStageNames.end()}},
+      {"training", false, "Turn a graph into a forward/backward pair"},
       {"target", "auto", "The machine to optimize for; auto follows the inputs' device"},
       {"profit",
        "estimate",
@@ -204,7 +216,7 @@ Settings Configure(const Registry& registry, const Assignments& assignments) {
   Settings settings;
   for (const Option& option : GlobalOptions()) settings.Declare(option.name, option);
   for (const Pass& pass : registry.passes) {
-    settings.Declare(pass.name, {.fallback = pass.numerics != Numerics::kLossy});
+    settings.Declare(pass.name, {.fallback = !pass.is_opt_in});
     for (const Option& option : pass.options)
       settings.Declare(pass.name + "." + option.name, option);
   }
@@ -213,6 +225,7 @@ Settings Configure(const Registry& registry, const Assignments& assignments) {
     const std::string pass = key.substr(0, key.find('.'));
     if (!settings.WasSet(pass)) settings.Set(pass, "true");
   }
+  if (settings.Get<bool>("training")) settings.Set(kDifferentiate, "true");
   return settings;
 }
 
@@ -220,13 +233,14 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
                            const Settings& settings, const PassObserver& observer) {
   const std::vector<Step> steps = Planner(registry, settings).Plan();
   PassContext context(module, ops, settings);
-  PipelineResult result{.target = &context.target()};
+  PipelineResult result{.target = &context.target(), .first_saved_bytes = SavedBytes(module)};
   Runner runner(context, observer, result);
   runner.Run(steps);
 
   const Clock::time_point start = Clock::now();
   NameNewNodes(module);
   runner.VerifyAfter("the pipeline");
+  result.warnings = std::move(context.warnings());
   result.remarks = std::move(context.remarks());
   for (const Remark& remark : result.remarks) {
     PassStatistics& statistics = runner.StatisticsOf(remark.pass);

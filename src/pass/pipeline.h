@@ -38,6 +38,7 @@ struct PassStatistics {
 struct PipelineResult {
   const Target* target;
   double seconds = 0;
+  double first_saved_bytes = 0;        // When the module first had a backward.
   std::vector<PassStatistics> passes;  // In the order in which they first ran.
   std::deque<Remark> remarks;
   std::vector<std::string> warnings;

@@ -43,7 +43,9 @@ nb::dict OpSchemas() {
   for (const Op& op : OpTable::BuiltIn().all()) {
     nb::list parameters;
     for (const Parameter& parameter : op.schema.parameters) parameters.append(ToPython(parameter));
-    schemas[op.schema.target.c_str()] = nb::make_tuple(parameters, op.schema.returns_tuple);
+    schemas[op.schema.target.c_str()] =
+        nb::make_tuple(parameters, op.schema.returns_tuple,
+                       !op.derivatives.empty() && !op.expansion() && !op.training_form);
   }
   return schemas;
 }

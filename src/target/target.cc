@@ -18,7 +18,13 @@ constexpr auto kTargets = std::to_array<Target>({
      .cache_bytes = 4 << 20,
      .cache_bytes_per_second = 30e9,
      .memory_bytes_per_second = 5e9,
-     .flops_per_second = 50e9},
+     .flops_per_second = 50e9,
+     .row_seconds = 5e-9,
+     .matrix_seconds = 50e-9,
+     .plain_loop_terms = 400,
+     .plain_term_seconds = 1e-9,
+     .tall_rows = 1024,
+     .narrow_columns = 8},
     {.name = "sm_90",
      .summary = "an NVIDIA H100",
      .call_seconds = 8e-6,
@@ -27,7 +33,9 @@ constexpr auto kTargets = std::to_array<Target>({
      .cache_bytes = 50 << 20,
      .cache_bytes_per_second = 5500e9,
      .memory_bytes_per_second = 3350e9,
-     .flops_per_second = 989e12},
+     .flops_per_second = 989e12,
+     .tall_rows = 10240,
+     .narrow_columns = 31},
 });
 
 }  // namespace

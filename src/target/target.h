@@ -19,6 +19,15 @@ struct Target {
   double cache_bytes_per_second;
   double memory_bytes_per_second;  // For a call whose tensors overflow the cache.
   double flops_per_second;
+
+  // What tells a batch of small products from a multiply and a sum.
+  double row_seconds = 0;     // Starting an elementwise kernel's innermost loop.
+  double matrix_seconds = 0;  // Each matrix of a batched product.
+  // PyTorch multiplies wide dtypes with fewer terms than this in a plain loop, at this cost a term.
+  double plain_loop_terms = 0, plain_term_seconds = 0;
+
+  // The defaults of the decompositions' thresholds.
+  int64_t tall_rows, narrow_columns;
 };
 
 absl::Span<const Target> BuiltInTargets();

@@ -204,5 +204,10 @@ TEST_F(CommonSubexpressionTest, RespectsWritesAndOutputs) {
   ExpectMissed("both-returned", "graph(x: f32[4]) { a = exp(x)  b = exp(x)  return a, b }");
 }
 
+TEST_F(NoOpTest, KeepsACopyOfAnInputThatAutogradMaySave) {
+  ExpectMissed("copy-observable",
+               "graph(x: f32[4] grad, q: f32[4]) { c = clone(q)  y = mul(x, c)  return y }");
+}
+
 }  // namespace
 }  // namespace graphopt

@@ -1,11 +1,12 @@
-// Lowering, and the passes that follow it.
-#include "analysis/saved_bytes.h"
+// Lowering, and the decompositions that follow it.
 #include "tests/testing/rewrite_test.h"
 
 namespace graphopt {
 namespace {
 
-using testing::HasSubstr;
+using testing::AllOf;
+using testing::Contains;
+using testing::Not;
 
 struct LowerTest : RewriteTest {
   LowerTest() : RewriteTest("lower") {}
@@ -84,119 +85,73 @@ TEST_F(DecomposeTest, LeavesAutocastAlone) {
                "graph(a: f32[1, 4], b: f32[4, 2]) { y = mm(a, b) @autocast(bf16)  return y }");
 }
 
-struct QuantizeTest : RewriteTest {
-  QuantizeTest() : RewriteTest("activation_quantization,remove_dead_code") {
-    Set("activation_quantization.size_in_mb", "0");
-    Set("profit", "estimate");
-  }
+TEST_F(DecomposeTest, ManySmallProductsWithLongRowsPayOnACpu) {
+  Set("profit", "estimate");
+  ExpectOps("graph(a: f32[256, 8, 1], b: f32[256, 1, 32]) { y = bmm(a, b)  return y }",
+            {"mul.Tensor"});
+  ExpectMissed("unprofitable",
+               "graph(a: f32[2048, 2, 1], b: f32[2048, 1, 2]) { y = bmm(a, b)  return y }");
+}
 
-  // The forward saves `h`; the backward gets it with `dy`, and computes `dx`.
-  static std::string Pair(std::string_view forward, std::string_view backward,
-                          std::string_view type = "bf16[4, 256]") {
-    return fmt::format(R"(graphopt 1 post_grad
-      forward(x: {2}) {{ {0}  return y }}
-      backward(h: {2}, dy: {2}) {{ {1}  return dx }}
-      saved h -> h  tangents(dy))",
-                       forward, backward, type);
-  }
+TEST_F(DecomposeTest, TheTargetSaysWhatIsTall) {
+  constexpr std::string_view kText =
+      "graph(a: f32[2048, 2], b: f32[2, 2]) { y = mm(a, b)  return y }";
+  ExpectOps(kText, {"unsqueeze", "mul.Tensor", "sum.dim_IntList"});
+  Set("target", "sm_90");
+  ExpectUnchanged(kText);
+}
 
-  static std::vector<std::string> SavedTypes(const Module& module) {
-    std::vector<std::string> types;
-    for (size_t i = 0; i < module.backward->saved.size(); ++i)
-      types.push_back(ToString(module.graph.type(module.saved_value(i))));
-    return types;
-  }
+TEST_F(DecomposeTest, AnOptionSettlesWhatASymbolLeavesOpen) {
+  constexpr std::string_view kText = "graph(a: f32[n, 2], b: f32[2, 2]) { y = mm(a, b)  return y }";
+  Set("decompose_matmul.if_undecided", "decline");
+  ExpectUnchanged(kText);
+  ExpectOps("graph(x: f32[n], a: f32[n + 1024, 2], b: f32[2, 2]) { y = mm(a, b)  return y }",
+            {"unsqueeze", "mul.Tensor", "sum.dim_IntList"});
+  Set("decompose_matmul.if_undecided", "apply");
+  ExpectOps(kText, {"unsqueeze", "mul.Tensor", "sum.dim_IntList"});
+}
 
-  static constexpr std::string_view kForward = "h = mul(x, 3)  y = sin(h)";
-  static constexpr std::string_view kProduct = "dx = mul(dy, h)";
-  using Names = std::vector<std::string>;
+TEST_F(DecomposeTest, SmallEinsumsFollowOnceLowered) {
+  Set("passes", "lower,decompose_matmul");
+  const Module module = Optimize(
+      R"(graph(g: f32[6, 3], x: f32[6, 3, 5]) { y = einsum("bn,bnd->bd", [g, x])  return y })");
+  EXPECT_THAT(OpsOf(module.graph), AllOf(Contains("sum.dim_IntList"), Not(Contains("bmm"))));
+}
+
+struct DecomposeCatTest : RewriteTest {
+  DecomposeCatTest() : RewriteTest("decompose_cat") {}
+
+  static std::string Product(std::string_view dtype, std::string_view rest, int columns = 2) {
+    return fmt::format(
+        "graph(a: {0}[64, 96], b: {0}[64, 32], w: {0}[128, {2}], c: {0}[{2}]) {{ x = cat([a, b], "
+        "1)  {1} }}",
+        dtype, rest, columns);
+  }
 };
 
-TEST_F(QuantizeTest, SavesScaledE4M3ByDefault) {
-  const Module module = Optimize(Pair(kForward, kProduct));
-  EXPECT_EQ(SavedTypes(module), (Names{"e4m3fn[4, 256]", "f32[4, 1]"}));
-  EXPECT_EQ(SavedBytes(module), 4 * 256 + 4 * 4);
-  EXPECT_EQ(module.numerics, Numerics::kLossy);
+TEST_F(DecomposeCatTest, EachPieceMeetsItsRowsOfTheWeight) {
+  ExpectRewrite(Product("f32", "y = addmm(c, x, w, beta=3, alpha=2)  return y"),
+                R"(graph(a: f32[64, 96], b: f32[64, 32], w: f32[128, 2], c: f32[2]) {
+    u, v = split(w, [96, 32], 0)
+    p = addmm(c, a, u, beta=3, alpha=2)
+    y = addmm(p, b, v, alpha=2)
+    return y
+  })");
 }
 
-TEST_F(QuantizeTest, TakesAFormatAndScalingAsOptions) {
-  Set("activation_quantization.use_scaling", "false");
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))), Names{"e4m3fn[4, 256]"});
-  Set("activation_quantization.format", "e5m2");
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))), Names{"e5m2[4, 256]"});
+TEST_F(DecomposeCatTest, TakesALinearOfAnyRank) {
+  Set("passes", "lower,decompose_cat");
+  const Module module = Optimize(R"(graph(a: f32[n, 3, 4], b: f32[n, 3, 2], w: f32[5, 6]) {
+    x = cat([a, b], -1)  y = linear(x, w)  return y })");
+  EXPECT_THAT(OpsOf(module.graph), AllOf(Contains("mm"), Contains("addmm"), Not(Contains("cat"))));
 }
 
-TEST_F(QuantizeTest, TakesOnlyTheListedDTypes) {
-  Set("activation_quantization.dtypes", "float32, float16");
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))), Names{"bf16[4, 256]"});
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f16[4, 256]")))[0], "e4m3fn[4, 256]");
-  Set("activation_quantization.dtypes", "int64");
-  EXPECT_THROW(Optimize(Pair(kForward, kProduct)), Invalid);
-}
-
-TEST_F(QuantizeTest, ShortRowsShareAScale) {
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f32[3, 16, 8]"))),
-            (Names{"e4m3fn[3, 16, 8]", "f32[3, 1, 1]"}));
-}
-
-TEST_F(QuantizeTest, StoresSeveralViewsOfOneTensorOnce) {
-  const Module module = Optimize(R"(graphopt 1 post_grad
-    forward(x: bf16[2, 2, 128]) { h = mul(x, 3)  a = view(h, [4, 128])  b = permute(a, [1, 0])  y = exp(a)  return y }
-    backward(a: bf16[4, 128], b: bf16[128, 4]{1, 128}, dy: bf16[4, 128]) {
-      g = mm(dy, b)  r = mm(g, a)  dx = view(r, [2, 2, 128])  return dx }
-    saved a -> a  saved b -> b  tangents(dy))");
-  EXPECT_EQ(SavedTypes(module), (Names{"e4m3fn[2, 2, 128]", "f32[2, 2, 1]"}));
-}
-
-TEST_F(QuantizeTest, SparesWhatTheBackwardNeedsExact) {
-  ExpectMissed("needs-precision", Pair(kForward, "dx = div(dy, h)"));
-  ExpectMissed("needs-precision",
-               Pair(kForward, "s = mul(h, 2)  r = reciprocal(s)  dx = mul(dy, r)"));
-  ExpectMissed("needs-precision", Pair(kForward, "won = eq(h, 1)  dx = mul(dy, won)"));
-  ExpectMissed("statistic", Pair(kForward, kProduct, "bf16[64, 1]"));
-  AllowUnchecked();
-  ExpectMissed("needs-precision", Pair(kForward, "dx: bf16[4, 256] = lib.f(dy, h) @pure"));
-}
-
-TEST_F(QuantizeTest, WhatHappensToAGradientLaterDoesNotMatter) {
-  AllowUnchecked();
-  EXPECT_EQ(
-      SavedTypes(Optimize(Pair(kForward, "g = mul(dy, h)  dx: bf16[4, 256] = lib.f(g) @pure")))
-          .size(),
-      2);
-}
-
-TEST_F(QuantizeTest, SparesWhatIsSmallOrWritten) {
-  ExpectMissed("written", Pair("h = mul(x, 3)  w = relu_(h)  y = sin(h)", kProduct));
-  Set("activation_quantization.size_in_mb", "0.01");
-  ExpectMissed("too-small", Pair(kForward, kProduct));
-}
-
-TEST_F(QuantizeTest, SparesWhatStaysAliveAnywayUnlessProfitIsIgnored) {
-  for (const char* forward : {"h = alias(x)  y = sin(h)", "h = sin(x)  y = alias(h)"}) {
-    Set("profit", "estimate");
-    ExpectMissed("frees-nothing", Pair(forward, kProduct));
-    Set("profit", "always");
-    EXPECT_EQ(SavedTypes(Optimize(Pair(forward, kProduct))).front(), "e4m3fn[4, 256]");
-  }
-}
-
-TEST_F(QuantizeTest, InfinitiesComeBackAndSpoilNoNeighbour) {
-  // A sigmoid is finite at either infinity, so a NaN or a clipped value in its place would show.
-  const std::string text =
-      Pair(R"(c: f32[4] = attribute "c" [inf, -inf, 0.5, -0.25]  h = clone(c)  y = sigmoid(h))",
-           "s = sigmoid(h)  dx = mul(dy, s)", "f32[4]");
-  for (const char* format : {"e4m3fn", "e5m2"}) {
-    for (const char* scaling : {"true", "false"}) {
-      Set("activation_quantization.format", format);
-      Set("activation_quantization.use_scaling", scaling);
-      EXPECT_THAT(SavedTypes(Optimize(text)).front(), HasSubstr(format));
-    }
-  }
-}
-
-TEST_F(QuantizeTest, SaysSoIfThereIsNoBackward) {
-  ExpectMissed("no-backward", "graphopt 1 post_grad graph(x: f32[4]) { y = exp(x)  return y }");
+TEST_F(DecomposeCatTest, Declines) {
+  ExpectMissed("narrow-sums", Product("bf16", "y = mm(x, w)  return y"));
+  ExpectMissed("copy-observable", Product("f32", "z = relu_(a)  y = mm(x, w)  return y"));
+  ExpectUnchanged(Product("f32", "y = mm(x, w)  return y, x"));
+  Set("profit", "estimate");
+  ExpectMissed("unprofitable", Product("f32", "y = mm(x, w)  return y", 16));
 }
 
 }  // namespace

@@ -153,7 +153,8 @@ def test_the_readme_shows_what_opt_does():
 
 
 def test_the_manual_covers_every_pass_option_and_remark_code():
-    manual = (build_tree.REPOSITORY / "docs/passes.md").read_text()
+    pages = ("passes.md", "training.md")
+    manual = "".join((build_tree.REPOSITORY / "docs" / page).read_text() for page in pages)
     names = re.findall(r"^  (?:  ([\w.]+)=|(\w+) )", graphopt("passes").stdout, re.MULTILINE)
     sources = [*build_tree.REPOSITORY.glob("passes/*/*.cc")]
     sources += build_tree.REPOSITORY.glob("src/pass/*.cc")

@@ -106,3 +106,15 @@ def test_bad_option_raises_without_strict(backend, options, complaint):
 def test_misspelt_option_of_inductors_gets_a_suggestion_too():
     with pytest.raises(ValueError, match="did you mean 'max_autotune'"):
         graphopt.inductor_options({"max_autotun": True})
+
+
+def test_inductors_options_are_checked_as_it_checks_them():
+    assert graphopt.inductor_options({"max-autotune": True})["max_autotune"] is True
+    with pytest.raises(RuntimeError, match="max_autotune"):
+        graphopt.inductor_options({"max_autotune": "false"})
+
+
+@pytest.mark.parametrize("settings", [{"mode": "max-autotune"}, {"options": {"freezing": True}}])
+def test_eager_backend_says_what_is_inductors(settings):
+    with pytest.raises(RuntimeError, match="is Inductor's"):
+        torch.compile(F.relu, backend="graphopt_eager", **settings)(torch.ones(1))

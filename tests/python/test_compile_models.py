@@ -12,7 +12,7 @@ from workloads.agreement import expect_agreement, tensor_leaves
 from workloads.families import FAMILIES, llama_for_fp8
 from workloads.models import MODELS
 from workloads.recommenders import RECOMMENDERS
-from workloads.saved_activations import language_model_step, relative_error
+from workloads.saved_activations import relative_error, training_step
 
 STRICT = {"strict": True}
 # Inductor takes up to a minute to generate code for each of the larger models.
@@ -80,7 +80,7 @@ def test_saved_activations_shrink_in_fp8(backend):
     model, inputs = llama_for_fp8("sdpa")
     fp8 = STRICT | {"activation_quantization": {"size_in_mb": 0.1}}
     plain, small = (
-        language_model_step(functools.partial(compiled(backend, o)(model), *inputs), model, inputs)
+        training_step(functools.partial(compiled(backend, o)(model), *inputs), model, inputs)
         for o in (STRICT, fp8)
     )
     assert small.saved_bytes < plain.saved_bytes / 1.5

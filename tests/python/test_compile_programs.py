@@ -391,3 +391,17 @@ def test_until_pre_grad_leaves_later_graphs_alone():
         compiled()(function)(torch.randn(3))
     stopped, whole = (g.after.count(aten._softmax.default) for g in seen if g.stage == "post_grad")
     assert (stopped, whole) == (2, 1)
+
+
+def test_copy_of_a_buffer_lets_the_caller_update_it_before_the_backward():
+    queue, x = torch.ones(4, 4), torch.ones(2, 4, requires_grad=True)
+    y = compiled()(lambda x: x @ queue.clone().detach())(x)
+    queue.zero_()
+    assert torch.autograd.grad(y.sum(), x)[0].eq(4).all()
+
+
+def test_compiled_autograd():
+    model, x = torch.nn.Linear(4, 2), torch.randn(3, 4)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        compiled(fullgraph=False)(lambda: model(x).sum().backward())()
+    torch.testing.assert_close(model.weight.grad, x.sum(0).expand(2, 4))

@@ -13,7 +13,7 @@ from support import callable_like, calls, read_json, run_command
 from workloads.agreement import expect_agreement
 from workloads.families import FAMILIES, llama_for_fp8
 from workloads.models import MODELS, towers
-from workloads.saved_activations import language_model_step, relative_error
+from workloads.saved_activations import relative_error, training_step
 
 
 @dataclass(frozen=True)
@@ -141,9 +141,9 @@ def test_llama_saves_its_activations_in_fp8(attention, tmp_path):
     nodes = optimized.source["forward"]["nodes"]
     flat = [weights[n["target"]] for n in nodes if n.get("role") in ("parameter", "buffer")]
 
-    eager = language_model_step(lambda: model(*inputs), model, inputs)
-    plain = language_model_step(lambda: program.to_fx()(*flat, *inputs), model, inputs)
-    fp8 = language_model_step(lambda: optimized.call(*inputs), model, inputs)
+    eager = training_step(lambda: model(*inputs), model, inputs)
+    plain = training_step(lambda: program.to_fx()(*flat, *inputs), model, inputs)
+    fp8 = training_step(lambda: optimized.call(*inputs), model, inputs)
     assert plain.saved_bytes / fp8.saved_bytes >= 1.6
     assert optimized.stats["saved_bytes_before"] / optimized.stats["saved_bytes_after"] >= 1.6
     assert torch.equal(fp8.outputs[0], eager.outputs[0])

@@ -121,6 +121,48 @@ def test_export_under_no_grad_can_still_be_trained():
     expect_agreement(MODELS["mmoe"], rewrite)
 
 
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda x: x.clone(memory_format=torch.contiguous_format),
+        lambda x: torch.stack(x.unbind(1), 1),
+    ],
+)
+def test_input_may_have_other_strides_than_the_example(copy):
+    def function(x):
+        return copy(x).view(2, -1) * 2
+
+    x = torch.randn(2, 3, 4, 5)
+    other = x.contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(through_export(function, (x,))(other), function(x))
+
+
+def test_inputs_may_alias_though_the_examples_do_not():
+    def function(x, state):
+        old = torch.cat(x.split(1))
+        state.add_(1)
+        return old * 2
+
+    both = torch.ones(2)
+    assert through_export(function, (torch.ones(2), torch.ones(2)))(both, both).tolist() == [2, 2]
+
+
+def test_results_with_separate_histories_can_each_have_a_backward():
+    class Twice(Heads):
+        def forward(self, x):
+            return self.heads[0](x).relu().sum(), self.heads[0](x).relu().mean()
+
+    model, x = Twice(), torch.ones(1, 4)
+    for loss in through_export(model, (x,))(x):
+        loss.backward()
+    assert model.heads[0].bias.grad is not None
+
+
+def test_fp8_storage_warns_that_there_is_no_backward():
+    with pytest.warns(UserWarning, match="without a backward"):
+        graphopt.optimize(export(Heads(), (torch.ones(1, 4),)), {"activation_quantization": {}})
+
+
 def test_optimized_program_unflattens():
     model, x = Heads(), torch.randn(5, 4)
     optimized = graphopt.optimize(export(model, (x,)), ALWAYS)

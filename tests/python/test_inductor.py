@@ -131,6 +131,11 @@ def test_library_hash_covers_the_extension_and_the_python(tmp_path, monkeypatch)
     assert len(hashes) == 3
 
 
+def test_equal_options_cause_no_recompilation():
+    assert graphopt.inductor_options(ALWAYS) == graphopt.inductor_options(ALWAYS)
+    assert graphopt.inductor_options(ALWAYS) != graphopt.inductor_options()
+
+
 def test_key_includes_that_of_the_hook_before():
     class Keyed(CustomGraphPass):
         def __init__(self, key):

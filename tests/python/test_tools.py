@@ -9,8 +9,9 @@ import torch
 
 import build_tree
 import graphopt
+from support import run_command
 from workloads.agreement import expect_agreement
-from write_example import example_program
+from write_example import example_programs
 
 
 @pytest.mark.parametrize(
@@ -22,8 +23,11 @@ from write_example import example_program
             "--width 5 --repeats 1 --backend graphopt_eager",
             ["Optimus,", "graphopt,"],
         ),
-        ("models.py", "--models critics --batches 2 --seconds 0 --attention", ["critics"]),
-        ("recommenders.py", "--models mmoe", ["mmoe"]),
+        ("models.py", "--models critics --batches 2 --seconds 0", ["critics"]),
+        ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
+        ("fp8_storage.py", "--models vit --stock-kernels --seconds 0", ["vit"]),
+        ("fp8_training.py", "--steps 2 --backend graphopt_eager", ["steps"]),
+        ("recommenders.py", "--models multi_gate", ["multi_gate"]),
     ],
 )
 def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsys):
@@ -34,12 +38,26 @@ def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsy
     assert with_ratio == set(rows)
 
 
-def test_shipped_example_is_what_capture_writes(tmp_path):
-    example_program().save(tmp_path / "fresh")
-    graphopt.load(build_tree.REPOSITORY / "docs/examples/towers.json").save(tmp_path / "shipped")
-    assert (tmp_path / "shipped").read_text() == (tmp_path / "fresh").read_text(), (
-        "run tools/benchmarks/write_example.py"
-    )
+def test_shipped_examples_are_what_capture_writes(tmp_path):
+    for name, program in example_programs().items():
+        program.save(tmp_path / "fresh")
+        graphopt.load(build_tree.REPOSITORY / "docs/examples" / name).save(tmp_path / "shipped")
+        assert (tmp_path / "shipped").read_text() == (tmp_path / "fresh").read_text(), (
+            "run tools/benchmarks/write_example.py"
+        )
+
+
+def test_quickstart_shows_the_whole_pipeline(tmp_path, monkeypatch):
+    script = (build_tree.REPOSITORY / "tools" / "quickstart").read_text()
+    command = script.partition("build/bin/graphopt ")[2].replace("\\\n", "")
+    monkeypatch.chdir(build_tree.REPOSITORY)
+    log = run_command(*command.replace("build/", f"{tmp_path}/").split()).stderr
+    assert set(re.findall(r"(\w+) +[1-9]\d* applied", log)) >= {
+        *("normalize", "batch_linear", "batch_dropout", "batch_detach", "differentiate"),
+        *("decompose_matmul", "recompute_saved", "activation_quantization", "pack_masks"),
+    }
+    assert "check: passed" in log
+    assert (tmp_path / "ranker.artifacts" / "remarks.jsonl").exists()
 
 
 def correct(x, w):

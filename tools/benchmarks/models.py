@@ -1,4 +1,4 @@
-"""Shows what optimizing does to real models: calls, step time, and the bytes saved in FP8."""
+"""Shows what optimizing does to real models: their calls and their step time."""
 
 import argparse
 import functools
@@ -15,9 +15,7 @@ import torch
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
 from workloads.agreement import tensor_leaves
-from workloads.families import llama_for_fp8
 from workloads.models import MODELS
-from workloads.saved_activations import language_model_step, relative_error
 
 _ROUNDS = 9
 
@@ -64,23 +62,6 @@ def report_step(name: str, batch: int, options: argparse.Namespace) -> None:
     )
 
 
-def report_fp8(attention: str) -> None:
-    model, inputs = llama_for_fp8(attention)
-    program = graphopt.capture(model, inputs, training=True)
-    optimized = graphopt.optimize(program, {"activation_quantization": {"size_in_mb": 0.1}})
-    eager, before, after = (
-        language_model_step(forward, model, inputs)
-        for forward in (functools.partial(model, *inputs), bind(program), bind(optimized))
-    )
-    print(
-        f"{attention:10}{eager.saved_bytes / 1e6:10.2f}{before.saved_bytes / 1e6:9.2f}"
-        f"{after.saved_bytes / 1e6:8.2f}{before.saved_bytes / after.saved_bytes:7.2f}x"
-        f"{relative_error(after.gradient, eager.gradient):16.4f}"
-        f"{relative_error(after.outputs[0].detach(), eager.outputs[0].detach()):14.4f}",
-        flush=True,
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
@@ -88,7 +69,6 @@ def main() -> None:
     parser.add_argument("--training", action="store_true", help="time the backward too")
     parser.add_argument("--seconds", type=float, default=1.5, help="time spent on each row")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--attention", nargs="*", default=["sdpa", "eager"], help="Llama's rows")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -98,11 +78,6 @@ def main() -> None:
     for name in options.models:
         for batch in options.batches:
             report_step(name, batch, options)
-
-    print("\nA bf16 Llama's saved activations")
-    print("attention   eager MB  pair MB  FP8 MB   ratio  gradient error  output error")
-    for attention in options.attention:
-        report_fp8(attention)
 
 
 if __name__ == "__main__":

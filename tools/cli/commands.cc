@@ -9,7 +9,6 @@
 #include <sstream>
 
 #include "api/job.h"
-#include "eval/check.h"
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
@@ -43,6 +42,7 @@ Settings ConfigureFrom(const OptArguments& arguments) {
                                    {"until", arguments.until}}) {
     if (value) assignments.emplace_back(key, *value);
   }
+  if (arguments.training) assignments.emplace_back("training", "true");
   return Configure(BuiltInPasses(), assignments);
 }
 
@@ -61,7 +61,7 @@ void WriteArtifacts(const std::filesystem::path& folder, const Module& input, co
 
 void LogRemarks(const Job& job, const Module& module) {
   for (const Remark& remark : job.pipeline.remarks) {
-    spdlog::info("{}: {} {} [{}]{}{}", DescribeNode(module, SubjectOf(remark, module)),
+    spdlog::info("{}: {} {} [{}]{}{}", DescribeNode(module, module.InInput(remark.node)),
                  remark.pass->name, remark.applied ? "applied" : "declined", remark.code,
                  remark.message.empty() ? "" : ": ", remark.message);
   }
@@ -70,7 +70,7 @@ void LogRemarks(const Job& job, const Module& module) {
 // Returns the exit status and the verdict.
 std::pair<int, std::string> Judge(const Module& expected, const Module& actual, Numerics numerics,
                                   uint64_t seed) {
-  const Comparison comparison = Compare(OpTable::BuiltIn(), expected, actual, numerics, seed);
+  const Comparison comparison = CompareAsPrograms(expected, actual, numerics, seed);
   for (const std::string& reason : comparison.unchecked)
     spdlog::warn("warning: unchecked: {}", reason);
   const std::string_view name = kNumericsNames[static_cast<size_t>(numerics)];
@@ -159,7 +159,7 @@ int ListPasses() {
     std::vector<std::string_view> traits;
     for (const Stage stage : pass.stages) traits.push_back(kStageNames[static_cast<size_t>(stage)]);
     traits.push_back(kNumericsNames[static_cast<size_t>(pass.numerics)]);
-    if (pass.numerics == Numerics::kLossy) traits.emplace_back("off by default");
+    if (pass.is_opt_in) traits.emplace_back("off by default");
     text += fmt::format("  {:<28} {} [{}]\n", pass.name, pass.summary, fmt::join(traits, ", "));
     for (const Option& option : pass.options) text += DescribeOption(pass.name + ".", option);
   }

@@ -19,6 +19,7 @@ struct OptArguments {
   std::optional<std::string> passes, target, until;
   std::vector<std::string> assignments;
   std::string artifacts, statistics;
+  bool training = false;
   bool check = false;
   bool remarks = false;
   bool print_after_each = false;

@@ -27,6 +27,8 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
       ->type_name("NAME");
   opt->add_option("--until", arguments.until, "pre_grad or post_grad (default)")
       ->type_name("STAGE");
+  opt->add_flag("--training", arguments.training,
+                "Differentiate the graph, and write a forward/backward pair");
   opt->add_flag("--check", arguments.check,
                 "Evaluate both graphs, and write nothing if they differ");
   opt->add_option("--artifacts", arguments.artifacts,
@@ -41,7 +43,8 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
       "Examples:\n"
       "  graphopt opt model.json -o out.json --artifacts art/\n"
       "  graphopt opt model.json --passes batch_linear --set profit=always --check\n"
-      "  graphopt opt training.json -o out.json --set activation_quantization.size_in_mb=0.1");
+      "  graphopt opt model.json -o out.json --training --set "
+      "activation_quantization.size_in_mb=0.1");
   return opt;
 }
 

@@ -1,4 +1,4 @@
-"""Settings that switch on the peer: the pre-grad passes of Inductor's Optimus."""
+"""Settings that switch on the peer: Inductor's Optimus passes."""
 
 _BATCH = """
     batch_linear_lhs batch_linear batch_layernorm batch_tanh batch_sigmoid batch_relu batch_detach
@@ -17,3 +17,9 @@ def optimus_options(depth: int = 5) -> dict[str, dict[str, dict[str, int]]]:
     passes |= {name: {"max_fuse_search_depth": depth} for name in _BATCH}
     passes |= {name: {} for name in _SPLIT_CAT}
     return {"pre_grad_fusion_options": passes}
+
+
+def optimus_fp8_options(size_in_mb: float) -> dict[str, dict[str, dict[str, object]]]:
+    """Unless `use_scaling` is set, its forward scales and its backward does not."""
+    settings = {"quant_type": "torch.float8_e4m3fn", "use_scaling": True, "size_in_mb": size_in_mb}
+    return {"post_grad_fusion_options": {"activation_quantization_aten_pass": settings}}

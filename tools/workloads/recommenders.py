@@ -46,7 +46,7 @@ def fibinet() -> Recommender:
     return ranking.FiBiNet(sparse, _MLP), inputs
 
 
-def mmoe() -> Recommender:
+def multi_gate() -> Recommender:
     sparse, dense, inputs = _features()
     return multi_task.MMOE(sparse + dense, _TASKS, 8, _MLP, [{"dims": [8]}] * 2), inputs
 
@@ -57,5 +57,5 @@ def ple() -> Recommender:
 
 
 RECOMMENDERS: dict[str, Callable[[], Recommender]] = {
-    build.__name__: build for build in (deep_fm, dcn_v2, fibinet, mmoe, ple)
+    build.__name__: build for build in (deep_fm, dcn_v2, fibinet, multi_gate, ple)
 }

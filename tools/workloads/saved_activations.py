@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from workloads.agreement import tensor_leaves
@@ -17,10 +18,17 @@ class Step:
     saved_bytes: int
 
 
-def language_model_step(
+def loss_of(logits: Tensor, example: Tensor) -> Tensor:
+    """That of predicting the next token, or for images a made-up class."""
+    if example.is_floating_point():
+        return F.cross_entropy(logits.float(), torch.arange(len(logits)) % logits.size(1))
+    return F.cross_entropy(logits[:, :-1].flatten(0, 1).float(), example[:, 1:].flatten())
+
+
+def training_step(
     forward: Callable[[], Any], model: torch.nn.Module, inputs: Sequence[Tensor]
 ) -> Step:
-    """Runs `forward`, whose first result is logits, and differentiates the next-token loss.
+    """Runs `forward`, whose first result is logits, and differentiates `loss_of` them.
 
     Each saved storage counts once and in full. Weights and inputs, which live anyway, don't count.
     """
@@ -36,9 +44,7 @@ def language_model_step(
     for tensor in (*model.parameters(), *model.buffers(), *inputs):
         saved.pop(tensor.untyped_storage().data_ptr(), None)
 
-    logits, next_tokens = outputs[0][:, :-1], inputs[0][:, 1:]
-    loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), next_tokens.flatten())
-    gradients = torch.autograd.grad(loss, list(model.parameters()))
+    gradients = torch.autograd.grad(loss_of(outputs[0], inputs[0]), list(model.parameters()))
     return Step(outputs, torch.cat([g.flatten().float() for g in gradients]), sum(saved.values()))
 
 

@@ -26,6 +26,17 @@ double TanhPdf(double x) {
   return 2 * TanhCdf(x) * (1 - TanhCdf(x)) * kGeluScale * (1 + 3 * kGeluCubic * x * x);
 }
 
+Arg HardSwishGradient(const Pullback& p) {
+  const Term x = p["self"];
+  const Term slope = x.Call("lt.Scalar", 3).Call("where.ScalarOther", x / 3 + 0.5, 1);
+  return p.grad() * slope.Where(x.Call("gt.Scalar", -3));
+}
+
+Arg MishGradient(const Pullback& p) {
+  const Term x = p["self"], gate = x.Call("softplus").Call("tanh");
+  return p.grad() * (gate + (x * x.Call("sigmoid")).Call("tanh_backward", gate));
+}
+
 // Spells `op` as in torch.nn.functional, where `options` stand between `input` and `inplace`, and
 // adds its in-place variant.
 Op& WithInPlace(OpTable& table, Op& op, std::string_view options = {}) {
@@ -39,12 +50,18 @@ Op& WithInPlace(OpTable& table, Op& op, std::string_view options = {}) {
 void AddRectifiers(OpTable& table) {
   WithInPlace(table, AddElementwise(table, "aten.relu(Tensor self) -> Tensor", kNumeric,
                                     [](double x) { return Larger(x, 0); }))
+      .Derived("self",
+               [](const Pullback& p) { return p.grad().Call("threshold_backward", p.result(), 0); })
       .BearsRounding({"self"});
   WithInPlace(
       table,
       AddElementwise(table, "aten.leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor",
                      kFloating, [](double x, double slope) { return x > 0 ? x : x * slope; }),
       "Scalar negative_slope=0.01")
+      .Derived("self",
+               [](const Pullback& p) {
+                 return p.grad().Call("leaky_relu_backward", p["self"], p["negative_slope"], false);
+               })
       .BearsRounding({"self"});
   WithInPlace(
       table,
@@ -52,6 +69,10 @@ void AddRectifiers(OpTable& table) {
                      kNumeric,
                      [](double x, double limit, double value) { return x <= limit ? value : x; }),
       "Scalar threshold, Scalar value")
+      .Derived("self",
+               [](const Pullback& p) {
+                 return p.grad().Call("threshold_backward", p["self"], p["threshold"]);
+               })
       .Spelled("torch.nn.functional._threshold",
                "Tensor input:self, Scalar threshold, Scalar value, bool inplace=False");
   WithInPlace(
@@ -60,16 +81,23 @@ void AddRectifiers(OpTable& table) {
           table, "aten.hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
           kNumeric,
           [](double x, double low, double high) { return Smaller(Larger(x, low), high); }),
-      "Scalar min_val=-1, Scalar max_val=1");
+      "Scalar min_val=-1, Scalar max_val=1")
+      .Derived("self", [](const Pullback& p) {
+        return p.grad().Call("hardtanh_backward", p["self"], p["min_val"], p["max_val"]);
+      });
   WithInPlace(table, AddElementwise(table, "aten.relu6(Tensor self) -> Tensor", kNumeric,
                                     [](double x) { return Smaller(Larger(x, 0), 6); }))
       .NormalizedAs([](Builder& builder, const Invocation& call) {
         return builder.Emit("hardtanh", {call["self"], 0, 6});
       });
   WithInPlace(table, AddElementwise(table, "aten.hardsigmoid(Tensor self) -> Tensor", kFloating,
-                                    HardSigmoid));
+                                    HardSigmoid))
+      .Derived("self", [](const Pullback& p) {
+        return p.grad().Call("hardtanh_backward", p["self"], -3, 3) / 6;
+      });
   WithInPlace(table, AddElementwise(table, "aten.hardswish(Tensor self) -> Tensor", kFloating,
-                                    [](double x) { return x * HardSigmoid(x); }));
+                                    [](double x) { return x * HardSigmoid(x); }))
+      .Derived("self", HardSwishGradient);
 }
 
 void AddSmoothActivations(OpTable& table) {
@@ -82,7 +110,11 @@ void AddSmoothActivations(OpTable& table) {
           [](double x, double alpha, double scale, double input_scale) {
             return scale * (x > 0 ? x : alpha * std::expm1(x * input_scale));
           }),
-      "Scalar alpha=1");
+      "Scalar alpha=1")
+      .Derived("self", [](const Pullback& p) {
+        return p.grad().Call("elu_backward", p["alpha"], p["scale"], p["input_scale"], false,
+                             p["self"]);
+      });
   WithInPlace(table, table.Add("aten.selu(Tensor self) -> Tensor"))
       .NormalizedAs([](Builder& builder, const Invocation& call) {
         return builder.Emit("elu", {call["self"], 1.6732632423543772848, 1.0507009873554804934});
@@ -92,24 +124,38 @@ void AddSmoothActivations(OpTable& table) {
               AddElementwise(
                   table, "aten.celu(Tensor self, Scalar alpha=1.0) -> Tensor", kFloating,
                   [](double x, double alpha) { return x > 0 ? x : alpha * std::expm1(x / alpha); }),
-              "Scalar alpha=1.0");
+              "Scalar alpha=1.0")
+      .Derived("self", [](const Pullback& p) {
+        return p.grad().Call("elu_backward", p["alpha"], 1, 1 / p.number("alpha"), false,
+                             p["self"]);
+      });
   WithInPlace(table, AddElementwise(table, "aten.silu(Tensor self) -> Tensor", kFloating,
                                     [](double x) { return x * Sigmoid(x); }))
+      .Derived("self", [](const Pullback& p) { return p.grad().Call("silu_backward", p["self"]); })
       .BearsRounding({"self"});
   WithInPlace(table, AddElementwise(table, "aten.mish(Tensor self) -> Tensor", kFloating,
-                                    [](double x) { return x * std::tanh(Softplus(x)); }));
-  table.AddInPlace(AddElementwise(table,
-                                  "aten.gelu(Tensor self, *, str approximate='none') -> Tensor",
-                                  {{"none", kFloating, [](double x) { return x * NormalCdf(x); }},
-                                   {"tanh", kFloating, [](double x) { return x * TanhCdf(x); }}})
-                       .Spelled("torch.nn.functional.gelu")
-                       .BearsRounding({"self"}));
+                                    [](double x) { return x * std::tanh(Softplus(x)); }))
+      .Derived("self", MishGradient);
+  table.AddInPlace(
+      AddElementwise(table, "aten.gelu(Tensor self, *, str approximate='none') -> Tensor",
+                     {{"none", kFloating, [](double x) { return x * NormalCdf(x); }},
+                      {"tanh", kFloating, [](double x) { return x * TanhCdf(x); }}})
+          .Spelled("torch.nn.functional.gelu")
+          .Derived("self",
+                   [](const Pullback& p) {
+                     return p.grad().Call("gelu_backward", p["self"], p["approximate"]);
+                   })
+          .BearsRounding({"self"}));
   AddElementwise(table, "aten.softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor",
                  kFloating,
                  [](double x, double beta, double limit) {
                    return x * beta > limit ? x : Softplus(x * beta) / beta;
                  })
       .Spelled("torch.nn.functional.softplus")
+      .Derived("self",
+               [](const Pullback& p) {
+                 return p.grad().Call("softplus_backward", p["self"], p["beta"], p["threshold"]);
+               })
       .UnderAutocast(Autocast::kFloat32OnGpu);
 }
 
@@ -146,7 +192,8 @@ void AddGradients(OpTable& table) {
       table, "aten.threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor",
       kCommon, [](double grad, double x, double limit) { return x <= limit ? 0 : grad; })
       .Typed(SelfFirstType, StrideUse::kPropagated)
-      .BearsRounding({"grad_output", "self"});
+      .BearsRounding({"grad_output", "self"},
+                     [](const Invocation& call) { return call.number("threshold") == 0; });
   AddElementwise(table,
                  "aten.leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, "
                  "bool self_is_result) -> Tensor",

@@ -53,6 +53,41 @@ double FloorQuotient(double a, double b) {
 
 double Power(double base, double exponent) { return std::pow(base, exponent); }
 
+Arg DividendGradient(const Pullback& p) {
+  return p.has("rounding_mode") ? Arg() : p.grad() / p["other"];
+}
+
+Arg DivisorGradient(const Pullback& p) {
+  return p.has("rounding_mode") ? Arg() : -p.grad() * p.result() / p["other"];
+}
+
+DerivativeRule ModulusGradient(const char* rounding_mode) {
+  return [rounding_mode](const Pullback& p) {
+    return -p.grad() * p["self"].Call("div.Tensor_mode", p["other"], rounding_mode);
+  };
+}
+
+// At a base of zero, these two follow PyTorch in giving zero where the formula has no value.
+Arg BaseGradient(const Pullback& p) {
+  const Term exponent = p["exponent"];
+  if (p.is_tensor("exponent")) {
+    const Term slope = p["self"].Call("pow.Tensor_Tensor", exponent - 1) * exponent;
+    return (p.grad() * slope).Where(exponent.Call("ne.Scalar", 0));
+  }
+  const double power = p.number("exponent");
+  if (power == 0) return {};
+  return p.grad() * power *
+         (power == 2 ? p["self"] : p["self"].Call("pow.Tensor_Scalar", power - 1));
+}
+
+Arg ExponentGradient(const Pullback& p) {
+  const Term base = p.is_tensor("self") ? p["self"].Cast(p.result().type().dtype)
+                                        : p.result().Call("new_full", Arg::List({}), p["self"]);
+  const Term has_value =
+      base.Call("ne.Scalar", 0).Call("logical_or", p["exponent"].Call("lt.Scalar", 0));
+  return p.grad() * (p.result() * base.Call("log")).Where(has_value);
+}
+
 // `scalar_schema` is the overload for a number, which `op` takes just as well.
 void AddScalarOverload(OpTable& table, const Op& op, std::string_view scalar_schema) {
   table.AddInPlace(AddLike(table, op, scalar_schema).NormalizedAs(ForwardTo(op.name.c_str())));
@@ -70,6 +105,8 @@ void AddSums(OpTable& table) {
           .NoOpIf([](const Invocation& call) {  // For floats it would turn -0 into 0.
             return IsNeutral(call, "other", 0) && !IsFloat(call.input().dtype);
           })
+          .Derived("self", PassGradient)
+          .Derived("other", [](const Pullback& p) { return p.grad() * p["alpha"]; })
           .BearsRounding({"self", "other"});
   table.AddInPlace(add).Spelled("operator.iadd", kTensorFirst);
   AddScalarOverload(table, add,
@@ -84,7 +121,9 @@ void AddSums(OpTable& table) {
           .Spelled("operator.sub", kNumberFirst)
           .Spelled("operator.isub", kNumberFirst)
           .NoOpIf([](const Invocation& call) { return IsNeutral(call, "other", 0); })
-          .BearsRounding({"self", "other"});
+          .Derived("self", PassGradient)
+          .Derived("other", [](const Pullback& p) { return -p.grad() * p["alpha"]; })
+          .RoundsBetterAfter();
   Alias(sub, "subtract");
   table.AddInPlace(sub).Spelled("operator.isub", kTensorFirst);
   AddScalarOverload(table, sub,
@@ -98,8 +137,7 @@ void AddSums(OpTable& table) {
         .NormalizedAs([](Builder& builder, const Invocation& call) {
           return builder.Emit("sub.Tensor", {call["other"], call["self"], call["alpha"]});
         })
-        .Strides(StrideUse::kPropagated)
-        .BearsRounding({"self", "other"});
+        .Strides(StrideUse::kPropagated);
   }
 }
 
@@ -111,6 +149,8 @@ void AddProductsAndQuotients(OpTable& table) {
                 .Spelled("operator.mul", kReflected)
                 .Spelled("operator.imul", kReflected)
                 .NoOpIf(by_one)
+                .Derived("self", [](const Pullback& p) { return p.grad() * p["other"]; })
+                .Derived("other", [](const Pullback& p) { return p.grad() * p["self"]; })
                 .BearsRounding({"self", "other"});
   Alias(mul, "multiply");
   table.AddInPlace(mul).Spelled("operator.imul", kTensorFirst);
@@ -122,6 +162,8 @@ void AddProductsAndQuotients(OpTable& table) {
                 .Spelled("operator.truediv", kTensorFirst)
                 .Spelled("torch.div", "Tensor self, TensorLike other, *, str? rounding_mode=None")
                 .NoOpIf(by_one)
+                .Derived("self", DividendGradient)
+                .Derived("other", DivisorGradient)
                 .BearsRounding({"self"});
   Alias(Alias(div, "divide"), "true_divide");
   table.AddInPlace(div).Spelled("operator.itruediv", kTensorFirst);
@@ -146,6 +188,8 @@ void AddProductsAndQuotients(OpTable& table) {
                      {{"", kToFloat, quotient},
                       {"floor", kNumeric, FloorQuotient},
                       {"trunc", kNumeric, [](double a, double b) { return std::trunc(a / b); }}})
+          .Derived("self", DividendGradient)
+          .Derived("other", DivisorGradient)
           .ChecksData();
   table.AddInPlace(Alias(rounded, "divide"));
   AddScalarOverload(
@@ -157,6 +201,8 @@ void AddProductsAndQuotients(OpTable& table) {
                      kNumeric, FloorQuotient)
           .Spelled("operator.floordiv", kTensorFirst)
           .Spelled("operator.floordiv", kNumberFirst)
+          .Derived("self", NoGradient)
+          .Derived("other", NoGradient)
           .ChecksData();
   AddLike(table, floor, "aten.floor_divide.Scalar(Tensor self, Scalar other) -> Tensor")
       .NormalizedAs(ForwardTo("floor_divide"));
@@ -165,14 +211,20 @@ void AddProductsAndQuotients(OpTable& table) {
   for (const char* schema : {"aten.remainder.Tensor(Tensor self, Tensor other) -> Tensor",
                              "aten.remainder.Scalar(Tensor self, Scalar other) -> Tensor",
                              "aten.remainder.Scalar_Tensor(Scalar self, Tensor other) -> Tensor"}) {
-    Op& op =
-        AddElementwise(table, schema, kNumeric, Remainder).Spelled("operator.mod").ChecksData();
+    Op& op = AddElementwise(table, schema, kNumeric, Remainder)
+                 .Spelled("operator.mod")
+                 .Derived("self", PassGradient)
+                 .Derived("other", ModulusGradient("floor"))
+                 .ChecksData();
     if (op.name != "remainder.Scalar_Tensor") table.AddInPlace(op).Spelled("operator.imod");
   }
   for (const char* schema : {"aten.fmod.Tensor(Tensor self, Tensor other) -> Tensor",
                              "aten.fmod.Scalar(Tensor self, Scalar other) -> Tensor"}) {
     const Formula rest = [](double a, double b) { return std::fmod(a, b); };
-    table.AddInPlace(AddElementwise(table, schema, kNumeric, rest).ChecksData());
+    table.AddInPlace(AddElementwise(table, schema, kNumeric, rest)
+                         .Derived("self", PassGradient)
+                         .Derived("other", ModulusGradient("trunc"))
+                         .ChecksData());
   }
 }
 
@@ -181,6 +233,8 @@ void AddPowers(OpTable& table) {
       AddElementwise(table, "aten.pow.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
                      kCommon, Power)
           .Spelled("operator.pow")
+          .Derived("self", BaseGradient)
+          .Derived("exponent", ExponentGradient)
           .UnderAutocast(Autocast::kFloat32OnGpu);
   table.AddInPlace(power, "Tensor").Spelled("operator.ipow");
 
@@ -227,23 +281,42 @@ void AddFusedArithmetic(OpTable& table) {
           table,
           "aten.addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           kNumeric, [](double x, double a, double b, double value) { return x + value * a * b; })
+          .Derived("self", PassGradient)
+          .Derived("tensor1",
+                   [](const Pullback& p) { return p.grad() * p["value"] * p["tensor2"]; })
+          .Derived("tensor2",
+                   [](const Pullback& p) { return p.grad() * p["value"] * p["tensor1"]; })
           .BearsRounding({"self", "tensor1", "tensor2"}));
   table.AddInPlace(
       AddElementwise(
           table,
           "aten.addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           kFloating, [](double x, double a, double b, double value) { return x + value * a / b; })
+          .Derived("self", PassGradient)
+          .Derived("tensor1",
+                   [](const Pullback& p) { return p.grad() * p["value"] / p["tensor2"]; })
+          .Derived("tensor2",
+                   [](const Pullback& p) {
+                     return -p.grad() * p["value"] * p["tensor1"] / p["tensor2"] / p["tensor2"];
+                   })
           .BearsRounding({"self", "tensor1"}));
   // PyTorch's compiler emits this with numbers too.
   AddElementwise(table, "prims.fma(TensorLike a, TensorLike b, TensorLike c) -> Tensor", kCommon,
                  [](double a, double b, double c) { return a * b + c; })
+      .Derived("a", [](const Pullback& p) { return p.grad() * p["b"]; })
+      .Derived("b", [](const Pullback& p) { return p.grad() * p["a"]; })
+      .Derived("c", PassGradient)
       .BearsRounding({"a", "b", "c"});
   for (const char* schema :
        {"aten.lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
         "aten.lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"}) {
     table.AddInPlace(
         AddElementwise(table, schema, kFloating,
-                       [](double a, double b, double weight) { return a + weight * (b - a); }));
+                       [](double a, double b, double weight) { return a + weight * (b - a); })
+            .Derived("self", [](const Pullback& p) { return p.grad() - p.grad() * p["weight"]; })
+            .Derived("end", [](const Pullback& p) { return p.grad() * p["weight"]; })
+            .Derived("weight",
+                     [](const Pullback& p) { return p.grad() * (p["end"] - p["self"]); }));
   }
 }
 

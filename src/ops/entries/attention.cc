@@ -211,6 +211,71 @@ void AttendBackward(const Evaluation& call, absl::Span<Tensor> results) {
   WriteLanes(results[2], {3}, value_grads);
 }
 
+constexpr std::string_view kFlash = "_scaled_dot_product_flash_attention_for_cpu";
+constexpr std::string_view kFlashBackward = "_scaled_dot_product_flash_attention_for_cpu_backward";
+
+Arg EmitFlash(Builder& builder, const Invocation& call, const Arg& mask) {
+  return builder.Emit(kFlash, {call["query"], call["key"], call["value"], call["dropout_p"],
+                               call["is_causal"], mask, call["scale"]});
+}
+
+Arg EmitFlashBackward(Builder& builder, const Invocation& call, const Arg& grad,
+                      const Args& results) {
+  return builder.Emit(kFlashBackward,
+                      {grad, call["query"], call["key"], call["value"], results[0], results[1],
+                       call["dropout_p"], call["is_causal"], call["attn_mask"], call["scale"]});
+}
+
+// The kernel takes its probabilities as exp(score - logsumexp). With rounded scores and the exact
+// logsumexp they would not add up to one, by a factor that grows exponentially with the scores.
+Arg RepeatForward(Builder& builder, const Invocation& call) {
+  return EmitFlashBackward(builder, call, call["grad_out"],
+                           EmitFlash(builder, call, call["attn_mask"]).items());
+}
+
+// What to add to the scores.
+Arg AdditiveMask(Builder& builder, const Invocation& call) {
+  if (!call.has("attn_mask") || call.tensor("attn_mask").dtype != DType::kBool)
+    return call["attn_mask"];
+  const Term mask(builder, call["attn_mask"]);
+  return mask.Call("where.Scalar", 0.0, kMasked).Cast(call.tensor("query").dtype);
+}
+
+// Gives each query head the key or value head of its group.
+Term ForEachQueryHead(const Invocation& call, const Term& x) {
+  if (!call.flag("enable_gqa")) return x;
+  Shape shape = x.type().shape, grouped = shape;
+  const Size& heads = call.tensor("query").shape.end()[-3];
+  grouped.insert(grouped.end() - 2, FloorDiv(heads, std::exchange(shape.end()[-3], heads)));
+  return Term(x.builder(), x.builder().Expand(x.Call("unsqueeze", -3), grouped)).Reshape(shape);
+}
+
+// As PyTorch computes it without a fused kernel: in float32 at least.
+Arg AttendStepwise(Builder& builder, const Invocation& call) {
+  const Type& query = call.tensor("query");
+  const auto widened = [&](const char* name) {
+    return Term(builder, call[name]).Cast(std::max(query.dtype, DType::kFloat32));
+  };
+  const double scale =
+      call.has("scale") ? call.number("scale") : 1 / std::sqrt(query.shape.back().constant());
+  Term scores = (widened("query") * scale)
+                    .Call("matmul", ForEachQueryHead(call, widened("key")).Transposed());
+  if (call.has("attn_mask")) scores = scores + AdditiveMask(builder, call);
+  if (call.flag("is_causal")) {
+    const Shape& shape = scores.type().shape;
+    const Term all =
+        scores.Call("new_ones", Arg::List({shape.end()[-2], shape.back()}), DType::kBool);
+    scores = scores.Call("masked_fill.Scalar", all.Call("triu", 1), kMasked);
+  }
+  const Term weights = scores.Call("_safe_softmax", -1).Call("dropout", call["dropout_p"], true);
+  return weights.Call("matmul", ForEachQueryHead(call, widened("value"))).Cast(query.dtype);
+}
+
+Arg ChooseKernel(Builder& builder, const Invocation& call) {
+  if (call.input().device != "cpu" || !RunsFlash(call)) return AttendStepwise(builder, call);
+  return EmitFlash(builder, call, AdditiveMask(builder, call)).items().front();
+}
+
 void DrawsForDropout(const Invocation& call, Effects& effects) {
   effects.random = call.number("dropout_p") > 0;
 }
@@ -230,6 +295,7 @@ void AddAttentionOps(OpTable& table) {
       .Spelled("torch.nn.functional.scaled_dot_product_attention")
       .Typed(AttentionType, StrideUse::kObserved)
       .Evaluated(Attend)
+      .TrainedAs(ChooseKernel)
       .WithEffects(DrawsForDropout)
       .Costing(AttentionCost)
       .UnderAutocast(Autocast::kLower)
@@ -244,6 +310,10 @@ void AddAttentionOps(OpTable& table) {
       .WithEffects(DrawsForDropout)
       .Costing(AttentionCost)
       .Differentiable(1, {"query", "key", "value"})
+      .Derived("query key value",
+               [](const Pullback& p) {
+                 return EmitFlashBackward(p.builder(), p, p.grad(), {p.result(), p.result(1)});
+               })
       .BearsRounding({"query", "key", "value"});
   table
       .Add(
@@ -257,7 +327,8 @@ void AddAttentionOps(OpTable& table) {
       .Costing([](const Invocation& call, const Type& result) {
         return 2.5 * AttentionCost(call, result);  // Five products instead of two.
       })
-      .BearsRounding({"grad_out", "query", "key", "value", "out"});
+      .BearsRounding({"grad_out", "query", "key", "value", "out"})
+      .RoundedAs(RepeatForward);
 }
 
 }  // namespace graphopt

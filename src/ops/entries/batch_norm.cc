@@ -124,6 +124,42 @@ void Backward(const Evaluation& call, absl::Span<Tensor> results) {
   WriteIfWanted(results[2], bias_grad);
 }
 
+Arg BatchNormGradients(const Pullback& p) {
+  const bool training = p.flag("training");
+  const auto unless_training = [&](const char* name) { return training ? Arg() : p[name]; };
+  return p.grad().Call("native_batch_norm_backward", p["input"], p["weight"],
+                       unless_training("running_mean"), unless_training("running_var"), p.result(1),
+                       p.result(2), training, p["eps"], p.OutputMask({"input", "weight", "bias"}));
+}
+
+Arg CenterBackward(Builder& builder, const Invocation& call) {
+  Shape channels = call.tensor("input").shape;
+  for (const int axis : SampleAxes(call)) channels[axis] = 1;
+  return WithCenteredInput(builder, call, call.flag("train") ? "save_mean" : "running_mean",
+                           channels);
+}
+
+Arg UpdateByCopying(Builder& builder, const Invocation& call) {
+  const Term input(builder, call["input"]);
+  const Arg &weight = call["weight"], &bias = call["bias"], &momentum = call["momentum"];
+  const Arg &mean = call["running_mean"], &variance = call["running_var"], &eps = call["eps"];
+  if (!call.flag("training")) {
+    return input.Call("_native_batch_norm_legit_no_training", weight, bias, mean, variance,
+                      momentum, eps);
+  }
+  if (mean.is_none() && variance.is_none()) {
+    return input.Call("_native_batch_norm_legit.no_stats", weight, bias, true, momentum, eps);
+  }
+  if (mean.is_none() || variance.is_none()) GiveUp("it has only one of the running statistics");
+  const Args results = input
+                           .Call("_native_batch_norm_legit_functional", weight, bias, mean,
+                                 variance, true, momentum, eps)
+                           .items();
+  builder.Emit("copy_", {mean, results[3]});
+  builder.Emit("copy_", {variance, results[4]});
+  return Arg::List({results[0], results[1], results[2]});
+}
+
 // AOTAutograd would choose a form that declares its write. But under autograd that write would
 // invalidate the statistics that an earlier call of the same module has saved.
 Arg LowerBatchNorm(Builder& builder, const Invocation& call) {
@@ -139,20 +175,23 @@ void AddNativeForms(OpTable& table) {
         "aten.{}(Tensor input, Tensor? weight, Tensor? bias, {}, float momentum, float eps) -> {}",
         name, middle, returned);
   };
-  const Op& native = table
-                         .Add(schema("native_batch_norm",
-                                     "Tensor? running_mean, Tensor? running_var, bool training"))
-                         .Typed(NativeType, StrideUse::kPropagated)
-                         .Evaluated(NormalizeAndUpdate)
-                         .WithEffects(WritesStatisticsInTraining)
-                         .Differentiable(1, {"input", "weight", "bias"});
+  Op& native = table
+                   .Add(schema("native_batch_norm",
+                               "Tensor? running_mean, Tensor? running_var, bool training"))
+                   .Typed(NativeType, StrideUse::kPropagated)
+                   .Evaluated(NormalizeAndUpdate)
+                   .WithEffects(WritesStatisticsInTraining)
+                   .Differentiable(1, {"input", "weight", "bias"})
+                   .Derived("input weight bias", BatchNormGradients);
   AddLike(table, native,
           schema("_native_batch_norm_legit",
-                 "Tensor(a!) running_mean, Tensor(b!) running_var, bool training"));
+                 "Tensor(a!) running_mean, Tensor(b!) running_var, bool training"))
+      .TrainedAs(UpdateByCopying);
   AddLike(table, native, schema("_native_batch_norm_legit.no_stats", "bool training"));
   AddLike(
       table, native,
       schema("_native_batch_norm_legit_no_training", "Tensor running_mean, Tensor running_var"));
+  native.TrainedAs(UpdateByCopying);
   table
       .Add(schema("_native_batch_norm_legit_functional",
                   "Tensor running_mean, Tensor running_var, bool training",
@@ -171,7 +210,8 @@ void AddNativeForms(OpTable& table) {
         results[3].Write(running[0]);
         results[4].Write(running[1]);
       })
-      .Differentiable(1, {"input", "weight", "bias"});
+      .Differentiable(1, {"input", "weight", "bias"})
+      .Derived("input weight bias", BatchNormGradients);
 
   table
       .Add(
@@ -180,7 +220,8 @@ void AddNativeForms(OpTable& table) {
           "bool train, float eps, bool[3] output_mask) -> (Tensor, Tensor, Tensor)")
       .Typed(BackwardType, StrideUse::kPropagated)
       .Evaluated(Backward)
-      .BearsRounding({"grad_out", "input"});
+      .BearsRounding({"grad_out", "input"})
+      .RoundedAs(CenterBackward);
 }
 
 }  // namespace

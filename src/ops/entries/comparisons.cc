@@ -25,6 +25,10 @@ void AddComparison(OpTable& table, std::string_view name, std::string_view mirro
                  .Spelled(fmt::format("operator.{}", name))
                  .Spelled(fmt::format(".__{}__", name));
     if (kind == "Scalar") op.Spelled(fmt::format("operator.{}", mirror), kReflected);
+    // Rounding keeps a sign.
+    if (kind == "Scalar" && mirror != name) {
+      op.BearsRounding({"self"}, [](const Invocation& call) { return call.number("other") == 0; });
+    }
     if (!alias.empty()) Alias(op, alias);
   }
 }
@@ -79,6 +83,9 @@ void AddLogic(OpTable& table) {
   AddConnective(
       table, "xor", "operator.xor", [](double a, double b) { return (a != 0) != (b != 0); },
       [](double a, double b) { return Bits(a) ^ Bits(b); });
+  AddElementwise(
+      table, "aten.bitwise_left_shift.Tensor(Tensor self, Tensor other) -> Tensor", kIntegral,
+      [](double a, double b) { return b < 0 || b >= 64 ? 0 : std::ldexp(a, static_cast<int>(b)); });
   table.AddInPlace(AddElementwise(table, "aten.logical_not(Tensor self) -> Tensor", kToBool,
                                   [](double x) { return x == 0; }));
   table.AddInPlace(
@@ -102,11 +109,46 @@ void Clamp(const Evaluation& call, absl::Span<Tensor> results) {
       [](double x, double low, double high) { return Smaller(Larger(x, low), high); }, results[0]);
 }
 
+Term Compared(const Pullback& p, const char* a, std::string_view relation, const char* b) {
+  return p[a].Call(fmt::format("{}.{}", relation, p.is_tensor(b) ? "Tensor" : "Scalar"), p[b]);
+}
+
+// A tie shares the gradient evenly.
+Op& AddExtremum(OpTable& table, std::string_view name, Formula formula, const char* loses) {
+  const auto gradient = [loses](const char* own, const char* rival) {
+    return [=](const Pullback& p) {
+      const Term share = Compared(p, own, "eq", rival).Call("where.self", p.grad() / 2, p.grad());
+      return share.Call("masked_fill.Scalar", Compared(p, own, loses, rival), 0);
+    };
+  };
+  return AddElementwise(table, fmt::format("aten.{}(Tensor self, Tensor other) -> Tensor", name),
+                        kCommon, std::move(formula))
+      .Derived("self", gradient("self", "other"))
+      .Derived("other", gradient("other", "self"));
+}
+
+Arg ClampedGradient(const Pullback& p) {
+  if (!p.has("max")) return p.grad().Where(Compared(p, "self", "gt", "min"));
+  const Term fits = Compared(p, "self", "lt", "max");
+  return p.grad().Where(p.has("min") ? fits.Call("logical_and", Compared(p, "self", "gt", "min"))
+                                     : fits);
+}
+
+Arg ClampByExtrema(Builder& builder, const Invocation& call) {
+  Term x(builder, call["self"]);
+  if (call.has("min")) x = x.Call("maximum", call["min"]);
+  return call.has("max") ? x.Call("minimum", call["max"]) : x;
+}
+
+Op& AddClamp(OpTable& table, std::string_view schema) {
+  Op& op = AddElementwise(table, schema, ClampType, Clamp);
+  return op.name.ends_with("Tensor") ? op.TrainedAs(ClampByExtrema)
+                                     : op.Derived("self", ClampedGradient);
+}
+
 void AddExtrema(OpTable& table) {
-  const Op& maximum =
-      AddElementwise(table, "aten.maximum(Tensor self, Tensor other) -> Tensor", kCommon, Larger);
-  const Op& minimum =
-      AddElementwise(table, "aten.minimum(Tensor self, Tensor other) -> Tensor", kCommon, Smaller);
+  const Op& maximum = AddExtremum(table, "maximum", Larger, "lt");
+  const Op& minimum = AddExtremum(table, "minimum", Smaller, "gt");
   AddLike(table, maximum, "aten.max.other(Tensor self, Tensor other) -> Tensor")
       .NormalizedAs(ForwardTo("maximum"));
   AddLike(table, minimum, "aten.min.other(Tensor self, Tensor other) -> Tensor")
@@ -115,14 +157,14 @@ void AddExtrema(OpTable& table) {
   for (const char* schema :
        {"aten.clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
         "aten.clamp.Tensor(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor"}) {
-    Op& clamp = Alias(AddElementwise(table, schema, ClampType, Clamp), "clip");
+    Op& clamp = Alias(AddClamp(table, schema), "clip");
     Alias(table.AddInPlace(clamp), "clip_");
   }
   for (const char* schema : {"aten.clamp_min(Tensor self, Scalar min) -> Tensor",
                              "aten.clamp_min.Tensor(Tensor self, Tensor min) -> Tensor",
                              "aten.clamp_max(Tensor self, Scalar max) -> Tensor",
                              "aten.clamp_max.Tensor(Tensor self, Tensor max) -> Tensor"}) {
-    table.AddInPlace(AddElementwise(table, schema, ClampType, Clamp));
+    table.AddInPlace(AddClamp(table, schema));
   }
 }
 
@@ -151,6 +193,11 @@ void AddChoices(OpTable& table) {
                      "aten.where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
                      kCommon, [](double holds, double a, double b) { return holds != 0 ? a : b; })
           .Spelled(".where", "Tensor self, Tensor condition, Tensor other")
+          .Derived("self", [](const Pullback& p) { return p.grad().Where(p["condition"]); })
+          .Derived("other",
+                   [](const Pullback& p) {
+                     return p["condition"].Call("where.ScalarSelf", 0, p.grad());
+                   })
           .BearsRounding({"self", "other"});
   const auto add_with_number = [&](std::string_view schema) -> Op& {
     return AddLike(table, where, schema).LoweredAs(LowerWhere);
@@ -164,6 +211,11 @@ void AddChoices(OpTable& table) {
                  table, "aten.masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
                  kCommon, [](double x, double mask, double value) { return mask ? value : x; })
                  .Typed(MaskedFillType, StrideUse::kIgnored)
+                 .Derived("self",
+                          [](const Pullback& p) {
+                            return p.grad().Call("masked_fill.Scalar", p["mask"], 0);
+                          })
+                 .Derived("value", [](const Pullback& p) { return p.grad().Where(p["mask"]); })
                  .BearsRounding({"self"});
   table.AddInPlace(fill);
   table.AddInPlace(

@@ -85,7 +85,8 @@ void AddCasts(OpTable& table) {
       .Typed(CopyType, StrideUse::kPropagated)
       .Evaluated(CopySelf)
       .NoOpIf(KeepsValues)
-      .Batched(Family::kPointwise, BatchCast);
+      .Batched(Family::kPointwise, BatchCast)
+      .Derived("self", PassGradient);
   AddMovement(table, "prims.convert_element_type(Tensor a, ScalarType dtype) -> Tensor", {"a"})
       .Strides(StrideUse::kPropagated)
       .NormalizedAs(EmitCopy)
@@ -126,7 +127,8 @@ void AddClones(OpTable& table) {
   AddMovement(table, "aten.clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor")
       .Typed(CopyType, StrideUse::kPropagated)
       .Evaluated(CopySelf)
-      .NoOpIf(KeepsValues);
+      .NoOpIf(KeepsValues)
+      .Derived("self", PassGradient);
   AddMovement(table,
               "aten.contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) "
               "-> Tensor(a)")
@@ -142,7 +144,8 @@ void AddClones(OpTable& table) {
             return {CopyOf(call.tensor("self"), "contiguous_format")};
           },
           StrideUse::kIgnored)
-      .Evaluated(CopySelf);
+      .Evaluated(CopySelf)
+      .Derived("self", PassGradient);
 }
 
 Results FillType(const Invocation& call) {
@@ -168,16 +171,21 @@ void AddOverwrites(OpTable& table) {
                 return {StridedCopyOf(call.tensor("self"))};
               },
               StrideUse::kPropagated)
-          .Evaluated(BroadcastOf("src")));
+          .Evaluated(BroadcastOf("src"))
+          .Derived("self", NoGradient)
+          .Derived("src", PassGradient));
   for (const char* schema : {"aten.fill.Scalar(Tensor self, Scalar value) -> Tensor",
                              "aten.fill.Tensor(Tensor self, Tensor value) -> Tensor"}) {
     table.AddInPlace(AddMovement(table, schema)
                          .Typed(FillType, StrideUse::kPropagated)
-                         .Evaluated(BroadcastOf("value")));
+                         .Evaluated(BroadcastOf("value"))
+                         .Derived("self", NoGradient)
+                         .Derived("value", PassGradient));
   }
   table.AddInPlace(AddMovement(table, "aten.zero(Tensor self) -> Tensor")
                        .Typed(FillType, StrideUse::kPropagated)
-                       .Evaluated(KeepZeros));
+                       .Evaluated(KeepZeros)
+                       .Derived("self", NoGradient));
 }
 
 }  // namespace

@@ -136,6 +136,13 @@ void Backward(const Evaluation& call, absl::Span<Tensor> results) {
   WriteIfWanted(results[2], bias_grad);
 }
 
+Arg ConvolutionGradients(const Pullback& p) {
+  const Arg bias_sizes = p.has("bias") ? Arg::List(p.tensor("bias").shape) : Arg();
+  return p.grad().Call("convolution_backward", p["input"], p["weight"], bias_sizes, p["stride"],
+                       p["padding"], p["dilation"], p["transposed"], p["output_padding"],
+                       p["groups"], p.OutputMask({"input", "weight", "bias"}));
+}
+
 double ConvolutionCost(const Invocation& call, const Type& result) {
   const Shape& weight = call.tensor("weight").shape;
   const Type& narrow = call.flag("transposed") ? call.tensor("input") : result;
@@ -200,6 +207,7 @@ void AddConvolutionOps(OpTable& table) {
           "SymInt groups) -> Tensor")
       .Typed(ConvolutionType, StrideUse::kPropagated)
       .Evaluated(Convolve)
+      .Derived("input weight bias", ConvolutionGradients)
       .Costing(ConvolutionCost)
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"input", "weight", "bias"});

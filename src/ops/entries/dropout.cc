@@ -46,6 +46,12 @@ void NativeDropout(const Evaluation& call, absl::Span<Tensor> results) {
   results[1].Write(mask);
 }
 
+Arg DropoutGradient(const Pullback& p) {
+  if (!Draws(p)) return p.grad();
+  return p.grad().Call("native_dropout_backward", p.result(1),
+                       Rate(p) == 1 ? 0 : 1 / (1 - Rate(p)));
+}
+
 // A shared operand is stacked like any other, since each sibling needs a mask of its own.
 Arg BatchDropout(Builder& builder, const Siblings& siblings) {
   if (IsOff(siblings)) GiveUp("the dropout is off");
@@ -79,6 +85,10 @@ void AddDropoutOps(OpTable& table) {
       .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
         results[0] = call.data("self");
         results[0].Write(call.data(LowerDropout(call.machine(), call)).Read());
+      })
+      .TrainedAs([](Builder& builder, const Invocation& call) {
+        if (IsOff(call)) return Operand(call);
+        return builder.Emit("copy_", {Operand(call), LowerDropout(builder, call)});
       });
 
   table.Add("aten.native_dropout(Tensor input, float p, bool? train) -> (Tensor, Tensor)")
@@ -88,7 +98,8 @@ void AddDropoutOps(OpTable& table) {
           },
           StrideUse::kObserved)
       .WithEffects([](const Invocation& call, Effects& effects) { effects.random = Draws(call); })
-      .Evaluated(NativeDropout);
+      .Evaluated(NativeDropout)
+      .Derived("input", DropoutGradient);
 
   AddElementwise(
       table, "aten.native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",

@@ -35,7 +35,19 @@ void AddViewScatter(OpTable& table, std::string_view schema, std::string_view vi
   };
   AddMovement(table, schema, {"self", "src"})
       .Typed(type_rule, StrideUse::kPropagated)
-      .Evaluated(kernel);
+      .Evaluated(kernel)
+      .Derived("self",
+               [](const Pullback& p) {
+                 Args args(p.args().begin(), p.args().end());
+                 args[0] = p.grad();
+                 args[1] = p.Zeros("src");
+                 return p.builder().Emit(p.op(), std::move(args));
+               })
+      .Derived("src", [=](const Pullback& p) {
+        Args args = view_args(p);
+        args[0] = p.grad();
+        return p.builder().Emit(view, std::move(args));
+      });
 }
 
 // Adds the gradient of a view: `grad_output` scattered into zeros by the op `scatter`.
@@ -79,6 +91,11 @@ Kernel TriangleKernel(int side) {
   };
 }
 
+// For a linear op that is its own transpose.
+Arg SameOpOnGradient(const Pullback& p) {
+  return p.builder().Emit(p.op(), {p.grad(), p.args()[1]});
+}
+
 Results FlipType(const Invocation& call) {
   call.axes("dims");
   return {CopyOf(call.tensor("self"))};
@@ -113,13 +130,16 @@ void AddEditOps(OpTable& table) {
                   "select_scatter");
   table.AddInPlace(AddMovement(table, "aten.triu(Tensor self, SymInt diagonal=0) -> Tensor")
                        .Typed(TriangleType, StrideUse::kIgnored)
-                       .Evaluated(TriangleKernel(1)));
+                       .Evaluated(TriangleKernel(1))
+                       .Derived("self", SameOpOnGradient));
   table.AddInPlace(AddMovement(table, "aten.tril(Tensor self, SymInt diagonal=0) -> Tensor")
                        .Typed(TriangleType, StrideUse::kIgnored)
-                       .Evaluated(TriangleKernel(-1)));
+                       .Evaluated(TriangleKernel(-1))
+                       .Derived("self", SameOpOnGradient));
   AddMovement(table, "aten.flip(Tensor self, Axis[] dims) -> Tensor")
       .Typed(FlipType, StrideUse::kPropagated)
-      .Evaluated(FlipKernel);
+      .Evaluated(FlipKernel)
+      .Derived("self", SameOpOnGradient);
 }
 
 }  // namespace graphopt

@@ -54,6 +54,12 @@ void LookUpBackward(const Evaluation& call, absl::Span<Tensor> results) {
   WriteLanes(results[0], {1}, rows);
 }
 
+Arg TableGradient(const Pullback& p) {
+  if (p.flag("sparse")) GiveUp("its gradient would be sparse");
+  return p.grad().Call("embedding_dense_backward", p["indices"], p.tensor("weight").shape[0],
+                       p["padding_idx"], p["scale_grad_by_freq"]);
+}
+
 // torch.nn.functional counts a negative padding row from the end; for ATen, -1 means none.
 Arg PaddingRow(const Invocation& call, const Arg& none) {
   if (!call.has("padding_idx")) return none;
@@ -90,6 +96,7 @@ void AddLookups(OpTable& table) {
       .Typed([](const Invocation& call) { return Results{LookupType(call, "indices")}; },
              StrideUse::kIgnored)
       .Evaluated(LookUp)
+      .Derived("weight", TableGradient)
       .ChecksData();
   table
       .Add(

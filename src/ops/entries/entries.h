@@ -34,6 +34,7 @@ void AddPoolingOps(OpTable& table);
 void AddAttentionOps(OpTable& table);
 void AddEmbeddingOps(OpTable& table);
 void AddRankingOps(OpTable& table);
+void AddLossOps(OpTable& table);
 
 inline void AddBuiltInOps(OpTable& table) {
   AddArithmeticOps(table);
@@ -65,6 +66,7 @@ inline void AddBuiltInOps(OpTable& table) {
   AddAttentionOps(table);
   AddEmbeddingOps(table);
   AddRankingOps(table);
+  AddLossOps(table);
 }
 
 }  // namespace graphopt

@@ -203,20 +203,33 @@ void MaskedAccumulateKernel(const Evaluation& call, absl::Span<Tensor> results) 
   Scatter(call, picks, values, /*accumulate=*/true, results[0]);
 }
 
+Arg OverwrittenGradient(const Pullback& p) {
+  if (p.flag("accumulate")) return p.grad();
+  return p.grad().Call("index_put", p["indices"], p.grad().Call("new_zeros", Arg::List({})));
+}
+
 void AddAdvancedIndexing(OpTable& table) {
   AddMovement(table, "aten.index.Tensor(Tensor self, Tensor?[] indices) -> Tensor")
       .Typed(IndexType, StrideUse::kPropagated)
       .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
         Gather(call, PickByIndices(call), results[0]);
       })
+      .Derived("self",
+               [](const Pullback& p) {
+                 return p.Zeros("self").Call("index_put", p["indices"], p.grad(), true);
+               })
       .ChecksData();
-  table.AddInPlace(AddMovement(table,
-                               "aten.index_put(Tensor self, Tensor?[] indices, Tensor values, "
-                               "bool accumulate=False) -> Tensor",
-                               {"self", "values"})
-                       .Typed(IndexPutType, StrideUse::kPropagated)
-                       .Evaluated(IndexPutKernel)
-                       .ChecksData());
+  table.AddInPlace(
+      AddMovement(table,
+                  "aten.index_put(Tensor self, Tensor?[] indices, Tensor values, "
+                  "bool accumulate=False) -> Tensor",
+                  {"self", "values"})
+          .Typed(IndexPutType, StrideUse::kPropagated)
+          .Evaluated(IndexPutKernel)
+          .Derived("self", OverwrittenGradient)
+          .Derived("values",
+                   [](const Pullback& p) { return p.grad().Call("index.Tensor", p["indices"]); })
+          .ChecksData());
   AddMovement(table,
               "aten._unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, "
               "Tensor?[] indices, Tensor values) -> Tensor",
@@ -282,6 +295,13 @@ void IndexSelectKernel(const Evaluation& call, absl::Span<Tensor> results) {
   Gather(call, PickAlongAxis(call, index), results[0]);
 }
 
+Arg IndexSelectGradient(const Pullback& p) {
+  if (p.tensor("self").rank() == 0) return p.grad();
+  Args indices(p.axis("dim"));
+  indices.push_back(p["index"].Reshape({p.tensor("index").numel()}));
+  return p.Zeros("self").Call("index_put", Arg::List(indices), p.grad(), true);
+}
+
 Results ScatterType(const Invocation& call) {
   CheckIndexFits(call, "self", call.axis("dim"));
   if (call.has("src")) CheckIndexFits(call, "src", -1);
@@ -302,6 +322,7 @@ void AddAxisIndexing(OpTable& table) {
   AddMovement(table, "aten.index_select(Tensor self, Axis dim, Tensor index) -> Tensor")
       .Typed(IndexSelectType, StrideUse::kIgnored)
       .Evaluated(IndexSelectKernel)
+      .Derived("self", IndexSelectGradient)
       .ChecksData();
   AddMovement(table,
               "aten.gather(Tensor self, Axis dim, Tensor index, *, bool sparse_grad=False) "
@@ -310,15 +331,28 @@ void AddAxisIndexing(OpTable& table) {
       .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
         Gather(call, PickAlongAxis(call, call.data("index")), results[0]);
       })
+      .Derived("self",
+               [](const Pullback& p) {
+                 return p.Zeros("self").Call("scatter_add", p["dim"], p["index"], p.grad());
+               })
       .ChecksData();
   const auto add_scatter = [&](std::string_view name, std::string_view type, const char* values,
                                bool accumulate) {
     const std::string schema = fmt::format(
         "aten.{}(Tensor self, Axis dim, Tensor index, {} {}) -> Tensor", name, type, values);
-    table.AddInPlace(AddMovement(table, schema, {"self", values})
-                         .Typed(ScatterType, StrideUse::kIgnored)
-                         .Evaluated(ScatterKernel(values, accumulate))
-                         .ChecksData());
+    table.AddInPlace(
+        AddMovement(table, schema, {"self", values})
+            .Typed(ScatterType, StrideUse::kIgnored)
+            .Evaluated(ScatterKernel(values, accumulate))
+            .Derived("self",
+                     [accumulate](const Pullback& p) {
+                       return accumulate ? p.grad()
+                                         : p.grad().Call("scatter.value", p["dim"], p["index"], 0);
+                     })
+            .Derived(
+                "src",
+                [](const Pullback& p) { return p.grad().Call("gather", p["dim"], p["index"]); })
+            .ChecksData());
   };
   add_scatter("scatter.src", "Tensor", "src", false);
   add_scatter("scatter.value", "Scalar", "value", false);

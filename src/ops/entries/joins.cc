@@ -89,6 +89,22 @@ void JoinKernel(const Evaluation& call, absl::Span<Tensor> results) {
   }
 }
 
+Arg CatGradient(const Pullback& p) {
+  if (IsLegacyEmpty(p.input())) return {};
+  const Args& operands = p.args().front().items();
+  const auto is_skipped = [&](size_t i) { return IsLegacyEmpty(p.scope().tensor(operands[i])); };
+  const int axis = p.axis("dim");
+  Shape sizes;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    sizes.push_back(is_skipped(i) ? 0 : p.scope().tensor(operands[i]).shape[axis]);
+  }
+  Args pieces = p.grad().Call("split_with_sizes", Arg::List(sizes), axis).items();
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (is_skipped(i)) pieces[i] = {};
+  }
+  return Arg::List(pieces);
+}
+
 // The operands, with new leading axes where they have fewer than `rank`.
 Arg OperandsOfRank(Builder& builder, const Invocation& call, int rank) {
   Args operands = call["tensors"].items();
@@ -122,6 +138,19 @@ void RepeatKernel(const Evaluation& call, absl::Span<Tensor> results) {
     tiles.strides.insert(tiles.strides.begin() + place, 0);
   }
   results[0].Write(tiles.Read());
+}
+
+Arg RepeatGradient(const Pullback& p) {
+  const Shape repeats = p.sizes("repeats");
+  if (repeats.empty()) return p.grad();
+  Shape tile = p.input().shape, tiled;
+  tile.insert(tile.begin(), repeats.size() - tile.size(), 1);
+  std::vector<size_t> axes;
+  for (size_t axis = 0; axis < repeats.size(); ++axis) {
+    axes.push_back(tiled.size());
+    tiled.insert(tiled.end(), {repeats[axis], tile[axis]});
+  }
+  return p.grad().Reshape(tiled).Call("sum.dim_IntList", Arg::List(axes)).Reshape(p.input().shape);
 }
 
 Arg RollAxis(Builder& builder, const Arg& x, const Size& shift, int axis) {
@@ -164,10 +193,13 @@ void AddJoinOps(OpTable& table) {
       .Spelled("aten.concatenate")
       .Spelled("aten.concatenate.default")
       .Typed(CatType, StrideUse::kChannelsLast)
-      .Evaluated(JoinKernel);
+      .Evaluated(JoinKernel)
+      .Derived("tensors", CatGradient);
   AddMovement(table, "aten.stack(Tensor[] tensors, NewAxis dim=0) -> Tensor", {"tensors"})
       .Typed(StackType, StrideUse::kChannelsLast)
-      .Evaluated(JoinKernel);
+      .Evaluated(JoinKernel)
+      .Derived("tensors",
+               [](const Pullback& p) { return p.grad().Call("unbind.int", p.axis("dim")); });
   AddMovement(table, "aten.hstack(Tensor[] tensors) -> Tensor", {"tensors"})
       .Strides(StrideUse::kChannelsLast)
       .NormalizedAs([](Builder& builder, const Invocation& call) {
@@ -181,7 +213,8 @@ void AddJoinOps(OpTable& table) {
       });
   AddMovement(table, "aten.repeat(Tensor self, SymInt[] repeats) -> Tensor")
       .Typed(RepeatType, StrideUse::kIgnored)
-      .Evaluated(RepeatKernel);
+      .Evaluated(RepeatKernel)
+      .Derived("self", RepeatGradient);
   AddMovement(table, "aten.roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor")
       .Strides(StrideUse::kChannelsLast)
       .LoweredAs(Roll);

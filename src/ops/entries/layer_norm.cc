@@ -81,6 +81,12 @@ void Backward(const Evaluation& call, absl::Span<Tensor> results) {
   WriteIfWanted(results[2], bias_grad);
 }
 
+Arg LayerNormGradients(const Pullback& p) {
+  return p.grad().Call("native_layer_norm_backward", p["input"], p["normalized_shape"], p.result(1),
+                       p.result(2), p["weight"], p["bias"],
+                       p.OutputMask({"input", "weight", "bias"}));
+}
+
 Arg BatchLayerNorm(Builder& builder, const Siblings& siblings) {
   const auto normalize = [&](const Arg& x, const Arg& weight, const Arg& bias) {
     return builder.Emit("layer_norm",
@@ -137,7 +143,8 @@ void AddLayerNormOps(OpTable& table) {
       .Typed(NativeLayerNormType, StrideUse::kIgnored)
       .Evaluated(NativeLayerNorm)
       .UnderAutocast(Autocast::kFloat32OnGpu)
-      .Differentiable(1);
+      .Differentiable(1)
+      .Derived("input weight bias", LayerNormGradients);
   table
       .Add(
           "aten.native_layer_norm_backward(Tensor grad_out, Tensor input, "
@@ -145,7 +152,10 @@ void AddLayerNormOps(OpTable& table) {
           "bool[3] output_mask) -> (Tensor, Tensor, Tensor)")
       .Typed(BackwardType, StrideUse::kIgnored)
       .Evaluated(Backward)
-      .BearsRounding({"grad_out", "input"});
+      .BearsRounding({"grad_out", "input"})
+      .RoundedAs([](Builder& builder, const Invocation& call) {
+        return WithCenteredInput(builder, call, "mean", call.tensor("mean").shape);
+      });
 
   table
       .Add(

@@ -1,6 +1,7 @@
 // Elementwise functions of one tensor, as in <cmath>.
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "ops/entries/common/elementwise.h"
 #include "ops/entries/common/overloads.h"
@@ -12,11 +13,12 @@ namespace {
 using enum Promotion;
 
 // Adds `name` and its in-place variant.
-Op& AddUnary(OpTable& table, std::string_view name, Promotion promotion, Formula formula) {
+Op& AddUnary(OpTable& table, std::string_view name, Promotion promotion, Formula formula,
+             DerivativeRule derivative) {
   Op& op = AddElementwise(table, fmt::format("aten.{}(Tensor self) -> Tensor", name), promotion,
                           std::move(formula));
   table.AddInPlace(op);
-  return op;
+  return op.Derived("self", std::move(derivative));
 }
 
 Results AbsType(const Invocation& call) {
@@ -44,64 +46,133 @@ void NanToNum(const Evaluation& call, absl::Span<Tensor> results) {
   results[0].Write(elements);
 }
 
+Term ErfGradient(const Pullback& p) {
+  return p.grad() * ((-(p["self"] * p["self"])).Call("exp") * (2 * std::numbers::inv_sqrtpi));
+}
+
+Term AsinGradient(const Pullback& p) { return p.grad() / (1 - p["self"] * p["self"]).Call("sqrt"); }
+
+void AddTameFunctions(OpTable& table) {
+  const auto add = [&](std::string_view name, Formula formula, DerivativeRule derivative) -> Op& {
+    return AddUnary(table, name, kToFloat, std::move(formula), std::move(derivative));
+  };
+  add(
+      "sqrt", [](double x) { return std::sqrt(x); },
+      [](const Pullback& p) { return p.grad() / (p.result() * 2); });
+  add(
+      "exp2", [](double x) { return std::exp2(x); },
+      [](const Pullback& p) { return p.grad() * p.result() * std::numbers::ln2; });
+  add(
+      "atan", [](double x) { return std::atan(x); },
+      [](const Pullback& p) { return p.grad() / (p["self"] * p["self"] + 1); });
+  add(
+      "erfc", [](double x) { return std::erfc(x); },
+      [](const Pullback& p) { return -ErfGradient(p); });
+  add(
+      "sin", [](double x) { return std::sin(x); },
+      [](const Pullback& p) { return p.grad() * p["self"].Call("cos"); })
+      .RoundsBetterAfter();
+  add(
+      "cos", [](double x) { return std::cos(x); },
+      [](const Pullback& p) { return -p.grad() * p["self"].Call("sin"); })
+      .RoundsBetterAfter();
+  add(
+      "erf", [](double x) { return std::erf(x); }, ErfGradient)
+      .Spelled("torch.special.erf")
+      .BearsRounding({"self"});
+  add(
+      "tanh", [](double x) { return std::tanh(x); },
+      [](const Pullback& p) { return p.grad().Call("tanh_backward", p.result()); })
+      .Spelled("torch.nn.functional.tanh")
+      .BearsRounding({"self"});
+  add(
+      "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
+      [](const Pullback& p) { return p.grad().Call("sigmoid_backward", p.result()); })
+      .Spelled("torch.nn.functional.sigmoid")
+      .Spelled("torch.special.expit")
+      .BearsRounding({"self"});
+}
+
+// Autocast keeps these in float32, as their results need its range.
+void AddSteepFunctions(OpTable& table) {
+  const auto add = [&](std::string_view name, Formula formula, DerivativeRule derivative) {
+    AddUnary(table, name, kToFloat, std::move(formula), std::move(derivative))
+        .UnderAutocast(Autocast::kFloat32OnGpu);
+  };
+  add(
+      "exp", [](double x) { return std::exp(x); },
+      [](const Pullback& p) { return p.grad() * p.result(); });
+  add(
+      "expm1", [](double x) { return std::expm1(x); },
+      [](const Pullback& p) { return p.grad() * (p.result() + 1); });
+  add(
+      "log", [](double x) { return std::log(x); },
+      [](const Pullback& p) { return p.grad() / p["self"]; });
+  add(
+      "log2", [](double x) { return std::log2(x); },
+      [](const Pullback& p) { return p.grad() / p["self"] * std::numbers::log2e; });
+  add(
+      "log10", [](double x) { return std::log10(x); },
+      [](const Pullback& p) { return p.grad() / p["self"] * std::numbers::log10e; });
+  add(
+      "log1p", [](double x) { return std::log1p(x); },
+      [](const Pullback& p) { return p.grad() / (p["self"] + 1); });
+  add(
+      "rsqrt", [](double x) { return 1 / std::sqrt(x); },
+      [](const Pullback& p) { return p.grad() * -0.5 * p.result().Call("pow.Tensor_Scalar", 3); });
+  add(
+      "reciprocal", [](double x) { return 1 / x; },
+      [](const Pullback& p) { return -p.grad() * (p.result() * p.result()); });
+  add(
+      "tan", [](double x) { return std::tan(x); },
+      [](const Pullback& p) { return p.grad() * (p.result() * p.result() + 1); });
+  add("asin", [](double x) { return std::asin(x); }, AsinGradient);
+  add(
+      "acos", [](double x) { return std::acos(x); },
+      [](const Pullback& p) { return -AsinGradient(p); });
+  add(
+      "sinh", [](double x) { return std::sinh(x); },
+      [](const Pullback& p) { return p.grad() * p["self"].Call("cosh"); });
+  add(
+      "cosh", [](double x) { return std::cosh(x); },
+      [](const Pullback& p) { return p.grad() * p["self"].Call("sinh"); });
+}
+
 }  // namespace
 
 void AddMathOps(OpTable& table) {
-  Op& neg = AddUnary(table, "neg", kNumeric, [](double x) { return -x; });
+  Op& neg = AddUnary(
+      table, "neg", kNumeric, [](double x) { return -x; },
+      [](const Pullback& p) { return -p.grad(); });
   Alias(neg, "negative").Spelled("operator.neg").BearsRounding({"self"});
-  Op& abs = AddUnary(table, "abs", kNumeric, [](double x) { return std::abs(x); });
+  Op& abs = AddUnary(
+      table, "abs", kNumeric, [](double x) { return std::abs(x); },
+      [](const Pullback& p) { return p.grad() * p["self"].Call("sgn"); });
   Alias(abs, "absolute")
       .Spelled("operator.abs")
       .Spelled("builtins.abs")
       .Typed(AbsType, StrideUse::kPropagated);
   for (const char* name : {"sign", "sgn"}) {
-    AddUnary(table, name, kCommon, [](double x) { return x > 0 ? 1 : x < 0 ? -1 : 0; });
+    AddUnary(table, name, kCommon, [](double x) { return x > 0 ? 1 : x < 0 ? -1 : 0; }, NoGradient);
   }
 
-  AddUnary(table, "floor", kNumeric, [](double x) { return std::floor(x); });
-  AddUnary(table, "ceil", kNumeric, [](double x) { return std::ceil(x); });
-  AddUnary(table, "trunc", kNumeric, [](double x) { return std::trunc(x); });
-  AddUnary(table, "round", kNumeric, [](double x) { return std::nearbyint(x); });
+  AddUnary(table, "floor", kNumeric, [](double x) { return std::floor(x); }, NoGradient);
+  AddUnary(table, "ceil", kNumeric, [](double x) { return std::ceil(x); }, NoGradient);
+  AddUnary(table, "trunc", kNumeric, [](double x) { return std::trunc(x); }, NoGradient);
+  AddUnary(table, "round", kNumeric, [](double x) { return std::nearbyint(x); }, NoGradient);
 
-  AddUnary(table, "sqrt", kToFloat, [](double x) { return std::sqrt(x); });
-  AddUnary(table, "exp2", kToFloat, [](double x) { return std::exp2(x); });
-  AddUnary(table, "atan", kToFloat, [](double x) { return std::atan(x); });
-  AddUnary(table, "erfc", kToFloat, [](double x) { return std::erfc(x); });
+  AddTameFunctions(table);
+  AddSteepFunctions(table);
 
-  const auto add_smooth = [&](std::string_view name, Formula formula) -> Op& {
-    return AddUnary(table, name, kToFloat, std::move(formula)).BearsRounding({"self"});
-  };
-  add_smooth("sin", [](double x) { return std::sin(x); });
-  add_smooth("cos", [](double x) { return std::cos(x); });
-  add_smooth("erf", [](double x) { return std::erf(x); }).Spelled("torch.special.erf");
-  add_smooth("tanh", [](double x) { return std::tanh(x); }).Spelled("torch.nn.functional.tanh");
-  add_smooth("sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); })
-      .Spelled("torch.nn.functional.sigmoid")
-      .Spelled("torch.special.expit");
-
-  // Autocast keeps these in float32, as their results need its range.
-  const auto add_steep = [&](std::string_view name, Formula formula) {
-    AddUnary(table, name, kToFloat, std::move(formula)).UnderAutocast(Autocast::kFloat32OnGpu);
-  };
-  add_steep("exp", [](double x) { return std::exp(x); });
-  add_steep("expm1", [](double x) { return std::expm1(x); });
-  add_steep("log", [](double x) { return std::log(x); });
-  add_steep("log2", [](double x) { return std::log2(x); });
-  add_steep("log10", [](double x) { return std::log10(x); });
-  add_steep("log1p", [](double x) { return std::log1p(x); });
-  add_steep("rsqrt", [](double x) { return 1 / std::sqrt(x); });
-  add_steep("reciprocal", [](double x) { return 1 / x; });
-  add_steep("tan", [](double x) { return std::tan(x); });
-  add_steep("asin", [](double x) { return std::asin(x); });
-  add_steep("acos", [](double x) { return std::acos(x); });
-  add_steep("sinh", [](double x) { return std::sinh(x); });
-  add_steep("cosh", [](double x) { return std::cosh(x); });
-
-  table.AddInPlace(AddElementwise(
-      table,
-      "aten.nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) -> "
-      "Tensor",
-      [](const Invocation& call) { return Results{ElementwiseType(call, kCommon)}; }, NanToNum));
+  table.AddInPlace(
+      AddElementwise(
+          table,
+          "aten.nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None) "
+          "-> "
+          "Tensor",
+          [](const Invocation& call) { return Results{ElementwiseType(call, kCommon)}; }, NanToNum)
+          .Derived("self",
+                   [](const Pullback& p) { return p.grad() * p["self"].Call("isfinite"); }));
 }
 
 }  // namespace graphopt

@@ -59,6 +59,29 @@ void Multiply(const Evaluation& call, Factor left, Factor right, const Tensor& r
   result.Write(elements);
 }
 
+// `a @ b`, laid out like the factor whose gradient it is, which spares the optimizer a copy.
+Term ProductLike(const Type& factor, const Term& a, const Term& b) {
+  const char* op = factor.rank() == 3 ? "bmm" : "mm";
+  const bool is_transposed = factor.strides.end()[-2] == 1 && factor.strides.back() != 1;
+  return is_transposed ? b.Transposed().Call(op, a.Transposed()).Transposed() : a.Call(op, b);
+}
+
+Term ProductGradient(const Pullback& p) {
+  return p.has("alpha") ? p.grad() * p["alpha"] : p.grad();
+}
+
+Term LeftGradient(const Pullback& p, Factor left, Factor right) {
+  const Term grad = ProductGradient(p), other = p[right.name];
+  if (right.rank == 1) return (left.rank == 1 ? grad : grad.Call("unsqueeze", 1)) * other;
+  return ProductLike(p.tensor(left.name), grad, other.Transposed());
+}
+
+Term RightGradient(const Pullback& p, Factor left, Factor right) {
+  const Term grad = ProductGradient(p), other = p[left.name];
+  if (right.rank == 1) return left.rank == 1 ? grad * other : other.Transposed().Call("mv", grad);
+  return ProductLike(p.tensor(right.name), other.Transposed(), grad);
+}
+
 Op& AddProduct(OpTable& table, std::string_view schema, Factor left, Factor right) {
   return table.Add(schema)
       .Typed([=](const Invocation& call) { return Results{ProductType(call, left, right)}; },
@@ -66,6 +89,9 @@ Op& AddProduct(OpTable& table, std::string_view schema, Factor left, Factor righ
       .Evaluated([=](const Evaluation& call, absl::Span<Tensor> results) {
         Multiply(call, left, right, results[0]);
       })
+      .Derived("self", [](const Pullback& p) { return p.grad() * p["beta"]; })
+      .Derived(left.name, [=](const Pullback& p) { return LeftGradient(p, left, right); })
+      .Derived(right.name, [=](const Pullback& p) { return RightGradient(p, left, right); })
       .Costing(ProductCost(left.name))
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"self", left.name, right.name});

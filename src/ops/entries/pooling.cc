@@ -111,6 +111,10 @@ void AddMaxPools(OpTable& table) {
       .Typed(MaxPoolType, StrideUse::kChannelsLast)
       .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
         MaxPool(call, results, &Tap::input);
+      })
+      .Derived("self", [](const Pullback& p) {
+        return p.grad().Call("max_pool2d_with_indices_backward", p["self"], p["kernel_size"],
+                             p["stride"], p["padding"], p["dilation"], p["ceil_mode"], p.result(1));
       });
   table.Add(fmt::format("aten.max_pool2d({}) -> Tensor", kParameters))
       .Spelled("torch.nn.functional.max_pool2d",
@@ -169,21 +173,43 @@ Results AdaptivePoolType(const Invocation& call) {
   return {PooledType(call, pooled)};
 }
 
-// Output i of n averages the inputs from floor(i * size / n) up to ceil((i + 1) * size / n).
-void AdaptivePool(const Evaluation& call, absl::Span<Tensor> results) {
-  const std::vector<int> axes = ImageAxes(call);
+// Calls `visit(covered, pixel)` with each pixel of `pooled`, and the part of `image` that it
+// averages. Output i of n covers the inputs from floor(i * size / n) up to ceil((i + 1) * size /
+// n).
+template <class Visit>
+void ForEachCell(const std::vector<int>& axes, const Tensor& image, const Tensor& pooled,
+                 const Visit& visit) {
   const auto cell = [&](const Tensor& tensor, int axis, int64_t i) {
-    const int64_t size = tensor.shape[axis], n = results[0].shape[axis], first = i * size / n;
+    const int64_t size = tensor.shape[axis], n = pooled.shape[axis], first = i * size / n;
     return tensor.Narrow(axis, first, ((i + 1) * size + n - 1) / n - first);
   };
-  for (int64_t row = 0; row < results[0].shape[axes[0]]; ++row) {
-    for (int64_t column = 0; column < results[0].shape[axes[1]]; ++column) {
-      Elements means;
-      const Tensor covered = cell(cell(call.data("self"), axes[0], row), axes[1], column);
-      for (const Elements& lane : ReadLanes(covered, axes)) means.push_back(Mean(lane));
-      results[0].Narrow(axes[0], row, 1).Narrow(axes[1], column, 1).Write(means);
+  for (int64_t row = 0; row < pooled.shape[axes[0]]; ++row) {
+    for (int64_t column = 0; column < pooled.shape[axes[1]]; ++column) {
+      visit(cell(cell(image, axes[0], row), axes[1], column),
+            pooled.Narrow(axes[0], row, 1).Narrow(axes[1], column, 1));
     }
   }
+}
+
+void AdaptivePool(const Evaluation& call, absl::Span<Tensor> results) {
+  const std::vector<int> axes = ImageAxes(call);
+  ForEachCell(axes, call.data("self"), results[0], [&](const Tensor& covered, const Tensor& pixel) {
+    Elements means;
+    for (const Elements& lane : ReadLanes(covered, axes)) means.push_back(Mean(lane));
+    pixel.Write(means);
+  });
+}
+
+void AdaptivePoolBackward(const Evaluation& call, absl::Span<Tensor> results) {
+  const std::vector<int> axes = ImageAxes(call);
+  ForEachCell(
+      axes, results[0], call.data("grad_output"), [&](const Tensor& covered, const Tensor& pixel) {
+        const auto area = static_cast<double>(covered.shape[axes[0]] * covered.shape[axes[1]]);
+        const Elements grads = pixel.BroadcastTo(covered.shape).Read();
+        Elements sums = covered.Read();
+        for (size_t i = 0; i < sums.size(); ++i) sums[i] += grads[i] / area;
+        covered.Write(sums);
+      });
 }
 
 Arg LowerAdaptivePool(Builder& builder, const Invocation& call) {
@@ -201,12 +227,17 @@ void AddPoolingOps(OpTable& table) {
       table.Add("aten._adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor")
           .Typed(AdaptivePoolType, StrideUse::kChannelsLast)
           .Evaluated(AdaptivePool)
+          .Derived("self",
+                   [](const Pullback& p) {
+                     return p.grad().Call("_adaptive_avg_pool2d_backward", p["self"]);
+                   })
           .BearsRounding({"self"});
   AddLike(table, adaptive, "aten.adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor")
       .Spelled("torch.nn.functional.adaptive_avg_pool2d")
       .LoweredAs(LowerAdaptivePool);
   table.Add("aten._adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor")
       .Typed(GradientType, StrideUse::kChannelsLast)
+      .Evaluated(AdaptivePoolBackward)
       .BearsRounding({"grad_output", "self"});
   table
       .Add(

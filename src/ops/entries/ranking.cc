@@ -55,6 +55,10 @@ void Rank(const Evaluation& call, absl::Span<Tensor> results) {
   WriteLanes(results[1], axes, indices);
 }
 
+Arg RankedGradient(const Pullback& p) {
+  return p.Zeros("self").Call("scatter.src", p["dim"], p.result(1), p.grad());
+}
+
 Arg LowerDiff(Builder& builder, const Invocation& call) {
   const int axis = call.axis("dim");
   if (call.integer("n") != 1) GiveUp("only first differences are broken up");
@@ -74,7 +78,8 @@ void AddRankingOps(OpTable& table) {
   const Op& sort =
       table.Add("aten.sort(Tensor self, Axis dim=-1, bool descending=False) -> (Tensor, Tensor)")
           .Typed(SortType, StrideUse::kPropagated)
-          .Evaluated(Rank);
+          .Evaluated(Rank)
+          .Derived("self", RankedGradient);
   AddLike(table, sort,
           "aten.sort.stable(Tensor self, *, bool? stable, Axis dim=-1, bool descending=False) -> "
           "(Tensor, Tensor)");
@@ -83,7 +88,8 @@ void AddRankingOps(OpTable& table) {
           "aten.topk(Tensor self, SymInt k, Axis dim=-1, bool largest=True, bool sorted=True) -> "
           "(Tensor, Tensor)")
       .Typed(TopType, StrideUse::kIgnored)
-      .Evaluated(Rank);
+      .Evaluated(Rank)
+      .Derived("self", RankedGradient);
   // It raises if the range that it takes from the data is not finite.
   table.Add("aten.histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor")
       .Typed(

@@ -65,6 +65,45 @@ void WriteFolded(const Lanes& lanes, const std::function<double(const Elements&)
   result.Write(elements);
 }
 
+// A result or its gradient, with an axis of length one for each that was reduced.
+Term WithKeptAxes(const Pullback& p, const Term& reduced) {
+  Shape shape = p.input().shape;
+  for (const int axis : WorkingAxes(p)) shape[axis] = 1;
+  return reduced.Reshape(shape);
+}
+
+Size LaneLength(const Pullback& p) {
+  Size length = 1;
+  for (const int axis : WorkingAxes(p)) length *= p.input().shape[axis];
+  return length;
+}
+
+Term OverLanes(const Pullback& p, const Term& reduced) {
+  const Term narrow = WithKeptAxes(p, reduced).Cast(p.input().dtype);
+  return {p.builder(), p.builder().Expand(narrow, p.input().shape)};
+}
+
+// Ties share the gradient evenly.
+Arg ExtremumGradient(const Pullback& p) {
+  const Term wins = p["self"].Call("eq.Tensor", WithKeptAxes(p, p.result()));
+  const Term ties = wins.Call("sum.dim_IntList", Arg::List(WorkingAxes(p)), true);
+  return WithKeptAxes(p, p.grad()) / ties * wins;
+}
+
+Arg CumulativeSumGradient(const Pullback& p) {
+  const Arg axes = Arg::List({p["dim"]});
+  return p.grad().Call("flip", axes).Call("cumsum", p["dim"]).Call("flip", axes);
+}
+
+// `variance_grad` is the gradient of the variance.
+Term VarianceGradient(const Pullback& p, const Term& variance_grad) {
+  const Term centered = p["self"] - p["self"].Call("mean.dim", Arg::List(WorkingAxes(p)), true);
+  const Term length = variance_grad.Cast(std::max(p.input().dtype, DType::kFloat32))
+                          .Call("new_full", Arg::List({}), LaneLength(p));
+  const Term freedom = length - (p.has("correction") ? p.number("correction") : 1);
+  return WithKeptAxes(p, variance_grad) * 2 / freedom * centered;
+}
+
 Op& AddReduction(OpTable& table, std::string_view schema, DTypeRule dtype, Fold fold) {
   Op& op =
       table.Add(schema)
@@ -93,14 +132,17 @@ void AddSums(OpTable& table) {
                    "aten.sum.dim_IntList(Tensor self, Axis[1]? dim, bool keepdim=False, "
                    "*, ScalarType? dtype=None) -> Tensor",
                    AccumulatorDType, Sum)
+          .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad()); })
           .UnderAutocast(Autocast::kFloat32OnGpu)
           .BearsRounding({"self"});
   AddWhole(table, sum, "aten.sum(Tensor self, *, ScalarType? dtype=None) -> Tensor");
-  const Op& mean = AddReduction(table,
-                                "aten.mean.dim(Tensor self, Axis[1]? dim, bool keepdim=False, *, "
-                                "ScalarType? dtype=None) -> Tensor",
-                                StatisticDType, Mean)
-                       .BearsRounding({"self"});
+  const Op& mean =
+      AddReduction(table,
+                   "aten.mean.dim(Tensor self, Axis[1]? dim, bool keepdim=False, *, "
+                   "ScalarType? dtype=None) -> Tensor",
+                   StatisticDType, Mean)
+          .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad() / LaneLength(p)); })
+          .BearsRounding({"self"});
   AddWhole(table, mean, "aten.mean(Tensor self, *, ScalarType? dtype=None) -> Tensor");
 
   AddReduction(
@@ -110,6 +152,11 @@ void AddSums(OpTable& table) {
         return CategoryOf(input) < Category::kFloat ? DType::kFloat32 : input;
       },
       LogSumExp)
+      .Derived("self",
+               [](const Pullback& p) {
+                 return WithKeptAxes(p, p.grad()) *
+                        (p["self"] - WithKeptAxes(p, p.result())).Call("exp");
+               })
       .UnderAutocast(Autocast::kFloat32OnGpu);
 
   table.Add("aten.cumsum(Tensor self, Axis dim, *, ScalarType? dtype=None) -> Tensor")
@@ -124,6 +171,7 @@ void AddSums(OpTable& table) {
         for (Elements& lane : lanes) std::partial_sum(lane.begin(), lane.end(), lane.begin());
         WriteLanes(results[0], WorkingAxes(call), lanes);
       })
+      .Derived("self", CumulativeSumGradient)
       .Batched(Family::kReduction, BatchAlongAxes)
       .UnderAutocast(Autocast::kFloat32OnGpu)
       .BearsRounding({"self"});
@@ -148,8 +196,10 @@ void AddExtremum(OpTable& table, std::string_view name, Fold value, Fold place) 
   AddReduction(
       table,
       fmt::format("aten.a{}(Tensor self, Axis[1] dim=[], bool keepdim=False) -> Tensor", name),
-      ExtremumDType, value);
-  AddReduction(table, fmt::format("aten.{}(Tensor self) -> Tensor", name), ExtremumDType, value);
+      ExtremumDType, value)
+      .Derived("self", ExtremumGradient);
+  AddReduction(table, fmt::format("aten.{}(Tensor self) -> Tensor", name), ExtremumDType, value)
+      .Derived("self", ExtremumGradient);
   table
       .Add(fmt::format("aten.{}.dim(Tensor self, Axis dim, bool keepdim=False) -> (Tensor, Tensor)",
                        name))
@@ -163,6 +213,10 @@ void AddExtremum(OpTable& table, std::string_view name, Fold value, Fold place) 
         const Lanes lanes = InputLanes(call);
         WriteFolded(lanes, value, results[0]);
         WriteFolded(lanes, place, results[1]);
+      })
+      .Derived("self", [](const Pullback& p) {
+        return p.Zeros("self").Call("scatter.src", p["dim"], WithKeptAxes(p, p.result(1)),
+                                    WithKeptAxes(p, p.grad()));
       });
   AddReduction(
       table,
@@ -183,7 +237,8 @@ void AddQuantifier(OpTable& table, std::string_view name, Fold fold) {
 }
 
 // Adds the overloads of a measure of spread: `finish` of the variance, and perhaps the mean.
-void AddSpread(OpTable& table, std::string_view name, double (*finish)(double), bool with_mean) {
+void AddSpread(OpTable& table, std::string_view name, double (*finish)(double), bool with_mean,
+               DerivativeRule derivative) {
   const std::string_view returned = with_mean ? "(Tensor, Tensor)" : "Tensor";
   Op& op =
       table
@@ -201,7 +256,8 @@ void AddSpread(OpTable& table, std::string_view name, double (*finish)(double), 
             const auto spread = [&](const Elements& x) { return finish(Variance(x, correction)); };
             WriteFolded(lanes, spread, results[0]);
             if (results.size() > 1) WriteFolded(lanes, Mean, results[1]);
-          });
+          })
+          .Derived("self", std::move(derivative));
   if (!with_mean) op.Batched(Family::kReduction, BatchAlongAxes);
   for (const std::string_view overload :
        {"default(Tensor self, bool unbiased=True)",
@@ -228,9 +284,19 @@ void AddReductionOps(OpTable& table) {
                 [](const Elements& lane) -> double { return std::ranges::count(lane, 0.0) == 0; });
 
   const auto as_is = [](double variance) { return variance; };
-  AddSpread(table, "var", as_is, /*with_mean=*/false);
-  AddSpread(table, "var_mean", as_is, /*with_mean=*/true);
-  AddSpread(table, "std", [](double variance) { return std::sqrt(variance); }, /*with_mean=*/false);
+  AddSpread(table, "var", as_is, /*with_mean=*/false,
+            [](const Pullback& p) { return VarianceGradient(p, p.grad()); });
+  AddSpread(table, "var_mean", as_is, /*with_mean=*/true, [](const Pullback& p) {
+    const Args both = p.AllGradients().items();
+    return VarianceGradient(p, {p.builder(), both[0]}) +
+           OverLanes(p, Term(p.builder(), both[1]) / LaneLength(p));
+  });
+  AddSpread(
+      table, "std", [](double variance) { return std::sqrt(variance); }, /*with_mean=*/false,
+      [](const Pullback& p) {
+        return VarianceGradient(
+            p, (p.grad() / (p.result() * 2)).Where(p.result().Call("ne.Scalar", 0)));
+      });
 }
 
 }  // namespace graphopt

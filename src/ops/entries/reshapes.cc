@@ -131,19 +131,19 @@ Arg BatchUnsqueeze(Builder& builder, const Siblings& siblings) {
 }  // namespace
 
 void AddReshapeOps(OpTable& table) {
-  AddView(table, "aten.view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
+  AddRearrangement(table, "aten.view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
       .Typed(ViewType, StrideUse::kObserved)
       .Evaluated(ShareStorage)
       .NoOpIf(KeepsShape);
   table.Add("aten.view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)");
   // PyTorch's schema hides this alias from autograd.
-  AddMovement(table, "aten._unsafe_view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
+  AddRearrangement(table, "aten._unsafe_view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
       .Typed(ViewType, StrideUse::kObserved)
       .Evaluated(ShareStorage);
   AddMovement(table, "aten.view_as(Tensor(a) self, Tensor other) -> Tensor(a)")
       .NormalizedAs(ShapedLikeOther("view"));
 
-  AddView(table, "aten.reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
+  AddRearrangement(table, "aten.reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
       .Typed(ReshapeType, StrideUse::kViewOrCopy)
       .Evaluated(ReshapeKernel)
       .NoOpIf(KeepsShape)
@@ -161,12 +161,12 @@ void AddReshapeOps(OpTable& table) {
 
   AddView(table, "aten.squeeze(Tensor(a) self) -> Tensor(a)").NormalizedAs(Squeeze);
   AddView(table, "aten.squeeze.dim(Tensor(a) self, Axis dim) -> Tensor(a)").NormalizedAs(Squeeze);
-  AddView(table, "aten.squeeze.dims(Tensor(a) self, Axis[] dim) -> Tensor(a)")
+  AddRearrangement(table, "aten.squeeze.dims(Tensor(a) self, Axis[] dim) -> Tensor(a)")
       .Typed(SqueezeType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .NoOpIf(KeepsShape)
       .Batched(Family::kView, BatchSqueeze);
-  AddView(table, "aten.unsqueeze(Tensor(a) self, NewAxis dim) -> Tensor(a)")
+  AddRearrangement(table, "aten.unsqueeze(Tensor(a) self, NewAxis dim) -> Tensor(a)")
       .Typed(UnsqueezeType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .Batched(Family::kView, BatchUnsqueeze);

@@ -38,11 +38,19 @@ Op& AddSoftmax(OpTable& table, std::string_view schema, void (*transform)(Elemen
       .Batched(Family::kReduction, BatchAlongAxes);
 }
 
+DerivativeRule GradientBy(std::string kernel) {
+  return [kernel = std::move(kernel)](const Pullback& p) {
+    return p.grad().Call(kernel, p.result(), p["dim"], p.result().type().dtype);
+  };
+}
+
 // Adds the op `name` that users call, and the primitive `_name` that it lowers to.
 void AddWithPrimitive(OpTable& table, std::string_view name, void (*transform)(Elements&)) {
-  const Op& primitive = AddSoftmax(
-      table, fmt::format("aten._{}(Tensor self, Axis dim, bool half_to_float) -> Tensor", name),
-      transform);
+  const Op& primitive =
+      AddSoftmax(table,
+                 fmt::format("aten._{}(Tensor self, Axis dim, bool half_to_float) -> Tensor", name),
+                 transform)
+          .Derived("self", GradientBy(fmt::format("_{}_backward_data", name)));
   AddSoftmax(
       table,
       fmt::format("aten.{}.int(Tensor self, Axis dim, ScalarType? dtype=None) -> Tensor", name),
@@ -90,7 +98,8 @@ void AddSoftmaxOps(OpTable& table) {
   AddWithPrimitive(table, "softmax", Softmax);
   AddWithPrimitive(table, "log_softmax", LogSoftmax);
   AddSoftmax(table, "aten._safe_softmax(Tensor self, Axis dim, ScalarType? dtype=None) -> Tensor",
-             SafeSoftmax);
+             SafeSoftmax)
+      .Derived("self", GradientBy("_softmax_backward_data"));
 
   AddGradient(table, "_softmax_backward_data", [](Elements& grad, const Elements& output) {
     const double expected = Dot(grad, output);

@@ -1,4 +1,6 @@
 // Ops that cut a tensor into views along one axis.
+#include <numeric>
+
 #include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
 
@@ -55,6 +57,17 @@ void SplitKernel(const Evaluation& call, absl::Span<Tensor> pieces) {
     piece.offset += start * self.strides[axis];
     start += piece.shape.size() == self.shape.size() ? piece.shape[axis] : 1;
   }
+}
+
+Arg WritePiece(Builder& builder, const Invocation& call, size_t piece, const Arg& values) {
+  const Shape sizes = call.sizes("split_sizes");
+  const Size start = std::accumulate(sizes.begin(), sizes.begin() + piece, Size(0));
+  return builder.Emit("slice_scatter",
+                      {call["self"], values, call["dim"], start, start + sizes[piece]});
+}
+
+Arg WriteSlice(Builder& builder, const Invocation& call, size_t slice, const Arg& values) {
+  return builder.Emit("select_scatter", {call["self"], values, call["dim"], slice});
 }
 
 Arg SplitInto(Builder& builder, const Invocation& call, const Arg& sizes) {
@@ -116,7 +129,9 @@ void AddSplitOps(OpTable& table) {
       .Spelled("aten.split.sizes", "Tensor self, int[] split_size:split_sizes, int dim=0")
       .Spelled("aten.split")
       .Typed(SplitType, StrideUse::kPropagated)
-      .Evaluated(SplitKernel);
+      .Evaluated(SplitKernel)
+      .WrittenBack(WritePiece)
+      .Derived("self", [](const Pullback& p) { return p.AllGradients().Call("cat", p["dim"]); });
   AddView(table, "aten.split.Tensor(Tensor(a) self, SymInt split_size, Axis dim=0) -> Tensor(a)[]")
       .Spelled("torch.split",
                "Tensor tensor:self, int split_size_or_sections:split_size, int dim=0")
@@ -127,7 +142,9 @@ void AddSplitOps(OpTable& table) {
       .NormalizedAs(Chunk);
   AddView(table, "aten.unbind.int(Tensor(a) self, Axis dim=0) -> Tensor(a)[]")
       .Typed(UnbindType, StrideUse::kPropagated)
-      .Evaluated(SplitKernel);
+      .Evaluated(SplitKernel)
+      .WrittenBack(WriteSlice)
+      .Derived("self", [](const Pullback& p) { return p.AllGradients().Call("stack", p["dim"]); });
   AddView(table,
           "aten.tensor_split.sections(Tensor(a) self, SymInt sections, Axis dim=0) -> Tensor(a)[]")
       .NormalizedAs(SliceIntoSections);

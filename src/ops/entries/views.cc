@@ -32,6 +32,13 @@ Arg BatchPermute(Builder& builder, const Siblings& siblings) {
   return builder.Permute(siblings.Stacked("self"), order);
 }
 
+Arg Unpermute(Builder& builder, const Invocation& call, size_t /*result*/, const Arg& values) {
+  const std::vector<int> order = call.axes("dims");
+  std::vector<int> back(order.size());
+  for (int place = 0; place < std::ssize(order); ++place) back[order[place]] = place;
+  return builder.Permute(values, back);
+}
+
 // The permute that takes each axis of `from` to its place in `to`, and keeps the rest in order.
 Arg MoveAxes(Builder& builder, const Invocation& call, const std::vector<int>& from,
              const std::vector<int>& to) {
@@ -60,7 +67,7 @@ Arg ReverseAxes(Builder& builder, const Invocation& call) {
 }
 
 void AddPermutations(OpTable& table) {
-  AddView(table, "aten.permute(Tensor(a) self, Axis[] dims) -> Tensor(a)")
+  AddRearrangement(table, "aten.permute(Tensor(a) self, Axis[] dims) -> Tensor(a)", Unpermute)
       .Typed(PermuteType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .NoOpIf([](const Invocation& call) { return std::ranges::is_sorted(call.axes("dims")); })
@@ -172,6 +179,22 @@ void SliceKernel(const Evaluation& call, absl::Span<Tensor> results) {
   ShareFrom(call, results, range.length == 0 ? 0 : range.start);
 }
 
+Arg SliceGradient(const Pullback& p) {
+  const Shape& shape = p.input().shape;
+  return p.grad().Call("slice_backward", Arg::List(shape), p["dim"],
+                       p.has("start") ? p["start"] : Arg(0),
+                       p.has("end") ? p["end"] : Arg(shape[p.axis("dim")]), p["step"]);
+}
+
+// `scatter` takes the values after `self`, and then the view's other arguments.
+WriteBack ScatteredBy(const char* scatter) {
+  return [scatter](Builder& builder, const Invocation& call, size_t /*result*/, const Arg& values) {
+    Args args(call.args().begin(), call.args().end());
+    args.insert(args.begin() + 1, values);
+    return builder.Emit(scatter, std::move(args));
+  };
+}
+
 Arg Narrow(Builder& builder, const Invocation& call) {
   const Type& self = call.tensor("self");
   if (self.rank() == 0) Fail("a 0-d tensor cannot be narrowed");
@@ -192,12 +215,20 @@ void AddSelections(OpTable& table) {
       .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
         ShareFrom(call, results, ResolveSelect(call));
       })
+      .WrittenBack(ScatteredBy("select_scatter"))
+      .Derived("self",
+               [](const Pullback& p) {
+                 return p.grad().Call("select_backward", Arg::List(p.input().shape), p["dim"],
+                                      p["index"]);
+               })
       .Batched(Family::kView, BatchAlongAxes);
   AddView(table,
           "aten.slice.Tensor(Tensor(a) self, Axis dim=0, SymInt? start=None, SymInt? end=None, "
           "SymInt step=1) -> Tensor(a)")
       .Typed(SliceType, StrideUse::kPropagated)
       .Evaluated(SliceKernel)
+      .WrittenBack(ScatteredBy("slice_scatter"))
+      .Derived("self", SliceGradient)
       .NoOpIf(KeepsShape)
       .Batched(Family::kView, BatchAlongAxes);
   AddView(table, "aten.narrow(Tensor(a) self, Axis dim, SymInt start, SymInt length) -> Tensor(a)")
@@ -227,11 +258,11 @@ void AsStridedKernel(const Evaluation& call, absl::Span<Tensor> results) {
 }  // namespace
 
 void AddViewOps(OpTable& table) {
-  AddView(table, "aten.alias(Tensor(a) self) -> Tensor(a)")
+  AddRearrangement(table, "aten.alias(Tensor(a) self) -> Tensor(a)")
       .Typed(SelfType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .NoOpIf([](const Invocation&) { return true; });
-  AddView(table, "aten.detach(Tensor(a) self) -> Tensor(a)")
+  AddRearrangement(table, "aten.detach(Tensor(a) self) -> Tensor(a)")
       .Typed(SelfType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .Differentiable(0)
@@ -244,6 +275,10 @@ void AddViewOps(OpTable& table) {
       .Typed(SelfType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .Differentiable(0)
+      .TrainedAs([](Builder& /*builder*/, const Invocation& call) {
+        if (call.tensor("self").requires_grad) GiveUp("it cuts off a gradient in place");
+        return call["self"];
+      })
       .Barrier();
 
   AddPermutations(table);
@@ -256,6 +291,7 @@ void AddViewOps(OpTable& table) {
       .Typed(ExpandType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .NoOpIf(KeepsShape)
+      .Derived("self", PassGradient)
       .Batched(Family::kView, BatchExpand);
   AddView(table, "aten.expand_as(Tensor(a) self, Tensor other) -> Tensor(a)")
       .NormalizedAs([](Builder& builder, const Invocation& call) {

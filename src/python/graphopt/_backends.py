@@ -41,8 +41,13 @@ def compile_with_inductor(
 
 
 def compile_eagerly(
-    module: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
+    if mode:
+        raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options)
     Optimizer(parsed, "pre_grad").optimize(module, ModeState.ambient())
 

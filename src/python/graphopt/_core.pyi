@@ -24,5 +24,5 @@ def save(json_text: str, path: str, /) -> None:
 def load(path: str, /) -> str:
     """Reads and verifies a graph file."""
 
-def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool]]:
-    """For each op's target, its parameters and whether it returns a tuple."""
+def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool, bool]]:
+    """By target: its parameters, whether it returns a tuple, and whether it has derivatives."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch._inductor.lowering  # noqa: F401  # Completes the table of decompositions.
+import torch._inductor.lowering  # Completes the table of decompositions.
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
@@ -25,14 +25,15 @@ _OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized
 
 
 def make_inductor_options(tree: Mapping[str, Any] | None) -> dict[str, Any]:
-    options = parse_options(tree, config.get_config_copy())
+    options = parse_options(tree, generates_code=True)
     hooks = {
         "pre_grad_custom_pass": _PreGradPass,
         "joint_custom_pre_pass": _JointPass,
         "custom_partitioner_fn": _Partitioner,
         "post_grad_custom_pre_pass": _PostGradPass,
     }
-    return options.inductor | {
+    checked = torch._TorchCompileInductorWrapper(None, options.inductor, None).config
+    return checked | {
         key: hook(options, options.inductor.get(key, getattr(config, key)))
         for key, hook in hooks.items()
     }
@@ -45,6 +46,13 @@ class _Hook:
         self._options = options
         is_list = isinstance(previous, list | tuple)
         self._previous = list(previous) if is_list else [previous] if previous else []
+
+    def __eq__(self, other: object) -> bool:
+        """Dynamo compiles again for options that are not equal."""
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def uuid(self) -> Any:
         """Keys Inductor's caches. None turns them off, as a hook without a key demands."""

@@ -34,6 +34,8 @@ class LocationTable:
             module_id = key.partition("@")[0]  # The suffix counts calls to one module.
             if not module_id.isdigit():  # Export keys its stacks by name, and has the real paths.
                 return str(path)
+            if not self._module_paths:  # As in `L['self'].layers.0`.
+                return str(path).partition(".")[2]
             if int(module_id) in self._module_paths:
                 return self._module_paths[int(module_id)]
         return None

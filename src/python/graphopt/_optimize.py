@@ -3,14 +3,17 @@
 import copy
 import dataclasses
 import logging
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from typing import Any, overload
 
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule, Node
 
 from graphopt import _core
 from graphopt._example_values import example_value
+from graphopt._live.description import is_guarded
 from graphopt._live.optimizer import Optimizer
 from graphopt._modes import ModeState
 from graphopt._options import Options, parse_options
@@ -48,28 +51,39 @@ def optimize(program: object, options: Tree = None) -> object:
     )
 
 
-def _optimize_module(module: GraphModule, options: Options) -> GraphModule:
+def _optimize_module(
+    module: GraphModule, options: Options, weights: Collection[str] = ()
+) -> GraphModule:
     nodes = module.graph.nodes
     if all(example_value(node) is None for node in nodes):
         raise ValueError(
             "the graph does not record its tensors' shapes, as after symbolic_trace; "
             "pass torch.export.export(module, example_inputs) instead"
         )
-    weights = (*module.parameters(), *module.buffers())
-    module = copy.deepcopy(module, {id(weight): weight for weight in weights})
+    if options.settings["activation_quantization"]:
+        warnings.warn(
+            "activation_quantization has no effect on a graph without a backward", stacklevel=3
+        )
+    shared = (*module.parameters(), *module.buffers())
+    module = copy.deepcopy(module, {id(tensor): tensor for tensor in shared})
     for node, original in zip(module.graph.nodes, nodes, strict=True):
         node.name = original.name  # Copying renames one such as `input`, which a signature names.
     state = ModeState.ambient()
-    if not any("example_value" in node.meta for node in nodes):  # Only Dynamo guards grad mode.
+    if not is_guarded("pre_grad", module):
         state = dataclasses.replace(state, grad=True)
+        # Under Dynamo all results share one backward anyway. Here each may get its own.
+        apart = ("merge_common_subexpressions.across_results", "false")
+        options = dataclasses.replace(options, pairs=[apart, *options.pairs])
     # PyTorch lowers its own graphs when it needs to.
     until = dict(options.pairs).get("until", "pre_grad")
-    Optimizer(options, "pre_grad", until).optimize(module, state)
+    Optimizer(options, "pre_grad", until, weights).optimize(module, state)
     return module
 
 
 def _optimize_exported(program: ExportedProgram, options: Options) -> ExportedProgram:
-    module = _optimize_module(program.graph_module, options)
+    specs = program.graph_signature.input_specs
+    weights = {spec.arg.name for spec in specs if spec.kind != InputKind.USER_INPUT}
+    module = _optimize_module(program.graph_module, options, weights)
     signature = copy.deepcopy(program.graph_signature)
     results: Any = module.graph.output_node().args[0]
     for spec, result in zip(signature.output_specs, results, strict=True):

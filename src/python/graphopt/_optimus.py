@@ -24,21 +24,20 @@ _BY_OUR_PASS = {
         split_stack_to_cats_pass unbind_stack_to_slices_pass move_reshape_out_of_split_stack_pass
         unbind_stack_aten_pass split_cat_aten_pass select_cat_aten_pass
         move_view_after_cat_aten_pass""",
-    "decompose_matmul": "decompose_mm_pass",
+    "decompose_matmul": "decompose_mm_pass einsum_to_pointwise_pass",
+    "decompose_cat": "cat_linear",
     "activation_quantization": "activation_quantization_aten_pass",
-    None: """
-        group_linear cat_linear einsum_to_pointwise_pass pad_aten_mm_pass
-        shape_padding_multiplier""",
+    None: "group_linear pad_aten_mm_pass shape_padding_multiplier",
 }
 COUNTERPARTS = {name: ours for ours, names in _BY_OUR_PASS.items() for name in names.split()}
 
 # Each of their options with its default, and ours that takes its value.
 _RENAMED: dict[str, dict[str, tuple[Any, str]]] = {
-    "decompose_matmul": {
+    "decompose_mm_pass": {
         "min_first_dimension_decomposition": (10240, "min_rows"),
         "max_other_dimension_decomposition": (32, "max_small_size"),
     },
-    "activation_quantization": {
+    "activation_quantization_aten_pass": {
         "quant_type": ("torch.float8_e5m2", "format"),
         "allowed_dtypes": ("torch.bfloat16", "dtypes"),
         "use_scaling": (True, "use_scaling"),
@@ -65,10 +64,10 @@ def translate_optimus(groups: Mapping[str, Any], generates_code: bool) -> dict[s
             if (ours := COUNTERPARTS[name]) is None:
                 warnings.warn(f"graphopt has nothing like '{name}', and ignores it", stacklevel=2)
                 continue
-            renamed = _RENAMED.get(ours, {})
+            renamed = _RENAMED.get(name, {})
             for key in _as_mapping(f"{group}.{name}", given):
                 check_spelling(f"option of '{name}':", key, [*renamed, *IGNORED])
-            tree[ours] = {
+            tree[ours] = tree.get(ours, {}) | {
                 our_key: _convert(key, given.get(key, default))
                 for key, (default, our_key) in renamed.items()
             }

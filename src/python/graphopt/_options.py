@@ -1,10 +1,12 @@
 """Checks an option tree, and sorts it into what the core, the bridge and Inductor each take."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from torch._inductor import config
 
 from graphopt import _core
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
@@ -23,19 +25,23 @@ class Options:
         return bool(self.settings["strict"])
 
 
-def parse_options(tree: Mapping[str, Any] | None, inductor_keys: Collection[str] = ()) -> Options:
-    """`inductor_keys` are the names of Inductor's own options, if Inductor will run."""
+def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) -> Options:
+    """Inductor's own options are taken only if it generates code."""
     if not isinstance(tree, Mapping | None):
         raise TypeError(f"options must be a dict, got {type(tree).__name__}")
     rest = dict(tree or {})
     ours = [*_core.resolve_options([]), "artifacts", *OPTIMUS_KEYS]
-    for key in rest:
-        if str(key).partition(".")[0] not in ours:
-            check_spelling("option", key, [*ours, *inductor_keys])
-    inductor = {key: rest.pop(key) for key in list(rest) if key.partition(".")[0] not in ours}
+    inductor = {}
+    for key in [key for key in rest if str(key).partition(".")[0] not in ours]:
+        theirs, name = config.get_config_copy(), str(key).replace("-", "_")
+        if name not in theirs:
+            check_spelling("option", key, [*ours, *(theirs if generates_code else ())])
+        if not generates_code:
+            raise ValueError(f"option '{key}' is Inductor's, which does not run here")
+        inductor[name] = rest.pop(key)
     artifacts = rest.pop("artifacts", None) or os.environ.get("GRAPHOPT_ARTIFACTS")
     optimus = {key: rest.pop(key) for key in OPTIMUS_KEYS if key in rest}
-    translated = translate_optimus(optimus, generates_code=bool(inductor_keys))
+    translated = translate_optimus(optimus, generates_code)
     pairs = flatten_options(translated) + flatten_options(rest)
     return Options(
         pairs, _core.resolve_options(pairs), Path(artifacts) if artifacts else None, inductor

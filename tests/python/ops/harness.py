@@ -160,10 +160,10 @@ class Case:
             nodes.append(written)
         return nodes
 
-    def optimize(self, requires_grad=False):
+    def optimize(self, requires_grad=False, options=(("profit", "always"),)):
         """The optimized graph, as a module and as a document."""
         text = json.dumps({"nodes": self.nodes(requires_grad)})
-        optimized, _ = _core.optimize(text, [("profit", "always")])
+        optimized, _ = _core.optimize(text, list(options))
         return graphopt.Program(optimized).to_fx(), json.loads(optimized)
 
 
@@ -325,6 +325,42 @@ def expect_batching(source, *, requires_grad=False, **options):
         for copies in (5, 7)
     )
     _expect_equal(many, few)
+
+
+def expect_derivative(source, *, finite_differences=False, **options):
+    """Our own pair has eager's results and gradients. Returns the targets in its forward."""
+    case = Case(source, **options)
+    passes = "differentiate" if finite_differences else "default"  # The first leaves each op in.
+    settings = [("training", "true"), ("passes", passes), ("profit", "always")]
+    module, document = case.optimize(requires_grad=True, options=settings)
+    runs = [case.run(m, requires_grad=True) for m in (module, None)]
+    (actual, _), (expected, _) = runs
+    _expect_equal(map(describe_value, actual), map(describe_value, expected))
+    tangents = [torch.randn_like(result) for result in expected if result.requires_grad]
+    gradients = [
+        torch.autograd.grad(
+            [result for result in results if result.requires_grad],
+            [x for x in inputs if x.requires_grad],
+            tangents,
+            allow_unused=True,
+        )
+        for results, inputs in runs
+    ]
+    for a, b in zip([*actual, *gradients[0]], [*expected, *gradients[1]], strict=True):
+        if b is not None and b.numel() and (case.autocast or b.element_size() == 2):
+            torch.testing.assert_close(
+                a, b, rtol=0.05, atol=0.02 * b.abs().nan_to_num().max().item(), equal_nan=True
+            )
+        else:
+            _expect_close(a, b)
+    if finite_differences:
+
+        def same_draws(*inputs):
+            torch.manual_seed(1)
+            return module(*inputs)
+
+        torch.autograd.gradcheck(same_draws, case._fresh_inputs(True), check_undefined_grad=False)
+    return {node["target"] for node in calls(document["forward"])}
 
 
 def expect_refusal(source, cause):

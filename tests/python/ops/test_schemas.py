@@ -31,7 +31,7 @@ def describe(argument):
 
 @pytest.mark.parametrize("target", [t for t in SCHEMAS if t.startswith(("aten.", "prims."))])
 def test_schema(target):
-    parameters, returns_tuple = SCHEMAS[target]
+    parameters, returns_tuple, _ = SCHEMAS[target]
     schema = find_target(f"torch.ops.{target}")._schema
     for parameter in parameters:
         if isinstance(default := parameter.get("default"), str):

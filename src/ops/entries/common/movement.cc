@@ -18,6 +18,17 @@ Op& AddView(OpTable& table, std::string_view schema) {
   return AddMovement(table, schema).Strides(StrideUse::kPropagated);
 }
 
+Op& AddRearrangement(OpTable& table, std::string_view schema, WriteBack undo) {
+  if (!undo) {
+    undo = [](Builder& builder, const Invocation& call, size_t /*result*/, const Arg& values) {
+      return builder.Reshape(values, call.tensor("self").shape);
+    };
+  }
+  return AddView(table, schema).WrittenBack(undo).Derived("self", [undo](const Pullback& p) {
+    return undo(p.builder(), p, 0, p.grad());
+  });
+}
+
 void ShareStorage(const Evaluation& call, absl::Span<Tensor> results) {
   const Tensor self = call.data("self");
   for (Tensor& result : results) {

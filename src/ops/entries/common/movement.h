@@ -16,6 +16,10 @@ Op& AddMovement(OpTable& table, std::string_view schema, std::vector<std::string
 // Adds an op whose results are views of `self`, with strides that follow from its own.
 Op& AddView(OpTable& table, std::string_view schema);
 
+// Adds a view that holds each element of `self` once, so that `undo` also gives its gradient. By
+// default the elements keep their order.
+Op& AddRearrangement(OpTable& table, std::string_view schema, WriteBack undo = {});
+
 // The kernel of a view that starts where `self` does.
 void ShareStorage(const Evaluation& call, absl::Span<Tensor> results);
 // The kernel of a copy of `self`.

@@ -22,6 +22,16 @@ DType StatisticsDType(const Invocation& call) {
   return input.dtype;
 }
 
+Arg WithCenteredInput(Builder& builder, const Invocation& call, std::string_view mean,
+                      const Shape& mean_shape) {
+  const Term input(builder, call["input"]);
+  const Term centered = input - builder.Reshape(call[mean], mean_shape);
+  Args args(call.args().begin(), call.args().end());
+  args[call.op().schema.Find("input")] = centered.Cast(input.type().dtype);
+  args[call.op().schema.Find(mean)] = ZerosLike(builder, call.tensor(mean));
+  return builder.Emit(call.op(), std::move(args));
+}
+
 void Standardize(Elements& lane, double mean, double inverse_deviation) {
   for (double& x : lane) x = (x - mean) * inverse_deviation;
 }

@@ -14,6 +14,11 @@ void CheckNormOperands(const Invocation& call, std::initializer_list<const char*
 // Of the mean and the inverse deviation that are kept for the backward.
 DType StatisticsDType(const Invocation& call);
 
+// A norm's backward on its input less the mean, and a mean of zero. Rounding the input itself would
+// drown its deviations if the mean were large. In `mean_shape` the mean broadcasts to the input.
+Arg WithCenteredInput(Builder& builder, const Invocation& call, std::string_view mean,
+                      const Shape& mean_shape);
+
 // Turns a lane's elements into (x - mean) * inverse_deviation.
 void Standardize(Elements& lane, double mean, double inverse_deviation);
 

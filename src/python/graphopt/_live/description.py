@@ -1,6 +1,7 @@
 """Describes a live FX graph to the core, and remembers what the description leaves out."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -38,10 +39,16 @@ class Description(GraphWriter):
     """The document's nodes have the FX nodes' names. Subgraphs are listed, and not described."""
 
     def __init__(
-        self, tables: Tables, module: GraphModule, state: ModeState, is_subgraph: bool = False
+        self,
+        tables: Tables,
+        module: GraphModule,
+        state: ModeState,
+        may_alias: Callable[[Node], bool] = lambda _: False,
     ) -> None:
+        """`may_alias` picks the inputs that may share storage, though their examples do not."""
         super().__init__(tables, module, state)
         self.initial_state = state
+        self.is_guarded = is_guarded(tables.stage, module)
         self.originals: dict[str, Node] = {node.name: node for node in module.graph.nodes}
         self.states: dict[Node, ModeState] = {}  # What each node runs under.
         self.switches: list[Node] = []  # The nodes that change it, which the document lacks.
@@ -49,7 +56,7 @@ class Description(GraphWriter):
         self.subgraphs: list[tuple[GraphModule, ModeState]] = []
         self._region: list[Any] | None = None
         self._reshaped = _reshaped_in_place(module)
-        self._write_inputs(is_subgraph)
+        self._write_inputs(may_alias)
         self._write_body()
 
     def value_of(self, node: Node) -> Any:
@@ -66,10 +73,14 @@ class Description(GraphWriter):
         is_candidate = node.op == "get_attr" and self.tables.stage == "pre_grad"
         return is_candidate and isinstance(self._attribute(node), Tensor)
 
-    def _write_inputs(self, is_subgraph: bool) -> None:
+    def _write_inputs(self, may_alias: Callable[[Node], bool]) -> None:
         nodes = [n for n in self.originals.values() if n.op == "placeholder" or self._is_weight(n)]
         values = [self._attribute(n) if n.op == "get_attr" else example_value(n) for n in nodes]
-        groups = dict.fromkeys(range(len(nodes)), "any") if is_subgraph else alias_groups(values)
+        groups = alias_groups(values)
+        loose = [position for position, node in enumerate(nodes) if may_alias(node)]
+        joined = {groups.get(position) for position in loose}
+        groups = {i: "any" if group in joined else group for i, group in groups.items()}
+        groups |= dict.fromkeys(loose, "any")
         for position, (node, value) in enumerate(zip(nodes, values, strict=True)):
             written = {"name": node.name, "op": "placeholder", "type": self._input_type(node)}
             if position in groups:
@@ -80,7 +91,7 @@ class Description(GraphWriter):
 
     def _input_type(self, node: Node) -> Any:
         value = self.value_of(node)
-        if value is None or self._is_murky(value):
+        if value is None or isinstance(value, tuple | list) or self._is_murky(value):
             return "unknown"
         if not isinstance(value, Tensor) or self.tables.stage == "post_grad":
             return self.tables.types.write(value, requires_grad=False)
@@ -146,6 +157,11 @@ class Description(GraphWriter):
         ask questions that PyTorch cannot answer while it compiles.
         """
         return any(id(leaf) in self._reshaped or _depends_on_data(leaf) for leaf in leaves(value))
+
+
+def is_guarded(stage: str, module: GraphModule) -> bool:
+    """Whether inputs are held to their examples' strides and aliasing. Export holds none."""
+    return stage == "post_grad" or any("example_value" in node.meta for node in module.graph.nodes)
 
 
 def _was_written(tensor: Tensor) -> bool:

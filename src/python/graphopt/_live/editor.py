@@ -19,6 +19,8 @@ from graphopt._modes import ModeState
 from graphopt._sizes import SizeBuilder
 from graphopt._targets import find_target
 
+aten = torch.ops.aten
+
 
 class Editor:
     """Staging only adds nodes that nothing reads. `commit` does the rest, and cannot fail."""
@@ -39,6 +41,7 @@ class Editor:
         self._order: dict[Node, None] = {}
         self._arguments: dict[Node, Any] = {}  # For kept nodes that read other values now.
         self._names: dict[Node, str] = {}  # For new nodes that take an old one's place.
+        self._relaxed: list[Node] = []  # Views whose operands may now come with other strides.
         self._fakes = FakeValues(description)
         self._sizes = SizeBuilder(self._graph)
         self._switches = Switches(
@@ -89,6 +92,9 @@ class Editor:
         with self._adopting(self._output):
             return map_arg(argument, self._resolve)
 
+    def rename(self, node: Node, name: str) -> None:
+        self._names[node] = name
+
     def commit(self, results: Any) -> None:
         self._output.args = (results,)
         for node, (args, kwargs) in self._arguments.items():
@@ -99,8 +105,12 @@ class Editor:
         for node in self._order:
             if node.op != "placeholder":
                 self._output.prepend(node)
+        for node in self._relaxed:
+            node.target = aten.reshape.default
         for node, name in self._names.items():
             node.name = name
+            if node.op == "placeholder":
+                node.target = name
         self._description.module.recompile()
 
     def _keep(self, node: Node, record: Json) -> None:
@@ -108,6 +118,9 @@ class Editor:
             if any(self._is_replaced(operand) for operand in node.all_input_nodes):
                 with self._adopting(node):
                     self._arguments[node] = map_arg((node.args, node.kwargs), self._resolve)
+            is_view = node.target is aten.view.default and not self._description.is_guarded
+            if is_view and record["target"] == "aten.reshape.default":
+                self._relaxed.append(node)
             self._switches.advance(node)
             self._switches.enter(self._description.states[node])
         elif record["op"] == "placeholder":

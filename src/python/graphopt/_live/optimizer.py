@@ -5,15 +5,15 @@ import gc
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from graphopt import _core
 from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
-from graphopt._live.description import Description
+from graphopt._live.description import Description, is_guarded
 from graphopt._live.editor import Editor
 from graphopt._live.new_nodes import Decompositions, WouldGuardError
 from graphopt._live.saved_values import SavedValues
@@ -41,6 +41,7 @@ class Optimizer:
 
     Args:
         until: The stage to stop in, by default the same.
+        weights: The names of placeholders that the caller does not supply.
         decompositions: Break up the new nodes that are among these.
     """
 
@@ -49,11 +50,15 @@ class Optimizer:
         options: Options,
         stage: str,
         until: str | None = None,
+        weights: Collection[str] = (),
         decompositions: Decompositions | None = None,
     ) -> None:
+        if options.settings["differentiate"]:
+            raise ValueError("option 'training' is for captured programs; autograd does that here")
         self._options = options
+        self._weights = weights
         self._stage = stage
-        self._pairs = [*options.pairs, ("until", until or stage)]
+        self._pairs = [*_defaults(options), *options.pairs, ("until", until or stage)]
         self._decompositions = decompositions or {}
         self._is_wanted = stage == "pre_grad" or options.settings["until"] == "post_grad"
         self._seen: set[GraphModule] = set()
@@ -64,10 +69,16 @@ class Optimizer:
             return
         with self._attempt(module) as artifacts:
             tables = Tables(self._stage, {})
-            description = Description(tables, module, state, is_subgraph)
+            is_loose = not is_guarded(self._stage, module)
+
+            def may_alias(node: Node) -> bool:
+                is_argument = node.op == "placeholder" and node.name not in self._weights
+                return is_subgraph or (is_loose and is_argument)
+
+            description = Description(tables, module, state, may_alias)
             self._optimize_subgraphs(description)
             document = tables.document({"nodes": description.nodes})
-            if not any("example_value" in node.meta for node in module.graph.nodes):
+            if is_loose:
                 self._allow_small_sizes(document)
             optimized, (edits,) = self._run(document, artifacts)
             editor = Editor(description, optimized, edits, self._decompositions)
@@ -104,7 +115,7 @@ class Optimizer:
     def _allow_small_sizes(self, document: Json) -> None:
         """Export traces as if sizes were at least 2, and then lets a program run at 0 and 1."""
         for facts in document.get("symbols", {}).values():
-            if self._stage == "pre_grad" and facts.get("min") == 2:
+            if facts.get("min") == 2:
                 facts["min"] = 0
 
     def _run(self, document: Json, artifacts: Artifacts) -> tuple[Json, list[Json]]:
@@ -131,6 +142,12 @@ class Optimizer:
             if self._options.strict:
                 raise
             _warn_once(error, artifacts)
+
+
+def _defaults(options: Options) -> list[tuple[str, str]]:
+    """PyTorch has already chosen what to save, so only large tensors are worth further calls."""
+    size = str(options.settings["activation_quantization.size_in_mb"])
+    return [(f"{name}.size_in_mb", size) for name in ("recompute_saved", "pack_masks")]
 
 
 def is_one_of_several_ranks() -> bool:

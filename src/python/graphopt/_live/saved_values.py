@@ -66,14 +66,25 @@ class SavedValues:
         added = [link for link in links if link["backward"] not in self._backward.originals]
         with forward.staging(), backward.staging():
             forward.stage()
-            outputs = forward.resolve([v for i, v in enumerate(self._outputs) if i not in dropped])
+            kept = [i for i in range(len(self._outputs)) if i not in dropped]
+            outputs = forward.resolve([self._outputs[i] for i in kept])
+            ends = [
+                (v, self._saved[i]) for i, v in zip(kept, outputs, strict=True) if i in self._saved
+            ]
             values = [forward.values[link["forward"]] for link in added]
             outputs = [*outputs[: self._result_count], *values, *outputs[self._result_count :]]
             for link, value in zip(added, values, strict=True):
                 first_tensor = next(node for node in self._inputs if not is_sym_node(node))
                 backward.add_input(link["backward"], value, before=first_tensor)
+                ends.append((value, link["backward"]))
             backward.stage()
             gradients = backward.resolve(_returned(self._backward))
+        for value, name in ends:  # PyTorch also finds the two ends by their one name.
+            if isinstance(value, Node) and value.op == "placeholder":
+                backward.rename(backward.values[name], value.name)
+            elif isinstance(value, Node):
+                forward.rename(value, name)
+                backward.rename(backward.values[name], name)
         forward.commit(tuple(outputs))
         backward.commit(gradients)
 

@@ -1,0 +1,222 @@
+#include "passes/saved/recompute_saved.h"
+
+#include <algorithm>
+
+#include "passes/saved/min_cut.h"
+#include "passes/saved/pair_editor.h"
+
+namespace graphopt {
+namespace {
+
+class Recomputer {
+ public:
+  explicit Recomputer(PassContext& context)
+      : editor_(context),
+        graph_(context.module().graph),
+        storage_(editor_.forward().facts().storage()),
+        min_bytes_(context.ignores_cost() ? 0 : context.option<double>("size_in_mb") * kMegabyte) {}
+
+  void Run() {
+    FindNeeds();
+    Cut();
+    CountReaders();
+    // A value is made once, before the first of its readers.
+    std::vector<std::pair<NodeId, Link>> needs;
+    for (const Link& link : needs_) needs.emplace_back(editor_.FirstUser({link.received}), link);
+    std::ranges::stable_sort(needs, [&](const auto& a, const auto& b) {
+      return editor_.backward().graph().Precedes(a.first, b.first);
+    });
+    for (const auto& [anchor, link] : needs) Supply(link, anchor);
+    editor_.Finish();
+  }
+
+ private:
+  struct Facts {
+    uint32_t making = 0, having = 0;  // Its vertices. The edge between them is its saving.
+    bool is_remade = false;
+    int readers = 0;
+    ValueId received, in_backward;
+  };
+
+  void FindNeeds() {
+    const std::vector<Link> links = editor_.Links();
+    for (const Link& link : links) {
+      saved_storages_.insert(storage_.Root(link.sent));
+      if (editor_.MayChange(link)) frozen_storages_.insert(storage_.Root(link.sent));
+    }
+    for (const Link& link : links) {
+      if (IsFrozen(link.sent) || !editor_.backward().graph().has_uses(link.received)) continue;
+      needs_.push_back(link);
+      if (!facts_[link.sent].received) facts_[link.sent].received = link.received;
+    }
+  }
+
+  bool IsFrozen(ValueId value) {
+    return !graph_.type(value).is_tensor() || storage_.IsWritten(value) ||
+           frozen_storages_.contains(storage_.Root(value));
+  }
+
+  bool IsView(ValueId value) const {
+    return static_cast<bool>(ViewedOperand(graph_, graph_.producer(value)));
+  }
+
+  bool CanRemake(ValueId value) {
+    const NodeId id = graph_.producer(value);
+    const Node& node = graph_[id];
+    if (node.call == nullptr || node.has_recorded_types || node.mode.autocast ||
+        !IsRemovable(graph_, id))
+      return false;
+    const ValueId received = facts_[value].received;
+    if (received && editor_.IsOnlySourceOfSymbol(received)) return false;
+    const Op& op = *node.call->op;
+    const bool only_moves =
+        op.is_no_op && !op.lowering && graph_.num_operands(id) == 1;  // Such as a clone.
+    const bool is_cheap =
+        op.is_elementwise() || only_moves || IsView(value) || graph_.num_operands(id) == 0;
+    return is_cheap && graph_.type(value).bytes() >= min_bytes_ &&
+           std::ranges::none_of(graph_.operands(id),
+                                [&](ValueId operand) { return IsFrozen(operand); });
+  }
+
+  int64_t PriceOfSaving(ValueId value, bool can_remake) {
+    if (can_remake && IsView(value))
+      return FlowNetwork::kUnlimited;  // It would keep all of its base.
+    if (!editor_.IsHeldByCaller(value))
+      return static_cast<int64_t>(std::min(graph_.type(value).bytes(), 0x1p48));
+    const Node& producer = graph_[graph_.producer(value)];
+    const bool is_parameter = !producer.is_call() && producer.syntax->role == Role::kParameter;
+    if (!is_parameter && !saved_storages_.contains(storage_.Root(value)))
+      return FlowNetwork::kUnlimited;
+    // A reshape that copies is in its operand's class, yet has storage of its own.
+    const bool is_copy =
+        !IsView(value) && !EffectsOf(graph_, graph_.producer(value)).aliases.empty();
+    return is_copy ? static_cast<int64_t>(graph_.type(value).bytes()) : 0;
+  }
+
+  void Cut() {
+    FlowNetwork network;
+    std::vector<ValueId> values;
+    const auto having = [&](ValueId value) {
+      if (facts_[value].having == 0) {
+        facts_[value].making = network.AddVertex();
+        facts_[value].having = network.AddVertex();
+        values.push_back(value);
+      }
+      return facts_[value].having;
+    };
+    for (const Link& link : needs_) network.AddEdge(having(link.sent), FlowNetwork::kSink);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const ValueId value = values[i];
+      const bool can_remake = CanRemake(value);
+      const uint32_t making = facts_[value].making;
+      network.AddEdge(making, having(value), PriceOfSaving(value, can_remake));
+      if (!can_remake) {
+        network.AddEdge(FlowNetwork::kSource, making);
+        continue;
+      }
+      for (const ValueId operand : graph_.operands(graph_.producer(value)))
+        network.AddEdge(having(operand), making);
+    }
+    const std::vector<bool> is_in_backward = std::move(network).Cut();
+    for (const ValueId value : values)
+      facts_[value].is_remade = is_in_backward[facts_[value].making];
+  }
+
+  void CountReaders() {
+    std::vector<ValueId> open;
+    std::ranges::transform(needs_, std::back_inserter(open), &Link::sent);
+    while (!open.empty()) {
+      const ValueId value = open.back();
+      open.pop_back();
+      if (facts_[value].readers++ > 0 || !facts_[value].is_remade) continue;
+      std::ranges::copy(graph_.operands(graph_.producer(value)), std::back_inserter(open));
+    }
+    // Saving a view comes to the same as saving its base, if nothing else reads that.
+    for (const Link& link : needs_) {
+      ValueId base = link.sent;
+      while (facts_[base].is_remade && IsView(base)) {
+        base = ViewedOperand(graph_, graph_.producer(base));
+        if (facts_[base].readers > 1) break;
+      }
+      if (facts_[base].readers == 1 && !facts_[base].is_remade) facts_[link.sent].is_remade = false;
+    }
+  }
+
+  ValueId InBackward(ValueId value) {
+    const Facts& facts = facts_[value];
+    return facts.is_remade || !facts.received ? facts.in_backward : facts.received;
+  }
+
+  // Stages `wanted` and whatever it is made from, and lists all that in `made`.
+  void Remake(ValueId wanted, std::vector<ValueId>& made) {
+    const auto define = [&](ValueId value, const Arg& in_backward) {
+      facts_[value].in_backward = ToValue(in_backward);
+      editor_.backward().Keep(ToValue(in_backward));
+      made.push_back(value);
+    };
+    for (std::vector<ValueId> open = {wanted}; !open.empty();) {
+      const ValueId value = open.back();
+      const NodeId id = graph_.producer(value);
+      const size_t depth = open.size();
+      if (InBackward(value)) {
+        open.pop_back();
+      } else if (!facts_[value].is_remade) {
+        define(value, editor_.Save(ToArg(value)));
+      } else {
+        std::ranges::copy_if(graph_.operands(id), std::back_inserter(open),
+                             [&](ValueId operand) { return !InBackward(operand); });
+        if (open.size() > depth) continue;
+        Args args = graph_[id].call->args;
+        for (Arg& arg : args)
+          arg.ReplaceRefs(
+              [&](Ref ref) { return ToArg(InBackward(graph_.operand(id, ref.index))); });
+        uint32_t index = 0;
+        editor_.backward().Credit(graph_[id].label.origin);
+        editor_.backward()
+            .Emit(*graph_[id].call->op, std::move(args))
+            .ForEachLeaf([&](const Arg& result) {
+              if (const ValueId each = graph_.result(id, index++); facts_[each].is_remade)
+                define(each, result);
+            });
+      }
+    }
+  }
+
+  void Supply(const Link& link, NodeId anchor) {
+    if (InBackward(link.sent) == link.received) return;
+    std::vector<ValueId> made;
+    const bool applied = editor_.Try(link.sent, [&] {
+      editor_.backward().InsertBefore(anchor);
+      Remake(link.sent, made);
+      editor_.backward().ReplaceWithFresh(link.received, ToArg(InBackward(link.sent)));
+      if (!facts_[link.sent].is_remade) return Applied("duplicate", "it is saved once");
+      return Applied("recompute", fmt::format("the backward makes this {} again",
+                                              ToString(graph_.type(link.sent))));
+    });
+    if (applied) return;
+    for (const ValueId value : made) facts_[value].in_backward = {};
+  }
+
+  PairEditor editor_;
+  const Graph& graph_;
+  Storage& storage_;
+  double min_bytes_;
+  std::vector<Link> needs_;
+  absl::flat_hash_set<ValueId> saved_storages_, frozen_storages_;
+  SideTable<ValueId, Facts> facts_;
+};
+
+}  // namespace
+
+Pass MakeRecomputeSaved() {
+  return {.name = "recompute_saved",
+          .summary =
+              "Saves each value once, and repeats views and pointwise ops where that saves bytes",
+          .stages = {Stage::kPostGrad},
+          .options = {{"size_in_mb", 0.0, "Smaller tensors are not made again"}},
+          .run = [](PassContext& context) {
+            if (context.module().backward) Recomputer(context).Run();
+          }};
+}
+
+}  // namespace graphopt

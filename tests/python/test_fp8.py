@@ -1,0 +1,215 @@
+"""What FP8 storage takes and spares under `torch.compile`, and how close its gradients stay."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import graphopt
+from compiling import ALWAYS, BACKENDS, compiled
+from workloads.agreement import tensor_leaves
+from workloads.hazards import CASES
+from workloads.saved_activations import relative_error
+
+FORMATS = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"]
+
+
+def fp8(**settings):
+    return {"activation_quantization": {"size_in_mb": 0, **settings}}
+
+
+def own_pair(options):
+    """Like `compiled`, for a pair that graphopt differentiates itself."""
+
+    def rewrite(function):
+        def call(*inputs):
+            program = graphopt.capture(function, inputs)
+            return graphopt.optimize(program, options | {"training": True}).to_fx()(*inputs)
+
+        return call
+
+    return rewrite
+
+
+def through(way, options):
+    return own_pair(options) if way == "own" else compiled(way, options)
+
+
+def step(call, inputs):
+    """The gradients as one vector, and what was saved."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        results = [y for y in tensor_leaves(call(*inputs)) if y.requires_grad]
+    rng = torch.Generator().manual_seed(1)
+    tangents = [torch.randn(y.shape, generator=rng).to(y.dtype) for y in results]
+    gradients = torch.autograd.grad(results, [x for x in inputs if x.requires_grad], tangents)
+    return torch.cat([gradient.flatten().float() for gradient in gradients]), saved
+
+
+def shapes_in_fp8(saved):
+    return sorted(list(t.shape) for t in saved if t.is_floating_point() and t.element_size() == 1)
+
+
+def leaves(*tensors, dtype=torch.float32):
+    return [tensor.to(dtype).requires_grad_() for tensor in tensors]
+
+
+QUANTIZED = {
+    "fp8_scale_round_trip": [[8, 8], [8, 16], [16, 8]],  # The cosine of x @ w, x and w.
+    "fp8_saved_scalar": [[4, 8]],  # x, and not the gain.
+    "fp8_tiny_divisor": [],
+    "fp8_nonfinite_in_row": [[4, 8]],
+    "fp8_saved_and_returned": [[8, 8], [8, 16], [16, 8]],  # h once, x and w.
+    "fp8_backward_compares_saved_values": [],
+}
+
+
+@pytest.mark.parametrize("way", [*BACKENDS, "own"])
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("fp8_")])
+def test_hazard_quantizes_these_values(name, way):
+    function, inputs = CASES[name]()
+    _, saved = step(through(way, ALWAYS | fp8())(function), inputs)
+    assert shapes_in_fp8(saved) == QUANTIZED[name]
+
+
+def sharp_attention():
+    q, k, v = (torch.randn(2, 2, 64, 32) * scale for scale in (3, 3, 1))
+    return lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True), leaves(q, k, v)
+
+
+def layer_norm_far_from_zero():
+    inputs = leaves(torch.randn(16, 64) + 100, torch.randn(64))
+    return lambda x, w: F.layer_norm(x, (64,), w), inputs
+
+
+def batch_norm_far_from_zero():
+    inputs = leaves(torch.randn(8, 4, 6, 6) + 30 * torch.randn(4, 1, 1), torch.randn(4))
+    return lambda x, w: F.batch_norm(x, None, None, w, training=True), inputs
+
+
+def large_angles():
+    return lambda x: torch.sin(x), leaves(torch.randn(16, 64) * 100)
+
+
+def nearly_fitted():
+    x = torch.randn(16, 64)
+    return lambda x, y: (x - y).square().sum(1), leaves(x, x + torch.randn_like(x) / 1000)
+
+
+def activation(function):
+    return lambda: (lambda x: function(x), leaves(torch.randn(16, 64) * 2))
+
+
+# Each with the error that it may have. In the first four, rounding the operands does far worse.
+TRAPS = {
+    "sharp_attention": (sharp_attention, 0.25),
+    "layer_norm_far_from_zero": (layer_norm_far_from_zero, 0.04),
+    "batch_norm_far_from_zero": (batch_norm_far_from_zero, 0.04),
+    "large_angles": (large_angles, 0.04),
+    "nearly_fitted": (nearly_fitted, 0.04),
+    "silu": (activation(F.silu), 0.04),
+    "gelu": (activation(F.gelu), 0.04),
+    "gelu_by_tanh": (activation(lambda x: F.gelu(x, approximate="tanh")), 0.04),
+    "sigmoid": (activation(torch.sigmoid), 0.1),
+    "tanh": (activation(torch.tanh), 0.1),
+    "softmax": (activation(lambda x: x.softmax(-1)), 0.1),
+}
+
+
+@pytest.mark.parametrize("way", [*BACKENDS, "own"])
+@pytest.mark.parametrize("name", TRAPS)
+def test_value_is_quantized_and_the_gradient_stays_close(name, way):
+    build, limit = TRAPS[name]
+    function, inputs = build()
+    gradient, saved = step(through(way, ALWAYS | fp8())(function), inputs)
+    assert list(inputs[0].shape) in shapes_in_fp8(saved)
+    assert relative_error(gradient, step(function, inputs)[0]) < limit
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("scaling", ["none", "tensor", "row", "block"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_format_restores_each_kind_of_number(name, scaling, dtype):
+    x = torch.randn(3, 200)
+    x[0, :3] = torch.tensor([torch.inf, -torch.inf, torch.nan])
+    x[1] = 0
+    x, w = x.to(dtype), torch.ones(3, 200, dtype=dtype, requires_grad=True)
+    (y,) = own_pair(ALWAYS | fp8(format=name, scaling=scaling))(torch.mul)(x, w)
+    data, *scales = sorted(y.grad_fn.saved_tensors, key=torch.numel, reverse=True)
+    assert data.dtype == getattr(torch, f"float8_{name}")
+    assert [s.numel() for s in scales] == {"none": [], "tensor": [1], "row": [3], "block": [21]}[
+        scaling
+    ]
+    (restored,) = torch.autograd.grad(y, w, torch.ones_like(y))
+    last_place = 2**-3 if "e5m2" in name else 2**-4
+    torch.testing.assert_close(restored, x, rtol=1.1 * last_place, atol=2e-3, equal_nan=True)
+
+
+@pytest.mark.parametrize("way", [*BACKENDS, "own"])
+def test_mxfp8_gives_each_block_its_own_power_of_two(way):
+    x = torch.randn(4, 64) * torch.tensor([1e-20, 1e20]).repeat_interleave(32)
+    inputs = [x, torch.ones(4, 64, requires_grad=True)]
+    function = through(way, ALWAYS | fp8(format="mxfp8_e4m3"))(lambda x, w: x * w)
+    gradient, saved = step(function, inputs)
+    assert sorted(t.nbytes for t in saved) == [8, 256]
+    torch.testing.assert_close(gradient, step(torch.mul, inputs)[0], rtol=0.07, atol=1e-24)
+
+
+def two_blocks():
+    widths = {"first": 24, "second": 40}
+    blocks = {
+        name: nn.Sequential(nn.Linear(8, n), nn.GELU(), nn.Linear(n, 8))
+        for name, n in widths.items()
+    }
+    model = nn.Sequential()
+    for name, block in blocks.items():
+        model.add_module(name, block)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("settings", "widths"),
+    [
+        ({}, {8, 24, 40}),
+        ({"exclude": "first"}, {40}),
+        ({"exclude": ["first.1", "*.2"]}, set()),
+        ({"include": "second.1"}, {40}),
+        ({"include": "*", "exclude": "second"}, {24}),
+    ],
+)
+def test_modules_are_chosen_by_path(settings, widths):
+    model, x = two_blocks(), torch.randn(5, 8, requires_grad=True)
+    pair = graphopt.optimize(graphopt.capture(model, (x,)), fp8(**settings) | {"training": True})
+    for call in (
+        compiled(options=fp8(**settings))(model),
+        lambda _: pair.to_fx()(*pair.example_inputs),
+    ):
+        assert {shape[-1] for shape in shapes_in_fp8(step(call, [x])[1])} == widths
+
+
+@pytest.mark.parametrize(("policy", "is_quantized"), [("apply", True), ("decline", False)])
+def test_threshold_on_a_symbolic_size_adds_no_guard(policy, is_quantized):
+    options = fp8(size_in_mb=0.01, if_undecided=policy)
+    call = compiled(options=options | {"strict": True}, dynamic=True)(nn.Sequential(two_blocks()))
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for rows in (3, 3000):
+            _, saved = step(call, [torch.randn(rows, 8, requires_grad=True)])
+            assert bool(shapes_in_fp8(saved)) == is_quantized
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_masks_are_saved_as_bits(backend):
+    x = torch.ones(16, 20, requires_grad=True)
+    y = compiled(backend)(lambda x: F.dropout(x, 0.5))(x)
+    assert [t.nbytes for t in y.grad_fn.saved_tensors] == [40]
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_saved_tensor_hooks_that_are_graphs_find_the_new_values(backend):
+    hooks = [torch.fx.symbolic_trace(lambda x: x.clone()) for _ in range(2)]
+    model, x = two_blocks(), torch.randn(5, 8, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(*hooks):
+        y = compiled(backend, ALWAYS | fp8())(model)(x)
+    got, want = (torch.autograd.grad(result.sum(), x)[0] for result in (y, model(x)))
+    assert 0 < relative_error(got, want) < 0.1
