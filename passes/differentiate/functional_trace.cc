@@ -13,6 +13,7 @@ class Tracer {
       : module_(context.module()),
         graph_(module_.graph),
         facts_(context.units().front().facts),
+        typer_(context.typer()),
         tape_(tape),
         objects_(tape, *module_.pool) {}
 
@@ -63,21 +64,42 @@ class Tracer {
     if (!node.syntax->alias_group.empty()) objects_.Pin(object);
   }
 
+  // The tape may know a type that the graph does not, such as that of a GPU's attention.
+  const Call* BindAgain(NodeId id) {
+    Types operands;
+    for (const ValueId operand : graph_.operands(id)) {
+      const Arg object = objects_of_[operand];
+      operands.push_back(object.is<Ref>() ? &objects_.type(object.get<Ref>())
+                                          : &graph_.type(operand));
+    }
+    const Call* call = typer_.Bind(graph_[id].syntax, operands);
+    return call != nullptr && !call->op->schema.returns_tuple ? call : nullptr;
+  }
+
   void TraceCall(NodeId id) {
     const Node& node = graph_[id];
-    if (node.call == nullptr) return CopyCall(id, "it has no derivative rule");
+    const Call* call = node.call != nullptr ? node.call : BindAgain(id);
+    if (call == nullptr) {
+      const bool is_known = tape_.ops().Knows(*node.syntax);
+      return CopyCall(id, is_known ? "its arguments or their types fit no form that has a rule"
+                                   : "it has no derivative rule");
+    }
     const auto is_int = [&](ValueId value) { return graph_.type(value).kind == Type::Kind::kInt; };
     if (std::ranges::any_of(graph_.results(id), is_int)) return CopyCall(id, "it gives a size");
     // Each node carries its mode, so a switch of modes has nothing left to do.
-    const auto is_tensor = [&](ValueId value) { return graph_.type(value).is_tensor(); };
-    if (EffectsOf(graph_, id).barrier && std::ranges::none_of(graph_.operands(id), is_tensor))
+    const auto takes_tensors = [](const Parameter& each) {
+      return each.kind <= Parameter::Kind::kTensorLike;
+    };
+    if (EffectsOf(graph_, id).barrier &&
+        std::ranges::none_of(call->op->schema.parameters, takes_tensors))
       return;
 
     objects_.set_mode(node.mode);
     Args results;
     try {
-      objects_.Emit(*node.call->op, WithObjects(id, node.call->args))
-          .ForEachLeaf([&](const Arg& leaf) { results.push_back(leaf); });
+      objects_.Emit(*call->op, WithObjects(id, call->args)).ForEachLeaf([&](const Arg& leaf) {
+        results.push_back(leaf);
+      });
     } catch (const Undecided& reason) {
       return CopyCall(id, reason.what());
     }
@@ -134,6 +156,7 @@ class Tracer {
   const Module& module_;
   const Graph& graph_;
   Facts& facts_;
+  Typer& typer_;
   Tape& tape_;
   TensorObjects objects_;
   SideTable<ValueId, Arg> objects_of_;

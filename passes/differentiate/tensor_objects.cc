@@ -21,6 +21,7 @@ Arg TensorObjects::AddInput(ValueId value) {
 void TensorObjects::Hold(Object& object, ValueId value) {
   Type type = tape_.graph().type(value);
   type.requires_grad = tape_.NeedsGradient(value);
+  if (type.requires_grad && !IsFloat(type.dtype)) GiveUp("its gradient would be complex");
   object.value = value;
   object.type = pool_.Intern(type);
   object.version = objects_[object.root].version;

@@ -8,9 +8,13 @@
 namespace graphopt {
 namespace {
 
+// Beyond this a sigmoid or a tanh is flat, and a mask's huge constant would only spoil the scale.
+constexpr double kSaturated = 32;
+
 struct SavedView {
   Link link;
-  std::vector<NodeId> steps;  // The forward's views that lead to it, last first.
+  std::vector<NodeId> steps;  // The forward's calls that lead to it, last first.
+  bool saturates = false;     // One of those is a sigmoid or a tanh.
 };
 
 // A tensor, with the views of it that are saved.
@@ -34,6 +38,31 @@ bool IsRepeatableView(const Graph& graph, NodeId id) {
   };
   return operand.dtype == view.dtype && operand.bytes() <= view.bytes() &&
          std::ranges::all_of(view.shape, stays_readable);
+}
+
+// Fills in the steps that lead to the saved value, and returns the tensor that they start from.
+// The derivative of a sigmoid or a tanh cancels its result against one, so its input is the better
+// one to round.
+ValueId TraceBack(const Graph& graph, SavedView& view) {
+  ValueId base = view.link.sent;
+  const auto step_back = [&] {
+    view.steps.push_back(graph.producer(base));
+    base = graph.operand(view.steps.back(), 0);
+  };
+  const auto maker_is = [&](ValueId value, std::string_view name) {
+    const NodeId id = graph.producer(value);
+    return OpName(graph, id) == name && !graph[id].has_recorded_types &&
+           IsFloat(graph.type(graph.operand(id, 0)).dtype) &&
+           graph.type(graph.operand(id, 0)).device == graph.type(value).device;
+  };
+  while (IsRepeatableView(graph, graph.producer(base))) step_back();
+  const ValueId uncast = maker_is(base, "_to_copy") ? graph.operand(graph.producer(base), 0) : base;
+  if (!maker_is(uncast, "sigmoid") && !maker_is(uncast, "tanh")) return base;
+  view.saturates = true;
+  if (uncast != base) step_back();
+  step_back();
+  while (IsRepeatableView(graph, graph.producer(base))) step_back();
+  return base;
 }
 
 class Quantizer {
@@ -93,11 +122,7 @@ class Quantizer {
     for (const Link& link : editor_.Links()) {
       if (!selection_.Takes(forward_.type(link.sent))) continue;
       SavedView view{link};
-      ValueId base = link.sent;
-      for (; IsRepeatableView(forward_, forward_.producer(base));
-           base = forward_.operand(view.steps.back(), 0)) {
-        view.steps.push_back(forward_.producer(base));
-      }
+      const ValueId base = TraceBack(forward_, view);
       const auto [entry, is_new] = indices.try_emplace(base, activations_.size());
       if (is_new) activations_.push_back({base});
       activations_[entry->second].views.push_back(std::move(view));
@@ -136,7 +161,8 @@ class Quantizer {
                     "each of its numbers scales many, which would all share its error");
     }
     for (const SavedView& view : activation.views) {
-      if (editor_.MayChange({activation.base, view.link.received})) {
+      if (editor_.MayChange(view.link) ||
+          editor_.MayChange({activation.base, view.link.received})) {
         return Missed("written", "it may be written after it is made");
       }
       const NodeId user = tolerance_.ExactUse(view.link.received);
@@ -157,12 +183,17 @@ class Quantizer {
     absl::flat_hash_set<ValueId> kept_alive;
     for (Activation& activation : activations_) {
       activation.refusal = CheckAlone(activation);
-      if (!activation.refusal.code.empty()) kept_alive.insert(storage.Root(activation.base));
+      if (activation.refusal.code.empty()) continue;
+      for (const SavedView& view : activation.views)
+        kept_alive.insert(storage.Root(view.link.sent));
     }
     if (context_.ignores_cost()) return;
+    const auto stays_alive = [&](const SavedView& view) {
+      return editor_.IsHeldByCaller(view.link.sent) ||
+             kept_alive.contains(storage.Root(view.link.sent));
+    };
     for (Activation& activation : activations_) {
-      if (activation.refusal.code.empty() && (editor_.IsHeldByCaller(activation.base) ||
-                                              kept_alive.contains(storage.Root(activation.base)))) {
+      if (activation.refusal.code.empty() && std::ranges::all_of(activation.views, stays_alive)) {
         activation.refusal = Missed(
             "frees-nothing", "an input, a result or another saved value keeps its storage alive");
       }
@@ -183,7 +214,10 @@ class Quantizer {
     for (const SavedView& view : activation.views) received.push_back(view.link.received);
     editor_.forward().InsertBefore(editor_.AfterLastUse(activation.base),
                                    forward_.producer(activation.base));
-    const Arg base = RoundTrip(ToArg(activation.base), editor_.FirstUser(received));
+    Term stored(editor_.forward(), ToArg(activation.base));
+    if (std::ranges::all_of(activation.views, &SavedView::saturates))
+      stored = stored.Call("clamp", -kSaturated, kSaturated);
+    const Arg base = RoundTrip(stored, editor_.FirstUser(received));
     for (const SavedView& view : activation.views) {
       Arg restored = base;
       for (const NodeId step : std::views::reverse(view.steps)) {

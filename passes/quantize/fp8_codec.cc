@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/rules.h"
 #include "passes/saved/padding.h"
 
 namespace graphopt {
@@ -106,15 +107,17 @@ Args Fp8Codec::Encode(const Term& x) const {
 }
 
 Term Fp8Codec::Decode(Builder& builder, const Args& stored, DType dtype) const {
-  Term x = Term(builder, stored.front()).Cast(scaling == Scaling::kNone ? dtype : DType::kFloat32);
-  if (const double infinity = RangeOf(format).infinity; infinity != kInfinity)
-    x = InfiniteWhere(x, x, infinity);
-  if (scaling == Scaling::kBlock) {
-    x = InRows(InBlocks(x) * FromExponent({builder, stored.back()}), x.type().shape.back());
-  } else if (scaling != Scaling::kNone) {
-    x = x * stored.back();
+  const Term codes =
+      Term(builder, stored.front()).Cast(scaling == Scaling::kNone ? dtype : DType::kFloat32);
+  Term x = codes;
+  if (scaling != Scaling::kNone) {
+    x = scaling == Scaling::kBlock
+            ? InRows(InBlocks(x) * FromExponent({builder, stored.back()}), x.type().shape.back())
+            : x * stored.back();
+    x = x.Call("clamp", -LargestFinite(dtype),
+               LargestFinite(dtype));  // It may have been rounded up.
   }
-  return x.Cast(dtype);
+  return InfiniteWhere(x, codes, RangeOf(format).infinity).Cast(dtype);
 }
 
 }  // namespace graphopt

@@ -83,10 +83,7 @@ class Recomputer {
       return FlowNetwork::kUnlimited;  // It would keep all of its base.
     if (!editor_.IsHeldByCaller(value))
       return static_cast<int64_t>(std::min(graph_.type(value).bytes(), 0x1p48));
-    const Node& producer = graph_[graph_.producer(value)];
-    const bool is_parameter = !producer.is_call() && producer.syntax->role == Role::kParameter;
-    if (!is_parameter && !saved_storages_.contains(storage_.Root(value)))
-      return FlowNetwork::kUnlimited;
+    if (!saved_storages_.contains(storage_.Root(value))) return FlowNetwork::kUnlimited;
     // A reshape that copies is in its operand's class, yet has storage of its own.
     const bool is_copy =
         !IsView(value) && !EffectsOf(graph_, graph_.producer(value)).aliases.empty();

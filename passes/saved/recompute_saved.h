@@ -9,7 +9,7 @@
 //
 // Legal:    nothing that is saved instead is written later. No input or result is saved that was
 // not
-//           saved before, parameters aside, since the caller may write to it before the backward.
+//           saved before, since the caller may write to it before the backward.
 // Pays:     in memory, and costs the calls that it repeats.
 // Numerics: bit-exact.
 #pragma once

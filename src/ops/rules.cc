@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
 
 namespace graphopt {
@@ -113,6 +114,13 @@ DType PromoteTypes(DType a, DType b) {
   if (a == DType::kFloat16 && b == DType::kBFloat16) return DType::kFloat32;
   if (IsFloat(a) && CategoryOf(b) == Category::kComplex) return std::max(ToComplex(a), b);
   return b;
+}
+
+double LargestFinite(DType dtype) {
+  if (dtype == DType::kFloat16) return 65504;
+  if (dtype == DType::kBFloat16) return 0x1.FEp127;
+  return dtype == DType::kFloat32 ? std::numeric_limits<float>::max()
+                                  : std::numeric_limits<double>::max();
 }
 
 DType ResultType(const Scope& scope, absl::Span<const Arg> operands) {

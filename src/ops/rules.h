@@ -13,6 +13,9 @@ namespace graphopt {
 // torch.promote_types.
 DType PromoteTypes(DType a, DType b);
 
+// torch.finfo(dtype).max, for a float of 16 bits or more.
+double LargestFinite(DType dtype);
+
 // torch.result_type of tensors and numbers; None is skipped. A 0-d tensor counts only if its
 // category is above that of the tensors with axes, and a number only if it is above all tensors'.
 DType ResultType(const Scope& scope, absl::Span<const Arg> operands);

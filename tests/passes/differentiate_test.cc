@@ -84,6 +84,13 @@ TEST(DifferentiateTest, RunsBeforeAListedPassThatNeedsAPair) {
   EXPECT_EQ(module.graph.type(module.saved_value(0)).dtype, DType::kUInt8);
 }
 
+TEST(DifferentiateTest, FollowsAGpusAttentionWhoseTypeTheGraphLacks) {
+  const Module module = Train(R"(graph(q: f32[1, 2, 4, 8] on cuda:0 grad) {
+    a = scaled_dot_product_attention(q, q, q)  b = .mul(a, 2)  y = dropout(b, 0.5, True)  return y })");
+  EXPECT_THAT(OpsOf(module.backward->graph),
+              testing::IsSupersetOf({"native_dropout_backward", "_softmax_backward_data"}));
+}
+
 TEST(DifferentiateTest, NamesWhatItCannotDifferentiate) {
   EXPECT_THAT(RefusalOf("graph(x: f32[4] grad) { y: f32[4] = lib.f(x) @pure  return y }"),
               HasSubstr("node 'y', a call of lib.f: it has no derivative rule"));
@@ -93,6 +100,8 @@ TEST(DifferentiateTest, NamesWhatItCannotDifferentiate) {
       HasSubstr("it may write in place"));
   EXPECT_THAT(RefusalOf("graph(x: f32[4] grad, s: f32[4]) { y = add_(s, x)  return y }"),
               HasSubstr("it changes an input"));
+  EXPECT_THAT(RefusalOf("graph(x: f32[4] grad, z: complex64[4]) { y = mul(x, z)  return y }"),
+              HasSubstr("would be complex"));
   EXPECT_THAT(RefusalOf("graph(x: f32[4]) { y = exp(x)  return y }"), HasSubstr("requires_grad"));
   EXPECT_THAT(RefusalOf("graph(x: f32[4] grad) { return x }", {{"until", "pre_grad"}}),
               HasSubstr("cannot stop in the stage pre_grad"));

@@ -110,8 +110,10 @@ TRAPS = {
     "silu": (activation(F.silu), 0.04),
     "gelu": (activation(F.gelu), 0.04),
     "gelu_by_tanh": (activation(lambda x: F.gelu(x, approximate="tanh")), 0.04),
-    "sigmoid": (activation(torch.sigmoid), 0.1),
-    "tanh": (activation(torch.tanh), 0.1),
+    "sigmoid": (activation(torch.sigmoid), 0.04),
+    "tanh": (activation(torch.tanh), 0.04),
+    "open_gate": (activation(lambda x: torch.sigmoid(x / 4 + 6)), 0.2),
+    "masked_gate": (activation(lambda x: x.masked_fill(x > 2, -1e9).sigmoid()), 0.04),
     "softmax": (activation(lambda x: x.softmax(-1)), 0.1),
 }
 
@@ -143,6 +145,14 @@ def test_format_restores_each_kind_of_number(name, scaling, dtype):
     (restored,) = torch.autograd.grad(y, w, torch.ones_like(y))
     last_place = 2**-3 if "e5m2" in name else 2**-4
     torch.testing.assert_close(restored, x, rtol=1.1 * last_place, atol=2e-3, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("name", ["e4m3fn", "mxfp8_e4m3", "mxfp8_e5m2"])
+def test_largest_number_comes_back_finite(name, dtype):
+    x, w = torch.full((2, 32), torch.finfo(dtype).min, dtype=dtype), torch.ones(2, 32, dtype=dtype)
+    (y,) = own_pair(ALWAYS | fp8(format=name))(torch.mul)(x, w.requires_grad_())
+    torch.testing.assert_close(torch.autograd.grad(y, w, torch.ones_like(y))[0], x)
 
 
 @pytest.mark.parametrize("way", [*BACKENDS, "own"])

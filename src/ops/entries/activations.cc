@@ -168,8 +168,7 @@ Results SelfFirstType(const Invocation& call) {
 }
 
 void AddGradients(OpTable& table) {
-  // These two subtract the output from one, which magnifies its rounding where it saturates; but
-  // there the gradient is next to nothing.
+  // These two cancel the output against one, so FP8 storage rounds the input that it comes from.
   AddElementwise(table, "aten.sigmoid_backward(Tensor grad_output, Tensor output) -> Tensor",
                  kFloating, [](double grad, double y) { return grad * (1 - y) * y; })
       .BearsRounding({"grad_output", "output"});

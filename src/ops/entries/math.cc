@@ -1,11 +1,11 @@
 // Elementwise functions of one tensor, as in <cmath>.
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "ops/entries/common/elementwise.h"
 #include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
+#include "ops/rules.h"
 
 namespace graphopt {
 namespace {
@@ -24,13 +24,6 @@ Op& AddUnary(OpTable& table, std::string_view name, Promotion promotion, Formula
 Results AbsType(const Invocation& call) {
   if (CategoryOf(call.input().dtype) == Category::kComplex) GiveUp("the operand is complex");
   return {ElementwiseType(call, kNumeric)};
-}
-
-double LargestFinite(DType dtype) {
-  if (dtype == DType::kFloat16) return 65504;
-  if (dtype == DType::kBFloat16) return 0x1.FEp127;
-  return dtype == DType::kFloat32 ? std::numeric_limits<float>::max()
-                                  : std::numeric_limits<double>::max();
 }
 
 void NanToNum(const Evaluation& call, absl::Span<Tensor> results) {

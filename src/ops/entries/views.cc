@@ -292,6 +292,12 @@ void AddViewOps(OpTable& table) {
       .Evaluated(ShareStorage)
       .NoOpIf(KeepsShape)
       .Derived("self", PassGradient)
+      .WrittenBack(
+          [](Builder& builder, const Invocation& call, size_t /*result*/, const Arg& values) {
+            if (builder.tensor(values).numel() != call.input().numel())
+              GiveUp("it writes to repeated elements");
+            return builder.Reshape(values, call.input().shape);
+          })
       .Batched(Family::kView, BatchExpand);
   AddView(table, "aten.expand_as(Tensor(a) self, Tensor other) -> Tensor(a)")
       .NormalizedAs([](Builder& builder, const Invocation& call) {

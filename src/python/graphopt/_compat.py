@@ -31,13 +31,6 @@ def printable_in(graph: Graph, argument: Any) -> Any:
     return map_aggregate(argument, spell)
 
 
-def autocast_depth() -> int:
-    if torch.compiler.is_dynamo_compiling():  # Older releases cannot trace the calls below.
-        return 0
-    torch.autocast_increment_nesting()
-    return torch.autocast_decrement_nesting()
-
-
 @contextlib.contextmanager
 def withholding_guards(shape_env: ShapeEnv | None) -> Iterator[list[Any]]:
     """Lists the conditions that would have become guards. No release has a public way to ask."""

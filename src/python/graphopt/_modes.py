@@ -11,8 +11,6 @@ from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 from torch.fx import Graph, Node
 
-from graphopt._compat import autocast_depth
-
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
 
 
@@ -105,7 +103,7 @@ def preserve_modes() -> Iterator[None]:
     autocast = [
         (d, torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in _AUTOCAST_DEVICES
     ]
-    depth = autocast_depth()
+    depth = _autocast_depth()
     try:
         yield
     finally:
@@ -114,7 +112,7 @@ def preserve_modes() -> Iterator[None]:
             torch.set_autocast_enabled(device, enabled)
             torch.set_autocast_dtype(device, dtype)
         # A region left open would keep stale casts of the weights in autocast's cache.
-        for _ in range(autocast_depth() - depth):
+        for _ in range(_autocast_depth() - depth):
             if torch.autocast_decrement_nesting() == 0:
                 torch.clear_autocast_cache()
 
@@ -122,3 +120,8 @@ def preserve_modes() -> Iterator[None]:
 def disable_autocast() -> None:
     for device in _AUTOCAST_DEVICES:
         torch.set_autocast_enabled(device, False)
+
+
+def _autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()

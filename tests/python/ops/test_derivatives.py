@@ -56,7 +56,6 @@ RULES = [
         1.5 ** {X}
         torch.addcmul({ROW}, {X}, {X}, value=2)
         torch.addcdiv({ROW}, {X}, {POSITIVE}, value=2)
-        prims.fma.default({X}, {X}, {X})
         torch.lerp({X}, {ROW}, 0.3)
         torch.lerp({X}, {ROW}, {X})
         {X}.clamp(-1, 1)
@@ -152,7 +151,11 @@ CONVENTIONS = cases("""
     torch.where(b8(2, values=[True, False]), f32(2), f32(2, values=[nan, 1.0]))
     F.embedding(i64(4, values=[0, 1, 1, 2]), f32(3, 4), padding_idx=2, scale_grad_by_freq=True)
 """)
-if torch.__version__ >= "2.14":  # Earlier releases pass the whole gradient at a bound.
+if torch.__version__ < "2.14":
+    WITHOUT_ORACLE.add("prims.fma.default")
+else:
+    RULES.append(f"prims.fma.default({X}, {X}, {X})")
+    # Earlier releases pass the whole gradient at a bound.
     CONVENTIONS += cases("""
         f32(3, values=[0.0, 1.0, -1.0]).clamp(-1, 1)
         f32(3, values=[0.0, 1.0, -1.0]).clamp(f32(values=-1.0), f32(values=1.0))
