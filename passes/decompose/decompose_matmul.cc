@@ -7,6 +7,9 @@
 namespace graphopt {
 namespace {
 
+// Products that were estimated to gain less than this have measured slower.
+constexpr double kMargin = 1.3;
+
 bool IsMemoryBound(const Type& left, const Type& right, const PassContext& context) {
   const int rank = left.rank();
   const std::array sizes = {left.shape[rank - 2], left.shape[rank - 1], right.shape[rank - 1]};
@@ -39,7 +42,9 @@ Trade WithLoopOverheads(Trade trade, const Type& left, const Type& terms, const 
   for (int axis = 0; axis < terms.rank(); ++axis) {
     if (terms.strides[axis] == 1) row_length = std::max(row_length, terms.shape[axis].Estimate());
   }
-  const int loops = terms.rank() > left.rank() ? 2 : 1;
+  // Adding along a row, and not across rows, ends each with a reduction inside one vector.
+  const bool sums = terms.rank() > left.rank();
+  const int loops = 1 + (sums ? 1 : 0) + (sums && terms.strides[terms.rank() - 2] == 1 ? 1 : 0);
   trade.added.seconds += loops * count / row_length * target.row_seconds;
   return trade;
 }
@@ -81,7 +86,8 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
     return Applied("memory-bound");
   const Trade trade =
       WithLoopOverheads(rewriter.Estimate(), rewriter.tensor(left), terms.type(), context.target());
-  return trade.pays() ? Applied("memory-bound") : Missed("unprofitable", "{}", trade.ToString());
+  if (trade.added.seconds * kMargin < trade.removed.seconds) return Applied("memory-bound");
+  return Missed("unprofitable", "{}", trade.ToString());
 }
 
 }  // namespace
