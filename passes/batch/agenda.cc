@@ -45,7 +45,6 @@ class Scheduler {
     std::vector<NodeId> parked;
     uint32_t unreleased = 0;
     uint32_t longest_path = 0;
-    bool had_loner = false;
   };
   struct Seat {
     std::optional<uint32_t> group;
@@ -98,7 +97,7 @@ class Scheduler {
       for (const NodeId id : bucket.parked) runnable_.push_back(dependences_.position(id));
       if (bucket.parked.size() > 1) {
         AddGroup(bucket.parked);
-      } else if (!std::exchange(bucket.had_loner, true)) {
+      } else {
         agenda_.loners.push_back(bucket.parked.front());
       }
       bucket.unreleased -= bucket.parked.size();

@@ -22,7 +22,7 @@ struct Group {
 
 struct Agenda {
   std::vector<Group> groups;   // Producers first.
-  std::vector<NodeId> loners;  // For each signature that had any, the first node released alone.
+  std::vector<NodeId> loners;  // Those that have siblings, and were released alone.
 };
 
 Agenda FindGroups(const Graph& graph, const Dependences& dependences, Signatures& signatures);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "passes/batch/agenda.h"
+#include "passes/batch/refusals.h"
 #include "passes/layout/layout.h"
 
 namespace graphopt {
@@ -94,12 +95,9 @@ class Engine {
       return signatures.of[id] != Signatures::kNone;
     });
     const Agenda agenda = FindGroups(graph_, dependences, signatures);
-    for (const NodeId id : agenda.loners) {
-      Refuse(
-          id,
-          Missed("not-independent",
-                 "not batched with {} others like it: each must wait for another, or for a write",
-                 signatures.counts[signatures.of[id]] - 1));
+    for (auto& [id, refusal] :
+         ExplainLoners(context_, unit_, dependences, signatures, agenda.loners)) {
+      Refuse(id, std::move(refusal));
     }
     const std::vector<const Group*> chosen = Choose(agenda.groups);
     if (!chosen.empty()) Apply(chosen, dependences);
@@ -116,6 +114,14 @@ class Engine {
     context_.Report(SelectionOf(id), graph_[id].label, std::move(outcome));
   }
 
+  void Refuse(const Group& group, const Outcome& reason, bool would_pay) {
+    const NodeId first = group.members.front();
+    const size_t others = group.members.size() - 1;
+    Outcome refusal = NotBatched(reason.code, others, reason.message);
+    if (would_pay) refusal.gain = GainOfBatching(context_, graph_, first, others);
+    Refuse(first, ForSiblings(std::move(refusal), graph_, group.members));
+  }
+
   // Stages one call for the group, and hands each member its slice.
   Outcome StageGroup(const Group& group) {
     const NodeId first = group.members.front();
@@ -129,7 +135,9 @@ class Engine {
       rewriter_.ReplaceWithShared(graph_.result(group.members[i]), slices.items().at(i));
       rewriter_.Remove(group.members[i]);
     }
-    return Applied("siblings", fmt::format("{} calls of {} as one", group.members.size(), op.name));
+    rewriter_.ReplacesSlices();
+    const std::string message = fmt::format("{} calls of {} as one", group.members.size(), op.name);
+    return ForSiblings(Applied("siblings", message), graph_, group.members);
   }
 
   // Stages each chain whole, to price it after its inner stacks and unbinds have cancelled.
@@ -143,11 +151,11 @@ class Engine {
         const Outcome outcome = Rewriter::Attempt([&] { return StageGroup(*group); });
         if (outcome.applied) return false;
         rewriter_.RollBack(before);
-        Refuse(group->members.front(), outcome);
+        Refuse(*group, outcome, /*would_pay=*/true);
         return true;
       });
       if (const std::optional<Outcome> refusal = rewriter_.RefuseIfUnprofitable()) {
-        for (const Group* group : chain) Refuse(group->members.front(), *refusal);
+        for (const Group* group : chain) Refuse(*group, *refusal, /*would_pay=*/false);
       } else {
         chosen.insert(chosen.end(), chain.begin(), chain.end());
       }

@@ -3,6 +3,8 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "analysis/node_call.h"
+#include "pass/blame.h"
+#include "passes/batch/refusals.h"
 
 namespace graphopt {
 namespace {
@@ -23,7 +25,11 @@ struct Likeness {
 class Classifier {
  public:
   Classifier(PassContext& context, Unit& unit, const Selector& selector)
-      : context_(context), graph_(unit.graph), facts_(unit.facts), selector_(selector) {}
+      : context_(context),
+        graph_(unit.graph),
+        facts_(unit.facts),
+        blame_(context.module(), unit),
+        selector_(selector) {}
 
   Signatures Classify() && {
     for (const NodeId id : graph_.nodes()) {
@@ -66,8 +72,13 @@ class Classifier {
     return likeness;
   }
 
-  void Refuse(NodeId id, Outcome outcome) {
-    context_.Report(*SelectionOf(id), graph_[id].label, std::move(outcome));
+  void Refuse(absl::Span<const NodeId> nodes, std::string_view code, size_t others,
+              std::string_view reason) {
+    const NodeId first = nodes.front();
+    Outcome refusal = NotBatched(code, others, reason);
+    refusal.gain = GainOfBatching(context_, graph_, first, std::min(nodes.size(), others));
+    context_.Report(*SelectionOf(first), graph_[first].label,
+                    ForSiblings(std::move(refusal), graph_, nodes));
   }
 
   // Look-alikes have the same effects, but their results may be used differently.
@@ -75,18 +86,14 @@ class Classifier {
     const size_t others = nodes.size() - 1;
     const Effects effects = EffectsOf(graph_, nodes.front());
     if (!effects.writes.empty() || effects.ordered || effects.barrier) {
-      return Refuse(
-          nodes.front(),
-          Missed("writes-in-place", "not batched with {} others: they write in place", others));
+      return Refuse(nodes, "writes-in-place", others, blame_.Effect(nodes.front()));
     }
     absl::flat_hash_map<GradientPaths::Set, uint32_t> by_paths;
     std::vector<NodeId> kept;
     for (const NodeId id : nodes) {
       const ValueId result = graph_.result(id);
       if (!effects.aliases.empty() && !CanBecomeCopy(id)) {
-        Refuse(id,
-               Missed("alias-observable",
-                      "not batched with {} others: it must stay an alias of its operand", others));
+        Refuse({id}, "alias-observable", others, WhyAlias(id));
         continue;
       }
       const auto next = static_cast<uint32_t>(signatures_.counts.size());
@@ -99,10 +106,8 @@ class Classifier {
       if (signatures_.counts[signatures_.of[id]] > 1) continue;
       signatures_.of[id] = Signatures::kNone;
       if (kept.size() == 1) continue;
-      Refuse(id, Missed("gradient-paths-differ",
-                        "not batched with {} others: it feeds other outputs than they do, so a "
-                        "gradient could turn from None to zeros",
-                        others));
+      Refuse({id}, "gradient-paths-differ", others,
+             "it feeds other outputs than they do, so a gradient could turn from None to zeros");
     }
   }
 
@@ -113,9 +118,17 @@ class Classifier {
            facts_.storage().CanShare(graph_.result(view), graph_.operand(view, 0));
   }
 
+  std::string WhyAlias(NodeId view) {
+    const ValueId result = graph_.result(view), source = graph_.operand(view, 0);
+    if (facts_.storage().CanShare(result, source)) return "it is a view under no_grad";
+    return fmt::format("it must share its source's storage, since {}",
+                       blame_.Sharing(result, source));
+  }
+
   PassContext& context_;
   const Graph& graph_;
   Facts& facts_;
+  Blame blame_;
   const Selector& selector_;
   absl::flat_hash_map<const Type*, const Type*> without_strides_;
   absl::flat_hash_map<Likeness, size_t> indices_;

@@ -26,10 +26,16 @@ struct Expression {
 Outcome Merge(Rewriter& rewriter, NodeId first, NodeId repeat) {
   const Graph& graph = rewriter.graph();
   Storage& storage = rewriter.facts().storage();
-  const auto has_changed = [&](ValueId operand) { return storage.IsWrittenAfter(operand, first); };
-  if (!storage.InSameRegion(first, repeat) ||
-      std::ranges::any_of(graph.operands(first), has_changed)) {
-    return Missed("operand-written", "an operand may be written after the first such call");
+  const auto refuse = [&](std::string_view code, const std::string& reason) {
+    return Missed(code, "not merged with the equal call at {}: {}", rewriter.blame().Where(first),
+                  reason);
+  };
+  for (const ValueId operand : graph.operands(first)) {
+    if (storage.IsWrittenAfter(operand, first))
+      return refuse("operand-written", "an operand is " + rewriter.blame().Write(operand));
+  }
+  if (!storage.InSameRegion(first, repeat)) {
+    return refuse("operand-written", "an operand is " + rewriter.blame().Barrier(first, repeat));
   }
   const bool is_view = !EffectsOf(graph, first).aliases.empty() &&
                        graph[first].call->op->stride_use != StrideUse::kViewOrCopy;
@@ -37,15 +43,17 @@ Outcome Merge(Rewriter& rewriter, NodeId first, NodeId repeat) {
   for (uint32_t i = 0; i < graph.num_results(first); ++i) {
     const ValueId a = graph.result(first, i), b = graph.result(repeat, i);
     if (storage.IsWrittenAfter(a, first) || storage.IsWrittenAfter(b, repeat)) {
-      return Missed("result-written", "one of the two results is written later");
+      return refuse(
+          "result-written",
+          "one result is " + rewriter.blame().Write(storage.IsWrittenAfter(a, first) ? a : b));
     }
     if (is_view ? storage.IsReturned(a) && storage.IsReturned(b)
                 : storage.Escapes(a) && storage.Escapes(b)) {
-      return Missed("both-returned", "the caller gets both results, which must stay separate");
+      return refuse("both-returned", "the caller gets both results, which must stay separate");
     }
     if (graph.type(a).requires_grad && !rewriter.context().option<bool>("across_results") &&
         rewriter.facts().gradient_paths()[a] != rewriter.facts().gradient_paths()[b]) {
-      return Missed("gradient-paths-differ",
+      return refuse("gradient-paths-differ",
                     "the two feed different results, each of which may get a backward of its own");
     }
     results.push_back(ToArg(a));
@@ -111,7 +119,8 @@ Pass MakeMergeCommonSubexpressions() {
           .options = {{"across_results", true,
                        "Merge calls that feed different results, which then need one backward"}},
           .run = MergeAll,
-          .needs_normal_form = true};
+          .needs_normal_form = true,
+          .removes_calls = true};
 }
 
 }  // namespace graphopt

@@ -15,23 +15,26 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
 
   const ValueId source = graph.operand(id, 0);
   if (!node.mode.grad && graph.type(source).requires_grad) {
-    return Missed("stops-gradient", "it runs under no_grad, on a tensor that requires a gradient");
+    return Missed("stops-gradient",
+                  "not removed: it runs under no_grad, on a tensor that requires a gradient");
   }
   Storage& storage = rewriter.facts().storage();
   if (node.call->op->differentiable_results == 0 && storage.IsWrittenAfter(result, id)) {
-    return Missed("stops-gradient", "a later write may give its operand a gradient");
+    return Missed("stops-gradient", "not removed: its operand may gain a gradient, being {}",
+                  rewriter.blame().Write(result));
   }
   if (EffectsOf(graph, id).aliases.empty()) {
     if (!storage.CanShare(result, source)) {
-      return Missed("copy-observable", "the copy is returned, or one side is written later");
+      return Missed("copy-observable", "the copy stays: {}",
+                    rewriter.blame().Sharing(result, source));
     }
     if (storage.IsExternal(source) && rewriter.facts().gradient_paths().is_differentiable()) {
       return Missed("copy-observable",
-                    "autograd may save it, and the caller then write to the input");
+                    "the copy stays: autograd may save it, and the caller then write to the input");
     }
   } else if (storage.IsExposed(result) || storage.IsReturned(result)) {
-    return Missed("identity-observable",
-                  "an unknown op or the caller holds it as a tensor of its own");
+    return Missed("identity-observable", "not removed: {} holds it as a tensor of its own",
+                  storage.IsReturned(result) ? "the caller" : "an unknown op");
   }
   rewriter.ReplaceNode(id, ToArg(source));
   return Applied("no-op");
@@ -42,7 +45,8 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
 Pass MakeRemoveNoOps() {
   return {.name = "remove_no_ops",
           .summary = "Removes casts, copies, views and dropouts that change nothing",
-          .run = ForEachCall({RemoveNoOp})};
+          .run = ForEachCall({RemoveNoOp}),
+          .removes_calls = true};
 }
 
 }  // namespace graphopt

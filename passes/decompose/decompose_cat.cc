@@ -60,7 +60,8 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
       return Missed("type-changes", "the cat converts or skips {}", ToString(graph.type(piece)));
     }
     if (!rewriter.facts().storage().CanShare(graph.result(cat), piece)) {
-      return Missed("copy-observable", "a piece is returned, or written later");
+      return Missed("copy-observable", "the cat stays: {}",
+                    rewriter.blame().Sharing(graph.result(cat), piece));
     }
     widths.push_back(graph.type(piece).shape.back());
   }

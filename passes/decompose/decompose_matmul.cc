@@ -87,7 +87,8 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   const Trade trade =
       WithLoopOverheads(rewriter.Estimate(), rewriter.tensor(left), terms.type(), context.target());
   if (trade.added.seconds * kMargin < trade.removed.seconds) return Applied("memory-bound");
-  return Missed("unprofitable", "{}", trade.ToString());
+  return Missed("unprofitable", "{}{}", trade.ToString(),
+                trade.pays() ? ", too small a gain to rely on" : "");
 }
 
 }  // namespace

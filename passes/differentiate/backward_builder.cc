@@ -13,7 +13,7 @@ ValueId ValueOf(Ref ref) { return {ref.index / 2}; }
 BackwardBuilder::BackwardBuilder(PassContext& context, Tape& forward)
     : Builder(forward.ops()),
       forward_(forward),
-      backward_(context),
+      backward_(context, "backward"),
       placeholder_(context.module().pool->Intern(Syntax{.kind = NodeKind::kPlaceholder})) {
   forward_.set_tracking(false);
   const Graph& graph = forward_.graph();

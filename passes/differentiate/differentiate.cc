@@ -9,7 +9,7 @@ namespace {
 void Differentiate(PassContext& context) {
   Module& module = context.module();
   if (module.backward) return;
-  Tape forward(context);
+  Tape forward(context, "forward");
   const std::vector<TracedResult> results = TraceFunctionally(context, forward);
   Backward backward = SweepInReverse(context, forward, results);
 

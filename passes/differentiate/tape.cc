@@ -2,8 +2,11 @@
 
 namespace graphopt {
 
-Tape::Tape(PassContext& context)
-    : Builder(context.typer().ops()), pool_(*context.module().pool), rewriter_(context, unit_) {
+Tape::Tape(PassContext& context, std::string_view rule)
+    : Builder(context.typer().ops()),
+      pool_(*context.module().pool),
+      rule_(rule),
+      rewriter_(context, unit_) {
   anchor_ = graph_.Insert({.syntax = pool_.Intern(Syntax{.kind = NodeKind::kOutput})}, {}, {});
 }
 
@@ -35,7 +38,7 @@ Arg Tape::Record(const Op& op, Args args) {
     rewriter_.Keep(result);
   }
   rewriter_.Credit(source_.origin);
-  rewriter_.Commit(kDifferentiate);
+  rewriter_.Commit({kDifferentiate, rule_});
   return emitted;
 }
 

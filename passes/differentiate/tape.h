@@ -8,7 +8,8 @@ namespace graphopt {
 // Its Refs are its graph's ValueIds. Composites are broken up as they are emitted.
 class Tape final : public Builder {
  public:
-  explicit Tape(PassContext& context);
+  // `rule` is what the origin log calls its work.
+  Tape(PassContext& context, std::string_view rule);
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
 
@@ -39,6 +40,7 @@ class Tape final : public Builder {
   const Type* WithoutGradient(Type type);
 
   Pool& pool_;
+  std::string_view rule_;
   Graph graph_;
   Unit unit_{graph_, /*is_subgraph=*/false};
   Rewriter rewriter_;

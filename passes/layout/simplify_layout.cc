@@ -148,8 +148,13 @@ class Simplifier {
       if (!place) return {};
       const ValueId operand = graph_.operand(joined, place->first);
       if (!CanBypass(joined, id) || !storage.CanShare(whole, operand)) {
-        return Missed("copy-observable",
-                      "the joined tensor is returned, or one side is written later");
+        const Blame blame = rewriter_.blame();
+        std::string reason = "it runs in another grad mode or autocast state";
+        if (!storage.InSameRegion(joined, id))
+          reason = "its operands are " + blame.Barrier(joined, id);
+        if (!storage.CanShare(whole, operand)) reason = blame.Sharing(whole, operand);
+        return Missed("copy-observable", "not cancelled against the {} at {}: {}",
+                      OpName(graph_, joined), blame.Where(joined), reason);
       }
       if (paths[result] == paths[whole]) reached.insert(place->first);
       cuts.emplace_back(result, CutOperand(operand, *cut, place->second, join));
@@ -157,7 +162,10 @@ class Simplifier {
     if (cuts.empty()) return {};
     // Through the join every operand gets a gradient, if only of zeros.
     if (paths[whole] != GradientPaths::kEmpty && reached.size() != graph_.num_operands(joined)) {
-      return Missed("gradient-paths-differ", "an operand's gradient could turn from zeros to None");
+      return Missed(
+          "gradient-paths-differ",
+          "not cancelled against the {} at {}: an operand's gradient could turn from zeros to None",
+          OpName(graph_, joined), rewriter_.blame().Where(joined));
     }
     for (const auto& [result, cut] : cuts) rewriter_.ReplaceWithShared(result, cut);
     return rewriter_.RefuseIfUnprofitable().value_or(Applied("cut-of-join"));
@@ -207,7 +215,8 @@ Pass MakeSimplifyLayout() {
   return {.name = "simplify_layout",
           .summary = "Cancels splits against cats and stacks, and shortens chains of views",
           .run = SimplifyAll,
-          .needs_normal_form = true};
+          .needs_normal_form = true,
+          .removes_calls = true};
 }
 
 }  // namespace graphopt

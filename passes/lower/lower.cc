@@ -19,9 +19,11 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
     Storage& storage = rewriter.facts().storage();
     return storage.IsWrittenAfter(operand, id) && !storage.IsExposed(operand);
   };
-  if (OpName(graph, id) == "matmul" && graph.type(graph.result(id)).requires_grad &&
-      std::ranges::any_of(graph.operands(id), is_overwritten)) {
-    return Missed("operand-written", "the backward may need an operand that is written later");
+  if (OpName(graph, id) == "matmul" && graph.type(graph.result(id)).requires_grad) {
+    for (const ValueId operand : graph.operands(id) | std::views::filter(is_overwritten)) {
+      return Missed("operand-written", "not lowered: the backward may need an operand that is {}",
+                    rewriter.blame().Write(operand));
+    }
   }
   rewriter.ExpandNode(id, call->op->lowering);
   return Applied("lowering");

@@ -157,13 +157,13 @@ class Quantizer {
     }
     if (type.rank() == 0 || type.shape.back() == 1 ||
         OpName(forward_, forward_.producer(activation.base)) == "rsqrt") {
-      return Missed("statistic",
-                    "each of its numbers scales many, which would all share its error");
+      return Missed(
+          "statistic",
+          "saved as it is: each of its numbers scales many, which would all share its error");
     }
     for (const SavedView& view : activation.views) {
-      if (editor_.MayChange(view.link) ||
-          editor_.MayChange({activation.base, view.link.received})) {
-        return Missed("written", "it may be written after it is made");
+      for (const Link& link : {view.link, Link{activation.base, view.link.received}}) {
+        if (editor_.MayChange(link)) return editor_.RefuseAsWritten(link);
       }
       const NodeId user = tolerance_.ExactUse(view.link.received);
       if (user && activation.views.size() == 1)
@@ -171,8 +171,8 @@ class Quantizer {
       if (!user || activation.stand_in) continue;
       const bool is_known = backward_[user].call != nullptr;
       return Missed(is_known ? "needs-precision" : "unknown-use",
-                    "the backward's {}, a call of {}, {} bear its rounding",
-                    DescribeNode(module_, backward_[user].label), TargetOf(backward_[user]),
+                    "saved as it is: {} in the backward of {} {} bear its rounding",
+                    TargetOf(backward_[user]), editor_.backward().blame().Where(user),
                     is_known ? "cannot" : "is not known to");
     }
     return {};
@@ -184,6 +184,10 @@ class Quantizer {
     for (Activation& activation : activations_) {
       activation.refusal = CheckAlone(activation);
       if (activation.refusal.code.empty()) continue;
+      const Type& type = forward_.type(activation.base);
+      if (!editor_.IsHeldByCaller(activation.base)) {
+        activation.refusal.gain.bytes = type.bytes() * (1 - 1.0 / ByteWidth(type.dtype));
+      }
       for (const SavedView& view : activation.views)
         kept_alive.insert(storage.Root(view.link.sent));
     }

@@ -58,10 +58,11 @@ Outcome PackMask(PassContext& context, PairEditor& editor, const Link& link) {
   if (axis < 0)
     return Missed("not-provable", "no axis of {} is known to hold several elements",
                   ToString(type));
-  if (editor.MayChange(link)) return Missed("written", "it may be written after it is made");
+  if (editor.MayChange(link)) return editor.RefuseAsWritten(link);
   if (!context.ignores_cost()) {
     if (type.bytes() < context.option<double>("size_in_mb") * kMegabyte) {
-      return Missed("too-small", "it has {:.3g} MB", type.bytes() / kMegabyte);
+      return Missed("too-small", "it has {:.3g} MB, and size_in_mb is {}", type.bytes() / kMegabyte,
+                    context.option<double>("size_in_mb"));
     }
     if (editor.IsHeldByCaller(link.sent) || !DenseOrder(type)) {
       return Missed("frees-nothing", "it is an input, a result or a view of another mask");
@@ -81,7 +82,12 @@ void PackMasks(PassContext& context) {
   for (const Link& link : editor.Links()) {
     const Type& type = context.module().graph.type(link.sent);
     if (!type.is_tensor() || type.dtype != DType::kBool || type.bytes() <= 1) continue;
-    editor.Try(link.sent, [&] { return PackMask(context, editor, link); });
+    editor.Try(link.sent, [&] {
+      Outcome outcome = PackMask(context, editor, link);
+      if (!outcome.applied && !editor.IsHeldByCaller(link.sent))
+        outcome.gain.bytes = type.bytes() * (kBits - 1) / kBits;
+      return outcome;
+    });
   }
   editor.Finish();
 }

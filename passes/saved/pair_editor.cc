@@ -50,6 +50,13 @@ bool PairEditor::MayChange(const Link& link) {
          backward_.facts().storage().IsWritten(link.received);
 }
 
+Outcome PairEditor::RefuseAsWritten(const Link& link) {
+  const bool in_backward = backward_.facts().storage().IsWritten(link.received);
+  return Missed(
+      "written", "saved as it is: {}",
+      in_backward ? backward_.blame().Write(link.received) : forward_.blame().Write(link.sent));
+}
+
 bool PairEditor::IsOnlySourceOfSymbol(ValueId received) const {
   return std::ranges::any_of(SymbolsOf(backward_.graph().type(received)),
                              [&](std::string_view name) { return symbol_sources_.at(name) == 1; });
@@ -95,13 +102,28 @@ Arg PairEditor::Save(const Arg& sent) {
   return ToArg(links_.back().received);
 }
 
+// An input stands on no line, so work on it is also put down to the first call that reads it.
+OriginId PairEditor::ReaderOfInput(ValueId value) const {
+  const Graph& graph = module_.graph;
+  if (graph[graph.producer(value)].is_call()) return {};
+  NodeId first = graph.last();
+  for (const Graph::UseId use : graph.uses(value)) {
+    if (graph.Precedes(graph[use].user, first)) first = graph[use].user;
+  }
+  return first == graph.last() ? OriginId() : graph[first].label.origin;
+}
+
 bool PairEditor::Try(ValueId subject, const std::function<Outcome()>& edit) {
   const size_t before = links_.size();
   const Label label = module_.graph.label(subject);
+  const OriginId reader = ReaderOfInput(subject);
   Outcome outcome = Rewriter::Attempt(edit);
   const bool applied = outcome.applied;
   if (applied) {
-    forward_.Credit(label.origin);
+    for (Rewriter* rewriter : {&forward_, &backward_}) {
+      rewriter->Credit(label.origin);
+      if (reader) rewriter->Credit(reader);
+    }
     for (size_t i = before; i < links_.size(); ++i) {
       for (const std::string_view name : SymbolsOf(backward_.graph().type(links_[i].received)))
         ++symbol_sources_[name];
@@ -111,7 +133,7 @@ bool PairEditor::Try(ValueId subject, const std::function<Outcome()>& edit) {
   }
   for (Rewriter* rewriter : {&forward_, &backward_}) {
     if (applied) {
-      rewriter->Commit(outcome.code);
+      rewriter->Commit({context_.pass().name, outcome.code});
     } else {
       rewriter->Discard();
     }
@@ -139,7 +161,7 @@ void PairEditor::Finish() {
     backward_.Remove(pair.graph.producer(received));
   }
   if (receivers == pair.saved) return;
-  backward_.Commit("unused");
+  backward_.Commit({context_.pass().name, "unused"});
   forward_.SetOperands(graph.last(), operands);
   pair.saved = std::move(receivers);
 }

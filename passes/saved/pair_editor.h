@@ -31,6 +31,8 @@ class PairEditor {
   bool IsHeldByCaller(ValueId sent);
   // Whether the value may change between the forward's making it and the backward's reading it.
   bool MayChange(const Link& link);
+  // The refusal for a link that may change.
+  Outcome RefuseAsWritten(const Link& link);
   // Whether the backward reads a symbol off this value's shape, and off no other.
   bool IsOnlySourceOfSymbol(ValueId received) const;
   NodeId FirstUser(absl::Span<const ValueId> received) const;
@@ -45,6 +47,8 @@ class PairEditor {
   void Finish();
 
  private:
+  OriginId ReaderOfInput(ValueId value) const;
+
   PassContext& context_;
   Module& module_;
   Rewriter forward_, backward_;

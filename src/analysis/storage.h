@@ -19,6 +19,8 @@ class Storage {
   ValueId Root(ValueId value);
 
   bool IsWritten(ValueId value) { return static_cast<bool>(Of(value).last_write); }
+  // It may have been erased since.
+  NodeId LastWrite(ValueId value) { return Of(value).last_write; }
   bool IsWrittenAfter(ValueId value, NodeId node);
   // It is returned, or something that we cannot see into may hold on to it.
   bool Escapes(ValueId value) { return Of(value).escapes; }

@@ -26,9 +26,9 @@ class Editor {
   void Write(Output& out) {
     const auto write_name = [&](NodeId id) { out << Quoted{after_[id].label.name}; };
     out << R"({"kept": [)";
-    out.Join(NodesThatAre(Fate::kKept), ", ", write_name);
+    out.Join(NodesThatAre(Treatment::kKept), ", ", write_name);
     out << R"(], "absorbed": [)";
-    out.Join(NodesThatAre(Fate::kAbsorbed), ", ", write_name);
+    out.Join(NodesThatAre(Treatment::kAbsorbed), ", ", write_name);
     out << R"(], "sources": {)";
     WriteSources(out);
     out << R"(}, "successors": {)";
@@ -37,7 +37,7 @@ class Editor {
   }
 
  private:
-  enum class Fate : uint8_t { kBuilt, kKept, kAbsorbed };
+  enum class Treatment : uint8_t { kBuilt, kKept, kAbsorbed };
 
   void Classify(NodeId id) {
     const auto found = originals_.find(after_[id].label.name);
@@ -48,7 +48,7 @@ class Editor {
     } else if (original != id) {
       return;
     }
-    fates_[id] = Fate::kKept;
+    treatments_[id] = Treatment::kKept;
   }
 
   // Whether the original, in the place of `id`, would have its operands and give the same types.
@@ -73,11 +73,10 @@ class Editor {
     absl::flat_hash_map<NodeId, uint32_t> wanted;  // How often the nodes seen so far read each.
     std::vector<NodeId> form;
     for (NodeId id = last; id == last || !wanted.empty(); id = after_.previous(id)) {
-      if (!IsNormalizingRule(log_.name(after_[id].label.origin)) ||
-          log_.is_source(after_[id].label.origin)) {
-        return false;
-      }
-      if (id != last && (fates_[id] == Fate::kKept || wanted[id] != after_.num_uses(id))) {
+      const Cause* cause = log_[after_[id].label.origin].made_by;
+      if (cause == nullptr || !IsNormalizingRule(cause->rule)) return false;
+      if (id != last &&
+          (treatments_[id] == Treatment::kKept || wanted[id] != after_.num_uses(id))) {
         return false;
       }
       wanted.erase(id);
@@ -86,7 +85,7 @@ class Editor {
         if (!operands.contains(operand)) ++wanted[after_.producer(operand)];
       }
     }
-    for (const NodeId id : form) fates_[id] = Fate::kAbsorbed;
+    for (const NodeId id : form) treatments_[id] = Treatment::kAbsorbed;
     return true;
   }
 
@@ -96,10 +95,10 @@ class Editor {
     return size && symbols_.CanCompute(*size);
   }
 
-  std::vector<NodeId> NodesThatAre(Fate fate) {
+  std::vector<NodeId> NodesThatAre(Treatment treatment) {
     std::vector<NodeId> nodes;
     for (const NodeId id : after_.nodes()) {
-      if (fates_[id] == fate) nodes.push_back(id);
+      if (treatments_[id] == treatment) nodes.push_back(id);
     }
     return nodes;
   }
@@ -107,13 +106,13 @@ class Editor {
   void WriteSources(Output& out) {
     std::vector<const Label*> labels;
     for (const NodeId id : after_.nodes()) {
-      if (fates_[id] == Fate::kBuilt) labels.push_back(&after_[id].label);
+      if (treatments_[id] == Treatment::kBuilt) labels.push_back(&after_[id].label);
     }
     Provenance provenance(log_);
     out.Join(labels, ", ", [&](const Label* label) {
       out << Quoted{label->name} << ": [";
       out.Join(provenance.SourcesOf(label->origin), ", ",
-               [&](OriginId source) { out << Quoted{log_.name(source)}; });
+               [&](OriginId source) { out << Quoted{log_[source].node}; });
       out << "]";
     });
   }
@@ -149,16 +148,16 @@ class Editor {
   const OriginLog& log_;
   const InputSymbols symbols_;
   absl::flat_hash_map<std::string_view, NodeId> originals_;
-  SideTable<NodeId, Fate> fates_;  // Of the nodes of `after`.
+  SideTable<NodeId, Treatment> treatments_;  // Of the nodes of `after`.
 };
 
 }  // namespace
 
 std::string WriteEdits(const Module& before, const Module& after) {
   Output out;
-  Editor(before.graph, after.graph, after.pool->origins).Write(out << "[");
+  Editor(before.graph, after.graph, after.origins).Write(out << "[");
   if (after.backward) {
-    Editor(before.backward->graph, after.backward->graph, after.pool->origins).Write(out << ", ");
+    Editor(before.backward->graph, after.backward->graph, after.origins).Write(out << ", ");
   }
   return std::move(out << "]").Take();
 }

@@ -7,19 +7,49 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/saved_bytes.h"
-#include "io/output.h"
+#include "explain/narrate.h"
 
 namespace graphopt {
 namespace {
 
-Measures Measure(const Module& module, const Target& target) {
-  return {EstimateCost(module, target), SavedBytes(module)};
-}
+class Recorder final : public PassObserver {
+ public:
+  Recorder(const Module& module, const Settings& settings, Job& job)
+      : target_(FindTarget(settings.Get<std::string>("target"), module)),
+        dumps_(settings.Get<bool>("dump_passes")),
+        job_(job) {
+    OpenPhase(module);
+  }
 
-std::string InUnits(double bytes) {
-  if (bytes < 1 << 10) return fmt::format("{:.0f} B", bytes);
-  return bytes < 1 << 20 ? fmt::format("{:.1f} KB", bytes / (1 << 10))
-                         : fmt::format("{:.1f} MB", bytes / (1 << 20));
+  void BeforePass(std::string_view name, const Module& module) override {
+    if (name == kDifferentiate && !job_.has_backward) ClosePhase(module);
+  }
+  void AfterPass(const PassRun& run) override {
+    if (run.module.backward && !job_.has_backward) OpenPhase(run.module);
+    if (dumps_ && run.changed) job_.dumps.emplace_back(run.name, run.Print());
+  }
+  void ClosePhase(const Module& module) { job_.phases.back().after = Measure(module); }
+
+ private:
+  Measures Measure(const Module& module) const {
+    return {EstimateCost(module, target_), SavedBytes(module)};
+  }
+
+  void OpenPhase(const Module& module) {
+    job_.has_backward = module.backward.has_value();
+    const std::string graph =
+        module.stage == Stage::kPreGrad ? "graph as written" : "post-grad graph";
+    job_.phases.push_back({module.backward ? "forward and backward" : graph, Measure(module)});
+  }
+
+  const Target& target_;
+  bool dumps_;
+  Job& job_;
+};
+
+// Saved bytes count from when there first was a backward.
+Measures Before(const Job& job) {
+  return {job.phases.front().before.cost, job.phases.back().before.saved_bytes};
 }
 
 std::string ReasonsOf(const Job& job, const Pass* pass) {
@@ -35,13 +65,12 @@ std::string ReasonsOf(const Job& job, const Pass* pass) {
 
 }  // namespace
 
-Job RunJob(Module& module, const Settings& settings, const PassObserver& observer) {
-  const Target& target = FindTarget(settings.Get<std::string>("target"), module);
-  Job job{.before = Measure(module, target)};
-  job.pipeline = RunPipeline(module, OpTable::BuiltIn(), BuiltInPasses(), settings, observer);
-  job.after = Measure(module, target);
-  job.has_backward = module.backward.has_value();
-  job.before.saved_bytes = job.pipeline.first_saved_bytes;
+Job RunJob(Module& module, const Settings& settings, PassObservers observers) {
+  Job job;
+  Recorder recorder(module, settings, job);
+  observers.push_back(&recorder);
+  job.pipeline = RunPipeline(module, OpTable::BuiltIn(), BuiltInPasses(), settings, observers);
+  recorder.ClosePhase(module);
   return job;
 }
 
@@ -55,9 +84,10 @@ Comparison CompareAsPrograms(const Module& expected, const Module& actual, Numer
 }
 
 std::string Summarize(const Job& job) {
+  const Measures before = Before(job), after = job.phases.back().after;
   std::string text =
-      fmt::format("calls: {} -> {}, in {:.1f} ms for target {}\n", job.before.cost.calls,
-                  job.after.cost.calls, job.pipeline.seconds * 1e3, job.pipeline.target->name);
+      fmt::format("calls: {} -> {}, in {:.1f} ms for target {}\n", before.cost.calls,
+                  after.cost.calls, job.pipeline.seconds * 1e3, job.pipeline.target->name);
   for (const PassStatistics& each : job.pipeline.passes) {
     if (each.applied + each.declined == 0) continue;
     text += fmt::format("  {:<28} {:>6} applied", each.pass->name, each.applied);
@@ -65,10 +95,10 @@ std::string Summarize(const Job& job) {
     text += '\n';
   }
   if (job.has_backward) {
-    text += fmt::format("saved for the backward: {} -> {}", InUnits(job.before.saved_bytes),
-                        InUnits(job.after.saved_bytes));
-    if (job.after.saved_bytes > 0)
-      text += fmt::format(" ({:.2f}x)", job.before.saved_bytes / job.after.saved_bytes);
+    text += fmt::format("saved for the backward: {} -> {}", InUnits(before.saved_bytes),
+                        InUnits(after.saved_bytes));
+    if (after.saved_bytes > 0)
+      text += fmt::format(" ({:.2f}x)", before.saved_bytes / after.saved_bytes);
     text += '\n';
   }
   for (const std::string& warning : job.pipeline.warnings)
@@ -80,7 +110,8 @@ std::string WriteStatistics(const Job& job) {
   nlohmann::ordered_json json = {{"version", 1},
                                  {"target", job.pipeline.target->name},
                                  {"pass_seconds", job.pipeline.seconds}};
-  for (const auto& [when, measures] : {std::pair("before", job.before), {"after", job.after}}) {
+  for (const auto& [when, measures] :
+       {std::pair("before", Before(job)), {"after", job.phases.back().after}}) {
     json[fmt::format("calls_{}", when)] = measures.cost.calls;
     json[fmt::format("saved_bytes_{}", when)] = measures.saved_bytes;
     json[fmt::format("estimate_{}", when)] = {{"bytes", measures.cost.bytes},
@@ -95,18 +126,6 @@ std::string WriteStatistics(const Job& job) {
                       {"seconds", each.seconds}});
   }
   return json.dump(2) + "\n";
-}
-
-std::string WriteRemarks(const Job& job, const Module& module) {
-  Output out;
-  for (const Remark& remark : job.pipeline.remarks) {
-    out << R"({"version": 1, "pass": )" << Quoted{remark.pass->name} << R"(, "applied": )"
-        << (remark.applied ? "true" : "false") << R"(, "code": )" << Quoted{remark.code}
-        << R"(, "node": )" << Quoted{module.InInput(remark.node).name};
-    if (!remark.message.empty()) out << R"(, "message": )" << Quoted{remark.message};
-    out << "}\n";
-  }
-  return std::move(out).Take();
 }
 
 }  // namespace graphopt

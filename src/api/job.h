@@ -4,22 +4,20 @@
 #include <string>
 
 #include "eval/check.h"
+#include "explain/dossier.h"
 #include "passes/passes.h"
 
 namespace graphopt {
 
-struct Measures {
-  Cost cost;
-  double saved_bytes = 0;
-};
-
 struct Job {
-  Measures before, after;
+  std::vector<Phase> phases;  // One, or two if it differentiated.
   bool has_backward = false;
   PipelineResult pipeline;
+  std::vector<std::pair<std::string, std::string>>
+      dumps;  // For `dump_passes`: a pass, and its graph.
 };
 
-Job RunJob(Module& module, const Settings& settings, const PassObserver& observer = {});
+Job RunJob(Module& module, const Settings& settings, PassObservers observers = {});
 
 // Where only `actual` is a training program, `expected` is differentiated as it stands.
 Comparison CompareAsPrograms(const Module& expected, const Module& actual, Numerics numerics,
@@ -27,8 +25,5 @@ Comparison CompareAsPrograms(const Module& expected, const Module& actual, Numer
 
 std::string Summarize(const Job& job);
 std::string WriteStatistics(const Job& job);
-
-// One JSON object a line.
-std::string WriteRemarks(const Job& job, const Module& module);
 
 }  // namespace graphopt

@@ -44,14 +44,19 @@ Module ParseModule(std::string_view text, const OpTable& ops) {
   return IsTextForm(text) ? ParseText(text, ops) : ReadJson(text, ops);
 }
 
-Module LoadModule(const fs::path& path, const OpTable& ops) {
+std::string ReadFile(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   file.peek();  // A directory opens, and fails only when read.
   if (!file.is_open() || file.bad())
     Fail("cannot read {}: {}", path.string(), LastError().message());
   std::ostringstream text;
   text << file.rdbuf();
-  return At([&] { return path.string(); }, [&] { return ParseModule(text.view(), ops); });
+  return std::move(text).str();
+}
+
+Module LoadModule(const fs::path& path, const OpTable& ops) {
+  const std::string text = ReadFile(path);
+  return At([&] { return path.string(); }, [&] { return ParseModule(text, ops); });
 }
 
 void ReplaceFile(const fs::path& path, std::string_view contents) {

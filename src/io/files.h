@@ -10,6 +10,8 @@
 
 namespace graphopt {
 
+std::string ReadFile(const std::filesystem::path& path);
+
 // Takes JSON or the text form.
 Module ParseModule(std::string_view text, const OpTable& ops);
 Module LoadModule(const std::filesystem::path& path, const OpTable& ops);

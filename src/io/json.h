@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "io/history.h"
 #include "ir/module.h"
 #include "ops/op_table.h"
 
@@ -15,6 +16,6 @@ enum class Author : uint8_t { kAnyone, kTracer };
 
 // Throws Invalid, naming the place and the cause.
 Module ReadJson(std::string_view text, const OpTable& ops, Author author = Author::kAnyone);
-std::string WriteJson(const Module& module);
+std::string WriteJson(const Module& module, History history = History::kKeep);
 
 }  // namespace graphopt

@@ -34,9 +34,9 @@ class NodeReader {
 
   NodeRecord Read(Json json) {
     const auto [name, op, target, args, kwargs, type, location, mode, effects, alias_group, role,
-                value, meta] =
+                value, origin, meta] =
         json.Fields({"name", "op", "target", "args", "kwargs", "type", "location", "mode",
-                     "effects", "alias_group", "role", "value", "meta"});
+                     "effects", "alias_group", "role", "value", "origin", "meta"});
     NodeRecord node;
     Syntax syntax;
     Required(name, "name");
@@ -70,6 +70,8 @@ class NodeReader {
       syntax.role = Role(ParseChoice("role", field.string(), kRoleNames));
     });
     IfPresent(value, "value", [&](Json field) { syntax.value = ReadArgs(field, node); });
+    IfPresent(origin, "origin",
+              [&](Json field) { node.label.origin = {AsIndex(field.integer())}; });
     if (meta) node.label.meta = pool_.Store(meta->Dump());
     node.syntax = pool_.Intern(std::move(syntax));
     return node;
@@ -219,7 +221,11 @@ bool LeadsToNodes(absl::Span<const std::string_view> path) {
 class FileReader {
  public:
   FileReader(std::string_view text, Module& module) : module_(module), nodes_(module) {
-    tape_ = ParseJson(text, {LeadsToNodes, [this](size_t list, Json node) { Add(list, node); }});
+    const auto is_long = [this](absl::Span<const std::string_view> path) {
+      in_history_ = path.size() == 1 && path[0] == "history";
+      return in_history_ || LeadsToNodes(path);
+    };
+    tape_ = ParseJson(text, {is_long, [this](size_t list, Json item) { Add(list, item); }});
   }
 
   Json root() const { return {tape_, 0}; }
@@ -229,9 +235,9 @@ class FileReader {
     // A newer version explains any other trouble, wherever in the file it is stated.
     IfPresent(root().Find("version"), "version", [](Json field) { CheckVersion(field.integer()); });
     const auto [version, stage, numerics, symbols, locations, nodes, subgraphs, forward, backward,
-                saved, tangents, meta] =
+                saved, tangents, history, meta] =
         root().Fields({"version", "stage", "numerics", "symbols", "locations", "nodes", "subgraphs",
-                       "forward", "backward", "saved", "tangents", "meta"});
+                       "forward", "backward", "saved", "tangents", "history", "meta"});
     if (first_failure_) throw Invalid(*first_failure_);
     IfPresent(stage, "stage", [&](Json field) {
       module_.stage = Stage(ParseChoice("stage", field.string(), kStageNames));
@@ -242,6 +248,7 @@ class FileReader {
     IfPresent(locations, "locations", [&](Json field) {
       for (const Json item : field.items()) module_.locations.push_back(ReadLocation(item));
     });
+    if (history && !history->streamed()) Fail("'history' must be a list");
     if (meta) module_.meta = meta->Dump();
 
     if (!forward && !backward && !saved && !tangents) return {TakeGraph(nodes, subgraphs)};
@@ -269,21 +276,16 @@ class FileReader {
     if (first_failure_) return;
     if (list >= lists_.size()) lists_.resize(list + 1);
     try {
+      if (in_history_) return ReadOrigin(node, *module_.pool, module_.origins);
       lists_[list].push_back(nodes_.Read(node));
     } catch (const Error& error) {
+      first_failure_ = error.what();
+      if (in_history_) return;
       const std::optional<Json> name = node.Find("name");
       first_failure_ = name && name->kind() == Kind::kString && !name->string().empty()
                            ? fmt::format("node '{}': {}", name->string(), error.what())
                            : fmt::format("nodes[{}]: {}", lists_[list].size(), error.what());
     }
-  }
-
-  static Location ReadLocation(Json json) {
-    const auto [file, line, code, module] = json.Fields({"file", "line", "code", "module"});
-    const auto text = [](const std::optional<Json>& field) {
-      return std::string(field ? field->string() : "");
-    };
-    return {text(file), line ? line->integer() : 0, text(code), text(module)};
   }
 
   GraphRecord TakeGraph(Json json) {
@@ -309,6 +311,7 @@ class FileReader {
   NodeReader nodes_;
   JsonTape tape_;
   std::deque<std::deque<NodeRecord>> lists_;
+  bool in_history_ = false;  // The list that is being streamed.
   std::optional<std::string> first_failure_;
 };
 

@@ -7,35 +7,6 @@
 namespace graphopt {
 namespace {
 
-// Writes an object's braces and keys.
-class Object {
- public:
-  explicit Object(Output& out) : out_(out) { out_ << "{"; }
-  ~Object() { out_ << "}"; }
-  Object(const Object&) = delete;
-  Object& operator=(const Object&) = delete;
-
-  Output& Key(std::string_view key) {
-    return out_ << std::exchange(separator_, ", ") << Quoted{key} << ": ";
-  }
-  void Text(std::string_view key, std::string_view text) {
-    if (!text.empty()) Key(key) << Quoted{text};
-  }
-
- private:
-  Output& out_;
-  std::string_view separator_;
-};
-
-template <class Range, class Write>
-void WriteList(Output& out, const Range& items, const Write& write, std::string_view lead = "") {
-  out << "[" << (std::empty(items) ? "" : lead);
-  out.Join(items, lead.empty() ? ", " : ",\n  ", write);
-  out << "]";
-}
-
-constexpr std::string_view kItemPerLine = "\n  ";
-
 void WriteSize(Output& out, const Size& size) {
   size.is_constant() ? out << size.constant() : out << Quoted{size.ToString()};
 }
@@ -65,7 +36,7 @@ class NodeWriter {
  public:
   NodeWriter(Output& out, const NodeRecord& node) : out_(out), node_(node) {}
 
-  void Write() {
+  void Write(OriginId origin) {
     const Syntax& syntax = *node_.syntax;
     Object object(out_);
     object.Text("name", node_.label.name);
@@ -93,6 +64,7 @@ class NodeWriter {
     if (syntax.role != Role::kInput)
       object.Text("role", kRoleNames[static_cast<size_t>(syntax.role)]);
     if (node_.label.location) object.Key("location") << node_.label.location.index;
+    if (origin) object.Key("origin") << origin.index;
     if (!node_.label.meta.empty()) object.Key("meta") << node_.label.meta;
   }
 
@@ -160,22 +132,22 @@ class NodeWriter {
   const NodeRecord& node_;
 };
 
-void WriteGraph(Output& out, Object& object, const Graph& graph) {
+void WriteGraph(Output& out, Object& object, const Graph& graph, const SavedHistory& history) {
   object.Key("nodes") << "[";
   std::string_view separator = kItemPerLine;
   ForEachRecord(graph, [&](const NodeRecord& node) {
-    NodeWriter(out << std::exchange(separator, ",\n  "), node).Write();
+    NodeWriter(out << std::exchange(separator, ",\n  "), node).Write(history[node.label.origin]);
   });
   out << "]";
   if (graph.subgraphs.empty()) return;
   Object subgraphs(object.Key("subgraphs"));
   for (const auto& [name, subgraph] : graph.subgraphs) {
     Object inner(subgraphs.Key(name));
-    WriteGraph(out, inner, subgraph);
+    WriteGraph(out, inner, subgraph, history);
   }
 }
 
-void WriteHeader(Output& out, Object& file, const Module& module) {
+void WriteHeader(Object& file, const Module& module) {
   file.Key("version") << kFormatVersion;
   file.Text("stage", kStageNames[static_cast<size_t>(module.stage)]);
   if (module.numerics != Numerics::kBitExact) {
@@ -191,23 +163,15 @@ void WriteHeader(Output& out, Object& file, const Module& module) {
       if (symbol.example) facts.Key("example") << *symbol.example;
     }
   }
-  if (module.locations.empty()) return;
-  const auto write_location = [&](const Location& location) {
-    Object object(out);
-    object.Text("file", location.file);
-    if (location.line != 0) object.Key("line") << location.line;
-    object.Text("code", location.code);
-    object.Text("module", location.module);
-  };
-  WriteList(file.Key("locations"), module.locations, write_location, kItemPerLine);
+  if (!module.locations.empty()) WriteLocations(file.Key("locations"), module.locations);
 }
 
-void WritePair(Output& out, Object& file, const Module& module) {
+void WritePair(Output& out, Object& file, const Module& module, const SavedHistory& history) {
   const Backward& pair = *module.backward;
   for (const auto& [key, graph] :
        {std::pair("forward", &module.graph), {"backward", &pair.graph}}) {
     Object object(file.Key(key));
-    WriteGraph(out, object, *graph);
+    WriteGraph(out, object, *graph, history);
   }
   const auto write_saved = [&](size_t index) {
     Object object(out);
@@ -222,13 +186,16 @@ void WritePair(Output& out, Object& file, const Module& module) {
 
 }  // namespace
 
-std::string WriteJson(const Module& module) {
+std::string WriteJson(const Module& module, History history) {
+  const SavedHistory saved(module, history);
   constexpr size_t kBytesPerNode = 400;
   Output out(module.graph.id_limit() * kBytesPerNode);
   {
     Object file(out);
-    WriteHeader(out, file, module);
-    module.backward ? WritePair(out, file, module) : WriteGraph(out, file, module.graph);
+    WriteHeader(file, module);
+    module.backward ? WritePair(out, file, module, saved)
+                    : WriteGraph(out, file, module.graph, saved);
+    if (saved.log().size() > 0) WriteOrigins(file.Key("history"), saved.log());
   }
   return std::move(out << "\n").Take();
 }

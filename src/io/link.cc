@@ -8,6 +8,7 @@
 #include "analysis/doubts.h"
 #include "analysis/typer.h"
 #include "analysis/verify.h"
+#include "io/history.h"
 #include "io/names.h"
 #include "io/record.h"
 #include "ops/binding.h"
@@ -114,7 +115,11 @@ class Linker {
       Fail("there is no location {}", location.index);
     }
     Label label = record.label;
-    label.origin = pool_.origins.AddSource(label.name);
+    if (label.origin && label.origin.index >= module_.origins.input.begin) {
+      Fail("its origin is {}, but the history has no such entry", label.origin.index);
+    }
+    label.origin = module_.origins.Add({.node = label.name, .location = location},
+                                       {&record.label.origin, label.origin ? 1U : 0U});
     std::optional<Meaning> meaning = FoldGetItem(record, label);
     if (!meaning) meaning = AddNode(record, label);
     if (!meanings_.emplace(label.name, *meaning).second) {
@@ -147,7 +152,8 @@ class Linker {
     if (current.name.empty()) {
       current = label;
     } else {
-      current.origin = pool_.origins.Derive("same_result", {current.origin, label.origin});
+      current.origin = module_.origins.Add({.made_by = pool_.Intern(Cause{"read", "same-result"})},
+                                           {current.origin, label.origin});
     }
     return Meaning{value};
   }
@@ -380,11 +386,14 @@ void LinkPair(const ModuleRecord& record, Module& module, Typer& typer) {
 
 void Link(const ModuleRecord& record, const OpTable& ops, Module& module) {
   Typer typer(ops, *module.pool);
+  CheckLocations(module.origins, module.locations.size());
+  module.origins.input.begin = module.origins.size();
   if (record.backward) {
     LinkPair(record, module, typer);
   } else {
     const Linker linked(record.graph, module, typer, module.graph);
   }
+  module.origins.input.end = module.origins.size();
   NameNewNodes(module);  // The results of a tuple that is used whole.
   Verify(module, typer);
 }

@@ -48,7 +48,7 @@ void NameNewNodes(Module& module) {
     if (counts.contains(name) || counts.contains(name.substr(0, name.rfind('_'))))
       taken.insert(name);
   };
-  module.pool->origins.ForEachSource(take);
+  for (const OriginId id : module.origins.ids()) take(module.origins[id].node);
   for (const Graph* graph : module.AllGraphs()) {
     for (const NodeId id : graph->nodes()) {
       take((*graph)[id].label.name);

@@ -53,4 +53,33 @@ class Output {
   std::string text_;
 };
 
+// Writes a JSON object's braces and keys.
+class Object {
+ public:
+  explicit Object(Output& out) : out_(out) { out_ << "{"; }
+  ~Object() { out_ << "}"; }
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+
+  Output& Key(std::string_view key) {
+    return out_ << std::exchange(separator_, ", ") << Quoted{key} << ": ";
+  }
+  void Text(std::string_view key, std::string_view text) {
+    if (!text.empty()) Key(key) << Quoted{text};
+  }
+
+ private:
+  Output& out_;
+  std::string_view separator_;
+};
+
+inline constexpr std::string_view kItemPerLine = "\n  ";
+
+template <class Range, class Write>
+void WriteList(Output& out, const Range& items, const Write& write, std::string_view lead = "") {
+  out << "[" << (std::empty(items) ? "" : lead);
+  out.Join(items, lead.empty() ? ", " : ",\n  ", write);
+  out << "]";
+}
+
 }  // namespace graphopt

@@ -95,7 +95,8 @@ void ForEachRecord(const Graph& graph, const std::function<void(const NodeRecord
     NodeRecord record{.label = node.label,
                       .syntax = node.syntax != nullptr ? node.syntax : spell(node.call),
                       .mode = node.mode,
-                      .is_tuple = node.returns_tuple};
+                      .is_tuple = node.returns_tuple,
+                      .node = &node};
     bool operands_require_grad = false, leaves_cpu = false;
     for (const ValueId operand : graph.operands(id)) {
       record.operands.push_back(graph.label(operand).name);

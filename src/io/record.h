@@ -42,6 +42,7 @@ struct NodeRecord {
   Mode mode;
   absl::InlinedVector<StatedType, 1> types;  // Empty if none is stated.
   bool is_tuple = false;
+  const Node* node = nullptr;  // What ForEachRecord made it from, unless it picks a result.
 
   // Numbers the next operand. `name` must outlive the record.
   Ref Mention(std::string_view name) {

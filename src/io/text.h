@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "io/history.h"
+#include "io/record.h"
 #include "ir/module.h"
 #include "ops/op_table.h"
 
@@ -11,7 +13,9 @@ namespace graphopt {
 
 // Throws Invalid, naming the place and the cause.
 Module ParseText(std::string_view text, const OpTable& ops);
-std::string PrintText(const Module& module);
+std::string PrintText(const Module& module, History history = History::kKeep);
+// One node, without its type and its annotations.
+std::string PrintNode(const Module& module, const NodeRecord& node);
 
 // Whether `text` opens as the text form does.
 bool IsTextForm(std::string_view text);

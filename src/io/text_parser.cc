@@ -35,6 +35,7 @@ class Parser {
                   in_.Expect("graph");
                   record.graph = ParseGraph();
                 }
+                if (in_.Take("history")) ParseHistory();
                 if (!in_.AtEnd()) in_.Expected("the end");
                 return record;
               });
@@ -78,6 +79,34 @@ class Parser {
       if (!in_.Take("None")) record.tangents.back() = ParseName();
     });
     return record;
+  }
+
+  void ParseHistory() {
+    in_.Expect("{");
+    while (!in_.Take("}")) {
+      const uint32_t number = module_.origins.size();
+      if (in_.Integer() != number) Fail("expected the entry {}", number);
+      in_.Expect(":");
+      Origin origin;
+      std::vector<OriginId> consumed;
+      while (in_.Take("@")) ParseOriginField(in_.Identifier(), origin, consumed);
+      AddOrigin(origin, consumed, module_.origins);
+    }
+  }
+
+  void ParseOriginField(std::string_view word, Origin& origin, std::vector<OriginId>& consumed) {
+    ParseChoice("annotation", word, {"node", "at", "made_by", "from", "slices", "removed_by"});
+    if (word == "at") {
+      origin.location = ParseLocation();
+      return;
+    }
+    ParenthesizedList([&] {
+      if (word == "node") origin.node = pool_.Store(in_.String());
+      if (word == "from") consumed.push_back({AsIndex(in_.Integer())});
+      if (word == "slices") origin.slices = AsIndex(in_.Integer());
+      if (word == "made_by") origin.made_by = pool_.Intern(Cause::Parse(in_.String()));
+      if (word == "removed_by") origin.removed_by = pool_.Intern(Cause::Parse(in_.String()));
+    });
   }
 
   GraphRecord ParseGraph() {
@@ -197,6 +226,8 @@ class Parser {
           [&] { (word == "target" ? syntax.target : syntax.alias_group) = in_.String(); });
     } else if (word == "meta") {
       ParenthesizedList([&] { node.label.meta = pool_.Store(ParseMeta()); });
+    } else if (word == "origin") {
+      ParenthesizedList([&] { node.label.origin = {AsIndex(in_.Integer())}; });
     } else if (word == "at") {
       node.label.location = ParseLocation();
     } else {

@@ -18,12 +18,20 @@ bool IsDottedName(std::string_view target) {
 
 class Printer {
  public:
-  explicit Printer(const Module& module) : module_(module) {}
+  Printer(const Module& module, History history) : module_(module), history_(module, history) {}
 
   std::string Print() && {
     PrintHeader();
     PrintGraph(module_.backward ? "forward" : "graph", module_.graph, "");
     if (module_.backward) PrintBackward(*module_.backward);
+    if (history_.log().size() > 0) PrintHistory(history_.log());
+    return std::move(out_).Take();
+  }
+
+  std::string Print(const NodeRecord& node) && {
+    PrintName(node.label.name);
+    if (node.syntax->kind == NodeKind::kOutput) out_ << ": ";
+    PrintDefinition(node);
     return std::move(out_).Take();
   }
 
@@ -58,6 +66,28 @@ class Printer {
     out_ << ")\n";
   }
 
+  void PrintHistory(const OriginLog& log) {
+    out_ << "history {\n";
+    for (const OriginId id : log.ids()) {
+      const Origin& origin = log[id];
+      out_ << "  " << id.index << ":";
+      if (!origin.node.empty()) out_ << " @node(" << Quoted{origin.node} << ")";
+      if (origin.location) PrintLocation(module_.locations[origin.location.index]);
+      if (origin.made_by != nullptr)
+        out_ << " @made_by(" << Quoted{origin.made_by->ToString()} << ")";
+      if (!log.consumed(id).empty()) {
+        out_ << " @from(";
+        out_.Join(log.consumed(id), ", ", [&](OriginId each) { out_ << each.index; });
+        out_ << ")";
+      }
+      if (origin.slices > 0) out_ << " @slices(" << origin.slices << ")";
+      if (origin.removed_by != nullptr)
+        out_ << " @removed_by(" << Quoted{origin.removed_by->ToString()} << ")";
+      out_ << "\n";
+    }
+    out_ << "}\n";
+  }
+
   void PrintGraph(std::string_view title, const Graph& graph, const std::string& indent) {
     out_ << indent << title << "(\n";
     bool in_body = false;
@@ -66,6 +96,7 @@ class Printer {
       if (!is_input && !std::exchange(in_body, true)) out_ << indent << ") {\n";
       out_ << indent << "  ";
       PrintNode(node);
+      PrintAnnotations(node);
       out_ << (is_input ? ",\n" : "\n");
     });
     for (const auto& [name, subgraph] : graph.subgraphs) {
@@ -75,11 +106,15 @@ class Printer {
   }
 
   void PrintNode(const NodeRecord& node) {
-    const Syntax& syntax = *node.syntax;
     PrintName(node.label.name);
     out_ << ": " << (node.is_tuple ? "(" : "");
     out_.Join(node.types, ", ", [&](const StatedType& type) { out_ << ToString(*type.type); });
     out_ << (node.is_tuple ? ")" : "");
+    PrintDefinition(node);
+  }
+
+  void PrintDefinition(const NodeRecord& node) {
+    const Syntax& syntax = *node.syntax;
     if (syntax.kind == NodeKind::kOutput) {
       out_ << "return ";
       PrintArg(syntax.args.front(), node);
@@ -89,7 +124,6 @@ class Printer {
     } else if (syntax.kind != NodeKind::kPlaceholder) {
       PrintCall(node);
     }
-    PrintAnnotations(node);
   }
 
   void PrintCall(const NodeRecord& node) {
@@ -123,6 +157,8 @@ class Printer {
     if (node.mode.autocast) out_ << " @autocast(" << ShortName(*node.mode.autocast) << ")";
     if (syntax.effects) PrintEffects(*syntax.effects, node);
     if (node.label.location) PrintLocation(module_.locations[node.label.location.index]);
+    if (const OriginId origin = history_[node.label.origin])
+      out_ << " @origin(" << origin.index << ")";
     if (!node.label.meta.empty()) out_ << " @meta(" << Quoted{node.label.meta} << ")";
   }
 
@@ -191,6 +227,7 @@ class Printer {
   }
 
   const Module& module_;
+  SavedHistory history_;
   Output out_;
 };
 
@@ -202,6 +239,12 @@ bool IsReservedWord(std::string_view name) {
   return std::ranges::find(kWords, name) != kWords.end();
 }
 
-std::string PrintText(const Module& module) { return Printer(module).Print(); }
+std::string PrintText(const Module& module, History history) {
+  return Printer(module, history).Print();
+}
+
+std::string PrintNode(const Module& module, const NodeRecord& node) {
+  return Printer(module, History::kOmit).Print(node);
+}
 
 }  // namespace graphopt

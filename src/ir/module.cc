@@ -6,6 +6,16 @@
 
 namespace graphopt {
 
+std::string Location::Brief() const {
+  return file.empty() ? "" : fmt::format("{}:{}", file.substr(file.rfind('/') + 1), line);
+}
+
+const Cause* Pool::Intern(const Cause& cause) {
+  const auto found = causes_.find(cause);
+  if (found != causes_.end()) return &*found;
+  return &*causes_.insert({Store(cause.pass), Store(cause.rule)}).first;
+}
+
 std::string_view Pool::Store(std::string_view text) {
   if (text.empty()) return {};
   char* copy = static_cast<char*>(text_.allocate(text.size(), 1));
@@ -40,11 +50,25 @@ size_t Module::CountCalls() const {
   return calls;
 }
 
+std::vector<OriginId> Module::LiveOrigins() const {
+  std::vector<OriginId> live;
+  for (const Graph* each : AllGraphs()) {
+    for (const NodeId id : each->nodes()) {
+      live.push_back((*each)[id].label.origin);
+      if (!(*each)[id].returns_tuple) continue;
+      for (const ValueId result : each->results(id)) {
+        if (!each->label(result).name.empty()) live.push_back(each->label(result).origin);
+      }
+    }
+  }
+  return live;
+}
+
 Label Module::InInput(Label label) const {
-  const OriginLog& log = pool->origins;
-  if (!label.name.empty()) return label;
-  while (!log.is_source(label.origin)) label.origin = log.consumed(label.origin).front();
-  label.name = log.name(label.origin);
+  if (!label.name.empty() || !label.origin) return label;
+  OriginId source = label.origin;
+  while (!origins.is_source(source)) source = origins.consumed(source).front();
+  label.name = origins[source].node;
   return label;
 }
 

@@ -31,6 +31,8 @@ struct Location {
   std::string code;
   std::string module;
 
+  // "model.py:41", or nothing if the file is not known.
+  std::string Brief() const;
   auto operator<=>(const Location&) const = default;
 };
 
@@ -40,14 +42,14 @@ class Pool {
   const Type* Intern(const Type& type) { return &*types_.insert(type).first; }
   const Call* Intern(Call call) { return &*calls_.insert(std::move(call)).first; }
   const Syntax* Intern(Syntax syntax) { return &*syntaxes_.insert(std::move(syntax)).first; }
+  const Cause* Intern(const Cause& cause);
   std::string_view Store(std::string_view text);
-
-  OriginLog origins;
 
  private:
   absl::node_hash_set<Type> types_;
   absl::node_hash_set<Call> calls_;
   absl::node_hash_set<Syntax> syntaxes_;
+  absl::node_hash_set<Cause> causes_;
   std::pmr::monotonic_buffer_resource text_;
 };
 
@@ -67,6 +69,8 @@ struct Module {
   std::map<std::string, Symbol, std::less<>> symbols;  // The declared ones.
   std::vector<Location> locations;
   std::string meta;
+  OriginLog origins;
+  bool keeps_history = true;  // Otherwise a new node shares the origin of one that it replaces.
 
   Graph graph;  // The forward, if there is a backward.
   std::optional<Backward> backward;
@@ -77,6 +81,8 @@ struct Module {
   std::vector<Graph*> AllGraphs();
   std::vector<const Graph*> AllGraphs() const;
   size_t CountCalls() const;
+  // The origin of each node, and of each result that has a label of its own.
+  std::vector<OriginId> LiveOrigins() const;
   // For a new node that has no name yet, that of its first source.
   Label InInput(Label label) const;
 };

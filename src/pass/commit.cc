@@ -8,22 +8,22 @@ namespace graphopt {
 // The nodes, old or staged, that a commit would leave unused: users before their producers.
 std::vector<NodeId> Rewriter::FindDoomed() {
   ++forecast_;
-  const auto fate_of = [this](NodeId node) -> Fate& {
-    Fate& fate = fates_[node];
-    if (fate.forecast != forecast_) fate = {.forecast = forecast_};
-    return fate;
+  const auto prospect_of = [this](NodeId node) -> Prospect& {
+    Prospect& prospect = prospects_[node];
+    if (prospect.forecast != forecast_) prospect = {.forecast = forecast_};
+    return prospect;
   };
   std::vector<NodeId> suspects = staged_;
   for (const auto& [old_value, new_value] : replacements_) {
     int32_t uses = 0;
     for ([[maybe_unused]] const Graph::UseId use : graph_.uses(old_value)) ++uses;
-    fate_of(graph_.producer(old_value)).gained_uses -= uses;
-    fate_of(graph_.producer(new_value)).gained_uses += uses;
+    prospect_of(graph_.producer(old_value)).gained_uses -= uses;
+    prospect_of(graph_.producer(new_value)).gained_uses += uses;
     suspects.push_back(graph_.producer(old_value));
   }
-  for (const ValueId value : kept_) ++fate_of(graph_.producer(value)).gained_uses;
+  for (const ValueId value : kept_) ++prospect_of(graph_.producer(value)).gained_uses;
   for (const NodeId node : retired_) {
-    fate_of(node).is_retired = true;
+    prospect_of(node).is_retired = true;
     suspects.push_back(node);
   }
 
@@ -31,15 +31,15 @@ std::vector<NodeId> Rewriter::FindDoomed() {
   while (!suspects.empty()) {
     const NodeId node = suspects.back();
     suspects.pop_back();
-    Fate& fate = fate_of(node);
-    if (fate.is_doomed || int64_t{graph_.num_uses(node)} + fate.gained_uses > 0) continue;
-    if (!fate.is_retired && !IsRemovable(graph_, node)) continue;
-    fate.is_doomed = true;
+    Prospect& prospect = prospect_of(node);
+    if (prospect.is_doomed || int64_t{graph_.num_uses(node)} + prospect.gained_uses > 0) continue;
+    if (!prospect.is_retired && !IsRemovable(graph_, node)) continue;
+    prospect.is_doomed = true;
     doomed.push_back(node);
     for (const ValueId operand : graph_.operands(node)) {
       const NodeId producer = graph_.producer(Current(operand));
       if (!graph_[producer].is_call() && !IsRemovable(graph_, producer)) continue;
-      --fate_of(producer).gained_uses;
+      --prospect_of(producer).gained_uses;
       suspects.push_back(producer);
     }
   }
@@ -52,13 +52,17 @@ Trade Rewriter::Estimate() {
     if (!IsStaged(node)) trade.removed += EstimateCost(graph_, node, context_.target());
   }
   for (const NodeId node : staged_) {
-    if (!fates_[node].is_doomed) trade.added += EstimateCost(graph_, node, context_.target());
+    if (!prospects_[node].is_doomed) trade.added += EstimateCost(graph_, node, context_.target());
   }
   return trade;
 }
 
-void Rewriter::Commit(std::string_view rule) {
+void Rewriter::Commit(const Cause& cause) {
   ++unit_.edits;
+  const Cause* rule = context_.module().keeps_history ? pool_.Intern(cause) : nullptr;
+  if (const NodeId node = std::exchange(respelled_, {})) {
+    graph_[node].label.origin = Derive(rule, {graph_[node].label.origin});
+  }
   if (staged_.empty() && replacements_.empty() && retired_.empty()) return;
   const std::vector<NodeId> doomed = FindDoomed();
   RecordOrigins(rule, doomed);
@@ -92,73 +96,7 @@ void Rewriter::Forget(const Checkpoint& checkpoint) {
   stand_ins_.resize(checkpoint.stand_ins);
   kept_.clear();
   credited_.clear();
-  merges_origins_ = false;
-}
-
-// New nodes descend from what they replace, and from the nodes that they absorb.
-void Rewriter::RecordOrigins(std::string_view rule, const std::vector<NodeId>& doomed) {
-  if (staged_.empty()) return;
-  std::vector<OriginId> consumed = credited_;
-  for (const Replacement& each : replacements_) {
-    consumed.push_back(graph_[graph_.producer(each.old_value)].label.origin);
-  }
-  for (const NodeId node : retired_) consumed.push_back(graph_[node].label.origin);
-  for (const NodeId node : doomed) {
-    if (IsStaged(node)) continue;
-    const OriginId origin = graph_[node].label.origin;
-    // Plumbing from an earlier rewrite, whose origin lives on in its operand.
-    if (graph_.num_operands(node) > 0 && graph_.label(graph_.operand(node, 0)).origin == origin)
-      continue;
-    consumed.push_back(origin);
-    for (const ValueId result : graph_.results(node)) {
-      if (Current(result) == result) consumed.push_back(graph_.label(result).origin);
-    }
-  }
-  std::ranges::sort(consumed);
-  consumed.erase(std::ranges::unique(consumed).begin(), consumed.end());
-
-  const OriginId origin = pool_.origins.Derive(rule, consumed);
-  for (const NodeId node : staged_) {
-    graph_[node].label.origin = origin;
-    for (const ValueId result : graph_.results(node)) graph_.label(result).origin = origin;
-  }
-
-  // A slice of a batched op descends from its own sibling alone.
-  if (replacements_.size() > 1) {
-    std::pair<ValueId, OriginId> last;
-    for (const auto& [old_value, new_value] : stand_ins_) {
-      if (!IsStaged(graph_.producer(new_value))) continue;
-      if (last.first != old_value) {
-        last = {old_value, pool_.origins.Derive(rule, {graph_.label(old_value).origin})};
-      }
-      graph_.label(new_value).origin = last.second;
-      graph_.label(new_value).location = graph_.label(old_value).location;
-    }
-  }
-}
-
-// A new value takes the name and metadata of the one that it replaces.
-void Rewriter::InheritLabel(std::string_view rule, const Replacement& replacement) {
-  const auto [old_value, new_value] = replacement;
-  const NodeId old_node = graph_.producer(old_value), new_node = graph_.producer(new_value);
-  const auto inherit = [&](Label& from, Label& to) {
-    if (merges_origins_ && !IsStaged(new_node)) {
-      to.origin = pool_.origins.Derive(rule, {to.origin, from.origin});
-    }
-    if (!IsStaged(new_node) || !to.name.empty()) return;
-    to = {std::exchange(from.name, {}), from.meta, from.location ? from.location : to.location,
-          to.origin};
-  };
-  inherit(graph_.label(old_value), graph_.label(new_value));
-  if (!graph_[old_node].returns_tuple) return;
-  if (IsStaged(new_node)) {
-    Label& label = graph_.label(new_value);
-    const OriginId picked = graph_.label(old_value).origin;
-    label.origin = pool_.origins.Derive(rule, {picked, graph_[old_node].label.origin});
-  }
-  const bool is_whole = graph_[new_node].returns_tuple && graph_.result_index(old_value) == 0 &&
-                        graph_.num_results(new_node) == graph_.num_results(old_node);
-  if (is_whole) inherit(graph_[old_node].label, graph_[new_node].label);
+  merges_origins_ = replaces_slices_ = false;
 }
 
 void Rewriter::MarkUsersStale(ValueId value) {
@@ -186,7 +124,7 @@ void Rewriter::Refresh(NodeId id) {
       ReplaceWithFresh(graph_.result(id, index++), result);
     });
     Remove(id);
-    return Commit("keep-strides");
+    return Commit({context_.pass().name, "keep-strides"});
   }
   for (uint32_t i = 0; i < typing.results.size(); ++i) {
     const ValueId result = graph_.result(id, i);

@@ -21,6 +21,8 @@ void PassContext::ListUnits() {
 }
 
 void PassContext::Install(Graph forward, Backward backward) {
+  const Cause* unused = module_.pool->Intern(Cause{pass().name, "not-needed"});
+  for (const OriginId origin : module_.LiveOrigins()) module_.origins.NoteRemoval(origin, unused);
   module_.graph = std::move(forward);
   module_.backward = std::move(backward);
   ListUnits();
@@ -48,7 +50,7 @@ void PassContext::Report(const Pass& pass, const Label& node, Outcome outcome) {
   } else if (!refusals_.emplace(&pass, outcome.code.data(), node.origin).second) {
     return;
   }
-  remarks_.push_back({&pass, outcome.applied, outcome.code, node, std::move(outcome.message)});
+  remarks_.push_back({std::move(outcome), &pass, node});
 }
 
 }  // namespace graphopt

@@ -30,6 +30,7 @@ struct Pass {
 
   bool is_opt_in = false;          // It runs only when asked for, as every lossy pass must.
   bool needs_normal_form = false;  // `normalize` then runs first, even if it is not listed.
+  bool removes_calls = false;      // So a refusal forgoes the time of the call that it is about.
   std::optional<Stage> produces;
   // Neighbours in a pipeline that name the same engine are selections of one run.
   std::string engine;
@@ -41,20 +42,19 @@ inline constexpr std::string_view kDifferentiate = "differentiate";
 // For a pass that compares sizes with thresholds, through `PassContext::IsAtMost`.
 Option UndecidedOption();
 
-// A rewrite that was applied, or declined.
-struct Remark {
-  const Pass* pass;
-  bool applied;
-  std::string_view code;  // The rule that applied, or why none did.
-  Label node;
-  std::string message;
-};
-
 // What a rule says of one node. The default says nothing: the rule is not about this node.
 struct Outcome {
   bool applied = false;
-  std::string_view code;
+  std::string_view code;  // The rule that applied, or why none did.
   std::string message;
+  Gain gain;                     // What a declined rewrite would have saved.
+  std::vector<OriginId> others;  // Further nodes that it is about, such as siblings.
+};
+
+// A rewrite that was applied, or declined.
+struct Remark : Outcome {
+  const Pass* pass;
+  Label node;
 };
 
 inline Outcome Applied(std::string_view rule, std::string message = {}) {

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "analysis/saved_bytes.h"
 #include "io/names.h"
+#include "io/text.h"
 
 namespace graphopt {
 namespace {
@@ -95,8 +95,8 @@ class Planner {
 
 class Runner {
  public:
-  Runner(PassContext& context, const PassObserver& observer, PipelineResult& result)
-      : context_(context), module_(context.module()), observer_(observer), result_(result) {
+  Runner(PassContext& context, const PassObservers& observers, PipelineResult& result)
+      : context_(context), module_(context.module()), observers_(observers), result_(result) {
     until_ = Stage(ParseChoice("stage", context.settings().Get<std::string>("until"), kStageNames));
     if (until_ < module_.stage) Fail("the graph is already past the stage pre_grad");
     if (until_ == Stage::kPreGrad && context.settings().Get<bool>("training")) {
@@ -149,28 +149,27 @@ class Runner {
         idle != idle_at_.end() && idle->second == changes_)
       return;
 
+    for (PassObserver* observer : observers_) observer->BeforePass(step.name, module_);
+    const std::deque<Remark>& remarks = context_.remarks();
+    const auto earlier = std::ssize(remarks);
     const Clock::time_point start = Clock::now();
     context_.SetRunning(step.passes);
-    const bool had_backward = module_.backward.has_value();
     pass.run(context_);
-    if (!had_backward) result_.first_saved_bytes = SavedBytes(module_);
     const bool changed = Settle(pass);
     const double seconds = SecondsSince(start);
     result_.seconds += seconds;
     for (const Pass* each : step.passes) {
       StatisticsOf(each).seconds += seconds / static_cast<double>(step.passes.size());
     }
+    const PassRun run{
+        step.name, module_, changed, seconds, {remarks.begin() + earlier, remarks.end()}};
+    for (PassObserver* observer : observers_) observer->AfterPass(run);
     if (!changed) {
       idle_at_[step.passes] = changes_;
       return;
     }
     ++changes_;
     if (context_.settings().Get<bool>("verify_each")) VerifyAfter(step.name);
-    if (observer_) {
-      Module named = module_;  // Naming the module itself would change the final names.
-      NameNewNodes(named);
-      observer_(step.name, named);
-    }
   }
 
   bool Settle(const Pass& pass) {
@@ -186,7 +185,7 @@ class Runner {
 
   PassContext& context_;
   Module& module_;
-  const PassObserver& observer_;
+  const PassObservers& observers_;
   PipelineResult& result_;
   Stage until_;
   uint64_t changes_ = 0;
@@ -194,6 +193,12 @@ class Runner {
 };
 
 }  // namespace
+
+std::string PassRun::Print() const {
+  Module named = module;  // Naming the module itself would change the final names.
+  NameNewNodes(named);
+  return PrintText(named, History::kOmit);
+}
 
 const std::vector<Option>& GlobalOptions() {
   static const auto* const kOptions = new std::vector<Option>{
@@ -207,6 +212,8 @@ const std::vector<Option>& GlobalOptions() {
        {"estimate", "always"}},
       {"max_rounds", int64_t{8}, "How often a repeating pipeline may run"},
       {"verify_each", false, "Verify the graph after each pass, not only after the last"},
+      {"provenance", true, "Record which rules made each node, and keep that in the file"},
+      {"dump_passes", false, "Add the graph after each pass that changed it to the artifacts"},
       {"strict", false, "Inside PyTorch, raise an internal error instead of warning of it"},
   };
   return *kOptions;
@@ -230,11 +237,12 @@ Settings Configure(const Registry& registry, const Assignments& assignments) {
 }
 
 PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
-                           const Settings& settings, const PassObserver& observer) {
+                           const Settings& settings, const PassObservers& observers) {
   const std::vector<Step> steps = Planner(registry, settings).Plan();
   PassContext context(module, ops, settings);
-  PipelineResult result{.target = &context.target(), .first_saved_bytes = SavedBytes(module)};
-  Runner runner(context, observer, result);
+  PipelineResult result{.target = &context.target()};
+  Runner runner(context, observers, result);
+  module.keeps_history &= settings.Get<bool>("provenance");
   runner.Run(steps);
 
   const Clock::time_point start = Clock::now();

@@ -38,17 +38,34 @@ struct PassStatistics {
 struct PipelineResult {
   const Target* target;
   double seconds = 0;
-  double first_saved_bytes = 0;        // When the module first had a backward.
   std::vector<PassStatistics> passes;  // In the order in which they first ran.
   std::deque<Remark> remarks;
   std::vector<std::string> warnings;
 };
 
-// Called after each pass that changed the module.
-using PassObserver = std::function<void(std::string_view pass, const Module&)>;
+// One run of a pass, or of an engine.
+struct PassRun {
+  std::string_view name;
+  const Module& module;
+  bool changed;
+  double seconds;
+  std::ranges::subrange<std::deque<Remark>::const_iterator> remarks;
+
+  // The module in the text form, without its history.
+  std::string Print() const;
+};
+
+// Its own time does not count as the pipeline's.
+class PassObserver {
+ public:
+  virtual ~PassObserver() = default;
+  virtual void BeforePass(std::string_view /*name*/, const Module&) {}
+  virtual void AfterPass(const PassRun&) {}
+};
+using PassObservers = std::vector<PassObserver*>;
 
 // Throws Invalid for bad settings, before changing anything.
 PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
-                           const Settings& settings, const PassObserver& observer = {});
+                           const Settings& settings, const PassObservers& observers = {});
 
 }  // namespace graphopt

@@ -1,4 +1,4 @@
-// Staging: what a rule calls. Committing is in commit.cc.
+// Staging: what a rule calls. Committing is in commit.cc and record_origins.cc.
 #include "pass/rewriter.h"
 
 #include <algorithm>
@@ -24,8 +24,9 @@ void WrapAxes(Call& call, const Scope& scope) {
 }  // namespace
 
 std::string Trade::ToString() const {
-  return fmt::format("{} calls in an estimated {:.1f} us become {} in {:.1f} us", removed.calls,
-                     removed.seconds * 1e6, added.calls, added.seconds * 1e6);
+  return fmt::format("it would turn {} call{} of an estimated {:.1f} us into {} of {:.1f} us",
+                     removed.calls, removed.calls == 1 ? "" : "s", removed.seconds * 1e6,
+                     added.calls, added.seconds * 1e6);
 }
 
 Rewriter::Rewriter(PassContext& context, Unit& unit)
@@ -63,7 +64,10 @@ bool Rewriter::Try(const Pass& pass, NodeId root, const std::function<Outcome()>
   const Label label = graph_[root].label;
   Outcome outcome = Attempt(rule);
   const bool applied = outcome.applied;
-  applied ? Commit(outcome.code) : Discard();
+  applied ? Commit({pass.name, outcome.code}) : Discard();
+  if (!applied && pass.removes_calls && !outcome.code.empty() && outcome.code != "unprofitable") {
+    outcome.gain.seconds = EstimateCost(graph_, root, context_.target()).seconds;
+  }
   context_.Report(pass, label, std::move(outcome));
   return applied;
 }
@@ -227,9 +231,12 @@ bool Rewriter::Respell(NodeId node) {
   const Syntax* written = std::exchange(graph_[node].syntax, nullptr);
   const bool is_new = std::exchange(graph_[node].call, canonical) != canonical;
   if (!std::ranges::equal(operands, graph_.operands(node))) graph_.SetOperands(node, operands);
-  if (is_new || written->target != canonical->op->schema.target) return true;
-  const Syntax spelled = Spell(*canonical);
-  return written->args != spelled.args || written->kwargs != spelled.kwargs;
+  if (!is_new && written->target == canonical->op->schema.target) {
+    const Syntax spelled = Spell(*canonical);
+    if (written->args == spelled.args && written->kwargs == spelled.kwargs) return false;
+  }
+  respelled_ = node;
+  return true;
 }
 
 void Rewriter::SetOperands(NodeId node, absl::Span<const ValueId> operands) {

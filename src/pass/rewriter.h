@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "analysis/node_call.h"
+#include "pass/blame.h"
 #include "pass/pass.h"
 
 namespace graphopt {
@@ -40,6 +41,7 @@ class Rewriter final : public Builder {
   PassContext& context() { return context_; }
   const Graph& graph() const { return graph_; }
   Facts& facts() { return unit_.facts; }
+  Blame blame() { return {context_.module(), unit_}; }
   const Type& type(Ref ref) const override { return graph_.type({ref.index}); }
 
   // Visits each node in order with its types up to date, and the nodes that a commit adds right
@@ -74,6 +76,8 @@ class Rewriter final : public Builder {
   void ReplaceWithShared(ValueId old_value, const Arg& new_value);
   // Lets existing values that replace others descend from those too.
   void MergeOrigins() { merges_origins_ = true; }
+  // Says that the replaced values are, in order, the slices of one new value.
+  void ReplacesSlices() { replaces_slices_ = true; }
   // Lets the staged nodes descend from a node that stays, perhaps in another graph.
   void Credit(OriginId origin) { credited_.push_back(origin); }
   // Removes a node that nothing uses, whatever its effects.
@@ -86,7 +90,7 @@ class Rewriter final : public Builder {
   // The refusal, if the rewrite would not pay and cost matters.
   std::optional<Outcome> RefuseIfUnprofitable();
 
-  void Commit(std::string_view rule);
+  void Commit(const Cause& cause);
   void Discard() { RollBack({}); }
   // Discards only what was staged since a checkpoint.
   struct Checkpoint {
@@ -110,7 +114,7 @@ class Rewriter final : public Builder {
   };
 
   // What a commit would do to a node. Valid only in the forecast that wrote it.
-  struct Fate {
+  struct Prospect {
     uint32_t forecast = 0;
     int32_t gained_uses = 0;
     bool is_retired = false, is_doomed = false;
@@ -122,8 +126,10 @@ class Rewriter final : public Builder {
   NodeId Stage(Node node, const Values& operands, const Types& results, NodeId anchor);
   bool IsStaged(NodeId node) const { return !staged_.empty() && node >= staged_.front(); }
   std::vector<NodeId> FindDoomed();
-  void RecordOrigins(std::string_view rule, const std::vector<NodeId>& doomed);
-  void InheritLabel(std::string_view rule, const Replacement& replacement);
+  void RecordOrigins(const Cause* cause, const std::vector<NodeId>& doomed);
+  std::vector<OriginId> ConsumedOrigins(const std::vector<NodeId>& doomed);
+  void InheritLabel(const Cause* cause, const Replacement& replacement);
+  OriginId Derive(const Cause* cause, absl::Span<const OriginId> consumed, uint32_t slices = 0);
   void MarkUsersStale(ValueId value);
   void Refresh(NodeId node);
   void Forget(const Checkpoint& checkpoint);
@@ -143,9 +149,10 @@ class Rewriter final : public Builder {
   // Staged values that stand for one old value alone, such as a sibling's slice and its copy.
   std::vector<Replacement> stand_ins_;
   std::vector<OriginId> credited_;
-  bool merges_origins_ = false;
+  NodeId respelled_;
+  bool merges_origins_ = false, replaces_slices_ = false;
 
-  SideTable<NodeId, Fate> fates_;
+  SideTable<NodeId, Prospect> prospects_;
   uint32_t forecast_ = 0;
 
   std::vector<NodeId> unvisited_;

@@ -1,80 +1,43 @@
 #include "provenance/provenance.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 
-#include "io/output.h"
-#include "io/record.h"
-
 namespace graphopt {
-namespace {
 
-// Numbers names in the order in which they are met. Two graphs may use one name.
-class NameList {
- public:
-  uint32_t Number(std::string_view name) {
-    const auto [entry, is_new] = numbers_.try_emplace(name, static_cast<uint32_t>(names_.size()));
-    if (is_new) names_.push_back(name);
-    return entry->second;
-  }
-  Quoted operator[](uint32_t number) const { return {names_[number]}; }
+using Origins = absl::Span<const OriginId>;
 
- private:
-  absl::flat_hash_map<std::string_view, uint32_t> numbers_;
-  std::vector<std::string_view> names_;
-};
-
-using Links = std::vector<std::pair<uint32_t, uint32_t>>;
-
-void WriteMap(Output& out, Links& links, const NameList& keys, const NameList& values) {
-  std::ranges::sort(links);
-  links.erase(std::ranges::unique(links).begin(), links.end());
-  out << "{";
-  for (size_t i = 0; i < links.size(); ++i) {
-    const auto [key, value] = links[i];
-    const bool opens = i == 0 || links[i - 1].first != key;
-    if (opens) out << (i == 0 ? "\n  " : "],\n  ") << keys[key] << ": [";
-    out << (opens ? "" : ", ") << values[value];
-  }
-  out << (links.empty() ? "}" : "]}");
+template <class Neighbours>
+std::vector<OriginId> Provenance::Reach(Origins starts, const Neighbours& neighbours) {
+  ++visit_;
+  std::vector<OriginId> reached;
+  const auto visit = [&](OriginId id) {
+    if (std::exchange(last_visits_[id], visit_) != visit_) reached.push_back(id);
+  };
+  std::ranges::for_each(starts, visit);
+  for (size_t i = 0; i < reached.size(); ++i) std::ranges::for_each(neighbours(reached[i]), visit);
+  std::ranges::sort(reached);
+  return reached;
 }
 
-}  // namespace
-
 std::vector<OriginId> Provenance::SourcesOf(OriginId origin) {
-  ++visit_;
-  std::vector<OriginId> sources;
-  for (std::vector<OriginId> open = {origin}; !open.empty();) {
-    const OriginId next = open.back();
-    open.pop_back();
-    if (std::exchange(last_visits_[next], visit_) == visit_) continue;
-    if (log_.is_source(next)) sources.push_back(next);
-    std::ranges::copy(log_.consumed(next), std::back_inserter(open));
-  }
-  std::ranges::sort(sources);
+  std::vector<OriginId> sources = Reach(
+      {origin}, [&](OriginId id) { return log_.is_source(id) ? Origins() : log_.consumed(id); });
+  std::erase_if(sources, [&](OriginId id) { return !log_.is_source(id); });
   return sources;
 }
 
-std::string WriteNodeMappings(const Module& module) {
-  const OriginLog& log = module.pool->origins;
-  NameList inputs, outputs;
-  log.ForEachSource([&](std::string_view name) { inputs.Number(name); });
-  Provenance provenance(log);
-  Links forwards, backwards;
-  for (const Graph* graph : module.AllGraphs()) {
-    ForEachRecord(*graph, [&](const NodeRecord& node) {
-      const uint32_t output = outputs.Number(node.label.name);
-      for (const OriginId source : provenance.SourcesOf(node.label.origin)) {
-        forwards.emplace_back(inputs.Number(log.name(source)), output);
-        backwards.emplace_back(output, forwards.back().first);
-      }
-    });
+std::vector<OriginId> Provenance::AncestorsOf(Origins origins) {
+  return Reach(origins, [&](OriginId id) { return log_.consumed(id); });
+}
+
+std::vector<OriginId> Provenance::DescendantsOf(Origins origins) {
+  if (consumers_.empty()) {
+    consumers_.resize(log_.size());
+    for (const OriginId id : log_.ids()) {
+      for (const OriginId earlier : log_.consumed(id)) consumers_[earlier.index].push_back(id);
+    }
   }
-  Output out;
-  WriteMap(out << "{\"version\": 2.0, \"preToPost\": ", forwards, inputs, outputs);
-  WriteMap(out << ",\n \"postToPre\": ", backwards, outputs, inputs);
-  return std::move(out << ",\n \"cppCodeToPost\": {}, \"postToCppCode\": {}}\n").Take();
+  return Reach(origins, [&](OriginId id) { return Origins(consumers_[id.index]); });
 }
 
 }  // namespace graphopt

@@ -1,11 +1,9 @@
-// Resolves the origin log into names of input nodes.
+// Resolves the origin log into nodes of the input.
 #pragma once
 
-#include <string>
-#include <string_view>
 #include <vector>
 
-#include "ir/module.h"
+#include "ir/origin.h"
 
 namespace graphopt {
 
@@ -15,15 +13,18 @@ class Provenance {
 
   // The input nodes that `origin` descends from, in the input's order.
   std::vector<OriginId> SourcesOf(OriginId origin);
+  // These entries and all that they descend from, or that descend from them, oldest first.
+  std::vector<OriginId> AncestorsOf(absl::Span<const OriginId> origins);
+  std::vector<OriginId> DescendantsOf(absl::Span<const OriginId> origins);
 
  private:
+  template <class Neighbours>
+  std::vector<OriginId> Reach(absl::Span<const OriginId> starts, const Neighbours& neighbours);
+
   const OriginLog& log_;
+  std::vector<std::vector<OriginId>> consumers_;  // Built on first use.
   SideTable<OriginId, uint32_t> last_visits_;
   uint32_t visit_ = 0;
 };
-
-// Which input nodes became which of the module's, and the reverse, as the JSON that Inductor logs
-// and tlparse reads. It covers all the module's graphs.
-std::string WriteNodeMappings(const Module& module);
 
 }  // namespace graphopt

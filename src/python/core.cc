@@ -7,15 +7,19 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/sinks/base_sink.h>
 
 #include <stdexcept>
 
+#include "api/artifacts.h"
 #include "api/boundary.h"
 #include "api/edits.h"
-#include "api/job.h"
-#include "graphopt/optimize.h"
+#include "api/logs.h"
 #include "graphopt/program.h"
+#include "io/files.h"
 #include "io/json.h"
+#include "io/text.h"
 #include "python/op_schemas.h"
 
 namespace graphopt {
@@ -37,24 +41,92 @@ T ValueOf(absl::StatusOr<T> result) {
 
 Program Parse(std::string_view text) { return ValueOf(Program::Parse(text)); }
 
-std::pair<std::string, std::string> OptimizeText(std::string_view text, const Options& options) {
-  Program program = Parse(text);
-  std::string summary = ValueOf(Optimize(program, options));
-  return {program.ToJson(), std::move(summary)};
+template <class Work>
+auto Translating(const Work& work) {
+  return ValueOf(Guarded<absl::StatusOr<decltype(work())>>(work));
 }
 
-std::tuple<std::string, std::string, std::string> EditText(std::string_view text,
-                                                           const Options& options) {
-  const Module before = ReadJson(text, OpTable::BuiltIn(), Author::kTracer);
-  Program after = ProgramAccess::Wrap(before);
-  std::string summary = ValueOf(Optimize(after, options));
-  return {after.ToJson(), WriteEdits(before, ProgramAccess::Unwrap(after)), std::move(summary)};
+// Python takes them after the call, so that the passes need not hold its lock.
+using LogRecord = std::tuple<std::string, int, std::string>;  // Component, level and message.
+class LogRecords final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+ public:
+  std::vector<LogRecord> records;
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    records.emplace_back(fmt::to_string(message.logger_name), message.level,
+                         fmt::to_string(message.payload));
+  }
+  void flush_() override {}
+};
+
+struct Run {
+  Module before, after;
+  Job job;
+  std::vector<LogRecord> logs;
+};
+
+Run RunOn(std::string_view text, const Assignments& options, int log_level, bool is_traced) {
+  return Translating([&] {
+    Run run{ReadJson(text, OpTable::BuiltIn(), is_traced ? Author::kTracer : Author::kAnyone)};
+    run.after = run.before;
+    const auto sink = std::make_shared<LogRecords>();
+    Logs logs(log_level < spdlog::level::warn
+                  ? LogLevels{{"", spdlog::level::level_enum(log_level)}}
+                  : LogLevels(),
+              sink);
+    run.job = RunJob(run.after, Configure(BuiltInPasses(), options), {&logs});
+    run.logs = std::move(sink->records);
+    return run;
+  });
 }
 
-std::map<std::string, OptionValue> ResolveOptions(const Options& options) {
-  OptimizeText("graph() { return None }",
-               options);  // Only a run looks up the passes and the target.
-  return Configure(BuiltInPasses(), options).All();
+std::map<std::string, OptionValue> ResolveOptions(const Assignments& options,
+                                                  bool writes_artifacts) {
+  return Translating([&] {
+    const Settings settings = Configure(BuiltInPasses(), options);
+    CheckForArtifacts(settings, writes_artifacts);
+    Module empty = ParseModule("graph() { return None }", OpTable::BuiltIn());
+    RunJob(empty, settings);  // Only a run looks up the passes and the target.
+    return settings.All();
+  });
+}
+
+std::map<std::string, int> EnvironmentLogLevels() {
+  const LogLevels levels = Translating(LogLevelsFromEnvironment);
+  return {levels.begin(), levels.end()};
+}
+
+using TraceTuple = std::tuple<std::string, std::string, std::string, std::string>;
+void AddRun(Artifacts& artifacts, const Run& run, const std::vector<TraceTuple>& tuples) {
+  std::vector<Trace> traces;
+  traces.reserve(tuples.size());
+  for (const auto& [graph, node, earlier_node, rule] : tuples)
+    traces.push_back({graph, node, earlier_node, rule});
+  artifacts.Add(run.before, run.after, run.job, traces);
+}
+
+void SaveArtifacts(const Artifacts& artifacts, const std::string& folder) {
+  Raise(Guarded<absl::Status>([&] {
+    SaveFolder(folder, artifacts.Write());
+    return absl::OkStatus();
+  }));
+}
+
+void DefineClasses(nanobind::module_& module) {
+  nanobind::class_<Run>(module, "Run")
+      .def("graph",
+           [](const Run& run, bool keeps_history) {
+             return WriteJson(run.after, keeps_history ? History::kKeep : History::kOmit);
+           })
+      .def("edits", [](const Run& run) { return WriteEdits(run.before, run.after); })
+      .def("summary", [](const Run& run) { return Summarize(run.job); })
+      .def("logs", [](const Run& run) { return run.logs; });
+  nanobind::class_<Artifacts>(module, "Artifacts")
+      .def(nanobind::init<>())
+      .def("add", AddRun)
+      .def("files", &Artifacts::Write)
+      .def("save", SaveArtifacts);
 }
 
 }  // namespace
@@ -64,12 +136,20 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   using graphopt::Parse;
   const nanobind::call_guard<nanobind::gil_scoped_release> unlocked;
   module.def("canonicalize", [](std::string_view text) { return Parse(text).ToJson(); }, unlocked);
-  module.def("to_text", [](std::string_view text) { return Parse(text).ToText(); }, unlocked);
+  module.def(
+      "to_text",
+      [](std::string_view text) {
+        graphopt::Program program = Parse(text);
+        return PrintText(graphopt::ProgramAccess::Unwrap(program), graphopt::History::kOmit);
+      },
+      unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
-  module.def("optimize", graphopt::OptimizeText, unlocked);
+  graphopt::DefineClasses(module);
+  module.def("run", graphopt::RunOn, unlocked);
+  module.def("log_components", graphopt::LogComponents);
+  module.def("environment_log_levels", graphopt::EnvironmentLogLevels);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
-  module.def("edit", graphopt::EditText, unlocked);
   module.def("resolve_options", graphopt::ResolveOptions, unlocked);
   module.def(
       "save",

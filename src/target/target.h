@@ -43,6 +43,11 @@ struct Cost {
   Cost& operator+=(const Cost& other);
 };
 
+// An estimate of what a rewrite saves: time, and bytes kept for the backward.
+struct Gain {
+  double seconds = 0, bytes = 0;
+};
+
 Cost EstimateCost(const Graph& graph, NodeId node, const Target& target);
 Cost EstimateCost(const Module& module, const Target& target);
 

@@ -1,3 +1,4 @@
+#include "explain/mappings.h"
 #include "pass/rewriter.h"
 #include "passes/passes.h"
 #include "provenance/provenance.h"
@@ -130,8 +131,8 @@ class ProvenanceTest : public RewriteTest {
 
   static std::vector<std::string_view> SourcesOf(const Module& module, const Label& label) {
     std::vector<std::string_view> names;
-    for (const OriginId source : Provenance(module.pool->origins).SourcesOf(label.origin)) {
-      names.push_back(module.pool->origins.name(source));
+    for (const OriginId source : Provenance(module.origins).SourcesOf(label.origin)) {
+      names.push_back(module.origins[source].node);
     }
     return names;
   }
@@ -153,13 +154,15 @@ TEST_F(ProvenanceTest, ABatchedCallDescendsFromAllSiblingsAndASliceFromOne) {
 }
 
 TEST_F(ProvenanceTest, MappingsGoBothWaysThroughMergingAndLowering) {
-  EXPECT_EQ(WriteNodeMappings(Optimize(R"(graph(x: f32[2, 4], w: f32[3, 4]) {
+  constexpr std::string_view kText = R"(graph(x: f32[2, 4], w: f32[3, 4]) {
     p = linear(x, w)
     q = linear(x, w)
     y = mul(p, q)
     return y
-  })")),
-            R"({"version": 2.0, "preToPost": {
+  })";
+  Dossier dossier;
+  dossier.AddRun(Parse(kText), Optimize(kText), {}, {});
+  EXPECT_EQ(WriteNodeMappings(dossier), R"({"version": 2.0, "preToPost": {
   "x": ["x"],
   "w": ["w"],
   "p": ["permute", "p"],

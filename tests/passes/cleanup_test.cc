@@ -15,7 +15,9 @@ struct NormalizeTest : RewriteTest {
     for (const std::string& spelling : spellings) {
       const std::string graph =
           fmt::format("graph(x: f32[n, 8], w: f32[n, 8]) {{ {}  return y }}", spelling);
-      EXPECT_THAT(PrintText(Optimize(graph)), HasSubstr(fmt::format(" = {}\n", form))) << spelling;
+      EXPECT_THAT(PrintText(Optimize(graph), History::kOmit),
+                  HasSubstr(fmt::format(" = {}\n", form)))
+          << spelling;
     }
   }
 };
@@ -71,7 +73,8 @@ TEST_F(NormalizeTest, LeavesArgumentsThatItDoesNotKnow) {
 TEST_F(NormalizeTest, KeepsNamesLocationsAndMetadata) {
   EXPECT_THAT(
       PrintText(
-          Optimize(R"(graph(x: f32[2, 3]) { y = .t(x) @at("m.py", 7) @meta("[1]")  return y })")),
+          Optimize(R"(graph(x: f32[2, 3]) { y = .t(x) @at("m.py", 7) @meta("[1]")  return y })"),
+          History::kOmit),
       HasSubstr(
           R"(y: f32[3, 2]{1, 3} = aten.permute.default(x, [1, 0]) @at("m.py", 7) @meta("[1]"))"));
 }

@@ -49,12 +49,12 @@ TEST(DifferentiateTest, TellsNoGradientFromOneOfZeros) {
 TEST(DifferentiateTest, BackwardNodesDescendFromTheNodeThatTheyDifferentiate) {
   const Module module = Train("graph(x: f32[4] grad) { t = tanh(x)  y = neg(t)  return y }");
   const Graph& backward = module.backward->graph;
-  Provenance provenance(module.pool->origins);
+  Provenance provenance(module.origins);
   std::vector<std::string_view> sources;
   for (const NodeId id : backward.nodes()) {
     if (!backward[id].is_call()) continue;
     for (const OriginId source : provenance.SourcesOf(backward[id].label.origin)) {
-      sources.push_back(module.pool->origins.name(source));
+      sources.push_back(module.origins[source].node);
     }
   }
   EXPECT_THAT(sources, ElementsAre("y", "t"));

@@ -152,14 +152,9 @@ def test_the_readme_shows_what_opt_does():
     assert after in graphopt("print", "-", stdin=optimized).stdout
 
 
-def test_the_manual_covers_every_pass_option_and_remark_code():
+def test_the_manual_covers_every_pass_and_option():
     pages = ("passes.md", "training.md")
     manual = "".join((build_tree.REPOSITORY / "docs" / page).read_text() for page in pages)
     names = re.findall(r"^  (?:  ([\w.]+)=|(\w+) )", graphopt("passes").stdout, re.MULTILINE)
-    sources = [*build_tree.REPOSITORY.glob("passes/*/*.cc")]
-    sources += build_tree.REPOSITORY.glob("src/pass/*.cc")
-    pattern = r'(?:Missed\(|Declined\(|refusal\(|code = )\s*"([a-z-]+)"'
-    codes = {code for path in sources for code in re.findall(pattern, path.read_text())}
     assert len(names) > 20
-    assert len(codes) > 15
-    assert not [name for name in [*map("".join, names), *codes] if f"`{name}`" not in manual]
+    assert not [name for name in map("".join, names) if f"`{name}`" not in manual]

@@ -29,10 +29,10 @@ def _as_in_a_new_process(monkeypatch):
 
 @pytest.fixture
 def broken_core(monkeypatch):
-    def edit(*_):
+    def run(*_):
         raise RuntimeError("a fault for the test")
 
-    monkeypatch.setattr(_core, "edit", edit)
+    monkeypatch.setattr(_core, "run", run)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -71,7 +71,7 @@ def test_reproducer_repeats_the_run_without_the_model(broken_core, monkeypatch, 
     with pytest.warns(RuntimeWarning, match=f"A reproducer is in {tmp_path}"):
         compiled(options=LENIENT | {"passes": ["cleanup", "batch"]})(model)(*inputs)
     for stage in ("pre_grad", "post_grad"):
-        (folder,) = tmp_path.glob(f"rank0/*_{stage}")
+        (folder,) = tmp_path.glob(f"rank0/*/{stage}")
         assert "a fault for the test" in (folder / "error.txt").read_text()
         path = {"PATH": str(build_tree.COMMAND.parent)}
         run = subprocess.run(["/bin/sh", "command.sh"], cwd=folder, env=path, capture_output=True)

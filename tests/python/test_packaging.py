@@ -32,7 +32,7 @@ def test_extension_links_no_part_of_pytorch():
 def test_stub_lists_the_extensions_functions():
     stub = (build_tree.REPOSITORY / "src/python/graphopt/_core.pyi").read_text()
     public = {name for name in dir(_core) if not name.startswith("_")}
-    assert set(re.findall(r"^def (\w+)", stub, re.MULTILINE)) == public
+    assert set(re.findall(r"^(?:def|class) (\w+)", stub, re.MULTILINE)) == public
 
 
 def self_contained_wheel(folder):

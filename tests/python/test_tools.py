@@ -23,6 +23,7 @@ from write_example import example_programs
             "--width 5 --repeats 1 --backend graphopt_eager",
             ["Optimus,", "graphopt,"],
         ),
+        ("provenance_cost.py", "--nodes 300 --repeats 1", ["towers", "flat", "chain"]),
         ("models.py", "--models critics --batches 2 --seconds 0", ["critics"]),
         ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
         ("fp8_storage.py", "--models vit --stock-kernels --seconds 0", ["vit"]),
@@ -36,6 +37,12 @@ def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsy
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     with_ratio = {words[0] for words in lines if any(word.endswith("x") for word in words)}
     assert with_ratio == set(rows)
+
+
+def test_report_benchmark_prints_each_step(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["report_speed.py", "--nodes", "30"])
+    runpy.run_module("report_speed", run_name="__main__")
+    assert len(re.findall(r"open .* panes .* click .* pictures", capsys.readouterr().out)) == 3
 
 
 def test_shipped_examples_are_what_capture_writes(tmp_path):

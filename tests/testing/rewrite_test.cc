@@ -15,6 +15,7 @@ using testing::AllOf;
 using testing::Contains;
 using testing::Field;
 using testing::IsEmpty;
+using testing::Not;
 
 PipelineResult RunPasses(Module& module, const Assignments& assignments) {
   return RunPipeline(module, OpTable::BuiltIn(), BuiltInPasses(),
@@ -34,7 +35,7 @@ std::string Anonymous(Module module) {
       for (const ValueId result : graph->results(id)) graph->label(result) = fresh();
     }
   }
-  return PrintText(module);
+  return PrintText(module, History::kOmit);
 }
 
 std::string NormalForm(std::string_view text) {
@@ -87,15 +88,13 @@ Module RewriteTest::Optimize(std::string_view text) {
     EXPECT_THAT(comparison.unchecked, IsEmpty());
     EXPECT_GT(comparison.compared, 0);
   }
-  std::vector<std::string_view> input_names;
-  before.pool->origins.ForEachSource([&](std::string_view name) { input_names.push_back(name); });
-  Provenance provenance(after.pool->origins);
-  for (const Graph* graph : after.AllGraphs()) {
-    for (const NodeId id : graph->nodes()) {
-      for (const OriginId source : provenance.SourcesOf((*graph)[id].label.origin)) {
-        EXPECT_THAT(input_names, Contains(after.pool->origins.name(source)));
-      }
-    }
+  Provenance provenance(after.origins);
+  const std::vector<OriginId> live = after.LiveOrigins();
+  for (const OriginId origin : live) EXPECT_THAT(provenance.SourcesOf(origin), Not(IsEmpty()));
+  const std::vector<Fate> fates = FindFates(after.origins, live);
+  for (const OriginId input : before.LiveOrigins()) {
+    EXPECT_TRUE(fates[input.index].lives || fates[input.index].removed_by != nullptr)
+        << after.origins[input].node;
   }
   Module again = Parse(WriteJson(after));
   RunPasses(again, assignments_);

@@ -8,16 +8,28 @@
 #include <map>
 #include <sstream>
 
-#include "api/job.h"
+#include "api/artifacts.h"
+#include "api/logs.h"
+#include "explain/dossier_files.h"
+#include "explain/explain.h"
+#include "explain/picture.h"
+#include "explain/report.h"
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
-#include "provenance/provenance.h"
+#include "tools/cli/graphviz.h"
+#include "tools/cli/progress.h"
 
 namespace graphopt::cli {
 namespace {
 
+Logs& TheLogs() {
+  static auto* const kLogs = new Logs();
+  return *kLogs;
+}
+
 Module Read(const std::string& path) {
+  TheLogs()["io"].info("reading {}", path);
   if (path != "-") return LoadModule(path, OpTable::BuiltIn());
   std::ostringstream text;
   text << std::cin.rdbuf();
@@ -26,6 +38,7 @@ Module Read(const std::string& path) {
 }
 
 void Write(const std::string& path, std::string_view contents) {
+  TheLogs()["io"].info("writing {} bytes to {}", contents.size(), path);
   if (path != "-") return ReplaceFile(path, contents);
   if (!(std::cout << contents << std::flush)) Fail("cannot write to standard output");
 }
@@ -46,31 +59,33 @@ Settings ConfigureFrom(const OptArguments& arguments) {
   return Configure(BuiltInPasses(), assignments);
 }
 
-// The file names are the ones that Inductor logs under, and tlparse looks for.
-void WriteArtifacts(const std::filesystem::path& folder, const Module& input, const Module& output,
-                    const Job& job) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) Fail("cannot create {}: {}", folder.string(), error.message());
-  ReplaceFile(folder / "before_pre_grad_graph.txt", PrintText(input));
-  ReplaceFile(folder / "inductor_post_grad_graph.txt", PrintText(output));
-  ReplaceFile(folder / "inductor_provenance_tracking_node_mappings.json",
-              WriteNodeMappings(output));
-  ReplaceFile(folder / "remarks.jsonl", WriteRemarks(job, output));
-}
-
-void LogRemarks(const Job& job, const Module& module) {
-  for (const Remark& remark : job.pipeline.remarks) {
-    spdlog::info("{}: {} {} [{}]{}{}", DescribeNode(module, module.InInput(remark.node)),
-                 remark.pass->name, remark.applied ? "applied" : "declined", remark.code,
-                 remark.message.empty() ? "" : ": ", remark.message);
+class GraphPrinter final : public PassObserver {
+ public:
+  void AfterPass(const PassRun& run) override {
+    if (run.changed) spdlog::info("# after {}\n{}", run.name, run.Print());
   }
+};
+
+// The one folder that is not inside another.
+std::filesystem::path OutermostFolder(const std::string& root) {
+  std::vector<std::string> outermost;
+  for (const std::filesystem::path& folder : FindFolders(root)) {
+    if (outermost.empty() || !folder.string().starts_with(outermost.back() + "/"))
+      outermost.push_back(folder.string());
+  }
+  if (outermost.size() > 1)
+    Fail("{} holds several graphs; name one of {}", root, fmt::join(outermost, ", "));
+  return outermost.front();
 }
 
 // Returns the exit status and the verdict.
 std::pair<int, std::string> Judge(const Module& expected, const Module& actual, Numerics numerics,
-                                  uint64_t seed) {
+                                  uint64_t seed, Progress& progress) {
+  progress.Show("checking");
+  TheLogs()["check"].info("evaluating {} and {} calls with seed {}", expected.CountCalls(),
+                          actual.CountCalls(), seed);
   const Comparison comparison = CompareAsPrograms(expected, actual, numerics, seed);
+  progress.End();
   for (const std::string& reason : comparison.unchecked)
     spdlog::warn("warning: unchecked: {}", reason);
   const std::string_view name = kNumericsNames[static_cast<size_t>(numerics)];
@@ -96,37 +111,51 @@ std::string DescribeOption(const std::string& prefix, const Option& option) {
 
 int Opt(const OptArguments& arguments) {
   const Settings settings = ConfigureFrom(arguments);
+  CheckForArtifacts(settings, !arguments.artifacts.empty());
+  Progress progress(TheLogs().is_quiet() && !arguments.print_after_each && !arguments.remarks);
+  progress.Show("reading");
   // Never freed: taking a large graph apart would add a tenth to the process's time.
   static Module& module = *new Module(Read(arguments.input));
   const bool keeps_input = arguments.check || !arguments.artifacts.empty();
   const Module input = keeps_input ? module : Module();
-  PassObserver observer;
-  if (arguments.print_after_each) {
-    observer = [](std::string_view pass, const Module& now) {
-      spdlog::info("# after {}\n{}", pass, PrintText(now));
-    };
+  GraphPrinter printer;
+  PassObservers observers = {&TheLogs(), &progress};
+  if (arguments.print_after_each) observers.push_back(&printer);
+  const Job job = RunJob(module, settings, observers);
+  if (arguments.remarks) {
+    for (const Remark& remark : job.pipeline.remarks)
+      spdlog::info("{}", DescribeRemark(module, remark));
   }
-  const Job job = RunJob(module, settings, observer);
-  if (arguments.remarks) LogRemarks(job, module);
 
   // The output goes last, so that any failure leaves an earlier one in place.
-  if (!arguments.artifacts.empty()) WriteArtifacts(arguments.artifacts, input, module, job);
+  progress.Show("writing");
+  if (!arguments.artifacts.empty()) {
+    Artifacts artifacts;
+    artifacts.Add(input, module, job);
+    TheLogs()["io"].info("writing artifacts to {}", arguments.artifacts);
+    SaveFolder(arguments.artifacts, artifacts.Write());
+  }
+  const std::string output = WriteJson(module);
+  const auto [status, verdict] = arguments.check
+                                     ? Judge(input, module, module.numerics, /*seed=*/0, progress)
+                                     : std::pair(kSuccess, std::string());
+  progress.End();
   if (!arguments.statistics.empty()) Write(arguments.statistics, WriteStatistics(job));
-  const auto [status, verdict] = arguments.check ? Judge(input, module, module.numerics, /*seed=*/0)
-                                                 : std::pair(kSuccess, std::string());
-  if (status == kSuccess) Write(arguments.output, WriteJson(module));
+  if (status == kSuccess) Write(arguments.output, output);
   std::cerr << Summarize(job) << verdict;
   return status;
 }
 
 int Check(const CheckArguments& arguments) {
+  Progress progress(TheLogs().is_quiet());
+  progress.Show("reading");
   const Module expected = Read(arguments.expected), actual = Read(arguments.actual);
   // A graph that someone rewrote by hand does not say what they did to it.
   const Numerics numerics =
       arguments.numerics
           ? Numerics(ParseChoice("numerics class", *arguments.numerics, kNumericsNames))
           : std::max({Numerics::kReassociating, expected.numerics, actual.numerics});
-  const auto [status, verdict] = Judge(expected, actual, numerics, arguments.seed);
+  const auto [status, verdict] = Judge(expected, actual, numerics, arguments.seed, progress);
   Write("-", verdict);
   return status;
 }
@@ -147,9 +176,40 @@ int Verify(const std::string& input, bool is_strict) {
   return is_strict && !audit.disagreements.empty() ? kDifferent : kSuccess;
 }
 
-int Print(const std::string& input, const std::string& output, bool as_json) {
-  const Module module = Read(input);
-  Write(output, as_json ? WriteJson(module) : PrintText(module));
+int Print(const PrintArguments& arguments) {
+  const Module module = Read(arguments.input);
+  const bool keeps_history = arguments.history == 0 ? arguments.as_json : arguments.history > 0;
+  const History history = keeps_history ? History::kKeep : History::kOmit;
+  if (arguments.as_dot) {
+    Write(arguments.output, DrawDataflow(ListNodes(module)).dot);
+  } else {
+    Write(arguments.output,
+          arguments.as_json ? WriteJson(module, history) : PrintText(module, history));
+  }
+  return kSuccess;
+}
+
+int Explain(const std::string& folder, const std::string& what) {
+  Write("-", graphopt::Explain(folder, what));
+  return kSuccess;
+}
+
+int Report(const std::string& root, const std::string& output) {
+  const std::filesystem::path folder = OutermostFolder(root);
+  Progress progress(TheLogs().is_quiet());
+  progress.Show("writing the report");
+  bool lacks_picture = false;
+  const std::string page =
+      WriteReport(LoadDossier(folder), folder.string(), [&](const std::string& dot) {
+        std::optional<std::string> svg = LayOut(dot);
+        lacks_picture |= !svg;
+        return svg;
+      });
+  progress.End();
+  Write(output, page);
+  if (lacks_picture)
+    spdlog::warn(
+        "warning: the report has no dataflow pictures; they need Graphviz's `dot` on the PATH");
   return kSuccess;
 }
 

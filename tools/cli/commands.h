@@ -33,8 +33,17 @@ struct CheckArguments {
 };
 int Check(const CheckArguments& arguments);
 
+struct PrintArguments {
+  std::string input;
+  std::string output = "-";
+  bool as_json = false, as_dot = false;
+  int history = 0;  // Positive to keep it, and negative to leave it out.
+};
+int Print(const PrintArguments& arguments);
+
 int Verify(const std::string& input, bool is_strict);
-int Print(const std::string& input, const std::string& output, bool as_json);
+int Explain(const std::string& folder, const std::string& what);
+int Report(const std::string& root, const std::string& output);
 int ListPasses();
 
 }  // namespace graphopt::cli

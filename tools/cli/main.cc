@@ -11,6 +11,7 @@ namespace graphopt::cli {
 namespace {
 
 constexpr const char* kInputHelp = "A graph, as JSON or text; - is standard input";
+constexpr const char* kFolderHelp = "A folder of artifacts";
 constexpr const char* kOutputHelp = "Where to write it (default: standard output)";
 
 CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
@@ -31,8 +32,7 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
                 "Differentiate the graph, and write a forward/backward pair");
   opt->add_flag("--check", arguments.check,
                 "Evaluate both graphs, and write nothing if they differ");
-  opt->add_option("--artifacts", arguments.artifacts,
-                  "Write both graphs, provenance and remarks here")
+  opt->add_option("--artifacts", arguments.artifacts, "Write what `explain` and `report` read here")
       ->type_name("DIR");
   opt->add_option("--stats", arguments.statistics, "Write counts and timings as JSON")
       ->type_name("FILE");
@@ -62,6 +62,19 @@ CLI::App* AddCheck(CLI::App& app, CheckArguments& arguments) {
   return check;
 }
 
+CLI::App* AddPrint(CLI::App& app, PrintArguments& arguments) {
+  CLI::App* print = app.add_subcommand("print", "Show a graph in the text form, with every type");
+  print->add_option("IN", arguments.input, kInputHelp)->required();
+  print->add_option("-o,--output", arguments.output, kOutputHelp)->type_name("OUT");
+  CLI::Option* json = print->add_flag("--json", arguments.as_json, "Write JSON instead");
+  print
+      ->add_flag("--dot", arguments.as_dot, "Write the dataflow for Graphviz, with siblings folded")
+      ->excludes(json);
+  print->add_flag("--history,!--no-history", arguments.history,
+                  "Include which rules made each node (default: in JSON alone)");
+  return print;
+}
+
 int Run(int argc, char** argv) {
   CLI::App app("graphopt optimizes FX graphs without changing what they compute.", "graphopt");
   app.set_version_flag("--version", "graphopt " GRAPHOPT_VERSION);
@@ -74,17 +87,28 @@ int Run(int argc, char** argv) {
   const CLI::App* opt = AddOpt(app, opt_arguments);
 
   std::string input, output = "-";
-  bool is_strict = false, as_json = false;
+  bool is_strict = false;
   CLI::App* verify =
       app.add_subcommand("verify", "Check that a graph is well formed, and infer its types");
   verify->add_option("IN", input, kInputHelp)->required();
   verify->add_flag("--strict", is_strict,
                    "Exit with 1 if a recorded type or stride differs from the inferred one");
 
-  CLI::App* print = app.add_subcommand("print", "Show a graph in the text form, with every type");
-  print->add_option("IN", input, kInputHelp)->required();
-  print->add_option("-o,--output", output, kOutputHelp)->type_name("OUT");
-  print->add_flag("--json", as_json, "Write JSON instead");
+  PrintArguments print_arguments;
+  const CLI::App* print = AddPrint(app, print_arguments);
+
+  std::string what;
+  CLI::App* explain =
+      app.add_subcommand("explain", "Say what became of a node or a line, or why nothing did");
+  explain->add_option("DIR", input, kFolderHelp)->required();
+  explain
+      ->add_option("WHAT", what, "A node, a slice such as baddbmm[3], a file:line or a module path")
+      ->required();
+
+  CLI::App* report =
+      app.add_subcommand("report", "Write one offline HTML page about an optimization");
+  report->add_option("DIR", input, kFolderHelp)->required();
+  report->add_option("-o,--output", output, kOutputHelp)->type_name("FILE");
 
   CheckArguments check_arguments;
   const CLI::App* check = AddCheck(app, check_arguments);
@@ -98,7 +122,9 @@ int Run(int argc, char** argv) {
   }
   if (*opt) return Opt(opt_arguments);
   if (*verify) return Verify(input, is_strict);
-  if (*print) return Print(input, output, as_json);
+  if (*print) return Print(print_arguments);
+  if (*explain) return Explain(input, what);
+  if (*report) return Report(input, output);
   if (*check) return Check(check_arguments);
   if (*passes) return ListPasses();
   std::cerr << app.help();

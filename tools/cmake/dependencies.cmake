@@ -15,4 +15,4 @@ add_library(graphopt_internals INTERFACE)
 target_include_directories(graphopt_internals INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
 target_link_libraries(graphopt_internals INTERFACE
   graphopt_warnings absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::node_hash_set
-  absl::inlined_vector absl::span absl::strings fmt::fmt nlohmann_json::nlohmann_json)
+  absl::inlined_vector absl::span absl::strings fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog)

@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 
 from graphopt._compat import FREEZING_DROPS_SHAPES
 from graphopt._live.optimizer import Optimizer
+from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import parse_options
 
@@ -32,12 +33,15 @@ def compile_with_inductor(
     mode: str | None = None,
 ) -> Any:
     from torch._inductor import config, list_mode_options
-    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+
+    from graphopt._inductor import compile_and_log
 
     patches = inductor_options({**(list_mode_options(mode) if mode else {}), **(options or {})})
     if FREEZING_DROPS_SHAPES and patches.get("freezing", config.freezing):
         patches["pre_grad_custom_pass"].optimize(module)
-    return compile_fx(module, example_inputs, config_patches=patches)
+    inner = compile_and_log if is_tracing() else compile_fx_inner
+    return compile_fx(module, example_inputs, inner, config_patches=patches)
 
 
 def compile_eagerly(
@@ -49,17 +53,18 @@ def compile_eagerly(
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options)
-    Optimizer(parsed, "pre_grad").optimize(module, ModeState.ambient())
+    Optimizer(parsed, "pre_grad", on_trace=log_for_tlparse).optimize(module, ModeState.ambient())
+    after_autograd = Optimizer(parsed, "post_grad", on_trace=log_for_tlparse)
 
     def partition(
         joint: GraphModule, inputs: Any, **kwargs: Any
     ) -> tuple[GraphModule, GraphModule]:
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **kwargs)
-        Optimizer(parsed, "post_grad").optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
+        after_autograd.optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
         return forward, backward
 
     def compile_for_inference(graph: GraphModule, inputs: Any) -> Callable[..., Any]:
-        Optimizer(parsed, "post_grad").optimize(graph, ModeState())
+        after_autograd.optimize(graph, ModeState())
         return boxed_nop(graph, inputs)
 
     return aot_autograd(

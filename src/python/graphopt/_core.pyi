@@ -6,13 +6,38 @@ def canonicalize(json_text: str, /) -> str:
 def to_text(json_text: str, /) -> str:
     """Prints a graph in the text form."""
 
-def optimize(json_text: str, options: list[tuple[str, str]], /) -> tuple[str, str]:
-    """Returns the optimized graph and a summary. Options are `--set` pairs."""
+class Run:
+    """One run of the pipeline."""
 
-def edit(json_text: str, options: list[tuple[str, str]], /) -> tuple[str, str, str]:
-    """Returns the optimized graph, the edits that src/api/edits.h describes, and a summary."""
+    def graph(self, keeps_history: bool, /) -> str:
+        """The optimized graph."""
 
-def resolve_options(options: list[tuple[str, str]], /) -> dict[str, bool | int | float | str]:
+    def edits(self) -> str:
+        """What src/api/edits.h describes."""
+
+    def summary(self) -> str: ...
+    def logs(self) -> list[tuple[str, int, str]]:
+        """Each record's component, level and message."""
+
+class Artifacts:
+    """What explains one run, or several that follow each other."""
+
+    def add(self, run: Run, traces: list[tuple[str, str, str, str]], /) -> None:
+        """A trace is a graph, a node of it, the earlier run's node that it comes from, and how."""
+
+    def files(self) -> dict[str, str]: ...
+    def save(self, folder: str, /) -> None: ...
+
+def run(json_text: str, options: list[tuple[str, str]], log_level: int, is_traced: bool, /) -> Run:
+    """Options are `--set` pairs, and levels are spdlog's. A traced graph has no invalid call."""
+
+def log_components() -> list[str]: ...
+def environment_log_levels() -> dict[str, int]:
+    """What $GRAPHOPT_LOG asks for, by component. The empty name stands for the others."""
+
+def resolve_options(
+    options: list[tuple[str, str]], writes_artifacts: bool, /
+) -> dict[str, bool | int | float | str]:
     """Checks the options, and returns the value of every setting."""
 
 def is_dtype(name: str, /) -> bool:

@@ -3,13 +3,14 @@
 import functools
 import hashlib
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch._inductor.lowering  # Completes the table of decompositions.
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config
+from torch._inductor.compile_fx import compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
 from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, GraphModule
@@ -18,10 +19,12 @@ from graphopt import _core
 from graphopt._compat import InferenceAwarePass
 from graphopt._live.optimizer import Optimizer, is_one_of_several_ranks
 from graphopt._live.returned_copies import protect_returned_copies
+from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import Options, parse_options
 
 _OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized as part of a pair.
+_TRACE = "graphopt_trace"  # In that of a backward, under `TORCH_TRACE`: the pair's artifacts.
 
 
 def make_inductor_options(tree: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -33,10 +36,20 @@ def make_inductor_options(tree: Mapping[str, Any] | None) -> dict[str, Any]:
         "post_grad_custom_pre_pass": _PostGradPass,
     }
     checked = torch._TorchCompileInductorWrapper(None, options.inductor, None).config
+    if is_tracing() and not config.trace.provenance_tracking_level:  # For tlparse's view.
+        checked.setdefault("trace.provenance_tracking_level", 1)
     return checked | {
         key: hook(options, options.inductor.get(key, getattr(config, key)))
         for key, hook in hooks.items()
     }
+
+
+def compile_and_log(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """tlparse shows what was logged last, and Inductor logs a backward without a mapping."""
+    compiled = compile_fx_inner(module, *args, **kwargs)
+    if _TRACE in module.meta:
+        log_for_tlparse(module.meta[_TRACE])
+    return compiled
 
 
 class _Hook:
@@ -97,13 +110,18 @@ class _Partitioner(_Hook, CustomPartitionerFn):
     ) -> tuple[GraphModule, GraphModule]:
         (partition,) = self._previous or [min_cut_rematerialization_partition]
         forward, backward = partition(gm, joint_inputs, **kwargs)
-        _after_autograd(self._options).optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
+        optimizer = _after_autograd(
+            self._options, functools.partial(backward.meta.__setitem__, _TRACE)
+        )
+        optimizer.optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
         forward.meta[_OPTIMIZED] = backward.meta[_OPTIMIZED] = True
         return forward, backward
 
 
-def _after_autograd(options: Options) -> Optimizer:
-    return Optimizer(options, "post_grad", decompositions=select_decomp_table())
+def _after_autograd(
+    options: Options, on_trace: Callable[[dict[str, str]], None] | None = None
+) -> Optimizer:
+    return Optimizer(options, "post_grad", decompositions=select_decomp_table(), on_trace=on_trace)
 
 
 def _owner(graph: Graph) -> GraphModule:

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import logging
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, overload
@@ -15,11 +14,10 @@ from graphopt import _core
 from graphopt._example_values import example_value
 from graphopt._live.description import is_guarded
 from graphopt._live.optimizer import Optimizer
+from graphopt._logs import run_logged
 from graphopt._modes import ModeState
 from graphopt._options import Options, parse_options
 from graphopt._program import Program
-
-_log = logging.getLogger("graphopt")
 
 Tree = Mapping[str, Any] | None
 
@@ -39,9 +37,12 @@ def optimize(program: object, options: Tree = None) -> object:
     """
     parsed = parse_options(options)
     if isinstance(program, Program):
-        json_text, summary = _core.optimize(program._json_text, parsed.pairs)
-        _log.info("%s", summary)
-        return Program(json_text, program.example_inputs, program._supplied)
+        run = run_logged(program._json_text, parsed.pairs, is_traced=False)
+        if parsed.artifacts:
+            artifacts = _core.Artifacts()
+            artifacts.add(run, [])
+            artifacts.save(str(parsed.artifacts))
+        return Program(run.graph(True), program.example_inputs, program._supplied)
     if isinstance(program, ExportedProgram):
         return _optimize_exported(program, parsed)
     if isinstance(program, GraphModule):

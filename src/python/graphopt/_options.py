@@ -9,6 +9,7 @@ from typing import Any
 from torch._inductor import config
 
 from graphopt import _core
+from graphopt._logs import follow_environment
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
 from graphopt._spelling import check_spelling
 
@@ -30,7 +31,7 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
     if not isinstance(tree, Mapping | None):
         raise TypeError(f"options must be a dict, got {type(tree).__name__}")
     rest = dict(tree or {})
-    ours = [*_core.resolve_options([]), "artifacts", *OPTIMUS_KEYS]
+    ours = [*_core.resolve_options([], False), "artifacts", *OPTIMUS_KEYS]
     inductor = {}
     for key in [key for key in rest if str(key).partition(".")[0] not in ours]:
         theirs, name = config.get_config_copy(), str(key).replace("-", "_")
@@ -43,9 +44,9 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
     optimus = {key: rest.pop(key) for key in OPTIMUS_KEYS if key in rest}
     translated = translate_optimus(optimus, generates_code)
     pairs = flatten_options(translated) + flatten_options(rest)
-    return Options(
-        pairs, _core.resolve_options(pairs), Path(artifacts) if artifacts else None, inductor
-    )
+    settings = _core.resolve_options(pairs, bool(artifacts))
+    follow_environment()
+    return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor)
 
 
 def flatten_options(tree: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:

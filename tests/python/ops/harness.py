@@ -29,6 +29,7 @@ from torch import fx
 import graphopt
 from graphopt import _core
 from graphopt._arguments import constant_name, encode_argument
+from graphopt._logs import run_logged
 from graphopt._targets import find_target, target_name
 from graphopt._types import TypeWriter
 from support import calls, run_command
@@ -163,7 +164,7 @@ class Case:
     def optimize(self, requires_grad=False, options=(("profit", "always"),)):
         """The optimized graph, as a module and as a document."""
         text = json.dumps({"nodes": self.nodes(requires_grad)})
-        optimized, _ = _core.optimize(text, list(options))
+        optimized = run_logged(text, list(options), is_traced=False).graph(False)
         return graphopt.Program(optimized).to_fx(), json.loads(optimized)
 
 

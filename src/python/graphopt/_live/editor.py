@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._inductor import config
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -15,6 +16,7 @@ from graphopt._graph_writer import Json, device_type, tensors
 from graphopt._live.description import Description
 from graphopt._live.new_nodes import Decompositions, FakeValues, inherit_metadata
 from graphopt._live.switches import Switches
+from graphopt._live.trace_log import is_tracing
 from graphopt._modes import ModeState
 from graphopt._sizes import SizeBuilder
 from graphopt._targets import find_target
@@ -36,6 +38,7 @@ class Editor:
         self._kept, self._absorbed = set(edits["kept"]), set(edits["absorbed"])
         self._sources, self._successors = edits["sources"], edits["successors"]
         self._decompositions = decompositions
+        self._is_tracing = is_tracing() or bool(config.trace.provenance_tracking_level)
 
         self.values: dict[str, Any] = dict(description.objects)  # By their names in `optimized`.
         self._order: dict[Node, None] = {}
@@ -220,9 +223,14 @@ class Editor:
 
     def _descend(self, node: Node, name: str, source: Node) -> None:
         replaces_it = self._originals.get(name) is source
-        inherit_metadata(node, source, replaces_it)
+        inherit_metadata(node, source, replaces_it, self._traced_sources(name))
         if replaces_it:
             self._names[node] = name
+
+    def _traced_sources(self, name: str) -> list[Node]:
+        """PyTorch copies them at each later step, so only a trace gets all of a batch's."""
+        names = self._sources.get(name, ()) if self._is_tracing else ()
+        return [self._originals[each] for each in names if each in self._originals]
 
     def _decode(self, encoded: Any) -> Any:
         return decode_argument(encoded, self.values, self._sizes.build)

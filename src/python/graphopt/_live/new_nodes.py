@@ -1,7 +1,7 @@
 """Gives new FX nodes the fake values and the metadata that PyTorch expects of every node."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -31,10 +31,16 @@ _LINEAGE_KEYS = """
 """.split()
 
 
-def inherit_metadata(node: Node, source: Node, replaces_it: bool) -> None:
+def inherit_metadata(
+    node: Node, source: Node, replaces_it: bool, others: Sequence[Node] = ()
+) -> None:
+    """`others` are further nodes that it descends from."""
     keys = [key for key in source.meta if key not in _VALUE_KEYS] if replaces_it else _LINEAGE_KEYS
     node.meta |= {key: source.meta[key] for key in keys if key in source.meta}
-    node.meta["from_node"] = [NodeSource(source, "graphopt", NodeSourceAction.CREATE)]
+    node.meta["from_node"] = [
+        NodeSource(each, "graphopt", NodeSourceAction.CREATE)
+        for each in dict.fromkeys([source, *others])
+    ]
 
 
 class WouldGuardError(Exception):

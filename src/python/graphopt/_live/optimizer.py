@@ -3,9 +3,8 @@
 import contextlib
 import gc
 import json
-import logging
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import torch
 from torch.fx import GraphModule, Node
@@ -17,10 +16,11 @@ from graphopt._live.description import Description, is_guarded
 from graphopt._live.editor import Editor
 from graphopt._live.new_nodes import Decompositions, WouldGuardError
 from graphopt._live.saved_values import SavedValues
+from graphopt._live.trace_log import is_tracing
+from graphopt._logs import log, run_logged
 from graphopt._modes import ModeState
 from graphopt._options import Options
 
-_log = logging.getLogger("graphopt")
 _has_warned = False
 
 
@@ -43,6 +43,7 @@ class Optimizer:
         until: The stage to stop in, by default the same.
         weights: The names of placeholders that the caller does not supply.
         decompositions: Break up the new nodes that are among these.
+        on_trace: Gets the artifacts of both stages after the last, if `TORCH_TRACE` is set.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Optimizer:
         until: str | None = None,
         weights: Collection[str] = (),
         decompositions: Decompositions | None = None,
+        on_trace: Callable[[dict[str, str]], None] | None = None,
     ) -> None:
         if options.settings["differentiate"]:
             raise ValueError("option 'training' is for captured programs; autograd does that here")
@@ -59,15 +61,22 @@ class Optimizer:
         self._weights = weights
         self._stage = stage
         self._pairs = [*_defaults(options), *options.pairs, ("until", until or stage)]
+        if not options.settings["provenance"]:  # New nodes take their metadata from their origins.
+            self._pairs.append(("provenance", "true"))
+        self._on_trace = on_trace
         self._decompositions = decompositions or {}
         self._is_wanted = stage == "pre_grad" or options.settings["until"] == "post_grad"
         self._seen: set[GraphModule] = set()
 
     @_pausing_garbage_collection()
-    def optimize(self, module: GraphModule, state: ModeState, is_subgraph: bool = False) -> None:
+    def optimize(
+        self, module: GraphModule, state: ModeState, caller: Artifacts | None = None
+    ) -> None:
+        """For a subgraph, `caller` belongs to the graph that calls it."""
         if not self._is_wanted:
             return
-        with self._attempt(module) as artifacts:
+        is_subgraph = caller is not None
+        with self._attempt(caller, module) as artifacts:
             tables = Tables(self._stage, {})
             is_loose = not is_guarded(self._stage, module)
 
@@ -76,41 +85,45 @@ class Optimizer:
                 return is_subgraph or (is_loose and is_argument)
 
             description = Description(tables, module, state, may_alias)
-            self._optimize_subgraphs(description)
+            self._optimize_subgraphs(description, artifacts)
             document = tables.document({"nodes": description.nodes})
             if is_loose:
                 self._allow_small_sizes(document)
-            optimized, (edits,) = self._run(document, artifacts)
+            run, optimized, (edits,) = self._run(document, artifacts)
             editor = Editor(description, optimized, edits, self._decompositions)
-            if editor.changes_anything():
-                with editor.staging():
-                    editor.stage()
-                    results = editor.resolve(module.graph.output_node().args[0])
-                editor.commit(results)
+            with artifacts.applying(run, {"graph": module.graph}) as values:
+                if editor.changes_anything():
+                    with editor.staging():
+                        editor.stage()
+                        results = editor.resolve(module.graph.output_node().args[0])
+                    editor.commit(results)
+                    values |= editor.values
 
     @_pausing_garbage_collection()
     def optimize_pair(self, forward: GraphModule, backward: GraphModule, result_count: int) -> None:
         if not self._is_wanted:
             return
-        with self._attempt(forward, backward) as artifacts:
+        with self._attempt(None, forward, backward) as artifacts:
             tables = Tables(self._stage, {})
             descriptions = [Description(tables, m, ModeState()) for m in (forward, backward)]
             for description in descriptions:
-                self._optimize_subgraphs(description)
+                self._optimize_subgraphs(description, artifacts)
             saved = SavedValues(descriptions[0], descriptions[1], result_count)
-            optimized, edits = self._run(tables.document(saved.describe()), artifacts)
+            run, optimized, edits = self._run(tables.document(saved.describe()), artifacts)
+            graphs = {"forward": forward.graph, "backward": backward.graph}
             editors = [
                 Editor(descriptions[i], optimized[part], edits[i], self._decompositions)
-                for i, part in enumerate(("forward", "backward"))
+                for i, part in enumerate(graphs)
             ]
-            if any(editor.changes_anything() for editor in editors):
-                saved.apply(editors[0], editors[1], optimized["saved"])
+            with artifacts.applying(run, graphs):
+                if any(editor.changes_anything() for editor in editors):
+                    saved.apply(editors[0], editors[1], optimized["saved"])
 
-    def _optimize_subgraphs(self, description: Description) -> None:
+    def _optimize_subgraphs(self, description: Description, artifacts: Artifacts) -> None:
         for subgraph, state in description.subgraphs:
             if subgraph not in self._seen:
                 self._seen.add(subgraph)
-                self.optimize(subgraph, state, is_subgraph=True)
+                self.optimize(subgraph, state, artifacts)
 
     def _allow_small_sizes(self, document: Json) -> None:
         """Export traces as if sizes were at least 2, and then lets a program run at 0 and 1."""
@@ -118,25 +131,28 @@ class Optimizer:
             if facts.get("min") == 2:
                 facts["min"] = 0
 
-    def _run(self, document: Json, artifacts: Artifacts) -> tuple[Json, list[Json]]:
+    def _run(self, document: Json, artifacts: Artifacts) -> tuple[_core.Run, Json, list[Json]]:
         if is_one_of_several_ranks():  # Each sees other sizes, and all must decide alike.
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False)
-        artifacts.write("input.json", text)
-        artifacts.write_command(self._pairs)
-        optimized, edits, summary = _core.edit(text, self._pairs)
-        artifacts.write("output.json", optimized)
-        _log.info("%s %s", self._stage, summary.rstrip())
-        return json.loads(optimized), json.loads(edits)
+        artifacts.write_input(text, self._pairs)
+        run = run_logged(text, self._pairs, is_traced=True)
+        return run, json.loads(run.graph(False)), json.loads(run.edits())
 
     @contextlib.contextmanager
-    def _attempt(self, *modules: GraphModule) -> Iterator[Artifacts]:
-        artifacts = Artifacts(self._options.artifacts, self._stage)
+    def _attempt(self, caller: Artifacts | None, *modules: GraphModule) -> Iterator[Artifacts]:
+        root = self._options.artifacts
+        is_last = self._stage == self._options.settings["until"]
+        artifacts = (
+            caller.of_subgraph() if caller else Artifacts.of_graph(root, self._stage, is_last)
+        )
         try:
             yield artifacts
+            if self._on_trace and is_last and not caller and is_tracing():
+                self._on_trace(artifacts.files())
         except WouldGuardError as refusal:
-            _log.info("%s: left the graph as it was, since %s", self._stage, refusal)
+            log.info("%s: left the graph as it was, since %s", self._stage, refusal)
         except Exception as error:
             artifacts.write_failure(modules)
             if self._options.strict:
@@ -158,10 +174,10 @@ def is_one_of_several_ranks() -> bool:
 
 def _warn_once(error: Exception, artifacts: Artifacts) -> None:
     global _has_warned
-    _log.debug("left a graph as it was", exc_info=error)
+    log.debug("left a graph as it was", exc_info=error)
     advice = (
-        f"A reproducer is in {artifacts.folder}"
-        if artifacts.folder
+        f"A reproducer is in {artifacts.reproducer}"
+        if artifacts.reproducer
         else "To save a reproducer, run again with GRAPHOPT_ARTIFACTS set to a folder"
     )
     if not _has_warned:

@@ -1,0 +1,14 @@
+// Answers "where did this node come from, what became of my line, and why wasn't it optimized?"
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace graphopt {
+
+// `what` is a node, `node[slice]`, `file:line`, a file or a module path. Every artifacts folder at
+// or below `root` is asked. Throws Invalid if none knows it.
+std::string Explain(const std::filesystem::path& root, std::string_view what);
+
+}  // namespace graphopt

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "explain/dossier.h"
+
+namespace graphopt {
+
+// Which input nodes became which of the output's, and the reverse, as the JSON that Inductor logs
+// and tlparse reads.
+std::string WriteNodeMappings(const Dossier& dossier);
+
+}  // namespace graphopt

@@ -1,0 +1,220 @@
+#include "explain/narrate.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "explain/advice.h"
+#include "ir/error.h"
+
+namespace graphopt {
+namespace {
+
+constexpr size_t kNamesShown = 8, kLinesShown = 6, kTextShown = 160;
+
+std::string Enumerate(const std::vector<std::string_view>& names) {
+  const std::string shown = fmt::to_string(fmt::join(names | std::views::take(kNamesShown), ", "));
+  return names.size() <= kNamesShown
+             ? shown
+             : fmt::format("{} and {} more", shown, names.size() - kNamesShown);
+}
+
+std::string Show(const Item& item) {
+  const std::string start = fmt::format("{:.{}}", item.text, kTextShown);
+  return fmt::format("{}{}{}{}", start, start.size() < item.text.size() ? " ..." : "",
+                     item.type.empty() ? "" : ": ", item.type);
+}
+
+std::string PartOf(const Item& item) { return item.graph == "graph" ? "" : "'s " + item.graph; }
+
+class Narrator {
+ public:
+  explicit Narrator(Historian& historian) : dossier_(historian.dossier()) {}
+
+  template <class... Parts>
+  void Say(fmt::format_string<Parts...> format, Parts&&... parts) {
+    lines.push_back(fmt::format(format, std::forward<Parts>(parts)...));
+  }
+
+  // The nodes by source line, with the first of their modules.
+  void SayRoots(absl::Span<const OriginId> roots) {
+    struct Line {
+      Location location;
+      std::vector<std::string_view> names;
+      bool has_other_modules = false;
+    };
+    std::map<std::pair<std::string_view, int64_t>, Line> by_line;
+    for (const OriginId root : roots) {
+      const Location& location = dossier_.location(dossier_.origins[root].location);
+      Line& line =
+          by_line.try_emplace({location.file, location.line}, Line{location}).first->second;
+      line.names.push_back(dossier_.origins[root].node);
+      line.has_other_modules |= line.location.module != location.module;
+    }
+    for (auto& [key, line] : by_line | std::views::take(kLinesShown)) {
+      if (line.has_other_modules) line.location.module += " and other modules";
+      Say("    {}", Enumerate(line.names));
+      if (line.location != Location()) Say("      at {}", DescribeLocation(line.location));
+    }
+    if (by_line.size() > kLinesShown) Say("    and {} more lines", by_line.size() - kLinesShown);
+  }
+
+  void SayBorrowedLine(const Item& item) {
+    if (item.borrows_location) Say("  near {}", DescribeLocation(dossier_.location(item.location)));
+  }
+
+  void SaySteps(const Story& story) {
+    if (!story.steps.empty()) Say("  rewritten by");
+    size_t number = 0;
+    for (const auto& [cause, decision, slice] : story.steps) {
+      std::string what = decision != nullptr ? decision->message : "";
+      if (what.empty() || cause->pass == "differentiate") what = SummaryOf(*cause);
+      if (slice) what += fmt::format(", of which this is slice {}", *slice);
+      Say("    {}. {} [{}]{}{}", ++number, cause->pass, cause->rule, what.empty() ? "" : ": ",
+          what);
+    }
+  }
+
+  void SayResults(const Story& story) {
+    if (story.items.empty()) {
+      if (story.removed_by == nullptr)
+        return Say("  folded into its users when the graph was read");
+      const std::string summary = SummaryOf(*story.removed_by);
+      return Say("  removed by {} [{}]{}{}", story.removed_by->pass, story.removed_by->rule,
+                 summary.empty() ? "" : ": ", summary);
+    }
+    Say("  became");
+    for (size_t i = 0; i < story.items.size();) {
+      const std::string& graph = dossier_.output[story.items[i]].graph;
+      std::vector<std::string_view> names;
+      for (; i < story.items.size() && dossier_.output[story.items[i]].graph == graph; ++i) {
+        names.push_back(dossier_.output[story.items[i]].name);
+      }
+      Say("    {}{}", graph == "graph" ? "" : graph + ": ", Enumerate(names));
+    }
+  }
+
+  void SayRefusals(const Story& story) {
+    if (!story.refusals.empty()) Say("  declined");
+    std::vector<std::string_view> advised;
+    for (const Decision* refusal : story.refusals | std::views::take(kLinesShown)) {
+      Say("    {} [{}]: {}", refusal->pass, refusal->code, refusal->message);
+      const std::string_view advice = AdviceFor(refusal->code);
+      if (advice.empty() || std::ranges::count(advised, advice) > 0) continue;
+      Say("      {}", advised.emplace_back(advice));
+    }
+    if (story.refusals.size() > kLinesShown)
+      Say("    and {} more", story.refusals.size() - kLinesShown);
+  }
+
+  Lines lines;
+
+ private:
+  std::string SummaryOf(const Cause& cause) const {
+    if (cause.pass == "differentiate" || cause.pass == "aot_autograd") {
+      if (cause.rule == "backward") return "its gradient is computed in the backward";
+      return cause.rule == "forward" ? "traced into the post-grad graph"
+                                     : "no result needs a call for it";
+    }
+    for (auto [name, summary] : dossier_.passes) {
+      if (name != cause.pass || summary.empty()) continue;
+      summary.front() =
+          static_cast<char>(std::tolower(static_cast<unsigned char>(summary.front())));
+      return summary;
+    }
+    return "";
+  }
+
+  const Dossier& dossier_;
+};
+
+// Whether every step is one that any node takes, which leaves "why not?" unanswered.
+bool IsRoutine(const Story& story) {
+  constexpr auto kRoutine =
+      std::to_array<std::string_view>({"normalize", "lower", "differentiate", "aot_autograd",
+                                       "recompute_saved", "activation_quantization", "pack_masks"});
+  return std::ranges::all_of(story.steps, [&](const Story::Step& step) {
+    return std::ranges::count(kRoutine, step.cause->pass) > 0;
+  });
+}
+
+}  // namespace
+
+std::string DescribeLocation(const Location& location) {
+  std::string text = location.Brief();
+  if (!location.module.empty()) text += (text.empty() ? "" : " in ") + location.module;
+  if (!location.code.empty()) text += (text.empty() ? "" : ": ") + location.code;
+  return text;
+}
+
+std::string InUnits(double bytes) {
+  if (bytes < 1 << 10) return fmt::format("{:.0f} B", bytes);
+  return bytes < 1 << 20 ? fmt::format("{:.1f} KB", bytes / (1 << 10))
+                         : fmt::format("{:.1f} MB", bytes / (1 << 20));
+}
+
+Lines NarrateFate(Historian& historian, absl::Span<const OriginId> subjects, const Story& story) {
+  Narrator narrator(historian);
+  const Item* item = historian.InputAt(subjects.front());
+  const OriginLog& log = historian.dossier().origins;
+  const std::string_view name = log[subjects.front()].node;
+  if (item == nullptr) {
+    narrator.Say("in another stage's input: {}", name);
+  } else {
+    narrator.Say("in the input{}: {}", PartOf(*item), Show(*item));
+  }
+  if (subjects.size() > 1) narrator.Say("  and {} more like it", subjects.size() - 1);
+  const Story past = historian.WhereFrom(subjects);
+  if (subjects.size() == 1 && past.roots.size() == 1 && log[past.roots.front()].node == name) {
+    const Location& location = historian.dossier().location(log[past.roots.front()].location);
+    if (location != Location()) narrator.Say("  at {}", DescribeLocation(location));
+  } else {
+    narrator.Say("  written as");
+    narrator.SayRoots(past.roots);
+  }
+  if (item != nullptr) narrator.SayBorrowedLine(*item);
+  Story whole = story;  // An earlier run's steps come first.
+  whole.steps = past.steps;
+  std::ranges::copy_if(story.steps, std::back_inserter(whole.steps), [&](const Story::Step& step) {
+    return std::ranges::count(past.steps, step.cause, &Story::Step::cause) == 0;
+  });
+  narrator.SaySteps(whole);
+  narrator.SayResults(story);
+  narrator.SayRefusals(story);
+  const auto is_batching = [](const Decision* refusal) {
+    return refusal->pass.starts_with("batch_");
+  };
+  const bool is_open =
+      IsRoutine(whole) && !story.items.empty() && std::ranges::none_of(story.refusals, is_batching);
+  if (item != nullptr && is_open && (item->is_call() || whole.steps.empty())) {
+    narrator.Say("  {}: {}", whole.steps.empty() ? "unchanged" : "not batched",
+                 historian.WhyUntouched(*item));
+  }
+  return std::move(narrator.lines);
+}
+
+Lines NarrateDescent(Historian& historian, const Item& item, const Story& story) {
+  Narrator narrator(historian);
+  narrator.Say("in the output{}: {}", PartOf(item), Show(item));
+  narrator.Say("  comes from");
+  narrator.SayRoots(story.roots);
+  narrator.SayBorrowedLine(item);
+  narrator.SaySteps(story);
+  narrator.SayRefusals(story);
+  return std::move(narrator.lines);
+}
+
+Lines NarrateSlice(Historian& historian, const Item& item, size_t slice) {
+  const absl::Span<const OriginId> siblings = historian.SlicesOf(item.origin);
+  if (siblings.empty()) Fail("'{}' does not descend from a batch, so it has no slices", item.name);
+  if (slice >= siblings.size()) Fail("'{}' has the slices 0 to {}", item.name, siblings.size() - 1);
+  Narrator narrator(historian);
+  narrator.Say("slice {} of {} in the output{}: {}", slice, siblings.size(), PartOf(item),
+               Show(item));
+  narrator.Say("  comes from");
+  narrator.SayRoots(historian.WhereFrom({siblings[slice]}).roots);
+  return std::move(narrator.lines);
+}
+
+}  // namespace graphopt

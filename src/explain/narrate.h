@@ -1,0 +1,24 @@
+// Stories in words, as `explain` prints them and the report shows them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "explain/story.h"
+
+namespace graphopt {
+
+using Lines = std::vector<std::string>;
+
+// "model.py:41 in ups.3: y = up(x)", or as much of it as is known.
+std::string DescribeLocation(const Location& location);
+std::string InUnits(double bytes);
+
+// `subjects` are nodes that some run was given, and `story` is what became of them.
+Lines NarrateFate(Historian& historian, absl::Span<const OriginId> subjects, const Story& story);
+// `story` is where the output's `item` comes from.
+Lines NarrateDescent(Historian& historian, const Item& item, const Story& story);
+// For one slice of a batched node.
+Lines NarrateSlice(Historian& historian, const Item& item, size_t slice);
+
+}  // namespace graphopt

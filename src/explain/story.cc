@@ -1,0 +1,163 @@
+#include "explain/story.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <tuple>
+
+namespace graphopt {
+
+Historian::Historian(const Dossier& dossier)
+    : dossier_(dossier), log_(dossier.origins), provenance_(log_), fates_(dossier.FindFates()) {
+  for (uint32_t i = 0; i < dossier.input.size(); ++i) {
+    const Item& item = dossier.input[i];
+    inputs_[item.origin].push_back(i);
+    if (item.kind != Item::Kind::kCall) continue;
+    calls_of_op_[item.op].push_back(&item);
+    ++signature_counts_[SignatureOf(item)];
+  }
+  for (uint32_t i = 0; i < dossier.output.size(); ++i)
+    outputs_[dossier.output[i].origin].push_back(i);
+
+  absl::flat_hash_set<std::pair<std::string_view, OriginId>> applied_later;
+  for (const Decision& decision : std::views::reverse(dossier.decisions)) {
+    bool stands = false;
+    for (const OriginId origin : decision.origins) {
+      if (decision.applied) applied_later.emplace(decision.pass, origin);
+      // One origin can cover many nodes, so the rewrite may have been of another.
+      const bool was_overcome =
+          applied_later.contains(std::pair<std::string_view, OriginId>(decision.pass, origin)) &&
+          outputs_[origin].empty();
+      if (!decision.applied && (was_overcome || !fates_[origin.index].lives)) continue;
+      decisions_[origin].push_back(&decision);
+      stands = !decision.applied;
+    }
+    if (stands) refusals_.push_back(&decision);
+  }
+  std::ranges::reverse(refusals_);
+}
+
+Story Historian::Tell(const std::vector<OriginId>& path, ItemsAt& ends) {
+  Story story;
+  std::vector<const Decision*> decisions;
+  for (const OriginId id : path) {
+    std::ranges::copy(ends[id], std::back_inserter(story.items));
+    std::ranges::copy(decisions_[id], std::back_inserter(decisions));
+    const Cause* cause = log_[id].made_by;
+    if (cause != nullptr && std::ranges::count(story.steps, cause, &Story::Step::cause) == 0)
+      story.steps.push_back({cause});
+  }
+  std::ranges::sort(story.items);
+  std::ranges::sort(decisions);
+  absl::flat_hash_set<std::tuple<std::string_view, std::string_view, std::string_view>> said;
+  for (const Decision* decision : decisions) {
+    if (!decision->applied) {
+      if (said.emplace(decision->pass, decision->code, decision->message).second)
+        story.refusals.push_back(decision);
+      continue;
+    }
+    for (Story::Step& step : story.steps) {
+      if (step.decision == nullptr && *step.cause == Cause{decision->pass, decision->code})
+        step.decision = decision;
+    }
+  }
+  return story;
+}
+
+Story Historian::WhatBecameOf(absl::Span<const OriginId> origins) {
+  const std::vector<OriginId> path = provenance_.DescendantsOf(origins);
+  Story story = Tell(path, outputs_);
+  if (story.items.empty()) story.removed_by = fates_[origins.front().index].removed_by;
+  if (origins.size() > 1) return story;
+  const auto is_on_path = [&](OriginId id) { return std::ranges::binary_search(path, id); };
+  for (const OriginId id : path) {
+    const auto siblings = log_.consumed(id).first(log_[id].slices);
+    if (id == origins.front() || std::ranges::count_if(siblings, is_on_path) != 1) continue;
+    auto& slice = std::ranges::find(story.steps, log_[id].made_by, &Story::Step::cause)->slice;
+    if (!slice) slice = std::ranges::find_if(siblings, is_on_path) - siblings.begin();
+  }
+  return story;
+}
+
+Story Historian::WhereFrom(absl::Span<const OriginId> origins) {
+  const std::vector<OriginId> path = provenance_.AncestorsOf(origins);
+  Story story = Tell(path, inputs_);
+  std::ranges::copy_if(path, std::back_inserter(story.roots),
+                       [&](OriginId id) { return log_.consumed(id).empty(); });
+  return story;
+}
+
+const Item* Historian::InputAt(OriginId origin) {
+  return inputs_[origin].empty() ? nullptr : &dossier_.input[inputs_[origin].front()];
+}
+
+absl::Span<const OriginId> Historian::SlicesOf(OriginId origin) {
+  for (const OriginId id : provenance_.AncestorsOf({origin}) | std::views::reverse) {
+    if (log_[id].slices > 0) return log_.consumed(id).first(log_[id].slices);
+  }
+  return {};
+}
+
+std::string Historian::SignatureOf(const Item& item) const {
+  std::string signature = item.op + "(";
+  for (const uint32_t operand : item.operands) {
+    const std::string& type = dossier_.input[operand].type;
+    signature += (signature.back() == '(' ? "" : ", ") + type.substr(0, type.find('{')) +
+                 (type.find('}') == std::string::npos ? "" : type.substr(type.find('}') + 1));
+  }
+  return signature + ")";
+}
+
+std::string Historian::WhyUntouched(const Item& item) const {
+  if (item.kind == Item::Kind::kUnknownCall) {
+    return fmt::format(
+        "graphopt does not know {}, and leaves it alone. Unless its effects are declared, nothing "
+        "moves across it.",
+        item.op);
+  }
+  if (!item.is_call()) return "It is no call, so there is nothing to rewrite.";
+  const auto is_batching = [](const auto& pass) { return pass.first.starts_with("batch_"); };
+  if (std::ranges::none_of(dossier_.passes, is_batching))
+    return "No pass that ran applies to it, and batching did not run.";
+  const std::vector<const Item*>& calls = calls_of_op_.at(item.op);
+  if (calls.size() == 1)
+    return fmt::format("It is the only call of {}, so it has no sibling to be batched with.",
+                       item.op);
+  const std::string signature = SignatureOf(item);
+  if (signature_counts_.at(signature) > 1) {
+    return fmt::format(
+        "Other calls of {} take the same types, but their arguments differ, or no pass that ran "
+        "batches such a call.",
+        item.op);
+  }
+  const Item& other = *calls[calls.front() == &item ? 1 : 0];
+  return fmt::format(
+      "No other call of {} takes the same types, so it has no sibling: this is {}, and '{}' is {}.",
+      item.op, signature, other.name, SignatureOf(other));
+}
+
+std::vector<Miss> Historian::RankMisses() const {
+  using Key = std::tuple<std::string_view, std::string_view, std::string_view, int64_t>;
+  absl::flat_hash_map<Key, size_t> indices;
+  absl::flat_hash_set<std::pair<size_t, std::string_view>> counted;  // Cleanup meets a node often.
+  std::vector<Miss> misses;
+  for (const Decision* refusal : refusals_) {
+    const Location& location = dossier_.location(refusal->location);
+    const auto [entry, is_new] = indices.try_emplace(
+        {refusal->pass, refusal->code, location.file, location.line}, misses.size());
+    if (is_new) misses.emplace_back();
+    if (!counted.emplace(entry->second, refusal->node).second) continue;
+    Miss& miss = misses[entry->second];
+    miss.refusals.push_back(refusal);
+    miss.gain.seconds += refusal->gain.seconds;
+    miss.gain.bytes += refusal->gain.bytes;
+  }
+  const Measures left = dossier_.phases.empty() ? Measures() : dossier_.phases.back().after;
+  std::ranges::stable_sort(misses, std::greater(), [&](const Miss& miss) {
+    return miss.gain.seconds / std::max(left.cost.seconds, 1e-9) +
+           miss.gain.bytes / std::max(left.saved_bytes, 1.0);
+  });
+  return misses;
+}
+
+}  // namespace graphopt

@@ -1,0 +1,67 @@
+// What happened to some nodes: the rewrites on their way, where they end, and what was declined.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "explain/dossier.h"
+#include "provenance/provenance.h"
+
+namespace graphopt {
+
+struct Story {
+  struct Step {
+    const Cause* cause;
+    const Decision* decision = nullptr;  // The first that speaks of it.
+    std::optional<uint32_t> slice;       // Where the one subject sits in a batch.
+  };
+  std::vector<Step> steps;            // Oldest first, and each rule once.
+  std::vector<uint32_t> items;        // At the other end: of the output, or of the input.
+  std::vector<OriginId> roots;        // Looking back: the nodes that the user wrote.
+  const Cause* removed_by = nullptr;  // Looking forward, if nothing is left.
+  std::vector<const Decision*> refusals;
+};
+
+// Refusals with one pass and code, at one line.
+struct Miss {
+  std::vector<const Decision*> refusals;
+  Gain gain;
+};
+
+class Historian {
+ public:
+  explicit Historian(const Dossier& dossier);
+
+  const Dossier& dossier() const { return dossier_; }
+  Story WhatBecameOf(absl::Span<const OriginId> origins);
+  Story WhereFrom(absl::Span<const OriginId> origins);
+  // The input's node that has this origin, if any does.
+  const Item* InputAt(OriginId origin);
+
+  // The siblings of the latest batch that `origin` descends from, in the order of its slices.
+  absl::Span<const OriginId> SlicesOf(OriginId origin);
+  // For a node that no rule changed or declined.
+  std::string WhyUntouched(const Item& item) const;
+  // The greatest gain first, as a share of the time or of the saved bytes that are left.
+  std::vector<Miss> RankMisses() const;
+
+ private:
+  using ItemsAt = SideTable<OriginId, absl::InlinedVector<uint32_t, 1>>;
+  Story Tell(const std::vector<OriginId>& path, ItemsAt& ends);
+  std::string SignatureOf(const Item& item) const;
+
+  const Dossier& dossier_;
+  const OriginLog& log_;
+  Provenance provenance_;
+  std::vector<Fate> fates_;
+  ItemsAt inputs_, outputs_;
+  std::vector<const Decision*> refusals_;  // Those that no later rewrite overcame.
+  SideTable<OriginId, std::vector<const Decision*>> decisions_;
+  absl::flat_hash_map<std::string_view, std::vector<const Item*>> calls_of_op_;
+  absl::flat_hash_map<std::string, size_t> signature_counts_;
+};
+
+}  // namespace graphopt

@@ -1,0 +1,35 @@
+"""Hands the core's logs to `logging`, under names such as `graphopt.batch_linear`."""
+
+import functools
+import logging
+
+from graphopt import _core
+
+log = logging.getLogger("graphopt")
+
+# Python's levels for spdlog's, from `trace` to `off`.
+_LEVELS = (5, logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL, 100)
+
+
+def run_logged(json_text: str, options: list[tuple[str, str]], is_traced: bool) -> _core.Run:
+    """Runs the pipeline, which words only the records that some logger wants."""
+    loggers = (log.getChild(component) for component in _core.log_components())
+    wanted = min(logger.getEffectiveLevel() for logger in loggers)
+    run = _core.run(json_text, options, sum(level < wanted for level in _LEVELS), is_traced)
+    for component, level, message in run.logs():
+        log.getChild(component).log(_LEVELS[level], "%s", message)
+    if log.isEnabledFor(logging.INFO):
+        log.info("%s", run.summary().rstrip())
+    return run
+
+
+@functools.cache
+def follow_environment() -> None:
+    """Sets the levels that $GRAPHOPT_LOG names, once. A misspelt one raises ValueError."""
+    levels = _core.environment_log_levels()
+    for component, level in levels.items():
+        (log.getChild(component) if component else log).setLevel(_LEVELS[level])
+    if levels and not log.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("[%(name)s] %(levelname)s: %(message)s"))
+        log.addHandler(handler)

@@ -1,0 +1,170 @@
+"""From a source line to the post-grad nodes and back, through the CLI and under torch.compile."""
+
+import inspect
+import json
+import re
+
+import pytest
+import torch
+
+import graphopt
+from compiling import ALWAYS, BACKENDS, compiled
+from explaining import artifacts_of, contents_of, error_of, explain, mappings_in
+from support import read_json, run_command
+from workloads import families, models
+
+WORKLOADS = {**models.MODELS, "llama": families.llama}
+FP8 = {"activation_quantization": {"size_in_mb": 0}}
+
+
+def line_of(function, code):
+    lines, first = inspect.getsourcelines(function)
+    return first + next(i for i, line in enumerate(lines) if code in line)
+
+
+UP = f"models.py:{line_of(models.Towers.forward, 'up(')}"
+
+
+def expect_whole_provenance(folder):
+    provenance, mappings = read_json(folder / "provenance.json"), mappings_in(folder)
+    history, locations = provenance["history"], provenance["locations"]
+    lines = []  # For each entry, whether it leads back to a line of the user's.
+    for entry in history:
+        file = locations[entry["location"]].get("file", "") if "location" in entry else ""
+        assert "/torch/" not in file
+        lines.append(bool(file) or any(lines[earlier] for earlier in entry.get("from", ())))
+    assert {item["graph"] for item in provenance["output"]} == {"forward", "backward"}
+    for item in provenance["output"]:
+        if lines[item["origin"]]:
+            continue
+        assert not item["kind"].endswith("call"), item  # Weights and tangents stand on no line.
+        assert locations[item.get("near", item.get("location"))]["file"], item
+
+    forwards = {(pre, post) for pre, posts in mappings["preToPost"].items() for post in posts}
+    assert forwards == {(pre, post) for post, pres in mappings["postToPre"].items() for pre in pres}
+    assert set(mappings["postToPre"]) == {item["node"] for item in provenance["output"]}
+    for item in provenance["input"]:
+        assert (item["node"] in mappings["preToPost"]) == (item["fate"] == "lives"), item
+        assert (item["fate"] == "removed") == ("removed_by" in item), item
+
+
+@pytest.mark.parametrize("route", ["differentiate", "captured_pair", "torch_compile"])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_every_node_reaches_a_line_and_every_input_node_has_a_fate(name, route, tmp_path):
+    model, inputs = WORKLOADS[name]()
+    options = ALWAYS | FP8 | {"artifacts": tmp_path}
+    if route == "torch_compile":
+        compiled(options=options)(model)(*inputs)
+        return expect_whole_provenance(tmp_path / "rank0" / "graph_0_0")
+    program = graphopt.capture(model, inputs, training=route == "captured_pair")
+    graphopt.optimize(program, options | {"training": True})
+    expect_whole_provenance(tmp_path)
+
+
+@pytest.fixture
+def towers(tmp_path):
+    graphopt.capture(*models.towers(width=4)).save(tmp_path / "towers.json")
+    return tmp_path / "towers.json"
+
+
+def test_two_runs_compose_into_the_story_of_one(towers, tmp_path):
+    run_command("opt", towers, "-o", tmp_path / "half.json", "--until", "pre_grad")
+    run_command("print", tmp_path / "half.json", "-o", tmp_path / "half.txt", "--history")
+    for half in ("half.json", "half.txt"):
+        run_command("opt", tmp_path / half, "--training", "--artifacts", tmp_path / "art")
+        for what in ("ups.2", "linear_4"):
+            story = explain(tmp_path / "art", what)
+            assert f"at {UP} in ups.2" in story
+            assert re.search(r"batch_linear.*slice 2\n(.*\n)*.*differentiate \[backward", story)
+            assert re.search(r"forward: .*baddbmm.*\n.*backward: .*bmm", story)
+        assert f"linear_4\n      at {UP} in ups.2" in explain(tmp_path / "art", "baddbmm[2]")
+
+
+def test_each_slice_leads_to_its_sibling_alone_after_the_unbind_is_gone(towers, tmp_path):
+    run_command("opt", towers, "--artifacts", tmp_path / "art")
+    assert "unbind" not in (tmp_path / "art" / "inductor_post_grad_graph.txt").read_text()
+    for node, layers in (("baddbmm", "ups"), ("baddbmm_1", "downs")):
+        for i in range(4):
+            story = explain(tmp_path / "art", f"{node}[{i}]")
+            assert re.findall(r" in (\w+\.\d)", story) == [f"{layers}.{i}"]
+    assert "has the slices 0 to 3" in error_of("explain", tmp_path / "art", "baddbmm[4]")
+    assert "has no slices" in error_of("explain", tmp_path / "art", "x[0]")
+
+
+def test_a_removed_node_names_its_rule_even_after_another_run(tmp_path):
+    graph = """graph(x: f32[4]) {
+      dead = exp(x)  same = alias(x)  a, b = split(same, 2)  joined = cat([a, b])
+      y = neg(joined)  return y }"""
+    first = artifacts_of(graph, tmp_path, "--until", "pre_grad")
+    run_command("opt", tmp_path / "out.json", "--artifacts", tmp_path / "second")
+    for folder in (first, tmp_path / "second"):
+        assert "removed by remove_dead_code [dead]" in explain(folder, "dead")
+        assert "removed by remove_no_ops [no-op]" in explain(folder, "same")
+        assert "removed by simplify_layout [rejoin]" in explain(folder, "joined")
+
+
+def test_history_is_stable_and_can_be_left_out(towers, tmp_path):
+    optimized = run_command("opt", towers, "--training").stdout
+    (tmp_path / "out.json").write_text(optimized)
+    assert run_command("print", tmp_path / "out.json", "--json").stdout == optimized
+    bare = run_command("print", tmp_path / "out.json", "--json", "--no-history").stdout
+    assert "history" in json.loads(optimized) and "history" not in json.loads(bare)
+    assert run_command("opt", towers, "--training", "--set", "provenance=false").stdout == bare
+    assert "history" not in read_json(towers)
+    flags = ("--set", "provenance=false", "--artifacts", tmp_path)
+    assert "need the option 'provenance'" in error_of("opt", towers, *flags)
+
+
+@pytest.mark.parametrize(
+    ("history", "origin", "complaint"),
+    [
+        ([], 0, "node 'x': its origin is 0, but the history has no such entry"),
+        ([{"node": "a"}], -1, "there is no entry -1"),
+        ([{"made_by": "a:b", "from": [0]}], 0, "history[0]: the entry 0 does not come before it"),
+        ([{"made_by": "a:b"}], 0, "names a node, or a rule and the entries"),
+        ([{"node": "a", "made_by": "b"}], 0, "expected 'pass:rule', not 'b'"),
+        ([{"node": "a", "location": 3}], 0, "history[0]: there is no location 3"),
+        ([{"node": "a", "slices": 1}], 0, "more slices than"),
+        ({}, 0, "'history' must be a list"),
+    ],
+)
+def test_bad_history_is_named(history, origin, complaint):
+    nodes = [
+        {"name": "x", "op": "placeholder", "type": "none", "origin": origin},
+        {"name": "out", "op": "output", "args": [None]},
+    ]
+    assert complaint in error_of(
+        "verify", "-", input=json.dumps({"nodes": nodes, "history": history})
+    )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_compiled_graphs_folder_tells_one_story_through_autograd(backend, tmp_path):
+    for run in ("first", "second"):
+        torch.compiler.reset()
+        model, inputs = models.towers(width=3)
+        compiled(backend, ALWAYS | {"artifacts": tmp_path / run})(model)(*inputs)
+    story = explain(tmp_path / "first", "ups.1")
+    assert re.search(r"batch_linear.*slice 1\n(.*\n)*.*aot_autograd \[backward", story)
+    assert re.search(r"forward: .*baddbmm.*\n.*backward: .*bmm", story)
+    assert "relu" not in mappings_in(tmp_path / "first/rank0/graph_0_0")["postToPre"]["bmm"]
+    assert contents_of(tmp_path / "first") == contents_of(tmp_path / "second")
+
+
+def test_each_graph_and_subgraph_has_a_folder(tmp_path, monkeypatch):
+    def branching(x):
+        y = torch.cond(x.sum() > 0, lambda x: x.sin().clone().exp(), lambda x: x.cos(), (x,))
+        torch._dynamo.graph_break()
+        return y.tanh()
+
+    monkeypatch.setenv("GRAPHOPT_ARTIFACTS", str(tmp_path))
+    compiled(fullgraph=False)(branching)(torch.ones(4))
+    assert sorted(path.name for path in (tmp_path / "rank0").iterdir()) == [
+        "graph_0_0",
+        "graph_1_0",
+    ]
+    assert re.search(
+        r"== .*graph_0_0/subgraph1\n(.*\n)*.*removed by remove_no_ops", explain(tmp_path, "clone")
+    )
+    assert "graph_1_0" in explain(tmp_path, f"test_provenance.py:{line_of(branching, 'tanh')}")
+    assert "holds several graphs; name one of" in error_of("report", tmp_path)
