@@ -10,8 +10,9 @@
 namespace graphopt {
 namespace {
 
-// Graphviz lays out this many in about a second.
-constexpr size_t kMaxBoxes = 400, kMaxEdges = 1200;
+// Graphviz lays out this many in a second or two. An edge costs it as much as the rows that it
+// spans.
+constexpr size_t kMaxBoxes = 400, kMaxSpan = 5000;
 constexpr size_t kLabelLength = 60, kOpsShown = 4;
 
 // A part of a quoted label, in which Graphviz would read backslashes and HTML's entities.
@@ -51,8 +52,9 @@ struct Folding {
   std::vector<uint32_t> boxes;                    // For each item.
   std::vector<std::vector<const Item*>> members;  // For each box, without picks.
   std::set<std::pair<uint32_t, uint32_t>> edges;
+  size_t span = 0;
 
-  bool fits() const { return members.size() <= kMaxBoxes && edges.size() <= kMaxEdges; }
+  bool fits() const { return members.size() <= kMaxBoxes && span <= kMaxSpan; }
 };
 
 // With a `band` of zero, a box holds siblings. Otherwise it holds all calls of that many depths.
@@ -85,8 +87,10 @@ Folding Fold(const Listing& items, const std::vector<uint32_t>& depths, uint32_t
   for (size_t i = 0; i < items.size(); ++i) {
     if (joins_user(i)) folding.boxes[i] = folding.boxes[first_users[i]];
     for (const uint32_t operand : items[i].operands) {
-      if (!joins_user(operand) && folding.boxes[operand] != folding.boxes[i])
-        folding.edges.emplace(folding.boxes[operand], folding.boxes[i]);
+      const uint32_t from = folding.boxes[operand], to = folding.boxes[i];
+      if (joins_user(operand) || from == to || !folding.edges.emplace(from, to).second) continue;
+      folding.span +=
+          1 + (std::max(depths[i], depths[operand]) - depths[operand]) / std::max(band, 1U);
     }
   }
   return folding;

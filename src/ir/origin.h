@@ -6,6 +6,7 @@
 
 #include <absl/types/span.h>
 
+#include <deque>
 #include <ranges>
 #include <string>
 #include <string_view>
@@ -68,7 +69,7 @@ class OriginLog {
   }
 
  private:
-  std::vector<Origin> entries_;
+  std::deque<Origin> entries_;  // Growing a vector would cost more than all the recording.
   std::vector<uint32_t> bounds_ = {0};
   std::vector<OriginId> consumed_;
 };

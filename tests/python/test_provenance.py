@@ -43,8 +43,9 @@ def expect_whole_provenance(folder):
     forwards = {(pre, post) for pre, posts in mappings["preToPost"].items() for post in posts}
     assert forwards == {(pre, post) for post, pres in mappings["postToPre"].items() for pre in pres}
     assert set(mappings["postToPre"]) == {item["node"] for item in provenance["output"]}
+    living = {item["node"] for item in provenance["input"] if item["fate"] == "lives"}
+    assert set(mappings["preToPost"]) == living
     for item in provenance["input"]:
-        assert (item["node"] in mappings["preToPost"]) == (item["fate"] == "lives"), item
         assert (item["fate"] == "removed") == ("removed_by" in item), item
 
 

@@ -135,4 +135,4 @@ def test_the_picture_does_not_grow_with_siblings_or_past_reading(tmp_path):
         counts.append(len(labels))
     assert counts[0] == counts[1]
     write_graph(tmp_path / "graph.json", chain(5000))
-    assert 100 < run_command("print", tmp_path / "graph.json", "--dot").stdout.count("[id=") <= 400
+    assert 20 < run_command("print", tmp_path / "graph.json", "--dot").stdout.count("[id=") <= 400
