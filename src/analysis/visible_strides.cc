@@ -33,19 +33,20 @@ void VisibleStrides::OnInsert(NodeId node) {
   const ValueId first = graph_.operand(node, 0);
   if (use == StrideUse::kObserved ||
       (use == StrideUse::kViewOrCopy && (storage_.IsWritten(first) || storage_.Escapes(first)))) {
-    for (const ValueId operand : graph_.operands(node)) Expose(operand);
+    for (const ValueId operand : graph_.operands(node)) Expose(operand, node);
   }
 }
 
 void VisibleStrides::OnReplace(ValueId old_value, ValueId new_value) {
-  if (is_visible_[old_value]) Expose(new_value);
+  if (const NodeId observer = observers_[old_value]) Expose(new_value, observer);
 }
 
-void VisibleStrides::Expose(ValueId value) {
+void VisibleStrides::Expose(ValueId value, NodeId observer) {
   for (open_ = {value}; !open_.empty();) {
     const ValueId current = open_.back();
     open_.pop_back();
-    if (std::exchange(is_visible_[current], true)) continue;
+    if (observers_[current]) continue;
+    observers_[current] = observer;
     const NodeId producer = graph_.producer(current);
     if (std::exchange(has_visible_result_[producer], true)) continue;
     if (UseOf(graph_, producer) == StrideUse::kIgnored) continue;

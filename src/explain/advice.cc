@@ -20,8 +20,7 @@ std::string_view AdviceFor(std::string_view code) {
       {"type-changes",
        "Give the operands one dtype and device before this line, and leave out empty ones."},
       {"strides-visible",
-       "A view, an unknown op or the caller sees this tensor's layout. Use reshape for view, or "
-       "call contiguous() on what is returned."},
+       "Write reshape for view there, or call contiguous() just before the layout is seen."},
       {"copy-observable", "Write out of place, or return another tensor, and the copy can go."},
       {"identity-observable", "Pass or return the tensor itself, and not this view of it."},
       {"stops-gradient",

@@ -39,11 +39,22 @@ std::string Blame::Barrier(NodeId earlier, NodeId later) const {
                      Where(later));
 }
 
+std::string Blame::Observer(ValueId value) const {
+  const Graph& graph = unit_.graph;
+  const NodeId observer = unit_.facts.visible_strides().ObserverOf(value);
+  if (observer == graph.last()) return IsForward() ? "the caller or the backward" : "the caller";
+  const std::string_view op = OpName(graph, observer);
+  return fmt::format("the {} at {}", op.empty() ? TargetOf(graph[observer]) : op, Where(observer));
+}
+
 std::string Blame::Sharing(ValueId value, ValueId other) const {
   Storage& storage = unit_.facts.storage();
   const NodeId definition = unit_.graph.producer(value);
   if (storage.IsWrittenAfter(value, definition)) return "it is " + Write(value);
-  if (storage.Escapes(value)) return "it is returned, itself or through a view";
+  if (storage.Escapes(value)) {
+    return fmt::format("it is {}, itself or through a view",
+                       IsForward() ? "returned or saved" : "returned");
+  }
   if (storage.IsWrittenAfter(other, definition) ||
       (storage.IsExternal(other) && storage.IsWritten(other))) {
     return "its source is " + Write(other);

@@ -19,10 +19,14 @@ class Blame {
   std::string Write(ValueId value) const;
   // The same for the nearest barrier that comes before `later`, and after `earlier`.
   std::string Barrier(NodeId earlier, NodeId later) const;
+  // Who sees the value's strides: "the view at model.py:41", or the like.
+  std::string Observer(ValueId value) const;
   // Why `Storage::CanShare` says no: "it is returned", or the like.
   std::string Sharing(ValueId value, ValueId other) const;
 
  private:
+  bool IsForward() const { return module_.backward && &unit_.graph == &module_.graph; }
+
   const Module& module_;
   Unit& unit_;
 };

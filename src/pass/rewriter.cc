@@ -164,11 +164,14 @@ void Rewriter::Replace(ValueId old_value, const Arg& new_value) {
   const ValueId value = ToValue(new_value);
   const Type &was = graph_.type(old_value), &now = graph_.type(value);
   if (&was != &now) {
-    const auto refusal = [&](std::string_view code) {
-      return Declined(code, fmt::format("{} would become {}", ToString(was), ToString(now)));
+    const auto change = [&] {
+      return fmt::format("{} would become {}", ToString(was), ToString(now));
     };
-    if (!SameButForStrides(was, now)) throw refusal("type-changes");
-    if (ChangesVisibleStrides(old_value, new_value)) throw refusal("strides-visible");
+    if (!SameButForStrides(was, now)) throw Declined("type-changes", change());
+    if (ChangesVisibleStrides(old_value, new_value)) {
+      throw Declined("strides-visible", fmt::format("{} would see another layout: {}",
+                                                    blame().Observer(old_value), change()));
+    }
   }
   replacements_.push_back({old_value, value});
   current_[old_value] = value;

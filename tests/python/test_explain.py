@@ -63,7 +63,7 @@ MISSES = {
             "f32[2, 3]{1, 2}",
         ),
         "",
-        r"f32\[2, 3\] would become f32\[2, 3\]\{1, 2\}",
+        r"the caller would see another layout: f32\[2, 3\] would become f32\[2, 3\]\{1, 2\}",
     ),
     "copy-observable": (
         on_x("c = clone(x) @here  w = add_(c, 1) @there  y = exp(c)  return y"),

@@ -1,6 +1,7 @@
 """Times the passes with and without provenance, and shows how its memory grows."""
 
 import argparse
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from scaling import SHAPES, write_graph
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[100_000, 400_000])
-    parser.add_argument("--repeats", type=int, default=7, help="runs of each; the fastest counts")
+    parser.add_argument("--repeats", type=int, default=21, help="pairs of runs; the median counts")
     options = parser.parse_args()
 
     print(f"{'graph':8}{'nodes':>9}{'without':>9}{'with':>9}{'ratio':>8}{'added bytes a node':>20}")
@@ -24,11 +25,11 @@ def main() -> None:
                     [run_optimizer(source, "--set", f"provenance={on}") for on in (False, True)]
                     for _ in range(options.repeats)
                 ]
-            off, on = (min(pair[i].stats["pass_seconds"] for pair in pairs) for i in (0, 1))
+            times = [[run.stats["pass_seconds"] for run in pair] for pair in pairs]
+            off, on = (statistics.median(column) for column in zip(*times, strict=True))
+            ratio = statistics.median(with_it / without for without, with_it in times)
             added = (pairs[0][1].peak_bytes - pairs[0][0].peak_bytes) / nodes
-            print(
-                f"{shape:8}{nodes:9,}{off:9.3f}{on:9.3f}{on / off:7.2f}x{added:20.0f}", flush=True
-            )
+            print(f"{shape:8}{nodes:9,}{off:9.3f}{on:9.3f}{ratio:7.2f}x{added:20.0f}", flush=True)
 
 
 if __name__ == "__main__":
