@@ -3,6 +3,8 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
+#include <algorithm>
+
 #include "analysis/node_call.h"
 
 namespace graphopt {
@@ -48,7 +50,7 @@ void NameNewNodes(Module& module) {
     if (counts.contains(name) || counts.contains(name.substr(0, name.rfind('_'))))
       taken.insert(name);
   };
-  for (const OriginId id : module.origins.ids()) take(module.origins[id].node);
+  std::ranges::for_each(module.origins.names(), take);
   for (const Graph* graph : module.AllGraphs()) {
     for (const NodeId id : graph->nodes()) {
       take((*graph)[id].label.name);

@@ -11,9 +11,10 @@ std::string Location::Brief() const {
 }
 
 const Cause* Pool::Intern(const Cause& cause) {
-  const auto found = causes_.find(cause);
-  if (found != causes_.end()) return &*found;
-  return &*causes_.insert({Store(cause.pass), Store(cause.rule)}).first;
+  if (last_cause_ != nullptr && *last_cause_ == cause) return last_cause_;
+  auto found = causes_.find(cause);
+  if (found == causes_.end()) found = causes_.insert({Store(cause.pass), Store(cause.rule)}).first;
+  return last_cause_ = &*found;
 }
 
 std::string_view Pool::Store(std::string_view text) {

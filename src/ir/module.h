@@ -50,6 +50,7 @@ class Pool {
   absl::node_hash_set<Call> calls_;
   absl::node_hash_set<Syntax> syntaxes_;
   absl::node_hash_set<Cause> causes_;
+  const Cause* last_cause_ = nullptr;  // A rule mostly applies many times in a row.
   std::pmr::monotonic_buffer_resource text_;
 };
 

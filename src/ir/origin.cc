@@ -12,6 +12,23 @@ Cause Cause::Parse(std::string_view text) {
 
 std::string Cause::ToString() const { return fmt::format("{}:{}", pass, rule); }
 
+uint32_t OriginLog::NumberOf(const Cause* cause) {
+  if (cause == nullptr) return 0;
+  const auto [entry, is_new] = cause_numbers_.try_emplace(cause, causes_.size());
+  if (is_new) causes_.push_back(cause);
+  return entry->second;
+}
+
+OriginId OriginLog::Add(const Origin& origin, absl::Span<const OriginId> consumed) {
+  const bool has_details = !origin.node.empty() || origin.location || origin.slices > 0;
+  if (has_details) details_.push_back({origin.node, origin.location, origin.slices});
+  consumed_.insert(consumed_.end(), consumed.begin(), consumed.end());
+  entries_.push_back({NumberOf(origin.made_by), NumberOf(origin.removed_by),
+                      static_cast<uint32_t>(has_details ? details_.size() - 1 : 0),
+                      static_cast<uint32_t>(consumed_.size())});
+  return {size() - 1};
+}
+
 std::vector<Fate> FindFates(const OriginLog& log, absl::Span<const OriginId> live) {
   std::vector<Fate> fates(log.size());
   for (const OriginId id : live) fates[id.index].lives = true;

@@ -4,6 +4,7 @@
 // are resolved only when someone asks (provenance/).
 #pragma once
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/types/span.h>
 
 #include <deque>
@@ -41,23 +42,28 @@ struct Origin {
 class OriginLog {
  public:
   // What it consumed must be in the log already.
-  OriginId Add(const Origin& origin, absl::Span<const OriginId> consumed = {}) {
-    entries_.push_back(origin);
-    consumed_.insert(consumed_.end(), consumed.begin(), consumed.end());
-    bounds_.push_back(static_cast<uint32_t>(consumed_.size()));
-    return {size() - 1};
+  OriginId Add(const Origin& origin, absl::Span<const OriginId> consumed = {});
+  void NoteRemoval(OriginId id, const Cause* cause) {
+    entries_[id.index].removed_by = NumberOf(cause);
   }
-  void NoteRemoval(OriginId id, const Cause* cause) { entries_[id.index].removed_by = cause; }
 
   uint32_t size() const { return static_cast<uint32_t>(entries_.size()); }
   auto ids() const {
     return std::views::iota(0U, size()) |
            std::views::transform([](uint32_t index) { return OriginId{index}; });
   }
-  const Origin& operator[](OriginId id) const { return entries_[id.index]; }
-  absl::Span<const OriginId> consumed(OriginId id) const {
-    return {consumed_.data() + bounds_[id.index], bounds_[id.index + 1] - bounds_[id.index]};
+  Origin operator[](OriginId id) const {
+    const Entry& entry = entries_[id.index];
+    const Details& details = details_[entry.details];
+    return {details.node, causes_[entry.made_by], causes_[entry.removed_by], details.location,
+            details.slices};
   }
+  absl::Span<const OriginId> consumed(OriginId id) const {
+    const uint32_t begin = id.index == 0 ? 0 : entries_[id.index - 1].consumed_end;
+    return {consumed_.data() + begin, entries_[id.index].consumed_end - begin};
+  }
+  // Of every node that any run was given, and some empty ones.
+  auto names() const { return details_ | std::views::transform(&Details::node); }
 
   // The entries that reading the input added. Those before them are the work of earlier runs.
   struct Range {
@@ -69,8 +75,21 @@ class OriginLog {
   }
 
  private:
-  std::deque<Origin> entries_;  // Growing a vector would cost more than all the recording.
-  std::vector<uint32_t> bounds_ = {0};
+  // Recording is bound by the pages that it touches, so entries are small, and never move.
+  struct Entry {
+    uint32_t made_by, removed_by, details, consumed_end;
+  };
+  struct Details {
+    std::string_view node;
+    LocationId location;
+    uint32_t slices = 0;
+  };
+  uint32_t NumberOf(const Cause* cause);
+
+  std::deque<Entry> entries_;
+  std::deque<Details> details_ = {Details()};  // Most rewrites have none, and share the first.
+  std::vector<const Cause*> causes_ = {nullptr};
+  absl::flat_hash_map<const Cause*, uint32_t> cause_numbers_;
   std::vector<OriginId> consumed_;
 };
 

@@ -47,6 +47,7 @@ void Rewriter::RecordOrigins(const Cause* cause, const std::vector<NodeId>& doom
   for (const NodeId node : doomed) {
     if (cause == nullptr || IsStaged(node)) continue;
     log.NoteRemoval(graph_[node].label.origin, cause);
+    if (!graph_[node].returns_tuple) continue;
     for (const ValueId result : graph_.results(node))
       log.NoteRemoval(graph_.label(result).origin, cause);
   }
