@@ -130,7 +130,7 @@ def test_the_text_form_loses_nothing():
     assert again == graphopt("print", "--json", EXAMPLE).stdout
 
 
-@pytest.mark.parametrize("name", ["every_form.v1.json", "training.v1.json"])
+@pytest.mark.parametrize("name", ["every_form.v1.json", "training.v1.json", "history.v1.json"])
 def test_files_from_a_release_open_whole(name):
     """These files are never regenerated: they stand for what users have stored."""
     path = build_tree.REPOSITORY / "tests/io/released" / name
