@@ -91,7 +91,8 @@ std::string ReasonOf(const Crowd& crowd, const Blame& blame) {
   }
   const std::string later = blame.Where(crowd.later), earlier = blame.Where(crowd.earlier);
   if (later == earlier) return fmt::format("one call at {} needs the result of another", later);
-  return fmt::format("the call at {} needs the result of the one at {}", later, earlier);
+  return fmt::format("{}the call at {} needs the result of the one at {}",
+                     crowd.members.size() > 2 ? "each waits for another, as " : "", later, earlier);
 }
 
 }  // namespace

@@ -106,9 +106,26 @@ class Classifier {
       if (signatures_.counts[signatures_.of[id]] > 1) continue;
       signatures_.of[id] = Signatures::kNone;
       if (kept.size() == 1) continue;
-      Refuse({id}, "gradient-paths-differ", others,
-             "it feeds other outputs than they do, so a gradient could turn from None to zeros");
+      RefuseForItsPaths(id, kept[kept.front() == id ? 1 : 0], others);
     }
+  }
+
+  void RefuseForItsPaths(NodeId id, NodeId sibling, size_t others) {
+    GradientPaths& paths = facts_.gradient_paths();
+    const GradientPaths::Set own = paths.HiddenPart(paths[graph_.result(id)]),
+                             other = paths.HiddenPart(paths[graph_.result(sibling)]);
+    if (own == other) {
+      return Refuse(
+          {id}, "gradient-paths-differ", others,
+          "it feeds other outputs than they do, so a gradient could turn from None to zeros");
+    }
+    const NodeId hider = paths.HiderOf(std::max(own, other));
+    if (EffectsOf(graph_, hider).barrier) {
+      return Refuse({id}, "gradient-paths-differ", others,
+                    fmt::format("a gradient comes back through the unknown op {} at {}",
+                                TargetOf(graph_[hider]), blame_.Where(hider)));
+    }
+    Refuse({id}, "writes-in-place", others, blame_.Effect(hider));
   }
 
   bool CanBecomeCopy(NodeId view) {

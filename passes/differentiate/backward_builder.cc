@@ -12,6 +12,7 @@ ValueId ValueOf(Ref ref) { return {ref.index / 2}; }
 
 BackwardBuilder::BackwardBuilder(PassContext& context, Tape& forward)
     : Builder(forward.ops()),
+      module_(context.module()),
       forward_(forward),
       backward_(context, "backward"),
       placeholder_(context.module().pool->Intern(Syntax{.kind = NodeKind::kPlaceholder})) {
@@ -58,6 +59,18 @@ void BackwardBuilder::Differentiating(NodeId node) {
   while (graph[anchor].kind() == NodeKind::kPlaceholder) anchor = graph.next(anchor);
   forward_.Attribute(graph[node].label, anchor);
   backward_.Attribute(graph[node].label);
+}
+
+void BackwardBuilder::CreditSibling(NodeId join, const Arg& gradients, size_t index) {
+  const Ref* gradient = gradients.items()[index].get_if<Ref>();
+  if (gradient == nullptr || IsOfForward(*gradient) || !module_.keeps_history) return;
+  Graph& graph = backward_.graph();
+  OriginLog& log = module_.origins;
+  const OriginId sibling =
+      log.FindSibling(forward_.graph()[join].label.origin, index, gradients.items().size());
+  if (!sibling || !graph[graph.producer(ValueOf(*gradient))].returns_tuple) return;
+  Label& label = graph.label(ValueOf(*gradient));
+  label.origin = log.Add({.made_by = log[label.origin].made_by}, {sibling});
 }
 
 Arg BackwardBuilder::Emit(const Op& op, Args args) {

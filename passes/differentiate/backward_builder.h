@@ -18,6 +18,8 @@ class BackwardBuilder final : public Builder {
 
   // What follows is the derivative of this node of the forward.
   void Differentiating(NodeId node);
+  // Where `join` gathers a batch's operands, lets one of its gradients descend from that sibling.
+  void CreditSibling(NodeId join, const Arg& gradients, size_t index);
   using Builder::Emit;
   Arg Emit(const Op& op, Args args) override;
   ValueId AddTangent(ValueId result);
@@ -32,6 +34,7 @@ class BackwardBuilder final : public Builder {
   void SaveSymbols();
   bool IsOverwritten(ValueId value);
 
+  Module& module_;
   Tape& forward_;
   Tape backward_;
   const Syntax* placeholder_;

@@ -127,6 +127,7 @@ class Sweep {
       size_t index = 0;
       call.args[parameter].ForEachLeaf([&](const Arg& leaf) {
         const Arg& gradient = answer.is_sequence() ? answer.items()[index++] : answer;
+        if (answer.is_sequence()) builder_.CreditSibling(id, answer, index - 1);
         if (const ValueId operand = operand_of(leaf)) Accumulate(operand, gradient);
       });
       is_wanted[parameter] = false;

@@ -95,10 +95,11 @@ NodeId PairEditor::AfterLastUse(ValueId sent) const {
 Arg PairEditor::Save(const Arg& sent) {
   const ValueId value = ToValue(sent);
   forward_.Keep(value);
-  // A value that is only staged has no origin yet.
-  if (const OriginId origin = module_.graph.label(value).origin) backward_.Credit(origin);
   links_.push_back(
       {value, backward_.AddInput(module_.graph.type(value), backward_.graph().first())});
+  // A value that is only staged has no origin yet.
+  if (const OriginId origin = module_.graph.label(value).origin)
+    backward_.CreditAlone(links_.back().received, origin);
   return ToArg(links_.back().received);
 }
 

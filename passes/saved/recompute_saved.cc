@@ -168,10 +168,11 @@ class Recomputer {
           arg.ReplaceRefs(
               [&](Ref ref) { return ToArg(InBackward(graph_.operand(id, ref.index))); });
         uint32_t index = 0;
-        editor_.backward().Credit(graph_[id].label.origin);
         editor_.backward()
             .Emit(*graph_[id].call->op, std::move(args))
             .ForEachLeaf([&](const Arg& result) {
+              if (index == 0)
+                editor_.backward().CreditAlone(ToValue(result), graph_[id].label.origin);
               if (const ValueId each = graph_.result(id, index++); facts_[each].is_remade)
                 define(each, result);
             });

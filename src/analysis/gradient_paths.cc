@@ -34,7 +34,10 @@ void GradientPaths::OnInsert(NodeId node) {
   const auto requires_grad = [&](ValueId value) { return MayRequireGrad(graph_.type(value)); };
   if (std::ranges::none_of(graph_.operands(node), requires_grad)) return;
   if (HasHiddenPaths(graph_, node)) {
-    for (const ValueId operand : graph_.operands(node)) Add(operand, Distinct());
+    const Effects effects = EffectsOf(graph_, node);
+    const bool hides = graph_[node].is_call() && (effects.barrier || !effects.writes.empty());
+    for (const ValueId operand : graph_.operands(node))
+      Add(operand, Distinct(hides ? node : NodeId()));
     return;
   }
   const NodeCall call(graph_, node);
@@ -51,9 +54,12 @@ void GradientPaths::OnInsert(NodeId node) {
   }
 }
 
-GradientPaths::Set GradientPaths::Distinct() {
+GradientPaths::Set GradientPaths::Distinct(NodeId hider) {
+  const auto set = static_cast<Set>(parts_.size());
   parts_.emplace_back(kEmpty, kEmpty);
-  return static_cast<Set>(parts_.size() - 1);
+  hidden_parts_.push_back(hider ? set : kEmpty);
+  if (hider) hiders_[set] = hider;
+  return set;
 }
 
 void GradientPaths::Add(ValueId value, Set set) {
@@ -64,7 +70,10 @@ GradientPaths::Set GradientPaths::Union(Set a, Set b) {
   if (a > b) std::swap(a, b);
   if (a == kEmpty || a == b || a == parts_[b].first || a == parts_[b].second) return b;
   const auto [entry, is_new] = unions_.emplace(std::pair(a, b), static_cast<Set>(parts_.size()));
-  if (is_new) parts_.emplace_back(a, b);
+  if (is_new) {
+    parts_.emplace_back(a, b);
+    hidden_parts_.push_back(std::max(hidden_parts_[a], hidden_parts_[b]));
+  }
   return entry->second;
 }
 

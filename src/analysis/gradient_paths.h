@@ -23,6 +23,9 @@ class GradientPaths {
   explicit GradientPaths(const Graph& graph);
 
   Set operator[](ValueId value) { return sets_[value]; }
+  // The nearest write or unknown op behind which the set is not known, as a set of its own.
+  Set HiddenPart(Set set) const { return hidden_parts_[set]; }
+  NodeId HiderOf(Set hidden_part) const { return hiders_.at(hidden_part); }
   // Whether any output takes a gradient.
   bool is_differentiable() const { return parts_.size() > 1; }
 
@@ -31,13 +34,15 @@ class GradientPaths {
   void OnReplace(ValueId old_value, ValueId new_value) { Add(new_value, sets_[old_value]); }
 
  private:
-  Set Distinct();
+  Set Distinct(NodeId hider = {});
   void Add(ValueId value, Set set);
   Set Union(Set a, Set b);
 
   const Graph& graph_;
   SideTable<ValueId, Set> sets_;
   std::vector<std::pair<Set, Set>> parts_ = {{kEmpty, kEmpty}};  // What each set is a union of.
+  std::vector<Set> hidden_parts_ = {kEmpty};
+  absl::flat_hash_map<Set, NodeId> hiders_;
   absl::flat_hash_map<std::pair<Set, Set>, Set> unions_;
 };
 

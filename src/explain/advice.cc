@@ -32,14 +32,15 @@ std::string_view AdviceFor(std::string_view code) {
       {"both-returned",
        "If the caller never writes to them, compute it once and return that twice."},
       {"not-independent",
-       "Siblings are batched only if none waits for another. Move writes and unknown ops out from "
+       "Siblings must not wait for each other. If a write or an unknown op is named, move it from "
        "between them, or write out of place."},
       {"writes-in-place",
        "Use the form that returns a new tensor: inplace=False, or y = y + x for y += x."},
       {"alias-observable",
        "Write out of place, or clone() the result where it need not share storage."},
       {"gradient-paths-differ",
-       "Combine the outputs inside the graph, for example by computing the loss there."},
+       "Siblings must feed the same outputs, through known ops. Try computing the loss inside the "
+       "graph."},
       {"autocast", "Cast the operands yourself, and call the product outside autocast."},
       {"zero-coefficient", "Leave out the term that is multiplied by zero."},
       {"narrow-sums", "Run this layer in float32, or leave the cat."},

@@ -7,8 +7,6 @@
 namespace graphopt {
 namespace {
 
-constexpr std::string_view kTracer = "aot_autograd";
-
 // Renumbers what a later run refers to, so that it follows what the dossier holds.
 class Newcomer {
  public:
@@ -47,7 +45,8 @@ struct Ancestry {
 };
 
 absl::flat_hash_map<OriginId, Ancestry> Resolve(absl::Span<const Trace> traces,
-                                                const Listing& earlier, const Listing& later) {
+                                                const Listing& earlier, const Listing& later,
+                                                const OriginLog& log) {
   absl::flat_hash_map<std::string_view, OriginId> results;
   for (const Item& item : earlier) results.emplace(item.name, item.origin);
   absl::flat_hash_map<std::pair<std::string_view, std::string_view>, OriginId> inputs;
@@ -59,7 +58,8 @@ absl::flat_hash_map<OriginId, Ancestry> Resolve(absl::Span<const Trace> traces,
         inputs.find(std::pair<std::string_view, std::string_view>(trace.graph, trace.node));
     if (from == results.end() || to == inputs.end()) continue;
     ancestries[to->second].rule = trace.rule;
-    ancestries[to->second].origins.push_back(from->second);
+    const OriginId sibling = log.FindSibling(from->second, trace.slice, trace.slices);
+    ancestries[to->second].origins.push_back(sibling ? sibling : from->second);
   }
   return ancestries;
 }
@@ -70,9 +70,9 @@ void Dossier::AddRun(const Module& before, const Module& after, std::vector<Deci
                      absl::Span<const Trace> traces) {
   const Newcomer renumbered(*this, after);
   Listing given = renumbered.List(before);
-  const auto ancestries = Resolve(traces, output, given);
+  const auto ancestries = Resolve(traces, output, given, origins);
   for (const Item& item : output)
-    origins.NoteRemoval(item.origin, pool->Intern(Cause{kTracer, "not-needed"}));
+    origins.NoteRemoval(item.origin, pool->Intern(Cause{kTracer, "folded"}));
 
   std::vector<OriginId> consumed;
   for (const OriginId id : after.origins.ids()) {
@@ -101,6 +101,11 @@ void Dossier::AddRun(const Module& before, const Module& after, std::vector<Deci
     for (OriginId& origin : decision.origins) origin = renumbered[origin];
     decisions.push_back(std::move(decision));
   }
+}
+
+bool Dossier::IsRoot(OriginId id) const {
+  const Cause* cause = origins[id].made_by;
+  return origins.consumed(id).empty() || (cause != nullptr && *cause == Cause{kTracer, kInlined});
 }
 
 const Location& Dossier::location(LocationId id) const {

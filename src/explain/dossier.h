@@ -35,11 +35,15 @@ struct Decision {
   Gain gain;
 };
 
+inline constexpr std::string_view kTracer = "aot_autograd", kInlined = "inlined";
+
 // A node that PyTorch traced from the result of an earlier optimization.
 struct Trace {
   std::string graph, node;
   std::string earlier_node;
-  std::string rule;  // How: "forward" or "backward".
+  // "forward", "backward", or `kInlined` if it comes from inside a subgraph that the node calls.
+  std::string rule;
+  size_t slice = 0, slices = 0;  // For the gradient of one operand of a join.
 };
 
 struct Dossier {
@@ -58,6 +62,8 @@ struct Dossier {
   void AddRun(const Module& before, const Module& after, std::vector<Decision> decided,
               absl::Span<const Trace> traces);
 
+  // Whether the entry is where a line of the user's first shows.
+  bool IsRoot(OriginId id) const;
   // An empty one for none.
   const Location& location(LocationId id) const;
   std::vector<Fate> FindFates() const;

@@ -41,7 +41,10 @@ class Question {
   }
   bool Covers(const Location& location) const {
     if (NamesFileOf(location) && line_.value_or(location.line) == location.line) return true;
-    return !module_.empty() && (location.module + ".").starts_with(module_ + ".");
+    const auto holds = [&](const std::string& path) {
+      return (location.module + ".").starts_with(path + ".");
+    };
+    return !location.module.empty() && (holds(text) || holds(module_));
   }
 
   std::string text, sliced_node;
@@ -75,8 +78,11 @@ class Answerer {
     for (const Item& item : dossier_.input) {
       if (item.name == question_.text) subjects.push_back(item.origin);
     }
+    const bool is_output = std::ranges::count(dossier_.output, question_.text, &Item::name) > 0;
     for (const OriginId id : log_.ids()) {
-      if (subjects.empty() && log_[id].node == question_.text) subjects.push_back(id);
+      const bool is_named =
+          log_[id].node == question_.text && !(is_output && log_[id].made_by != nullptr);
+      if (subjects.empty() && is_named) subjects.push_back(id);
     }
     for (const OriginId id : subjects)
       answers_.push_back(NarrateFate(historian_, {id}, historian_.WhatBecameOf({id})));
@@ -102,8 +108,7 @@ class Answerer {
     absl::flat_hash_map<std::string, size_t> indices;
     std::vector<std::vector<OriginId>> groups;
     for (const OriginId id : log_.ids()) {
-      if (!log_.consumed(id).empty() || !question_.Covers(dossier_.location(log_[id].location)))
-        continue;
+      if (!dossier_.IsRoot(id) || !question_.Covers(dossier_.location(log_[id].location))) continue;
       const auto [entry, is_new] = indices.try_emplace(LikenessOf(id), groups.size());
       if (is_new) groups.emplace_back();
       groups[entry->second].push_back(id);
@@ -151,6 +156,7 @@ class Hints {
 }  // namespace
 
 std::string Explain(const std::filesystem::path& root, std::string_view what) {
+  if (what.empty()) Fail("name a node, a file:line or a module path");
   const Question question(what);
   const std::vector<std::filesystem::path> folders = FindFolders(root);
   std::vector<std::string> paragraphs;

@@ -53,15 +53,22 @@ class Narrator {
       line.has_other_modules |= line.location.module != location.module;
     }
     for (auto& [key, line] : by_line | std::views::take(kLinesShown)) {
-      if (line.has_other_modules) line.location.module += " and other modules";
+      if (line.has_other_modules) {
+        line.location.module +=
+            line.location.module.empty() ? "several modules" : " and other modules";
+      }
       Say("    {}", Enumerate(line.names));
       if (line.location != Location()) Say("      at {}", DescribeLocation(line.location));
     }
     if (by_line.size() > kLinesShown) Say("    and {} more lines", by_line.size() - kLinesShown);
   }
 
-  void SayBorrowedLine(const Item& item) {
-    if (item.borrows_location) Say("  near {}", DescribeLocation(dossier_.location(item.location)));
+  void SayBorrowedLine(const Item& item, absl::Span<const OriginId> roots) {
+    const auto has_line = [&](OriginId root) {
+      return !dossier_.location(dossier_.origins[root].location).file.empty();
+    };
+    if (!item.borrows_location || std::ranges::any_of(roots, has_line)) return;
+    Say("  near {}", DescribeLocation(dossier_.location(item.location)));
   }
 
   void SaySteps(const Story& story) {
@@ -112,7 +119,9 @@ class Narrator {
 
  private:
   std::string SummaryOf(const Cause& cause) const {
-    if (cause.pass == "differentiate" || cause.pass == "aot_autograd") {
+    if (cause.pass == "differentiate" || cause.pass == kTracer) {
+      if (cause.rule == kInlined) return "its subgraph is traced into the post-grad graph";
+      if (cause.rule == "folded") return "PyTorch's tracing leaves it no node of its own";
       if (cause.rule == "backward") return "its gradient is computed in the backward";
       return cause.rule == "forward" ? "traced into the post-grad graph"
                                      : "no result needs a call for it";
@@ -143,7 +152,7 @@ bool IsRoutine(const Story& story) {
 
 std::string DescribeLocation(const Location& location) {
   std::string text = location.Brief();
-  if (!location.module.empty()) text += (text.empty() ? "" : " in ") + location.module;
+  if (!location.module.empty()) text += (text.empty() ? "the module " : " in ") + location.module;
   if (!location.code.empty()) text += (text.empty() ? "" : ": ") + location.code;
   return text;
 }
@@ -173,7 +182,7 @@ Lines NarrateFate(Historian& historian, absl::Span<const OriginId> subjects, con
     narrator.Say("  written as");
     narrator.SayRoots(past.roots);
   }
-  if (item != nullptr) narrator.SayBorrowedLine(*item);
+  if (item != nullptr) narrator.SayBorrowedLine(*item, past.roots);
   Story whole = story;  // An earlier run's steps come first.
   whole.steps = past.steps;
   std::ranges::copy_if(story.steps, std::back_inserter(whole.steps), [&](const Story::Step& step) {
@@ -199,7 +208,7 @@ Lines NarrateDescent(Historian& historian, const Item& item, const Story& story)
   narrator.Say("in the output{}: {}", PartOf(item), Show(item));
   narrator.Say("  comes from");
   narrator.SayRoots(story.roots);
-  narrator.SayBorrowedLine(item);
+  narrator.SayBorrowedLine(item, story.roots);
   narrator.SaySteps(story);
   narrator.SayRefusals(story);
   return std::move(narrator.lines);

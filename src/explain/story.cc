@@ -7,6 +7,22 @@
 
 namespace graphopt {
 
+namespace {
+
+// A copy or a view that a rewrite or autograd made on purpose is nothing that the user can remove,
+// unless a layout that their own call sees is what keeps it.
+bool IsAboutPlumbing(const Decision& refusal, OriginId origin, const OriginLog& log) {
+  if (refusal.pass != "remove_no_ops") return false;
+  for (; !log.consumed(origin).empty(); origin = log.consumed(origin).front()) {
+    const Cause* cause = log[origin].made_by;
+    if (cause == nullptr || cause->pass == "normalize") continue;
+    return !cause->pass.starts_with("batch_") || refusal.code != "strides-visible";
+  }
+  return false;
+}
+
+}  // namespace
+
 Historian::Historian(const Dossier& dossier)
     : dossier_(dossier), log_(dossier.origins), provenance_(log_), fates_(dossier.FindFates()) {
   for (uint32_t i = 0; i < dossier.input.size(); ++i) {
@@ -29,6 +45,7 @@ Historian::Historian(const Dossier& dossier)
           applied_later.contains(std::pair<std::string_view, OriginId>(decision.pass, origin)) &&
           outputs_[origin].empty();
       if (!decision.applied && (was_overcome || !fates_[origin.index].lives)) continue;
+      if (!decision.applied && IsAboutPlumbing(decision, origin, log_)) continue;
       decisions_[origin].push_back(&decision);
       stands = !decision.applied;
     }
@@ -83,7 +100,7 @@ Story Historian::WhereFrom(absl::Span<const OriginId> origins) {
   const std::vector<OriginId> path = provenance_.AncestorsOf(origins);
   Story story = Tell(path, inputs_);
   std::ranges::copy_if(path, std::back_inserter(story.roots),
-                       [&](OriginId id) { return log_.consumed(id).empty(); });
+                       [&](OriginId id) { return dossier_.IsRoot(id); });
   return story;
 }
 

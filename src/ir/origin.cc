@@ -29,6 +29,11 @@ OriginId OriginLog::Add(const Origin& origin, absl::Span<const OriginId> consume
   return {size() - 1};
 }
 
+OriginId OriginLog::FindSibling(OriginId id, size_t index, size_t count) const {
+  while (consumed(id).size() == 1) id = consumed(id).front();
+  return index < count && (*this)[id].slices == count ? consumed(id)[index] : OriginId();
+}
+
 std::vector<Fate> FindFates(const OriginLog& log, absl::Span<const OriginId> live) {
   std::vector<Fate> fates(log.size());
   for (const OriginId id : live) fates[id.index].lives = true;

@@ -62,6 +62,8 @@ class OriginLog {
     const uint32_t begin = id.index == 0 ? 0 : entries_[id.index - 1].consumed_end;
     return {consumed_.data() + begin, entries_[id.index].consumed_end - begin};
   }
+  // If `id` comes from a batch of `count` by steps that consumed nothing else, its sibling `index`.
+  OriginId FindSibling(OriginId id, size_t index, size_t count) const;
   // Of every node that any run was given, and some empty ones.
   auto names() const { return details_ | std::views::transform(&Details::node); }
 

@@ -96,6 +96,7 @@ void Rewriter::Forget(const Checkpoint& checkpoint) {
   stand_ins_.resize(checkpoint.stand_ins);
   kept_.clear();
   credited_.clear();
+  repeats_.clear();
   merges_origins_ = replaces_slices_ = false;
 }
 

@@ -53,11 +53,13 @@ void Rewriter::RecordOrigins(const Cause* cause, const std::vector<NodeId>& doom
   }
   if (staged_.empty()) return;
   const auto slices = static_cast<uint32_t>(replaces_slices_ ? replacements_.size() : 0);
-  const OriginId origin = Derive(cause, ConsumedOrigins(doomed), slices);
-  for (const NodeId node : staged_) {
+  const auto attribute = [&](NodeId node, OriginId origin) {
     graph_[node].label.origin = origin;
     for (const ValueId result : graph_.results(node)) graph_.label(result).origin = origin;
-  }
+  };
+  const OriginId origin = Derive(cause, ConsumedOrigins(doomed), slices);
+  for (const NodeId node : staged_) attribute(node, origin);
+  for (const auto& [node, repeated] : repeats_) attribute(node, Derive(cause, {repeated}));
 
   // A slice of a batched op descends from its own sibling alone.
   if (replacements_.size() > 1) {

@@ -80,6 +80,10 @@ class Rewriter final : public Builder {
   void ReplacesSlices() { replaces_slices_ = true; }
   // Lets the staged nodes descend from a node that stays, perhaps in another graph.
   void Credit(OriginId origin) { credited_.push_back(origin); }
+  // Lets the node of a staged value descend from that one alone, which it repeats.
+  void CreditAlone(ValueId value, OriginId origin) {
+    repeats_.emplace_back(graph_.producer(value), origin);
+  }
   // Removes a node that nothing uses, whatever its effects.
   void Remove(NodeId node) { retired_.push_back(node); }
   // Spells a known node as its op's overload, with canonical arguments. Takes effect at once.
@@ -149,6 +153,7 @@ class Rewriter final : public Builder {
   // Staged values that stand for one old value alone, such as a sibling's slice and its copy.
   std::vector<Replacement> stand_ins_;
   std::vector<OriginId> credited_;
+  std::vector<std::pair<NodeId, OriginId>> repeats_;
   NodeId respelled_;
   bool merges_origins_ = false, replaces_slices_ = false;
 

@@ -97,12 +97,13 @@ std::map<std::string, int> EnvironmentLogLevels() {
   return {levels.begin(), levels.end()};
 }
 
-using TraceTuple = std::tuple<std::string, std::string, std::string, std::string>;
+using TraceTuple = std::tuple<std::string, std::string, std::string, std::string, size_t, size_t>;
 void AddRun(Artifacts& artifacts, const Run& run, const std::vector<TraceTuple>& tuples) {
   std::vector<Trace> traces;
   traces.reserve(tuples.size());
-  for (const auto& [graph, node, earlier_node, rule] : tuples)
-    traces.push_back({graph, node, earlier_node, rule});
+  for (const TraceTuple& tuple : tuples) {
+    traces.push_back(std::apply([](const auto&... parts) { return Trace{parts...}; }, tuple));
+  }
   artifacts.Add(run.before, run.after, run.job, traces);
 }
 

@@ -210,6 +210,16 @@ def test_a_line_that_was_left_alone_gets_the_reason(body, reason, tmp_path):
     assert reason in explain(artifacts_of(placed(on_x(body)), tmp_path), "model.py:40")
 
 
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [("mul_(b, 2)", "written in place at"), ("lib.f(b)", "through the unknown op lib.f at")],
+)
+def test_what_hides_a_gradients_path_is_blamed(call, reason, tmp_path):
+    body = f"a = exp(x)  b = exp(u) @here  w = {call} @there  y = cat([a, b])  return y"
+    folder = artifacts_of(placed(on_x(body, "f32[4] grad")), tmp_path)
+    assert f"{reason} model.py:41" in explain(folder, "b")
+
+
 @pytest.fixture(scope="module")
 def ranker(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranker")

@@ -6,6 +6,7 @@ import re
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import graphopt
 from compiling import ALWAYS, BACKENDS, compiled
@@ -169,3 +170,65 @@ def test_each_graph_and_subgraph_has_a_folder(tmp_path, monkeypatch):
     )
     assert "graph_1_0" in explain(tmp_path, f"test_provenance.py:{line_of(branching, 'tanh')}")
     assert "holds several graphs; name one of" in error_of("report", tmp_path)
+
+
+@pytest.mark.parametrize("route", ["differentiate", "torch_compile"])
+def test_a_batched_weights_gradient_comes_from_its_own_layer(route, tmp_path):
+    model, inputs = models.towers(width=6)
+    options, folder = ALWAYS | {"artifacts": tmp_path}, tmp_path
+    if route == "torch_compile":
+        compiled(options=options)(model)(*inputs)
+        folder = tmp_path / "rank0" / "graph_0_0"
+    else:
+        graphopt.optimize(graphopt.capture(model, inputs), options | {"training": True})
+    output, sources = (
+        read_json(folder / "provenance.json")["output"],
+        mappings_in(folder)["postToPre"],
+    )
+    gradients = [output[index] for index in output[-1]["operands"]]
+    assert len(gradients) > 36
+    assert all(len(sources[gradient["node"]]) == 1 for gradient in gradients)
+    up = [g["node"] for g in gradients if g["type"].startswith("f32[32, 16]")]
+    assert [re.search(r"ups\.(\d)", explain(folder, name))[1] for name in up] == list("012345")
+
+
+def test_each_recomputed_call_comes_from_the_one_that_it_repeats(tmp_path):
+    body = "  ".join(f"v{i + 1} = sin(v{i})" for i in range(40))
+    graph = f"graph(v0: f32[64] grad) {{ {body}  return v40 }}"
+    folder = artifacts_of(graph, tmp_path, "--training")
+    assert "recompute_saved [recompute]" in explain(folder, "v20")
+    assert max(map(len, mappings_in(folder)["postToPre"].values())) <= 2
+
+
+class Exp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.exp()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0].expm1().add(1)
+
+
+def logarithm(x):
+    return x.log1p()
+
+
+def test_a_subgraphs_lines_survive_being_inlined(tmp_path):
+    def nested(x):
+        a, b = checkpoint(logarithm, Exp.apply(x.sin()), use_reentrant=False).split([1, 3])
+        return a.sum() + b.cos()
+
+    compiled(options=ALWAYS | {"artifacts": tmp_path})(nested)(torch.ones(4, requires_grad=True))
+    for function, op in ((Exp.forward, "exp"), (Exp.backward, "expm1"), (logarithm, "log1p")):
+        line = f"test_provenance.py:{line_of(function, f'.{op}(')}"
+        assert re.search(rf"(forward|backward): .*{op}", explain(tmp_path, line))
+        assert f"at {line}" in explain(tmp_path, op)
+    assert "removed" not in explain(tmp_path, "b")
+
+
+def test_a_compilation_that_restarts_has_one_folder(tmp_path):
+    options = ALWAYS | {"artifacts": tmp_path}
+    compiled(options=options, dynamic=True)(torch.nn.LayerNorm(8))(torch.ones(4, 8))
+    assert [path.name for path in (tmp_path / "rank0").iterdir()] == ["graph_0_0"]

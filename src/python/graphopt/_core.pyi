@@ -22,8 +22,8 @@ class Run:
 class Artifacts:
     """What explains one run, or several that follow each other."""
 
-    def add(self, run: Run, traces: list[tuple[str, str, str, str]], /) -> None:
-        """A trace is a graph, a node of it, the earlier run's node that it comes from, and how."""
+    def add(self, run: Run, traces: list[tuple[str, str, str, str, int, int]], /) -> None:
+        """The traces are those of src/explain/dossier.h."""
 
     def files(self) -> dict[str, str]: ...
     def save(self, folder: str, /) -> None: ...

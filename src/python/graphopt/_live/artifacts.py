@@ -18,7 +18,7 @@ from graphopt import _core
 from graphopt._live.lineage import Lineage
 from graphopt._live.trace_log import is_tracing
 
-_times_used: collections.Counter[Path] = collections.Counter()
+_times_used: collections.Counter[tuple[Path, int]] = collections.Counter()
 _latest = threading.local()  # A graph's second stage follows its first, on one thread.
 
 
@@ -116,6 +116,7 @@ def _new_folder(root: Path) -> Path:
     compilation = str(CompileContext.current_compile_id() or "")
     name = "_".join(["graph", *re.findall(r"\d+", compilation)])
     folder = root / f"rank{distributed.get_rank() if is_running else 0}" / name
-    _times_used[folder] += 1  # DDP compiles one frame in several parts.
-    count = _times_used[folder]
+    # DDP compiles one frame in several parts, whereas a new attempt replaces the last.
+    key = (folder, getattr(CompileContext.current_trace_id(), "attempt", 0))
+    count = _times_used[key] = _times_used[key] + 1
     return folder if count == 1 else folder.with_name(f"{name}.{count}")

@@ -1,12 +1,21 @@
 """Finds which node of the optimized pre-grad graph each post-grad node was traced from."""
 
 import collections
+import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch.fx import Graph, Node
+import torch
+from torch.fx import Graph, GraphModule, Node
 
-Trace = tuple[str, str, str, str]  # As `_core.Artifacts.add` takes them.
+from graphopt._example_values import example_value, picked_result
+
+aten = torch.ops.aten
+
+
+class Source(NamedTuple):
+    node: str  # As the core knows it.
+    rule: str = "forward"
 
 
 class Lineage:
@@ -15,52 +24,97 @@ class Lineage:
     def __init__(self, graph: Graph, values: Mapping[str, Any]) -> None:
         """`values` are the graph's nodes, by the names that the core knows them under."""
         self._graph_id = id(graph)
-        self._names = {node.name: node.name for node in graph.nodes}
-        self._names |= {v.name: name for name, v in values.items() if isinstance(v, Node)}
+        names = self._names = {node.name: node.name for node in graph.nodes}
+        names |= {v.name: name for name, v in values.items() if isinstance(v, Node)}
         self._inputs = [node.name for node in graph.find_nodes(op="placeholder")]
         self._output = graph.output_node().name
+        self._picks: dict[tuple[str, Any], str] = {}
+        self._join_widths: dict[str, int] = {}
+        self._callers: dict[int, str] = {}  # By the id of a subgraph, however deep.
+        for node in graph.nodes:
+            if pick := picked_result(node):
+                self._picks[names[pick[0].name], pick[1]] = names[node.name]
+            elif node.target in (aten.stack.default, aten.cat.default):
+                self._join_widths[names[node.name]] = len(node.all_input_nodes)
+            elif node.op == "get_attr" and node.users:
+                caller = names[next(iter(node.users)).name]
+                self._callers |= dict.fromkeys(_subgraph_ids(node), caller)
 
-    def traces(self, graphs: Mapping[str, Graph]) -> Iterator[Trace]:
-        """`graphs` is one graph, or a forward and then its backward."""
-        by_name: dict[str, set[str]] = {}  # A saved value has one name in both graphs.
-        by_step: dict[Any, set[str]] = {}
+    def traces(self, graphs: Mapping[str, Graph]) -> Iterator[tuple[str, str, str, str, int, int]]:
+        """For `_core.Artifacts.add`. `graphs` is one graph, or a forward and then its backward."""
+        by_name: dict[str, Source] = {}  # A saved value has one name in both graphs.
+        by_step: dict[Any, Source] = {}
         for title, graph in graphs.items():
             for node in graph.nodes:
-                if not _is_derivative(node) and (source := self._source_of(node)):
-                    by_name[node.name] = {source}
-                    by_step.setdefault(_step_of(node), {source})
+                if not _is_derivative(node) and (found := self._source_of(node)):
+                    by_name[node.name] = found
+                    rule = "backward" if found.rule == "forward" else found.rule
+                    for step in _steps_of(node):
+                        by_step.setdefault(step, Source(found.node, rule))
             for node in graph.nodes:
-                is_derivative = _is_derivative(node)
-                if is_derivative:
-                    by_name[node.name] = by_step.get(_step_of(node), set())
-                if not by_name.get(node.name):  # PyTorch's own passes keep no record of some.
-                    inherited = (by_name[operand.name] for operand in node.all_input_nodes)
-                    by_name[node.name] = next(filter(None, inherited), set())
-                    if title == "backward" and node.op == "placeholder":
-                        by_name[node.name], is_derivative = {self._output}, True
-                for source in sorted(by_name[node.name]):
-                    yield title, node.name, source, "backward" if is_derivative else "forward"
+                source = by_name.get(node.name) or self._infer(node, title, by_name, by_step)
+                if source:
+                    by_name[node.name] = source
+                    yield title, node.name, *source, *self._slice_of(node, source)
 
-    def _source_of(self, node: Node) -> str | None:
+    def _infer(
+        self, node: Node, title: str, by_name: Mapping[str, Source], by_step: Mapping[Any, Source]
+    ) -> Source | None:
+        if node.op == "placeholder":
+            return Source(self._output, "backward") if title == "backward" else None
+        if found := next(filter(None, map(by_step.get, _steps_of(node))), None):
+            return found
+        written = self._source_of(node)
+        if written and written.rule == "inlined":
+            return written
+        if node.meta.get("stack_trace") and not _is_derivative(node):
+            return None  # It has a line of its own to show.
+        # A sum of gradients, or a helper of PyTorch's own, belongs with its operand.
+        return next(filter(None, (by_name.get(each.name) for each in node.all_input_nodes)), None)
+
+    def _source_of(self, node: Node) -> Source | None:
         if node.op == "output":
-            return self._output
+            return Source(self._output)
         if node.op == "placeholder":
             index = getattr(node.meta.get("desc"), "idx", len(self._inputs))
-            return self._inputs[index] if index < len(self._inputs) else None
+            return Source(self._inputs[index]) if index < len(self._inputs) else None
         # Passes since then have added sources of their own, in graphs of their own.
         sources = collections.deque(node.meta.get("from_node", ()))
         while sources:
             source = sources.popleft()
+            if source.graph_id in self._callers:
+                return Source(self._callers[source.graph_id], "inlined")
             if source.graph_id == self._graph_id and source.name in self._names:
-                return self._names[source.name]
+                name = self._names[source.name]
+                is_pick = node.target is operator.getitem
+                return Source(self._picks.get((name, node.args[1]), name) if is_pick else name)
             sources += source.from_node
         return None
+
+    def _slice_of(self, node: Node, source: Source) -> tuple[int, int]:
+        """Which operand of a join gets this gradient, and how many there are."""
+        width = self._join_widths.get(source.node, 0) if _is_derivative(node) else 0
+        bounds = [bound for bound in node.args[2:4] if isinstance(bound, int)]
+        if width and node.target is aten.select.int and bounds:
+            return bounds[0] % width, width
+        if width and node.target is aten.slice.Tensor and len(bounds) == 2:
+            whole = example_value(node.all_input_nodes[0]).shape[node.args[1]]
+            if isinstance(whole, int) and whole and (bounds[1] - bounds[0]) * width == whole:
+                return bounds[0] * width // whole, width
+        return 0, 0
 
 
 def _is_derivative(node: Node) -> bool:
     return node.op == "call_function" and node.meta.get("partitioner_tag") == "is_backward"
 
 
-def _step_of(node: Node) -> Any:
-    """A derivative has its call's number, and so do later calls that take no gradient."""
-    return node.meta.get("seq_nr", node.name), node.meta.get("stack_trace")
+def _steps_of(node: Node) -> list[Any]:
+    """A derivative has its call's line and number, though later calls may share the number."""
+    line = node.meta.get("stack_trace")
+    return [(line, node.meta.get("seq_nr", node.name)), *([line] if line else [])]
+
+
+def _subgraph_ids(attribute: Node) -> list[int]:
+    value = operator.attrgetter(str(attribute.target))(attribute.graph.owning_module)
+    modules = value.modules() if isinstance(value, GraphModule) else ()
+    return [id(module.graph) for module in modules if isinstance(module, GraphModule)]
