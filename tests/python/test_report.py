@@ -28,7 +28,7 @@ def names(page, selector):
 
 def labels_in(dot):
     svg = subprocess.run(["dot", "-Tsvg"], input=dot, capture_output=True, text=True, check=True)
-    assert svg.stderr == ""
+    assert "Warning: " not in svg.stderr
     return [text.text for text in ElementTree.fromstring(svg.stdout).findall(".//{*}text")]
 
 

@@ -2,6 +2,7 @@
 
 import cmath
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -29,6 +30,27 @@ def printable_in(graph: Graph, argument: Any) -> Any:
         return graph.call_function(complex, (value.real, value.imag)) if is_unprintable else value
 
     return map_aggregate(argument, spell)
+
+
+def make_autocast_traceable(graph: Graph) -> None:
+    """Older releases of Dynamo cannot trace their own autocast switches, and would drop them."""
+    switches = graph.find_nodes(op="call_function", target=torch.amp._enter_autocast)
+    if switches and torch.__version__ < "2.14":
+        graph.on_generate_code(lambda _: _with_autocast_blocks)
+
+
+def _with_autocast_blocks(body: list[str]) -> list[str]:
+    lines, indent = [], ""
+    for line in "".join(body).splitlines(keepends=True):
+        switch = re.match(r"\w+ = torch\.amp\.autocast_mode\._(enter|exit)_autocast(\(.*\))", line)
+        if switch and switch[1] == "enter":
+            lines += [f"{indent}with torch.autocast{switch[2]}:\n", f"{indent}    pass\n"]
+            indent += "    "
+        elif switch and indent:
+            indent = indent[:-4]
+        else:
+            lines.append(indent + line)
+    return lines
 
 
 @contextlib.contextmanager

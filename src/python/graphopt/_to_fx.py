@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import checkpoint
 
 from graphopt._arguments import decode_argument, find_constant
-from graphopt._compat import printable_in
+from graphopt._compat import make_autocast_traceable, printable_in
 from graphopt._modes import ModeSwitcher, disable_autocast, preserve_modes
 from graphopt._sizes import SizeBuilder
 from graphopt._targets import find_target, is_safe_attribute, is_safe_method
@@ -46,6 +46,7 @@ def build_module(
 ) -> GraphModule:
     """`restrided` names the placeholders that are copied if they lack their recorded strides."""
     builder = _Builder(graph, supplied, restrided)
+    make_autocast_traceable(builder.graph)
     return ModeKeepingModule(builder.root, builder.graph, "Program")
 
 
