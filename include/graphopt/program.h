@@ -8,6 +8,9 @@
 #include <string>
 #include <string_view>
 
+#include "graphopt/context.h"
+#include "graphopt/description.h"
+
 namespace graphopt {
 
 struct Module;
@@ -15,17 +18,23 @@ struct Module;
 // A verified graph, or a training program's forward and backward.
 //
 // Throughout this API, bad input is InvalidArgument, with a message that names the place and the
-// cause, and a fault of graphopt's own is Internal. Separate programs may be on separate threads.
-class Program {
+// cause. A plugin that went wrong is Aborted, and a fault of graphopt's own is Internal. Separate
+// programs may be on separate threads.
+class GRAPHOPT_EXPORT Program {
  public:
   // Takes JSON or the text form.
-  static absl::StatusOr<Program> Parse(std::string_view text);
-  static absl::StatusOr<Program> Load(const std::filesystem::path& path);
+  static absl::StatusOr<Program> Parse(std::string_view text, const Context& context = {});
+  static absl::StatusOr<Program> Load(const std::filesystem::path& path,
+                                      const Context& context = {});
+  static absl::StatusOr<Program> Build(const ProgramDescription& description,
+                                       const Context& context = {});
 
   Program(Program&&) noexcept;
   Program& operator=(Program&&) noexcept;
   ~Program();
 
+  // With every type, and where each node comes from.
+  ProgramDescription Describe() const;
   std::string ToJson() const;
   std::string ToText() const;
   // Writes JSON. An existing file is replaced atomically, or else left as it was.
@@ -33,8 +42,9 @@ class Program {
 
  private:
   friend struct ProgramAccess;
-  explicit Program(std::unique_ptr<Module> module);
+  Program(std::unique_ptr<Module> module, Context context);
 
+  Context context_;
   std::unique_ptr<Module> module_;
 };
 

@@ -28,6 +28,7 @@ constexpr auto kSelections = std::to_array<Selection>({
     {"batch_pointwise", "pointwise ops and casts", Family::kPointwise, Numerics::kReassociating},
     {"batch_reduction", "reductions and softmaxes", Family::kReduction, Numerics::kReassociating},
     {"batch_view", "views of a batched op's results", Family::kView, Numerics::kBitExact},
+    {"batch_custom", "calls of plugins' ops", Family::kCustom, Numerics::kReassociating},
 });
 
 // Merged parts cost a few views each, so a join that has many is better made whole.

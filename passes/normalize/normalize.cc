@@ -45,8 +45,8 @@ Outcome Respell(Rewriter& rewriter, NodeId id) {
 
 }  // namespace
 
-bool IsNormalizingRule(std::string_view rule) {
-  return rule == kNormalForm || rule == kViewAsReshape;
+bool IsNormalizingRule(const Cause& cause) {
+  return cause.pass == "normalize" && (cause.rule == kNormalForm || cause.rule == kViewAsReshape);
 }
 
 Pass MakeNormalize() {

@@ -17,6 +17,6 @@ namespace graphopt {
 Pass MakeNormalize();
 
 // Whether the nodes that this rule makes only restate the one that they replace.
-bool IsNormalizingRule(std::string_view rule);
+bool IsNormalizingRule(const Cause& cause);
 
 }  // namespace graphopt

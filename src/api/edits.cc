@@ -74,7 +74,7 @@ class Editor {
     std::vector<NodeId> form;
     for (NodeId id = last; id == last || !wanted.empty(); id = after_.previous(id)) {
       const Cause* cause = log_[after_[id].label.origin].made_by;
-      if (cause == nullptr || !IsNormalizingRule(cause->rule)) return false;
+      if (cause == nullptr || !IsNormalizingRule(*cause)) return false;
       if (id != last &&
           (treatments_[id] == Treatment::kKept || wanted[id] != after_.num_uses(id))) {
         return false;

@@ -8,6 +8,7 @@
 
 #include "analysis/saved_bytes.h"
 #include "explain/narrate.h"
+#include "passes/passes.h"
 
 namespace graphopt {
 namespace {
@@ -65,22 +66,30 @@ std::string ReasonsOf(const Job& job, const Pass* pass) {
 
 }  // namespace
 
-Job RunJob(Module& module, const Settings& settings, PassObservers observers) {
+const Catalog& BuiltInCatalog() {
+  static const auto* const kCatalog =
+      new Catalog{{std::shared_ptr<void>(), &OpTable::BuiltIn()}, BuiltInPasses()};
+  return *kCatalog;
+}
+
+Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
+           PassObservers observers, std::stop_token stop) {
   Job job;
   Recorder recorder(module, settings, job);
   observers.push_back(&recorder);
-  job.pipeline = RunPipeline(module, OpTable::BuiltIn(), BuiltInPasses(), settings, observers);
+  job.pipeline =
+      RunPipeline(module, *catalog.ops, catalog.registry, settings, observers, std::move(stop));
   recorder.ClosePhase(module);
   return job;
 }
 
-Comparison CompareAsPrograms(const Module& expected, const Module& actual, Numerics numerics,
-                             uint64_t seed) {
+Comparison CompareAsPrograms(const Catalog& catalog, const Module& expected, const Module& actual,
+                             Numerics numerics, uint64_t seed) {
   if (expected.backward || !actual.backward)
-    return Compare(OpTable::BuiltIn(), expected, actual, numerics, seed);
+    return Compare(*catalog.ops, expected, actual, numerics, seed);
   Module pair = expected;
-  RunJob(pair, Configure(BuiltInPasses(), {{"passes", std::string(kDifferentiate)}}));
-  return Compare(OpTable::BuiltIn(), pair, actual, numerics, seed, GradientLayouts::kFree);
+  RunJob(pair, catalog, Configure(catalog.registry, {{"passes", std::string(kDifferentiate)}}));
+  return Compare(*catalog.ops, pair, actual, numerics, seed, GradientLayouts::kFree);
 }
 
 std::string Summarize(const Job& job) {

@@ -1,11 +1,11 @@
-// One run of the built-in pipeline, and what it has to say for itself.
+// One run of a pipeline, and what it has to say for itself.
 #pragma once
 
 #include <string>
 
 #include "eval/check.h"
 #include "explain/dossier.h"
-#include "passes/passes.h"
+#include "plugin/catalog.h"
 
 namespace graphopt {
 
@@ -17,11 +17,16 @@ struct Job {
       dumps;  // For `dump_passes`: a pass, and its graph.
 };
 
-Job RunJob(Module& module, const Settings& settings, PassObservers observers = {});
+// Immutable, so threads may share it.
+const Catalog& BuiltInCatalog();
+
+// The job points into the catalog.
+Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
+           PassObservers observers = {}, std::stop_token stop = {});
 
 // Where only `actual` is a training program, `expected` is differentiated as it stands.
-Comparison CompareAsPrograms(const Module& expected, const Module& actual, Numerics numerics,
-                             uint64_t seed);
+Comparison CompareAsPrograms(const Catalog& catalog, const Module& expected, const Module& actual,
+                             Numerics numerics, uint64_t seed);
 
 std::string Summarize(const Job& job);
 std::string WriteStatistics(const Job& job);

@@ -7,39 +7,41 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "passes/passes.h"
-
 namespace graphopt {
 namespace {
 
-void AddLevel(const std::string& setting, LogLevels& levels) {
+void AddLevel(const Registry& registry, const std::string& setting, LogLevels& levels) {
   const size_t equals = setting.find('=');
   const std::string component(
       absl::StripAsciiWhitespace(setting.substr(0, equals == std::string::npos ? 0 : equals)));
   const std::string level(absl::StripAsciiWhitespace(setting.substr(equals + 1)));
-  const std::vector<std::string> components = LogComponents();
-  if (!component.empty() && std::ranges::count(components, component) == 0) {
+  const std::vector<std::string> components = LogComponents(registry);
+  // The variable is read without regard to case, but a plugin's pass may have capitals.
+  const auto found = std::ranges::find_if(components, [&](const std::string& name) {
+    return absl::AsciiStrToLower(name) == component;
+  });
+  if (!component.empty() && found == components.end()) {
     Fail("unknown component '{}'{}", component, Suggest(component, components));
   }
-  levels[component] = spdlog::level::level_enum(
+  levels[component.empty() ? component : *found] = spdlog::level::level_enum(
       ParseChoice("level", level == "warn" ? "warning" : level,
                   {"trace", "debug", "info", "warning", "error", "critical", "off"}));
 }
 
 }  // namespace
 
-std::vector<std::string> LogComponents() {
+std::vector<std::string> LogComponents(const Registry& registry) {
   std::vector<std::string> components = {"io", "pipeline", "check"};
-  std::ranges::transform(BuiltInPasses().passes, std::back_inserter(components), &Pass::name);
+  std::ranges::transform(registry.passes, std::back_inserter(components), &Pass::name);
   return components;
 }
 
-LogLevels LogLevelsFromEnvironment() {
+LogLevels LogLevelsFromEnvironment(const Registry& registry) {
   const char* variable = std::getenv("GRAPHOPT_LOG");
   const std::string settings = absl::AsciiStrToLower(variable != nullptr ? variable : "");
   LogLevels levels;
   for (const auto setting : absl::StrSplit(settings, ',', absl::SkipWhitespace())) {
-    At([] { return "GRAPHOPT_LOG"; }, [&] { AddLevel(std::string(setting), levels); });
+    At([] { return "GRAPHOPT_LOG"; }, [&] { AddLevel(registry, std::string(setting), levels); });
   }
   return levels;
 }
@@ -50,7 +52,8 @@ std::string DescribeRemark(const Module& module, const Remark& remark) {
                      remark.message.empty() ? "" : ": ", remark.message);
 }
 
-Logs::Logs() : Logs(LogLevelsFromEnvironment(), std::make_shared<spdlog::sinks::stderr_sink_mt>()) {
+Logs::Logs(const Registry& registry)
+    : Logs(LogLevelsFromEnvironment(registry), std::make_shared<spdlog::sinks::stderr_sink_mt>()) {
   sink_->set_pattern("[%n] %l: %v");
 }
 

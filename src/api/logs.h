@@ -11,13 +11,13 @@
 
 namespace graphopt {
 
-std::vector<std::string> LogComponents();
+std::vector<std::string> LogComponents(const Registry& registry);
 
 // By component. The empty name stands for all the others.
 using LogLevels = std::map<std::string, spdlog::level::level_enum, std::less<>>;
 
 // Reads $GRAPHOPT_LOG, such as "info,batch_linear=debug". Throws Invalid for a word that it lacks.
-LogLevels LogLevelsFromEnvironment();
+LogLevels LogLevelsFromEnvironment(const Registry& registry);
 
 // "node 'y' (model.py:41): batch_linear applied [siblings]: 8 calls of linear as one"
 std::string DescribeRemark(const Module& module, const Remark& remark);
@@ -25,7 +25,7 @@ std::string DescribeRemark(const Module& module, const Remark& remark);
 class Logs final : public PassObserver {
  public:
   // To standard error, as the environment asks.
-  Logs();
+  explicit Logs(const Registry& registry);
   Logs(LogLevels levels, spdlog::sink_ptr sink)
       : levels_(std::move(levels)), sink_(std::move(sink)) {}
 

@@ -2,19 +2,32 @@
 
 #include "api/boundary.h"
 #include "api/job.h"
-#include "api/logs.h"
 
 namespace graphopt {
 
-absl::StatusOr<std::string> Optimize(Program& program, const Options& options) {
-  return Guarded<absl::StatusOr<std::string>>([&] {
+absl::StatusOr<Report> RunPasses(Program& program, const Options& options,
+                                 const std::stop_token& stop) {
+  return Guarded<absl::StatusOr<Report>>([&] {
     // Works on a copy, so that even a fault of ours leaves the program as it was.
     Module module = ProgramAccess::Unwrap(program);
-    Logs logs;
-    std::string summary = Summarize(RunJob(module, Configure(BuiltInPasses(), options), {&logs}));
+    const Catalog& catalog = ProgramAccess::CatalogOf(program);
+    const Job job = RunJob(module, catalog, Configure(catalog.registry, options), {}, stop);
+    Report report{.warnings = job.pipeline.warnings, .summary = Summarize(job)};
+    for (const Remark& remark : job.pipeline.remarks) {
+      const Label node = module.InInput(remark.node);
+      report.remarks.push_back({remark.pass->name, remark.applied, std::string(remark.code),
+                                remark.message, std::string(node.name),
+                                ToSourceLine(module, node.location)});
+    }
     ProgramAccess::Unwrap(program) = std::move(module);
-    return summary;
+    return report;
   });
+}
+
+absl::StatusOr<std::string> Optimize(Program& program, const Options& options) {
+  absl::StatusOr<Report> report = RunPasses(program, options);
+  if (!report.ok()) return report.status();
+  return std::move(report->summary);
 }
 
 }  // namespace graphopt

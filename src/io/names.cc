@@ -13,7 +13,8 @@ namespace {
 std::string_view StemOf(const Node& node) {
   if (node.call == nullptr) return "saved";
   std::string_view name = node.call->op->name;
-  if (name.starts_with("prims.")) name.remove_prefix(name.find('.') + 1);
+  if (node.call->op->is_overload() && !node.call->op->schema.target.starts_with("aten."))
+    name.remove_prefix(name.find('.') + 1);
   return name.substr(0, name.find('.'));
 }
 

@@ -26,6 +26,14 @@ struct Undecided : Error {
   using Error::Error;
 };
 
+// These two end a run, so they are no Errors, which a rule would take for a refusal.
+struct PluginFault : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+struct Cancelled : std::runtime_error {
+  Cancelled() : std::runtime_error("the run was cancelled") {}
+};
+
 template <class... Args>
 [[noreturn]] void Fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Invalid(fmt::format(format, std::forward<Args>(args)...));

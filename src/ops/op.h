@@ -78,6 +78,7 @@ enum class Family : uint8_t {
   kPointwise,
   kReduction,
   kView,
+  kCustom,  // A plugin's.
 };
 
 enum class Autocast : uint8_t {
@@ -99,7 +100,6 @@ struct Spelling {
 struct Op {
   Schema schema;
   std::string name;  // Without "aten." and ".default": "cat", "add.Tensor", "operator.getitem".
-  uint32_t index = 0;
   // An ATen op `f` is also "aten.f", "torch.f" and, if its first parameter is `self`, a method.
   std::vector<Spelling> spellings;
 

@@ -9,7 +9,7 @@
 namespace graphopt {
 namespace {
 
-constexpr std::string_view kAten = "aten.";
+constexpr std::string_view kAten = "aten.", kOps = "torch.ops.";
 
 // Gives a new entry its short name and the spellings that follow from its schema.
 void NameOp(Op& op) {
@@ -22,6 +22,11 @@ void NameOp(Op& op) {
     const std::string_view base = name.substr(0, name.find('.'));
     op.Spelled(fmt::format("aten.{}", base)).Spelled(fmt::format("torch.{}", base));
     if (op.schema.Find("self") == 0) op.Spelled(fmt::format(".{}", base));
+  } else if (name.starts_with(kOps)) {
+    name.remove_prefix(kOps.size());
+    const std::string_view base = name.substr(0, name.find('.', name.find('.') + 1));
+    op.Spelled(op.schema.target.substr(kOps.size())).Spelled(base);
+    op.Spelled(fmt::format("{}{}", kOps, base));
   } else if (name != op.schema.target) {
     op.Spelled(name);
   }
@@ -59,10 +64,17 @@ const OpTable& OpTable::BuiltIn() {
   return *kTable;
 }
 
+std::shared_ptr<OpTable> OpTable::Extending(std::shared_ptr<const OpTable> base) {
+  auto table = std::make_shared<OpTable>();
+  table->by_name_ = base->by_name_;
+  table->by_target_ = base->by_target_;
+  table->base_ = std::move(base);
+  return table;
+}
+
 Op& OpTable::Add(std::string_view schema) {
   Op& op = ops_.emplace_back();
   op.schema = ParseSchema(schema);
-  op.index = static_cast<uint32_t>(ops_.size() - 1);
   NameOp(op);
   return op;
 }
@@ -76,7 +88,6 @@ Op& OpTable::AddInPlace(const Op& functional, std::string_view overload) {
                                  overload.empty() ? target.substr(dot + 1) : overload);
   op.schema.parameters.front().kind = Parameter::Kind::kTensor;
   op.schema.parameters.front().is_aliased = op.schema.parameters.front().is_written = true;
-  op.index = static_cast<uint32_t>(ops_.size() - 1);
   op.functional = &functional;
   NameOp(op);
   for (Spelling spelling : functional.spellings) {
@@ -94,9 +105,8 @@ Op& OpTable::AddInPlace(const Op& functional, std::string_view overload) {
 
 void OpTable::IndexSpellings() {
   for (const Op& op : ops_) {
-    if (!by_name_.emplace(op.name, &op).second) {
-      throw std::logic_error(fmt::format("the op table has {} twice", op.name));
-    }
+    if (!by_name_.emplace(op.name, &op).second)
+      Fail("duplicate name: there is already an op {}", op.name);
     for (const Spelling& spelling : op.spellings) {
       by_target_[spelling.target].push_back({&op, &spelling});
     }
@@ -114,6 +124,13 @@ const std::vector<OpTable::Candidate>* OpTable::Candidates(const Syntax& syntax)
     return nullptr;
   const auto found = by_target_.find(CanonicalTarget(syntax.kind, syntax.target));
   return found == by_target_.end() ? nullptr : &found->second;
+}
+
+std::vector<const Op*> OpTable::Named(std::string_view target) const {
+  std::vector<const Op*> ops;
+  if (const auto* candidates = Candidates({.target = std::string(target)}))
+    std::ranges::transform(*candidates, std::back_inserter(ops), &Candidate::op);
+  return ops;
 }
 
 bool OpTable::Knows(const Syntax& syntax) const { return Candidates(syntax) != nullptr; }
@@ -162,7 +179,7 @@ std::string CanonicalTarget(NodeKind kind, std::string_view target) {
 Syntax Spell(const Call& call) {
   const std::vector<Parameter>& parameters = call.op->schema.parameters;
   Syntax syntax{.target = call.op->schema.target};
-  if (syntax.target.starts_with("prims.")) syntax.target.insert(0, "torch.ops.");
+  if (syntax.target.starts_with("prims.")) syntax.target.insert(0, kOps);
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (!parameters[i].is_keyword_only) {
       syntax.args.push_back(call.args[i]);

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,13 +18,21 @@ class OpTable {
   // The built-in ops. Immutable, so threads may share it.
   static const OpTable& BuiltIn();
 
+  // A table that starts with the ops of `base`.
+  static std::shared_ptr<OpTable> Extending(std::shared_ptr<const OpTable> base);
+
   Op& Add(std::string_view schema);
   // Adds `f_` for the complete entry `f`. It takes over the spellings that have an `inplace`
   // parameter, for when that is true. Its overload has the same name, unless one is given.
   Op& AddInPlace(const Op& functional, std::string_view overload = {});
+  // Once, after the last addition. Throws Invalid for a name that is taken.
+  void IndexSpellings();
 
   // By short name. Asking for an op that the table lacks is a bug.
   const Op& operator[](std::string_view name) const;
+  // The overloads that a function of this name chooses from.
+  std::vector<const Op*> Named(std::string_view target) const;
+  // Without those of its base.
   const std::deque<Op>& all() const { return ops_; }
 
   // The op that `syntax` means for operands of these types, with a full list of arguments. Empty
@@ -37,9 +46,9 @@ class OpTable {
     const Op* op;
     const Spelling* spelling;
   };
-  void IndexSpellings();
   const std::vector<Candidate>* Candidates(const Syntax& syntax) const;
 
+  std::shared_ptr<const OpTable> base_;
   std::deque<Op> ops_;
   absl::flat_hash_map<std::string_view, const Op*> by_name_;
   // In the order of the table, which is the order in which overloads are tried.

@@ -1,5 +1,7 @@
 #include "ops/schema.h"
 
+#include <absl/strings/numbers.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -44,6 +46,7 @@ std::vector<std::string_view> SplitList(std::string_view text) {
 }
 
 Arg ParseDefault(std::string_view text, const Parameter& parameter) {
+  if (text.empty()) Fail("a default is missing after '='");
   if (text == "None") return {};
   if (text == "True" || text == "False") return text == "True";
   if (text.front() == '"' || text.front() == '\'')
@@ -57,10 +60,11 @@ Arg ParseDefault(std::string_view text, const Parameter& parameter) {
   }
   if (parameter.kind == Kind::kDType) return ParseDType(text);
   if (parameter.kind == Kind::kMemoryFormat) return Arg::MemoryFormat(std::string(text));
-  if (parameter.kind == Kind::kFloat || text.find_first_of(".e") != std::string_view::npos) {
-    return std::stod(std::string(text));
-  }
-  const Arg integer = std::stoll(std::string(text));
+  double number = 0;
+  if (!absl::SimpleAtod(std::string(text), &number)) Fail("cannot read the default '{}'", text);
+  int64_t whole = 0;
+  if (parameter.kind == Kind::kFloat || !absl::SimpleAtoi(std::string(text), &whole)) return number;
+  const Arg integer = whole;
   return parameter.is_list ? Arg::List(Args(parameter.repeat, integer)) : integer;
 }
 
@@ -75,7 +79,8 @@ void ParseType(std::string_view text, Parameter& parameter) {
   if (const size_t bracket = text.find('['); bracket != std::string_view::npos) {
     parameter.is_list = true;
     parameter.has_optional_items = text[bracket - 1] == '?';
-    if (text[bracket + 1] != ']') parameter.repeat = text[bracket + 1] - '0';
+    if (bracket + 1 < text.size() && std::isdigit(text[bracket + 1]) != 0)
+      parameter.repeat = text[bracket + 1] - '0';
   }
 }
 
@@ -97,6 +102,7 @@ std::vector<Parameter> ParseParameters(std::string_view text) {
     const size_t equals = item.find('=');
     const std::string_view declaration = item.substr(0, equals);
     const size_t space = declaration.rfind(' ');
+    if (space == std::string_view::npos) Fail("the parameter '{}' needs a type and a name", item);
     const std::string_view names = declaration.substr(space + 1);
 
     Parameter& parameter = parameters.emplace_back();
@@ -114,7 +120,7 @@ std::vector<Parameter> ParseParameters(std::string_view text) {
 Schema ParseSchema(std::string_view text) {
   constexpr std::string_view kArrow = ") -> ";
   const size_t open = text.find('('), arrow = text.rfind(kArrow);
-  if (arrow == std::string_view::npos) Fail("the schema '{}' has no result", text);
+  if (arrow == std::string_view::npos) Fail("it has no ') -> ' before its results");
   const std::string_view results = text.substr(arrow + kArrow.size());
 
   Schema schema;

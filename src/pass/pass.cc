@@ -4,11 +4,13 @@
 
 namespace graphopt {
 
-PassContext::PassContext(Module& module, const OpTable& ops, const Settings& settings)
+PassContext::PassContext(Module& module, const OpTable& ops, const Settings& settings,
+                         std::stop_token stop)
     : module_(module),
       settings_(settings),
       target_(FindTarget(settings.Get<std::string>("target"), module)),
       ignores_cost_(settings.Get<std::string>("profit") == "always"),
+      stop_(std::move(stop)),
       typer_(ops, *module.pool) {
   ListUnits();
 }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -34,6 +35,19 @@ struct Pass {
   std::optional<Stage> produces;
   // Neighbours in a pipeline that name the same engine are selections of one run.
   std::string engine;
+
+  // Of a plugin's pass: which plugin, and the pass or pipeline beside which it goes.
+  std::string plugin;
+  struct Place {
+    std::string neighbour;
+    bool is_before = false;
+    bool operator==(const Place&) const = default;
+  } place;
+
+  // For messages.
+  std::string Describe() const {
+    return plugin.empty() ? name : fmt::format("{}, pass {}", plugin, name);
+  }
 };
 
 // The pass that the global option `training` switches on.
@@ -78,7 +92,7 @@ struct Unit {
 // One run of a pipeline over one module.
 class PassContext {
  public:
-  PassContext(Module& module, const OpTable& ops, const Settings& settings);
+  PassContext(Module& module, const OpTable& ops, const Settings& settings, std::stop_token stop);
 
   Module& module() { return module_; }
   Typer& typer() { return typer_; }
@@ -108,6 +122,10 @@ class PassContext {
   // For a threshold, which guides profit: a proof, or else what the option `if_undecided` says.
   bool IsAtMost(const Size& a, const Size& b) const;
 
+  void ThrowIfCancelled() const {
+    if (stop_.stop_requested()) throw Cancelled();
+  }
+
   // Records the outcome, unless it says nothing or repeats a refusal.
   void Report(const Pass& pass, const Label& node, Outcome outcome);
   std::deque<Remark>& remarks() { return remarks_; }
@@ -121,6 +139,7 @@ class PassContext {
   const Settings& settings_;
   const Target& target_;
   bool ignores_cost_;
+  std::stop_token stop_;
   Typer typer_;
   std::deque<Unit> units_;
   std::vector<const Pass*> running_;

@@ -62,17 +62,8 @@ class Planner {
 
  private:
   void Add(const std::string& name, bool was_named, std::vector<Step>& steps) {
-    if (const auto pass = std::ranges::find(registry_.passes, name, &Pass::name);
-        pass != registry_.passes.end()) {
-      return AddPass(*pass, was_named, steps);
-    }
+    if (const Pass* pass = registry_.FindPass(name)) return AddPass(*pass, was_named, steps);
     const auto pipeline = std::ranges::find(registry_.pipelines, name, &Pipeline::name);
-    if (pipeline == registry_.pipelines.end()) {
-      std::vector<std::string> names;
-      std::ranges::transform(registry_.passes, std::back_inserter(names), &Pass::name);
-      std::ranges::transform(registry_.pipelines, std::back_inserter(names), &Pipeline::name);
-      Fail("unknown pass '{}'{}", name, Suggest(name, names));
-    }
     std::vector<Step>& into =
         pipeline->repeats ? steps.emplace_back(Step{.name = pipeline->name}).repeated : steps;
     for (const std::string& step : pipeline->steps) Add(step, false, into);
@@ -114,11 +105,12 @@ class Runner {
                                          : result_.passes.emplace_back(PassStatistics{pass});
   }
 
+  template <class Fault>
   void VerifyAfter(std::string_view name) {
     try {
       Verify(module_, context_.typer());
     } catch (const Error& error) {
-      throw std::logic_error(fmt::format("{} broke the graph: {}", name, error.what()));
+      throw Fault(fmt::format("{} broke the graph: {}", name, error.what()));
     }
   }
 
@@ -149,6 +141,7 @@ class Runner {
         idle != idle_at_.end() && idle->second == changes_)
       return;
 
+    context_.ThrowIfCancelled();
     for (PassObserver* observer : observers_) observer->BeforePass(step.name, module_);
     const std::deque<Remark>& remarks = context_.remarks();
     const auto earlier = std::ssize(remarks);
@@ -169,7 +162,8 @@ class Runner {
       return;
     }
     ++changes_;
-    if (context_.settings().Get<bool>("verify_each")) VerifyAfter(step.name);
+    if (!pass.plugin.empty()) return VerifyAfter<PluginFault>(pass.Describe());
+    if (context_.settings().Get<bool>("verify_each")) VerifyAfter<std::logic_error>(step.name);
   }
 
   bool Settle(const Pass& pass) {
@@ -200,25 +194,6 @@ std::string PassRun::Print() const {
   return PrintText(named, History::kOmit);
 }
 
-const std::vector<Option>& GlobalOptions() {
-  static const auto* const kOptions = new std::vector<Option>{
-      {"passes", "default", "The passes and pipelines to run, with commas between them"},
-      {"until", "post_grad", "The stage to stop in", {kStageNames.begin(), kStageNames.end()}},
-      {"training", false, "Turn a graph into a forward/backward pair"},
-      {"target", "auto", "The machine to optimize for; auto follows the inputs' device"},
-      {"profit",
-       "estimate",
-       "Apply a legal rewrite where the cost model says it pays, or always",
-       {"estimate", "always"}},
-      {"max_rounds", int64_t{8}, "How often a repeating pipeline may run"},
-      {"verify_each", false, "Verify the graph after each pass, not only after the last"},
-      {"provenance", true, "Record which rules made each node, and keep that in the file"},
-      {"dump_passes", false, "Add the graph after each pass that changed it to the artifacts"},
-      {"strict", false, "Inside PyTorch, raise an internal error instead of warning of it"},
-  };
-  return *kOptions;
-}
-
 Settings Configure(const Registry& registry, const Assignments& assignments) {
   Settings settings;
   for (const Option& option : GlobalOptions()) settings.Declare(option.name, option);
@@ -237,9 +212,10 @@ Settings Configure(const Registry& registry, const Assignments& assignments) {
 }
 
 PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
-                           const Settings& settings, const PassObservers& observers) {
+                           const Settings& settings, const PassObservers& observers,
+                           std::stop_token stop) {
   const std::vector<Step> steps = Planner(registry, settings).Plan();
-  PassContext context(module, ops, settings);
+  PassContext context(module, ops, settings, std::move(stop));
   PipelineResult result{.target = &context.target()};
   Runner runner(context, observers, result);
   module.keeps_history &= settings.Get<bool>("provenance");
@@ -247,7 +223,7 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
 
   const Clock::time_point start = Clock::now();
   NameNewNodes(module);
-  runner.VerifyAfter("the pipeline");
+  runner.VerifyAfter<std::logic_error>("the pipeline");
   result.warnings = std::move(context.warnings());
   result.remarks = std::move(context.remarks());
   for (const Remark& remark : result.remarks) {

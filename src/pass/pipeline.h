@@ -1,4 +1,4 @@
-// The pass manager: which passes exist, which run, and running them.
+// The pass manager: which passes run, and running them.
 #pragma once
 
 #include <deque>
@@ -7,23 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "pass/pass.h"
+#include "pass/registry.h"
 
 namespace graphopt {
-
-struct Pipeline {
-  std::string name;
-  std::string summary;
-  std::vector<std::string> steps;  // Passes, or pipelines added earlier.
-  bool repeats = false;            // Until nothing changes, or `max_rounds` is spent.
-};
-
-struct Registry {
-  std::deque<Pass> passes;
-  std::deque<Pipeline> pipelines;
-};
-
-const std::vector<Option>& GlobalOptions();
 
 // Applies `KEY=VALUE` assignments in order. Setting one of a pass's options switches it on.
 using Assignments = std::vector<std::pair<std::string, std::string>>;
@@ -66,6 +52,7 @@ using PassObservers = std::vector<PassObserver*>;
 
 // Throws Invalid for bad settings, before changing anything.
 PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
-                           const Settings& settings, const PassObservers& observers = {});
+                           const Settings& settings, const PassObservers& observers = {},
+                           std::stop_token stop = {});
 
 }  // namespace graphopt

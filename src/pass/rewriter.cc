@@ -38,6 +38,7 @@ Rewriter::Rewriter(PassContext& context, Unit& unit)
 
 void Rewriter::Sweep(const std::function<void(NodeId)>& visit) {
   for (NodeId id = graph_.first(); id; id = graph_.next(id)) {
+    context_.ThrowIfCancelled();
     unvisited_.assign(1, id);
     size_t budget = 1;
     for (size_t i = 0; i < unvisited_.size(); ++i) {

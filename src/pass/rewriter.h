@@ -59,6 +59,8 @@ class Rewriter final : public Builder {
   using Builder::Emit;
   Arg Emit(const Op& op, Args args) override;
 
+  bool IsStaged(NodeId node) const { return !staged_.empty() && node >= staged_.front(); }
+
   // A known node's arguments in this builder's terms, with staged replacements applied.
   Args ArgumentsOf(NodeId node);
   ValueId Current(ValueId value) { return current_[value] ? current_[value] : value; }
@@ -128,7 +130,6 @@ class Rewriter final : public Builder {
   Arg CopyLike(const Arg& value, const Type& like);
   bool ChangesVisibleStrides(ValueId old_value, const Arg& new_value);
   NodeId Stage(Node node, const Values& operands, const Types& results, NodeId anchor);
-  bool IsStaged(NodeId node) const { return !staged_.empty() && node >= staged_.front(); }
   std::vector<NodeId> FindDoomed();
   void RecordOrigins(const Cause* cause, const std::vector<NodeId>& doomed);
   std::vector<OriginId> ConsumedOrigins(const std::vector<NodeId>& doomed);

@@ -10,7 +10,7 @@
 namespace graphopt {
 namespace {
 
-OptionValue Parse(const std::string& text, const OptionValue& like) {
+OptionValue Parse(const std::string& text, const OptionValue& like, bool may_be_negative) {
   if (std::holds_alternative<std::string>(like)) return text;
   if (std::holds_alternative<bool>(like)) {
     bool flag = false;
@@ -18,11 +18,13 @@ OptionValue Parse(const std::string& text, const OptionValue& like) {
     return flag;
   }
   double number = 0;
-  if (!absl::SimpleAtod(text, &number) || !std::isfinite(number) || number < 0) {
-    Fail("expected a number that is not negative, not '{}'", text);
+  if (!absl::SimpleAtod(text, &number) || !std::isfinite(number) ||
+      (number < 0 && !may_be_negative)) {
+    Fail("expected a number{}, not '{}'", may_be_negative ? "" : " that is not negative", text);
   }
   if (std::holds_alternative<double>(like)) return number;
-  if (number != std::trunc(number) || number > 0x1p53) Fail("expected an integer, not '{}'", text);
+  if (number != std::trunc(number) || std::abs(number) > 0x1p53)
+    Fail("expected an integer, not '{}'", text);
   return static_cast<int64_t>(number);
 }
 
@@ -33,7 +35,7 @@ std::string ToString(const OptionValue& value) {
 }
 
 void Settings::Declare(const std::string& key, const Option& option) {
-  entries_[key] = {option.fallback, option.choices};
+  entries_[key] = {option.fallback, option.choices, option.may_be_negative};
 }
 
 void Settings::Set(std::string_view key, std::string_view text) {
@@ -43,7 +45,7 @@ void Settings::Set(std::string_view key, std::string_view text) {
        if (!entry.choices.empty() && std::ranges::count(entry.choices, text) == 0) {
          Fail("unknown value '{}'{}", text, Suggest(text, entry.choices));
        }
-       entry.value = Parse(std::string(text), entry.value);
+       entry.value = Parse(std::string(text), entry.value, entry.may_be_negative);
      });
   entry.was_set = true;
 }

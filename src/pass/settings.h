@@ -13,9 +13,10 @@ using OptionValue = std::variant<bool, int64_t, double, std::string>;
 
 struct Option {
   std::string name;
-  OptionValue fallback;  // Gives the type too. Numbers are never negative.
+  OptionValue fallback;  // Gives the type too.
   std::string help;
   std::vector<std::string> choices;  // For a string; empty allows any.
+  bool may_be_negative = false;
 };
 
 std::string ToString(const OptionValue& value);
@@ -28,8 +29,9 @@ class Settings {
 
   template <class T>
   const T& Get(std::string_view key) const {
-    return std::get<T>(Find(key).value);
+    return std::get<T>(ValueOf(key));
   }
+  const OptionValue& ValueOf(std::string_view key) const { return Find(key).value; }
   bool WasSet(std::string_view key) const { return Find(key).was_set; }
   std::map<std::string, OptionValue> All() const;
 
@@ -37,7 +39,7 @@ class Settings {
   struct Entry {
     OptionValue value;
     std::vector<std::string> choices;
-    bool was_set = false;
+    bool may_be_negative = false, was_set = false;
   };
   const Entry& Find(std::string_view key) const;
 

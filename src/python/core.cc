@@ -60,40 +60,52 @@ class LogRecords final : public spdlog::sinks::base_sink<spdlog::details::null_m
   void flush_() override {}
 };
 
+Context LoadPlugins(const std::vector<std::string>& libraries) {
+  Context context;
+  for (const std::string& library : libraries) Raise(context.LoadPlugin(library));
+  return context;
+}
+
 struct Run {
+  Context context;  // The rest points into it.
   Module before, after;
   Job job;
   std::vector<LogRecord> logs;
 };
 
-Run RunOn(std::string_view text, const Assignments& options, int log_level, bool is_traced) {
+Run RunOn(const Context& context, std::string_view text, const Assignments& options, int log_level,
+          bool is_traced) {
   return Translating([&] {
-    Run run{ReadJson(text, OpTable::BuiltIn(), is_traced ? Author::kTracer : Author::kAnyone)};
+    const Catalog& catalog = ProgramAccess::Unwrap(context);
+    Run run{context, ReadJson(text, *catalog.ops, is_traced ? Author::kTracer : Author::kAnyone)};
     run.after = run.before;
     const auto sink = std::make_shared<LogRecords>();
     Logs logs(log_level < spdlog::level::warn
                   ? LogLevels{{"", spdlog::level::level_enum(log_level)}}
                   : LogLevels(),
               sink);
-    run.job = RunJob(run.after, Configure(BuiltInPasses(), options), {&logs});
+    run.job = RunJob(run.after, catalog, Configure(catalog.registry, options), {&logs});
     run.logs = std::move(sink->records);
     return run;
   });
 }
 
-std::map<std::string, OptionValue> ResolveOptions(const Assignments& options,
+std::map<std::string, OptionValue> ResolveOptions(const Context& context,
+                                                  const Assignments& options,
                                                   bool writes_artifacts) {
   return Translating([&] {
-    const Settings settings = Configure(BuiltInPasses(), options);
+    const Catalog& catalog = ProgramAccess::Unwrap(context);
+    const Settings settings = Configure(catalog.registry, options);
     CheckForArtifacts(settings, writes_artifacts);
-    Module empty = ParseModule("graph() { return None }", OpTable::BuiltIn());
-    RunJob(empty, settings);  // Only a run looks up the passes and the target.
+    Module empty = ParseModule("graph() { return None }", *catalog.ops);
+    RunJob(empty, catalog, settings);  // Only a run looks up the passes and the target.
     return settings.All();
   });
 }
 
-std::map<std::string, int> EnvironmentLogLevels() {
-  const LogLevels levels = Translating(LogLevelsFromEnvironment);
+std::map<std::string, int> EnvironmentLogLevels(const Context& context) {
+  const LogLevels levels = Translating(
+      [&] { return LogLevelsFromEnvironment(ProgramAccess::Unwrap(context).registry); });
   return {levels.begin(), levels.end()};
 }
 
@@ -115,6 +127,16 @@ void SaveArtifacts(const Artifacts& artifacts, const std::string& folder) {
 }
 
 void DefineClasses(nanobind::module_& module) {
+  const nanobind::call_guard<nanobind::gil_scoped_release> unlocked;
+  nanobind::class_<Context>(module, "Context")
+      .def(nanobind::new_(&LoadPlugins))
+      .def("run", RunOn, unlocked)
+      .def("resolve_options", ResolveOptions, unlocked)
+      .def("log_components",
+           [](const Context& context) {
+             return LogComponents(ProgramAccess::Unwrap(context).registry);
+           })
+      .def("environment_log_levels", EnvironmentLogLevels);
   nanobind::class_<Run>(module, "Run")
       .def("graph",
            [](const Run& run, bool keeps_history) {
@@ -146,12 +168,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
   graphopt::DefineClasses(module);
-  module.def("run", graphopt::RunOn, unlocked);
-  module.def("log_components", graphopt::LogComponents);
-  module.def("environment_log_levels", graphopt::EnvironmentLogLevels);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
-  module.def("resolve_options", graphopt::ResolveOptions, unlocked);
   module.def(
       "save",
       [](std::string_view text, const std::string& path) {

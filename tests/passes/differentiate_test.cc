@@ -3,6 +3,7 @@
 
 #include "api/job.h"
 #include "io/text.h"
+#include "passes/passes.h"
 #include "provenance/provenance.h"
 #include "tests/testing/rewrite_test.h"
 
@@ -16,7 +17,7 @@ using testing::IsEmpty;
 Module Train(std::string_view text, Assignments assignments = {{"passes", "differentiate"}}) {
   Module module = Parse(text);
   assignments.insert(assignments.end(), {{"training", "true"}, {"verify_each", "true"}});
-  RunJob(module, Configure(BuiltInPasses(), assignments));
+  RunJob(module, BuiltInCatalog(), Configure(BuiltInPasses(), assignments));
   return module;
 }
 
@@ -67,7 +68,8 @@ TEST(DifferentiateTest, TheBackwardOfABatchIsBatched) {
     a = tanh(p)  b = tanh(q)  c = tanh(r)  y = cat([a, b, c], 1)  return y })";
   const Module module = Train(kText, {});
   EXPECT_EQ(std::ranges::count(OpsOf(module.backward->graph), "mm"), 2);
-  const Comparison comparison = CompareAsPrograms(Parse(kText), module, module.numerics, 0);
+  const Comparison comparison =
+      CompareAsPrograms(BuiltInCatalog(), Parse(kText), module, module.numerics, 0);
   EXPECT_THAT(comparison.differences, IsEmpty());
   EXPECT_EQ(comparison.compared, 5);
 }

@@ -207,7 +207,7 @@ TEST_F(LayoutTest, RandomMazesKeepTheirValues) {
     SCOPED_TRACE(text);
     Set("passes", "cleanup");
     Optimize(text);
-    applied += std::ranges::count(remarks(), "rejoin", &Remark::code);
+    applied += std::ranges::count(remarks(), "rejoin", &Report::Remark::code);
   }
   EXPECT_GT(applied, 150);
 }

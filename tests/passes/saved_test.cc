@@ -1,4 +1,6 @@
 // The passes that change what a training program saves.
+#include <gtest/gtest-spi.h>
+
 #include "analysis/saved_bytes.h"
 #include "tests/testing/rewrite_test.h"
 
@@ -140,7 +142,7 @@ TEST_F(QuantizeTest, TakesOnlyTheListedDTypes) {
   EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))), Names{"bf16[4, 256]"});
   EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f16[4, 256]")))[0], "e4m3fn[4, 256]");
   Set("activation_quantization.dtypes", "int64");
-  EXPECT_THROW(Optimize(Pair(kForward, kProduct)), Invalid);
+  EXPECT_NONFATAL_FAILURE(Rewrite(Pair(kForward, kProduct)), "are quantized, not int64");
 }
 
 TEST_F(QuantizeTest, ShortRowsShareAScale) {

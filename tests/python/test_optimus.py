@@ -97,5 +97,5 @@ def test_manual_has_the_table():
 
 def test_no_option_of_ours_hides_one_of_inductors():
     theirs = {key.partition(".")[0] for key in config.get_config_copy()}
-    assert theirs & {*_core.resolve_options([], False), "artifacts"} == set()
+    assert theirs & {*_core.Context([]).resolve_options([], False), "artifacts", "plugins"} == set()
     assert not any(graphopt.inductor_options(optimus_options()).get(key) for key in OPTIMUS_KEYS)

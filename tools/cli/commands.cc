@@ -9,7 +9,6 @@
 #include <sstream>
 
 #include "api/artifacts.h"
-#include "api/logs.h"
 #include "explain/dossier_files.h"
 #include "explain/explain.h"
 #include "explain/picture.h"
@@ -18,32 +17,11 @@
 #include "io/json.h"
 #include "io/text.h"
 #include "tools/cli/graphviz.h"
-#include "tools/cli/progress.h"
 
 namespace graphopt::cli {
 namespace {
 
-Logs& TheLogs() {
-  static auto* const kLogs = new Logs();
-  return *kLogs;
-}
-
-Module Read(const std::string& path) {
-  TheLogs()["io"].info("reading {}", path);
-  if (path != "-") return LoadModule(path, OpTable::BuiltIn());
-  std::ostringstream text;
-  text << std::cin.rdbuf();
-  return At([] { return "standard input"; },
-            [&] { return ParseModule(text.view(), OpTable::BuiltIn()); });
-}
-
-void Write(const std::string& path, std::string_view contents) {
-  TheLogs()["io"].info("writing {} bytes to {}", contents.size(), path);
-  if (path != "-") return ReplaceFile(path, contents);
-  if (!(std::cout << contents << std::flush)) Fail("cannot write to standard output");
-}
-
-Settings ConfigureFrom(const OptArguments& arguments) {
+Settings ConfigureFrom(const Registry& registry, const OptArguments& arguments) {
   Assignments assignments;
   for (const std::string& each : arguments.assignments) {
     const size_t equals = each.find('=');
@@ -56,7 +34,7 @@ Settings ConfigureFrom(const OptArguments& arguments) {
     if (value) assignments.emplace_back(key, *value);
   }
   if (arguments.training) assignments.emplace_back("training", "true");
-  return Configure(BuiltInPasses(), assignments);
+  return Configure(registry, assignments);
 }
 
 class GraphPrinter final : public PassObserver {
@@ -78,13 +56,45 @@ std::filesystem::path OutermostFolder(const std::string& root) {
   return outermost.front();
 }
 
-// Returns the exit status and the verdict.
-std::pair<int, std::string> Judge(const Module& expected, const Module& actual, Numerics numerics,
-                                  uint64_t seed, Progress& progress) {
+std::string DescribeOption(const std::string& prefix, const Option& option) {
+  const std::string choices =
+      option.choices.empty() ? "" : fmt::format(" ({})", fmt::join(option.choices, ", "));
+  return fmt::format("    {}{}={}\n        {}{}\n", prefix, option.name, ToString(option.fallback),
+                     option.help, choices);
+}
+
+Catalog LoadPlugins(const std::vector<std::string>& libraries) {
+  Catalog catalog = BuiltInCatalog();
+  for (const std::string& library : libraries) catalog = WithLibrary(catalog, library);
+  return catalog;
+}
+
+}  // namespace
+
+Commands::Commands(const std::vector<std::string>& plugins)
+    : catalog_(LoadPlugins(plugins)), logs_(catalog_.registry) {}
+
+Module Commands::Read(const std::string& path) {
+  logs_["io"].info("reading {}", path);
+  if (path != "-") return LoadModule(path, *catalog_.ops);
+  std::ostringstream text;
+  text << std::cin.rdbuf();
+  return At([] { return "standard input"; },
+            [&] { return ParseModule(text.view(), *catalog_.ops); });
+}
+
+void Commands::Write(const std::string& path, std::string_view contents) {
+  logs_["io"].info("writing {} bytes to {}", contents.size(), path);
+  if (path != "-") return ReplaceFile(path, contents);
+  if (!(std::cout << contents << std::flush)) Fail("cannot write to standard output");
+}
+
+std::pair<int, std::string> Commands::Judge(const Module& expected, const Module& actual,
+                                            Numerics numerics, uint64_t seed, Progress& progress) {
   progress.Show("checking");
-  TheLogs()["check"].info("evaluating {} and {} calls with seed {}", expected.CountCalls(),
-                          actual.CountCalls(), seed);
-  const Comparison comparison = CompareAsPrograms(expected, actual, numerics, seed);
+  logs_["check"].info("evaluating {} and {} calls with seed {}", expected.CountCalls(),
+                      actual.CountCalls(), seed);
+  const Comparison comparison = CompareAsPrograms(catalog_, expected, actual, numerics, seed);
   progress.End();
   for (const std::string& reason : comparison.unchecked)
     spdlog::warn("warning: unchecked: {}", reason);
@@ -100,28 +110,19 @@ std::pair<int, std::string> Judge(const Module& expected, const Module& actual, 
                                 comparison.compared, comparison.unchecked.size(), name)};
 }
 
-std::string DescribeOption(const std::string& prefix, const Option& option) {
-  const std::string choices =
-      option.choices.empty() ? "" : fmt::format(" ({})", fmt::join(option.choices, ", "));
-  return fmt::format("    {}{}={}\n        {}{}\n", prefix, option.name, ToString(option.fallback),
-                     option.help, choices);
-}
-
-}  // namespace
-
-int Opt(const OptArguments& arguments) {
-  const Settings settings = ConfigureFrom(arguments);
+int Commands::Opt(const OptArguments& arguments) {
+  const Settings settings = ConfigureFrom(catalog_.registry, arguments);
   CheckForArtifacts(settings, !arguments.artifacts.empty());
-  Progress progress(TheLogs().is_quiet() && !arguments.print_after_each && !arguments.remarks);
+  Progress progress(logs_.is_quiet() && !arguments.print_after_each && !arguments.remarks);
   progress.Show("reading");
   // Never freed: taking a large graph apart would add a tenth to the process's time.
   static Module& module = *new Module(Read(arguments.input));
   const bool keeps_input = arguments.check || !arguments.artifacts.empty();
   const Module input = keeps_input ? module : Module();
   GraphPrinter printer;
-  PassObservers observers = {&TheLogs(), &progress};
+  PassObservers observers = {&logs_, &progress};
   if (arguments.print_after_each) observers.push_back(&printer);
-  const Job job = RunJob(module, settings, observers);
+  const Job job = RunJob(module, catalog_, settings, observers);
   if (arguments.remarks) {
     for (const Remark& remark : job.pipeline.remarks)
       spdlog::info("{}", DescribeRemark(module, remark));
@@ -132,22 +133,21 @@ int Opt(const OptArguments& arguments) {
   if (!arguments.artifacts.empty()) {
     Artifacts artifacts;
     artifacts.Add(input, module, job);
-    TheLogs()["io"].info("writing artifacts to {}", arguments.artifacts);
+    logs_["io"].info("writing artifacts to {}", arguments.artifacts);
     SaveFolder(arguments.artifacts, artifacts.Write());
   }
-  const std::string output = WriteJson(module);
   const auto [status, verdict] = arguments.check
                                      ? Judge(input, module, module.numerics, /*seed=*/0, progress)
                                      : std::pair(kSuccess, std::string());
   progress.End();
   if (!arguments.statistics.empty()) Write(arguments.statistics, WriteStatistics(job));
-  if (status == kSuccess) Write(arguments.output, output);
+  if (status == kSuccess) Write(arguments.output, WriteJson(module));
   std::cerr << Summarize(job) << verdict;
   return status;
 }
 
-int Check(const CheckArguments& arguments) {
-  Progress progress(TheLogs().is_quiet());
+int Commands::Check(const CheckArguments& arguments) {
+  Progress progress(logs_.is_quiet());
   progress.Show("reading");
   const Module expected = Read(arguments.expected), actual = Read(arguments.actual);
   // A graph that someone rewrote by hand does not say what they did to it.
@@ -160,9 +160,9 @@ int Check(const CheckArguments& arguments) {
   return status;
 }
 
-int Verify(const std::string& input, bool is_strict) {
+int Commands::Verify(const std::string& input, bool is_strict) {
   const Module module = Read(input);
-  Typer typer(OpTable::BuiltIn(), *module.pool);
+  Typer typer(*catalog_.ops, *module.pool);
   const TypeAudit audit = AuditTypes(module, typer);
   std::string report = fmt::format("valid: {} calls, {} with inferred types",
                                    audit.inferred + audit.not_inferred.size(), audit.inferred);
@@ -176,7 +176,7 @@ int Verify(const std::string& input, bool is_strict) {
   return is_strict && !audit.disagreements.empty() ? kDifferent : kSuccess;
 }
 
-int Print(const PrintArguments& arguments) {
+int Commands::Print(const PrintArguments& arguments) {
   const Module module = Read(arguments.input);
   const bool keeps_history = arguments.history == 0 ? arguments.as_json : arguments.history > 0;
   const History history = keeps_history ? History::kKeep : History::kOmit;
@@ -189,14 +189,14 @@ int Print(const PrintArguments& arguments) {
   return kSuccess;
 }
 
-int Explain(const std::string& folder, const std::string& what) {
+int Commands::Explain(const std::string& folder, const std::string& what) {
   Write("-", graphopt::Explain(folder, what));
   return kSuccess;
 }
 
-int Report(const std::string& root, const std::string& output) {
+int Commands::Report(const std::string& root, const std::string& output) {
   const std::filesystem::path folder = OutermostFolder(root);
-  Progress progress(TheLogs().is_quiet());
+  Progress progress(logs_.is_quiet());
   progress.Show("writing the report");
   bool lacks_picture = false;
   const std::string page =
@@ -213,20 +213,25 @@ int Report(const std::string& root, const std::string& output) {
   return kSuccess;
 }
 
-int ListPasses() {
+int Commands::ListPasses() {
   std::string text = "Passes, with their options and defaults:\n";
-  for (const Pass& pass : BuiltInPasses().passes) {
+  for (const Pass& pass : catalog_.registry.passes) {
     std::vector<std::string_view> traits;
     for (const Stage stage : pass.stages) traits.push_back(kStageNames[static_cast<size_t>(stage)]);
     traits.push_back(kNumericsNames[static_cast<size_t>(pass.numerics)]);
     if (pass.is_opt_in) traits.emplace_back("off by default");
+    if (!pass.plugin.empty()) traits.emplace_back(pass.plugin);
     text += fmt::format("  {:<28} {} [{}]\n", pass.name, pass.summary, fmt::join(traits, ", "));
     for (const Option& option : pass.options) text += DescribeOption(pass.name + ".", option);
   }
   text += "\nPipelines:\n";
-  for (const Pipeline& pipeline : BuiltInPasses().pipelines) {
+  for (const Pipeline& pipeline : catalog_.registry.pipelines) {
     text += fmt::format("  {:<28} {}\n    {}\n", pipeline.name, pipeline.summary,
                         fmt::join(pipeline.steps, ","));
+  }
+  for (const Catalog::Plugin& plugin : catalog_.plugins) {
+    if (!plugin.ops.empty()) text += fmt::format("\nOps of {}:\n", plugin.description);
+    for (const Op* op : plugin.ops) text += fmt::format("  {}\n", op->schema.target);
   }
   text += "\nGlobal options:\n";
   for (const Option& option : GlobalOptions()) text += DescribeOption("", option);

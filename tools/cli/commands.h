@@ -6,6 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "api/logs.h"
+#include "plugin/catalog.h"
+#include "tools/cli/progress.h"
+
 namespace graphopt::cli {
 
 inline constexpr int kSuccess = 0;
@@ -24,14 +28,12 @@ struct OptArguments {
   bool remarks = false;
   bool print_after_each = false;
 };
-int Opt(const OptArguments& arguments);
 
 struct CheckArguments {
   std::string expected, actual;
   std::optional<std::string> numerics;
   uint64_t seed = 0;
 };
-int Check(const CheckArguments& arguments);
 
 struct PrintArguments {
   std::string input;
@@ -39,11 +41,28 @@ struct PrintArguments {
   bool as_json = false, as_dot = false;
   int history = 0;  // Positive to keep it, and negative to leave it out.
 };
-int Print(const PrintArguments& arguments);
 
-int Verify(const std::string& input, bool is_strict);
-int Explain(const std::string& folder, const std::string& what);
-int Report(const std::string& root, const std::string& output);
-int ListPasses();
+class Commands {
+ public:
+  explicit Commands(const std::vector<std::string>& plugins);
+
+  int Opt(const OptArguments& arguments);
+  int Check(const CheckArguments& arguments);
+  int Print(const PrintArguments& arguments);
+  int Verify(const std::string& input, bool is_strict);
+  int Explain(const std::string& folder, const std::string& what);
+  int Report(const std::string& root, const std::string& output);
+  int ListPasses();
+
+ private:
+  Module Read(const std::string& path);
+  void Write(const std::string& path, std::string_view contents);
+  // Returns the exit status and the verdict.
+  std::pair<int, std::string> Judge(const Module& expected, const Module& actual, Numerics numerics,
+                                    uint64_t seed, Progress& progress);
+
+  Catalog catalog_;
+  Logs logs_;
+};
 
 }  // namespace graphopt::cli

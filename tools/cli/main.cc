@@ -115,18 +115,26 @@ int Run(int argc, char** argv) {
   const CLI::App* passes =
       app.add_subcommand("passes", "List the passes, pipelines, options and targets");
 
+  std::vector<std::string> plugins;
+  for (CLI::App* command : app.get_subcommands({})) {
+    command->add_option("--plugin", plugins, "Load a library of passes and ops; may be repeated")
+        ->type_name("LIB")
+        ->allow_extra_args(false);
+  }
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kSuccess : kBadInput;
   }
-  if (*opt) return Opt(opt_arguments);
-  if (*verify) return Verify(input, is_strict);
-  if (*print) return Print(print_arguments);
-  if (*explain) return Explain(input, what);
-  if (*report) return Report(input, output);
-  if (*check) return Check(check_arguments);
-  if (*passes) return ListPasses();
+  Commands commands(plugins);
+  if (*opt) return commands.Opt(opt_arguments);
+  if (*verify) return commands.Verify(input, is_strict);
+  if (*print) return commands.Print(print_arguments);
+  if (*explain) return commands.Explain(input, what);
+  if (*report) return commands.Report(input, output);
+  if (*check) return commands.Check(check_arguments);
+  if (*passes) return commands.ListPasses();
   std::cerr << app.help();
   return kBadInput;
 }
@@ -142,6 +150,9 @@ int main(int argc, char** argv) {
     return graphopt::cli::Run(argc, argv);
   } catch (const graphopt::Error& error) {
     spdlog::error("error: {}", error.what());
+    return graphopt::cli::kBadInput;
+  } catch (const graphopt::PluginFault& fault) {
+    spdlog::error("error: {}", fault.what());
     return graphopt::cli::kBadInput;
   } catch (const std::exception& error) {
     spdlog::critical("internal error: {}", error.what());

@@ -1,18 +1,22 @@
 # A conda environment on PATH would lend its Abseil and fmt to the system's spdlog. To build against
 # one on purpose, name it in CMAKE_PREFIX_PATH.
-set(system_only CONFIG REQUIRED NO_SYSTEM_ENVIRONMENT_PATH)
-find_package(absl ${system_only})
-find_package(fmt ${system_only})
-find_package(nlohmann_json ${system_only})
-find_package(spdlog ${system_only})
-find_package(CLI11 ${system_only})
+macro(graphopt_need package target)
+  if(NOT TARGET ${target}) # An enclosing project may build it itself.
+    find_package(${package} CONFIG REQUIRED NO_SYSTEM_ENVIRONMENT_PATH)
+  endif()
+endmacro()
+
+graphopt_need(absl absl::statusor)
+graphopt_need(fmt fmt::fmt)
+graphopt_need(nlohmann_json nlohmann_json::nlohmann_json)
+graphopt_need(spdlog spdlog::spdlog)
+if(GRAPHOPT_CLI)
+  graphopt_need(CLI11 CLI11::CLI11)
+endif()
 if(GRAPHOPT_TESTS)
-  find_package(GTest ${system_only})
+  graphopt_need(GTest GTest::gmock)
 endif()
 
-# What the library's own sources, and its tests, compile with.
-add_library(graphopt_internals INTERFACE)
-target_include_directories(graphopt_internals INTERFACE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
-target_link_libraries(graphopt_internals INTERFACE
-  graphopt_warnings absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::node_hash_set
-  absl::inlined_vector absl::span absl::strings fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog)
+set(public_libraries absl::status absl::statusor)
+set(private_libraries absl::flat_hash_map absl::flat_hash_set absl::node_hash_map absl::node_hash_set
+  absl::inlined_vector absl::span absl::strings fmt::fmt spdlog::spdlog ${CMAKE_DL_LIBS})

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # In a wheel for Python 3.12 or later, the stable ABI makes one build serve them all.
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/python/core.cc src/python/op_schemas.cc)
-target_link_libraries(_core PRIVATE graphopt graphopt_internals)
+target_link_libraries(_core PRIVATE graphopt_objects)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY python)
 
 # Hidden visibility still exports templates of the standard library and of fmt, which would then
@@ -17,5 +17,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION graphopt)
+  install(FILES include/graphopt/plugin.h DESTINATION graphopt/include/graphopt)
+  install(DIRECTORY include/graphopt/plugin DESTINATION graphopt/include/graphopt)
   install(TARGETS graphopt_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
 endif()

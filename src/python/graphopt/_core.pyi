@@ -28,17 +28,23 @@ class Artifacts:
     def files(self) -> dict[str, str]: ...
     def save(self, folder: str, /) -> None: ...
 
-def run(json_text: str, options: list[tuple[str, str]], log_level: int, is_traced: bool, /) -> Run:
-    """Options are `--set` pairs, and levels are spdlog's. A traced graph has no invalid call."""
+class Context:
+    """The built-in ops and passes, and those of some plugins. Options are `--set` pairs."""
 
-def log_components() -> list[str]: ...
-def environment_log_levels() -> dict[str, int]:
-    """What $GRAPHOPT_LOG asks for, by component. The empty name stands for the others."""
+    def __init__(self, plugins: list[str], /) -> None: ...
+    def run(
+        self, json_text: str, options: list[tuple[str, str]], log_level: int, is_traced: bool, /
+    ) -> Run:
+        """Levels are spdlog's. A traced graph has no invalid call."""
 
-def resolve_options(
-    options: list[tuple[str, str]], writes_artifacts: bool, /
-) -> dict[str, bool | int | float | str]:
-    """Checks the options, and returns the value of every setting."""
+    def resolve_options(
+        self, options: list[tuple[str, str]], writes_artifacts: bool, /
+    ) -> dict[str, bool | int | float | str]:
+        """Checks the options, and returns the value of every setting."""
+
+    def log_components(self) -> list[str]: ...
+    def environment_log_levels(self) -> dict[str, int]:
+        """What $GRAPHOPT_LOG asks for, by component. The empty name stands for the others."""
 
 def is_dtype(name: str, /) -> bool:
     """Whether the format has a dtype of this name."""

@@ -73,7 +73,8 @@ class _Hook:
         if None in others:
             return None
         ours = (self._options.settings, self._options.pairs, self._options.artifacts)
-        return (_library_hash(), repr(ours), is_one_of_several_ranks(), *others)
+        code = (_library_hash(), *self._options.plugins.digests)
+        return (*code, repr(ours), is_one_of_several_ranks(), *others)
 
 
 class _PreGradPass(_Hook, CustomGraphPass):

@@ -4,6 +4,7 @@ import functools
 import logging
 
 from graphopt import _core
+from graphopt._plugins import Plugins
 
 log = logging.getLogger("graphopt")
 
@@ -11,11 +12,15 @@ log = logging.getLogger("graphopt")
 _LEVELS = (5, logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL, 100)
 
 
-def run_logged(json_text: str, options: list[tuple[str, str]], is_traced: bool) -> _core.Run:
+def run_logged(
+    json_text: str, options: list[tuple[str, str]], plugins: Plugins, is_traced: bool
+) -> _core.Run:
     """Runs the pipeline, which words only the records that some logger wants."""
-    loggers = (log.getChild(component) for component in _core.log_components())
+    loggers = (log.getChild(component) for component in plugins.context.log_components())
     wanted = min(logger.getEffectiveLevel() for logger in loggers)
-    run = _core.run(json_text, options, sum(level < wanted for level in _LEVELS), is_traced)
+    run = plugins.context.run(
+        json_text, options, sum(level < wanted for level in _LEVELS), is_traced
+    )
     for component, level, message in run.logs():
         log.getChild(component).log(_LEVELS[level], "%s", message)
     if log.isEnabledFor(logging.INFO):
@@ -24,9 +29,9 @@ def run_logged(json_text: str, options: list[tuple[str, str]], is_traced: bool) 
 
 
 @functools.cache
-def follow_environment() -> None:
+def follow_environment(plugins: Plugins) -> None:
     """Sets the levels that $GRAPHOPT_LOG names, once. A misspelt one raises ValueError."""
-    levels = _core.environment_log_levels()
+    levels = plugins.context.environment_log_levels()
     for component, level in levels.items():
         (log.getChild(component) if component else log).setLevel(_LEVELS[level])
     if levels and not log.hasHandlers():

@@ -37,7 +37,7 @@ def optimize(program: object, options: Tree = None) -> object:
     """
     parsed = parse_options(options)
     if isinstance(program, Program):
-        run = run_logged(program._json_text, parsed.pairs, is_traced=False)
+        run = run_logged(program._json_text, parsed.pairs, parsed.plugins, is_traced=False)
         if parsed.artifacts:
             artifacts = _core.Artifacts()
             artifacts.add(run, [])

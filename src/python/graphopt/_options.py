@@ -8,9 +8,9 @@ from typing import Any
 
 from torch._inductor import config
 
-from graphopt import _core
 from graphopt._logs import follow_environment
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
+from graphopt._plugins import Plugins
 from graphopt._spelling import check_spelling
 
 
@@ -20,6 +20,7 @@ class Options:
     settings: dict[str, bool | int | float | str]  # Every setting of the core, defaults included.
     artifacts: Path | None
     inductor: dict[str, Any]
+    plugins: Plugins
 
     @property
     def strict(self) -> bool:
@@ -31,7 +32,8 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
     if not isinstance(tree, Mapping | None):
         raise TypeError(f"options must be a dict, got {type(tree).__name__}")
     rest = dict(tree or {})
-    ours = [*_core.resolve_options([], False), "artifacts", *OPTIMUS_KEYS]
+    plugins = Plugins.named(rest.pop("plugins", ()))
+    ours = [*plugins.context.resolve_options([], False), "artifacts", "plugins", *OPTIMUS_KEYS]
     inductor = {}
     for key in [key for key in rest if str(key).partition(".")[0] not in ours]:
         theirs, name = config.get_config_copy(), str(key).replace("-", "_")
@@ -44,9 +46,9 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
     optimus = {key: rest.pop(key) for key in OPTIMUS_KEYS if key in rest}
     translated = translate_optimus(optimus, generates_code)
     pairs = flatten_options(translated) + flatten_options(rest)
-    settings = _core.resolve_options(pairs, bool(artifacts))
-    follow_environment()
-    return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor)
+    settings = plugins.context.resolve_options(pairs, bool(artifacts))
+    follow_environment(plugins)
+    return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor, plugins)
 
 
 def flatten_options(tree: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:

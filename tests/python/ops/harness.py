@@ -30,6 +30,7 @@ import graphopt
 from graphopt import _core
 from graphopt._arguments import constant_name, encode_argument
 from graphopt._logs import run_logged
+from graphopt._plugins import Plugins
 from graphopt._targets import find_target, target_name
 from graphopt._types import TypeWriter
 from support import calls, run_command
@@ -164,7 +165,7 @@ class Case:
     def optimize(self, requires_grad=False, options=(("profit", "always"),)):
         """The optimized graph, as a module and as a document."""
         text = json.dumps({"nodes": self.nodes(requires_grad)})
-        optimized = run_logged(text, list(options), is_traced=False).graph(False)
+        optimized = run_logged(text, list(options), Plugins(), is_traced=False).graph(False)
         return graphopt.Program(optimized).to_fx(), json.loads(optimized)
 
 

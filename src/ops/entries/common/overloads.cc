@@ -7,7 +7,6 @@ Op& AddLike(OpTable& table, const Op& model, std::string_view schema) {
   Op identity = std::exchange(op, model);
   op.schema = std::move(identity.schema);
   op.name = std::move(identity.name);
-  op.index = identity.index;
   op.spellings = std::move(identity.spellings);
   return op;
 }

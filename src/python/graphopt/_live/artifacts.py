@@ -56,11 +56,14 @@ class Artifacts:
         """Holds what repeats this stage without the model."""
         return self._folder and self._folder / self._stage
 
-    def write_input(self, text: str, options: Sequence[tuple[str, str]]) -> None:
+    def write_input(
+        self, text: str, options: Sequence[tuple[str, str]], plugins: Sequence[str]
+    ) -> None:
         if not self.reproducer:
             return
         settings = (f"{key}={value}" for key, value in options if key != "dump_passes")
         command = ["graphopt", "opt", "input.json", *(w for s in settings for w in ("--set", s))]
+        command += [word for library in plugins for word in ("--plugin", library)]
         files = {"input.json": text, "command.sh": shlex.join(command) + "\n"}
         for name, contents in files.items():
             (self.reproducer / name).write_text(contents, encoding="utf-8")

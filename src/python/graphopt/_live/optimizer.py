@@ -136,8 +136,8 @@ class Optimizer:
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False)
-        artifacts.write_input(text, self._pairs)
-        run = run_logged(text, self._pairs, is_traced=True)
+        artifacts.write_input(text, self._pairs, self._options.plugins.libraries)
+        run = run_logged(text, self._pairs, self._options.plugins, is_traced=True)
         return run, json.loads(run.graph(False)), json.loads(run.edits())
 
     @contextlib.contextmanager
