@@ -1,4 +1,4 @@
-"""The installed package and its two examples, and plugins as libraries built by another compiler."""
+"""The installed package and its two examples, and plugins built by another compiler."""
 
 import re
 import shlex
@@ -133,7 +133,8 @@ def with_rule(body):
     return f"""#include <graphopt/plugin.h>
     using namespace graphopt::plugin;
     GRAPHOPT_PLUGIN(odd, registry) {{
-      registry.AddRules("mine", "", {{{{"mul", [](Rewriter& r, const Call& c) -> Outcome {{ {body} }}}}}});
+      const auto rule = [](Rewriter& r, const Call& c) -> Outcome {{ {body} }};
+      registry.AddRules("mine", "", {{{{"mul", rule}}}});
     }}"""
 
 

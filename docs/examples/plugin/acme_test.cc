@@ -39,12 +39,14 @@ TEST_F(AcmeTest, BatchesSnakes) {
   ExpectRewrite(R"(graph(u: f32[8], v: f32[8]) {
     p = acme.snake(u, 2.0)
     q = acme.snake(v, a=2.0)
-    y = stack([p, q], 0)
+    both = stack([p, q], 0)
+    y = sum(both)
     return y
   })",
                 R"(graph(u: f32[8], v: f32[8]) {
     both = stack([u, v], 0)
-    y = acme.snake(both, 2.0)
+    snakes = acme.snake(both, 2.0)
+    y = sum(snakes)
     return y
   })");
 }
