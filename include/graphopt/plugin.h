@@ -15,6 +15,7 @@
 #include "graphopt/plugin/pass.h"
 
 namespace graphopt::plugin {
+inline namespace v1 {
 
 class Registry {
  public:
@@ -56,6 +57,7 @@ struct Definition {
 };
 }  // namespace detail
 
+}  // namespace v1
 }  // namespace graphopt::plugin
 
 // Once in a library, at global scope, before the body of a function that takes the Registry.

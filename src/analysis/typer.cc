@@ -29,6 +29,10 @@ const Call* Typer::Bind(const Syntax* syntax, const Types& operands) {
   return WithRoom(bindings_)[std::move(key)] = call ? pool_.Intern(*std::move(call)) : nullptr;
 }
 
+Effects Typer::EffectsOf(const Call* call, const Types& operands) const {
+  return graphopt::EffectsOf({*call->op, call->args, TypeList(operands), {}});
+}
+
 const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
   auto key = std::tuple(call, mode, operands);
   if (const auto known = typings_.find(key); known != typings_.end()) return known->second;

@@ -26,6 +26,7 @@ class Typer {
   const Call* Bind(const Syntax* syntax, const Types& operands);
   // The answer is valid until the next question.
   const Typing& Infer(const Call* call, Mode mode, const Types& operands);
+  Effects EffectsOf(const Call* call, const Types& operands) const;
 
   const OpTable& ops() const { return ops_; }
 

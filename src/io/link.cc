@@ -74,6 +74,20 @@ bool Contradict(const Type& a, const Type& b) {
   return a.kind != b.kind || a.dtype != b.dtype || !MayBeEqual(a.shape, b.shape);
 }
 
+// Passes go by a plugin's word, which must then cover the file's.
+void CheckDeclaredEffects(const Effects& stated, const Effects& known) {
+  const auto covers = [](const auto& all, const auto& some) {
+    return std::ranges::all_of(some,
+                               [&](uint32_t each) { return std::ranges::count(all, each) > 0; });
+  };
+  if (known.barrier ||
+      (covers(known.writes, stated.writes) && covers(known.aliases, stated.aliases) &&
+       known.random >= stated.random && known.ordered >= stated.ordered)) {
+    return;
+  }
+  Fail("the graph states effects that the op's plugin does not declare");
+}
+
 class Linker {
  public:
   Linker(const GraphRecord& record, Module& module, Typer& typer, Graph& graph)
@@ -272,6 +286,8 @@ class Linker {
 
   Types TypeByRule(const NodeRecord& record, const Types& operands, Node& node) {
     node.call = typer_.Bind(node.syntax, operands);
+    if (node.call != nullptr && node.call->op->family == Family::kCustom && node.syntax->effects)
+      CheckDeclaredEffects(*node.syntax->effects, typer_.EffectsOf(node.call, operands));
     const Typing* typing =
         node.call != nullptr ? &typer_.Infer(node.call, node.mode, operands) : nullptr;
     if (typing == nullptr || !typing->undecided.empty()) return TypeAsStated(record, node);

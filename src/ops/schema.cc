@@ -129,6 +129,8 @@ Schema ParseSchema(std::string_view text) {
   if (has_overloads && std::ranges::count(schema.target, '.') == 1) schema.target += ".default";
   schema.parameters = ParseParameters(text.substr(open + 1, arrow - open - 1));
   schema.returns_tuple = (results.starts_with('(') && results != "()") || results.ends_with("[]");
+  if (!results.ends_with("[]"))
+    schema.result_count = results == "()" ? 0 : SplitList(results).size();
   return schema;
 }
 

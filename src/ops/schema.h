@@ -54,6 +54,7 @@ struct Schema {
   std::string target;  // "aten.cat.default"
   std::vector<Parameter> parameters;
   bool returns_tuple = false;
+  std::optional<size_t> result_count;  // None for a list.
 
   // The parameter's position, or -1.
   int Find(std::string_view name) const;

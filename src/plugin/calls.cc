@@ -13,14 +13,12 @@ std::string TargetNamed(const OpTable& ops, std::string_view name) {
   return ops.Named(aten).empty() ? std::string(name) : aten;
 }
 
-// Notes that the rule relies on them.
 Syntax ArgumentsOf(Session& session, GraphoptCall handle) {
   if (session.call != nullptr) {
     return {.args = {session.call->args().begin(), session.call->args().end()}};
   }
   const NodeId id = session.Node(handle);
-  if (session.attempt != nullptr && id != session.attempt->root)
-    session.attempt->read.push_back(id);
+  session.RelyOn(id);
   const Graph& graph = session.rewriter->graph();
   Syntax syntax =
       graph[id].call != nullptr ? Syntax{.args = graph[id].call->args} : *graph[id].syntax;
@@ -46,6 +44,7 @@ GraphoptValue CallFact(Session& session, GraphoptCall handle, int fact) {
   const Graph& graph = session.rewriter->graph();
   switch (fact) {
     case GRAPHOPT_CALL_TARGET:
+      session.RelyOn(id);
       return session.Hold(std::string(TargetOf(graph[id])));
     case GRAPHOPT_CALL_RESULTS:
       return session.Hold(Arg::List(graph.results(id) | std::views::transform(ToArg)));
@@ -71,7 +70,40 @@ GraphoptValue ArgumentOf(Session& session, GraphoptCall handle, const char* para
 int IsCallOf(Session& session, GraphoptCall handle, const char* name) {
   if (session.call != nullptr) return session.call->op().name == name;
   const NodeId id = session.Node(handle);
-  return OpPattern(session.rewriter->ops(), name).Matches(session.rewriter->graph()[id]);
+  if (!OpPattern(session.rewriter->ops(), name).Matches(session.rewriter->graph()[id])) return 0;
+  session.RelyOn(id);
+  return 1;
+}
+
+// One sibling's tensor would serve all of them.
+void CheckSharing(const Siblings& siblings, const Args& args) {
+  for (const Parameter& parameter : siblings.op().schema.parameters) {
+    siblings[parameter.name].ForEachRef([&](Ref own) {
+      Arg::List(args).ForEachRef([&](Ref passed) {
+        if (passed == own && !siblings.shared(parameter.name))
+          GiveUp("its rule passes on '{}', which the calls do not share", parameter.name);
+      });
+    });
+  }
+}
+
+// Passes go by what an op declares, so its rules may do no more.
+Arg EmitWithinEffects(Session& session, const Call& call) {
+  Builder& builder = *session.builder;
+  const Effects declared = EffectsOf(*session.call);
+  const Effects effects = EffectsOf({*call.op, call.args, builder, session.call->mode()});
+  const auto is_read_only = [&](uint32_t ref) {
+    return std::ranges::count(session.read_only, ref) > 0;
+  };
+  if (!declared.barrier &&
+      (effects.barrier || effects.random > declared.random || effects.ordered > declared.ordered ||
+       std::ranges::any_of(effects.writes, is_read_only))) {
+    Misuse("it emitted {}, whose effects the op does not declare", call.op->name);
+  }
+  Arg results = builder.Emit(*call.op, call.args);
+  if (std::ranges::any_of(effects.aliases, is_read_only))
+    results.ForEachRef([&](Ref view) { session.read_only.push_back(view.index); });
+  return results;
 }
 
 // The other passes expect normal forms, and after `lower` no composites.
@@ -91,6 +123,7 @@ GraphoptValue Emit(Session& session, const char* name, GraphoptValue arguments,
   if (session.attempt != nullptr) {
     for (Arg& arg : syntax.args) arg.ReplaceRefs([&](Ref ref) { return Available(session, ref); });
   }
+  if (session.siblings != nullptr) CheckSharing(*session.siblings, syntax.args);
   const size_t positional = syntax.args.size() - keyword_count;
   for (size_t i = 0; i < keyword_count; ++i)
     syntax.kwargs.emplace_back(keywords[i], syntax.args.at(positional + i));
@@ -108,7 +141,7 @@ GraphoptValue Emit(Session& session, const char* name, GraphoptValue arguments,
     const Call call{op, *std::move(binding.args)};
     return session.Hold(session.attempt != nullptr
                             ? EmitCanonically(*session.rewriter, session.attempt->root, call)
-                            : builder.Emit(*op, call.args));
+                            : EmitWithinEffects(session, call));
   }
   GiveUp("no form of {} takes these arguments: {}", name, mismatch);
 }

@@ -41,8 +41,7 @@ Catalog WithPlugin(Catalog catalog, const GraphoptPlugin& plugin, const std::str
   At([&] { return std::string_view(description); },
      [&] { Define(plugin, additions, catalog.registry); });
   catalog.ops = ops;
-  catalog.plugins.push_back(
-      {plugin.name, description, {additions.ops.begin(), additions.ops.end()}});
+  catalog.plugins.push_back({plugin.name, description, std::move(additions.schemas)});
   return catalog;
 }
 

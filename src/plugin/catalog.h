@@ -19,7 +19,7 @@ struct Catalog {
   struct Plugin {
     std::string name;
     std::string description;  // "plugin 'acme' (libacme.so)"
-    std::vector<const Op*> ops;
+    std::vector<std::string> schemas;
   };
   std::vector<Plugin> plugins;
 };

@@ -1,4 +1,6 @@
 // The table's functions that define an op, and those that its rules call.
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
 #include "io/record.h"
@@ -27,7 +29,11 @@ uint32_t AddOp(Session& session, const char* text) {
                                           dot < name.size() ? "" : ".default", schema.substr(open));
   Op& op = At([&] { return fmt::format("the schema '{}'", schema); },
               [&]() -> Op& { return additions.table.Add(spelled); });
+  const bool aliases = schema.find("Tensor(", schema.rfind("->")) != std::string_view::npos;
+  if (aliases && (op.schema.parameters.empty() || !op.schema.parameters.front().is_aliased))
+    Fail("the schema '{}': a result may alias only the first operand", schema);
   op.family = Family::kCustom;
+  additions.schemas.emplace_back(schema);
   additions.ops.push_back(&op);
   return static_cast<uint32_t>(additions.ops.size() - 1);
 }
@@ -44,6 +50,15 @@ struct OpRule {
     return session;
   }
   Arg Build(Session& session, Builder& builder) const {
+    constexpr int kMaxDepth = 32;
+    thread_local int depth = 0;
+    const absl::Cleanup leave = [] { --depth; };
+    if (++depth > kMaxDepth) throw PluginFault(fmt::format("{}: it needs itself", who));
+    const Effects effects = EffectsOf(*session.call);
+    Arg::List(session.call->args()).ForEachRef([&](Ref operand) {
+      if (std::ranges::count(effects.writes, operand.index) == 0)
+        session.read_only.push_back(operand.index);
+    });
     session.scope = session.builder = &builder;
     session.Run(*callback);
     bool has_only_tensors = true;
@@ -58,16 +73,23 @@ struct OpRule {
     Session session = Open(call);
     session.types = &types;
     session.Run(*callback);
-    if (call.op().schema.returns_tuple) return types;
-    if (types.size() > 1)
-      throw PluginFault(fmt::format("{}: it gave several results, not one", who));
-    return types.empty() ? Results{Type{.kind = Type::Kind::kNone}} : types;
+    const std::optional<size_t> count = call.op().schema.result_count;
+    if (count.value_or(types.size()) != types.size()) {
+      throw PluginFault(
+          fmt::format("{}: it gave {} results, but the schema has {}", who, types.size(), *count));
+    }
+    return count == 0U ? Results{Type{.kind = Type::Kind::kNone}} : types;
   }
   void operator()(const Evaluation& call, absl::Span<Tensor> results) const {
     Session session = Open(call);
     session.evaluation = &call;
     session.results = results;
+    session.is_result_written.resize(results.size());
     session.Run(*callback);
+    const bool returns_data =
+        call.op().schema.result_count != 0U && EffectsOf(call).aliases.empty();
+    if (returns_data && std::ranges::count(session.is_result_written, false) > 0)
+      throw PluginFault(fmt::format("{}: it did not return each result", who));
   }
   Arg operator()(Builder& builder, const Invocation& call) const {
     Session session = Open(call);
@@ -117,12 +139,16 @@ void SetOpTrait(Session& session, uint32_t index, int trait) {
   }
 }
 
-void AddResultType(Session& session, const char* dtype, GraphoptValue sizes, GraphoptValue like) {
+void AddResultType(Session& session, const char* dtype, GraphoptValue sizes, GraphoptValue like,
+                   GraphoptValue strides, GraphoptValue device) {
   Results& types = In(session.types, "a type rule");
   const Invocation& call = *session.call;
-  Shape shape;
-  for (const Arg& size : session.Items(sizes)) shape.push_back(call.scope().size(size));
-  Type type = call.Fresh(ParseDType(dtype), std::move(shape));
+  const auto sizes_in = [&](GraphoptValue list) {
+    Shape shape;
+    for (const Arg& size : session.Items(list)) shape.push_back(call.scope().size(size));
+    return shape;
+  };
+  Type type = call.Fresh(ParseDType(dtype), sizes_in(sizes));
   if (const Arg model = session.Get(like); !model.is_none()) {
     const Type& source = call.scope().tensor(model);
     if (source.shape != type.shape) Misuse("a result is like a tensor of another shape");
@@ -130,6 +156,9 @@ void AddResultType(Session& session, const char* dtype, GraphoptValue sizes, Gra
     type.strides = is_view ? source.strides : PreservedStrides(source);
     type.device = source.device;
   }
+  if (strides != 0) type.strides = sizes_in(strides);
+  if (const Arg name = session.Get(device); !name.is_none())
+    type.device = name.is<Named>() ? name.get<Named>().name : name.get<std::string>();
   CheckTensorType(type);
   types.push_back(std::move(type));
 }
@@ -142,9 +171,7 @@ int64_t CountSiblings(Session& session) { return In(session.siblings, "a batchin
 
 int SiblingsShare(Session& session, const char* parameter) {
   const Siblings& siblings = In(session.siblings, "a batching rule");
-  if (siblings.args()[ParameterNamed(siblings.op(), parameter)].is<Compound>()) {
-    siblings[parameter].ForEachRef([](Ref) { GiveUp("a list of tensors cannot be stacked"); });
-  }
+  ParameterNamed(siblings.op(), parameter);
   return siblings.shared(parameter);
 }
 
@@ -192,6 +219,7 @@ void WriteResult(Session& session, size_t index, const double* elements, size_t 
   In(session.evaluation, "a kernel");
   if (index >= session.results.size()) Misuse("its op has no result {}", index);
   Store(session.results[index], elements, count);
+  session.is_result_written[index] = true;
 }
 
 }  // namespace

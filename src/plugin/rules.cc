@@ -123,8 +123,10 @@ void Replace(Session& session, GraphoptValue old_handle, GraphoptValue new_handl
   const std::vector<Ref> olds = leaves_of(old_handle), news = leaves_of(new_handle);
   if (olds.size() != news.size())
     Misuse("it would break the graph: {} values cannot replace {}", news.size(), olds.size());
-  for (size_t i = 0; i < olds.size(); ++i)
+  for (size_t i = 0; i < olds.size(); ++i) {
     ReplaceOne(*session.rewriter, attempt, {olds[i].index}, Available(session, news[i]));
+    session.RelyOn(session.rewriter->graph().producer({olds[i].index}));
+  }
 }
 
 void Remove(Session& session, GraphoptCall handle) {

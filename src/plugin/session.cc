@@ -41,7 +41,7 @@ void Session::Run(const GraphoptCallback& callback, GraphoptCall subject) {
 GraphoptValue Session::Hold(Arg value) {
   if (value.is_none()) return 0;
   values_.push_back(std::move(value));
-  return static_cast<GraphoptValue>(values_.size() - 1);
+  return values_.size() - 1;
 }
 
 Arg Session::Get(GraphoptValue handle) const {
@@ -74,6 +74,10 @@ NodeId Session::Node(GraphoptCall handle) const {
   if (handle >= graph.id_limit() || graph.is_erased(node) || !graph[node].is_call())
     Misuse("it used a call that is not in the graph");
   return node;
+}
+
+void Session::RelyOn(NodeId node) const {
+  if (attempt != nullptr && node != attempt->root) attempt->read.push_back(node);
 }
 
 SharedCallback Adopt(const GraphoptCallback& callback) {

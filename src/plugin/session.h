@@ -22,13 +22,14 @@ struct Additions {
   std::string plugin;  // "plugin 'acme' (libacme.so)"
   OpTable& table;
   std::vector<Op*> ops;
+  std::vector<std::string> schemas;  // As they were given.
   std::deque<Pass> passes;
 };
 
 // One attempt of a rule.
 struct RuleAttempt {
   NodeId root;
-  std::vector<NodeId> read;      // The other calls whose arguments it has seen.
+  std::vector<NodeId> read;      // The other calls that it has matched, read or changed.
   std::vector<ValueId> claimed;  // The new storage that already stands for an old value.
   Outcome outcome;
 };
@@ -46,6 +47,8 @@ struct Session : GraphoptSession {
   const char* HoldText(std::string_view text);
   // The call's node, which must still be in the graph.
   NodeId Node(GraphoptCall handle) const;
+  // Notes that the running rule, if any, relies on what that call does.
+  void RelyOn(NodeId node) const;
 
   std::string_view who;
   std::exception_ptr failure;
@@ -59,7 +62,9 @@ struct Session : GraphoptSession {
   const Siblings* siblings = nullptr;
   const Evaluation* evaluation = nullptr;
   absl::Span<Tensor> results;
+  std::vector<bool> is_result_written;
   Results* types = nullptr;
+  std::vector<uint32_t> read_only;  // The operands that an op does not write, and their views.
   Arg returned;
 
   Rewriter* rewriter = nullptr;

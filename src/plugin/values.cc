@@ -137,6 +137,8 @@ GraphoptValue Compute(Session& session, int operation, GraphoptValue left, Graph
       return session.Hold(a * b);
     case GRAPHOPT_FLOOR_DIVIDE:
       return session.Hold(FloorDiv(a, b));
+    case GRAPHOPT_SURELY_UNEQUAL:
+      return session.Hold(ProveEqual(a, b) == Truth::kNo);
     case GRAPHOPT_SURELY_AT_MOST:
       return session.Hold(SurelyLessEqual(a, b));
     default:

@@ -130,6 +130,13 @@ void DefineClasses(nanobind::module_& module) {
   const nanobind::call_guard<nanobind::gil_scoped_release> unlocked;
   nanobind::class_<Context>(module, "Context")
       .def(nanobind::new_(&LoadPlugins))
+      .def("plugin_schemas",
+           [](const Context& context) {
+             std::map<std::string, std::vector<std::string>> schemas;
+             for (const Catalog::Plugin& plugin : ProgramAccess::Unwrap(context).plugins)
+               schemas[plugin.description] = plugin.schemas;
+             return schemas;
+           })
       .def("run", RunOn, unlocked)
       .def("resolve_options", ResolveOptions, unlocked)
       .def("log_components",

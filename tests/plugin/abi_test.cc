@@ -11,6 +11,7 @@ using S = GraphoptSession*;
 using Text = const char*;
 using Texts = const char* const*;
 using U32 = uint32_t;
+using V = uint64_t;
 using Callback = GraphoptCallback;
 
 #define SLOT(index, member, ...)                                                                 \
@@ -22,41 +23,41 @@ TEST(AbiTest, TheTableIsOnlyAppendedTo) {
   EXPECT_EQ(offsetof(GraphoptApi, version), 0U);
   SLOT(1, has_failed, int(S));
   SLOT(2, fail, void(S, int, Text));
-  SLOT(3, make_bool, U32(S, int));
-  SLOT(4, make_int, U32(S, int64_t));
-  SLOT(5, make_float, U32(S, double));
-  SLOT(6, make_text, U32(S, int, Text));
-  SLOT(7, make_list, U32(S, const U32*, size_t));
-  SLOT(8, kind_of, int(S, U32));
-  SLOT(9, integer_of, int64_t(S, U32));
-  SLOT(10, number_of, double(S, U32));
-  SLOT(11, text_of, Text(S, U32));
-  SLOT(12, count_items, size_t(S, U32));
-  SLOT(13, item_of, U32(S, U32, size_t));
-  SLOT(14, value_fact, U32(S, U32, int));
-  SLOT(15, compute, U32(S, int, U32, U32));
-  SLOT(16, call_fact, U32(S, U32, int));
-  SLOT(17, argument_of, U32(S, U32, Text));
+  SLOT(3, make_bool, V(S, int));
+  SLOT(4, make_int, V(S, int64_t));
+  SLOT(5, make_float, V(S, double));
+  SLOT(6, make_text, V(S, int, Text));
+  SLOT(7, make_list, V(S, const V*, size_t));
+  SLOT(8, kind_of, int(S, V));
+  SLOT(9, integer_of, int64_t(S, V));
+  SLOT(10, number_of, double(S, V));
+  SLOT(11, text_of, Text(S, V));
+  SLOT(12, count_items, size_t(S, V));
+  SLOT(13, item_of, V(S, V, size_t));
+  SLOT(14, value_fact, V(S, V, int));
+  SLOT(15, compute, V(S, int, V, V));
+  SLOT(16, call_fact, V(S, U32, int));
+  SLOT(17, argument_of, V(S, U32, Text));
   SLOT(18, is_call_of, int(S, U32, Text));
-  SLOT(19, emit, U32(S, Text, U32, Texts, size_t));
+  SLOT(19, emit, V(S, Text, V, Texts, size_t));
   SLOT(20, add_op, U32(S, Text));
   SLOT(21, set_op_rule, void(S, U32, int, Callback));
   SLOT(22, set_op_trait, void(S, U32, int));
   SLOT(23, add_pass, U32(S, Text, Text, Callback));
-  SLOT(24, set_pass_trait, void(S, U32, int, U32));
-  SLOT(25, add_option, void(S, U32, Text, U32, Text, U32));
-  SLOT(26, add_result_type, void(S, Text, U32, U32));
-  SLOT(27, set_returned, void(S, U32));
+  SLOT(24, set_pass_trait, void(S, U32, int, V));
+  SLOT(25, add_option, void(S, U32, Text, V, Text, V));
+  SLOT(26, add_result_type, void(S, Text, V, V, V, V));
+  SLOT(27, set_returned, void(S, V));
   SLOT(28, count_siblings, int64_t(S));
   SLOT(29, siblings_share, int(S, Text));
-  SLOT(30, join_siblings, U32(S, Text, U32));
-  SLOT(31, read_tensor, void(S, U32, double*, size_t));
-  SLOT(32, write_tensor, void(S, U32, const double*, size_t));
+  SLOT(30, join_siblings, V(S, Text, V));
+  SLOT(31, read_tensor, void(S, V, double*, size_t));
+  SLOT(32, write_tensor, void(S, V, const double*, size_t));
   SLOT(33, write_result, void(S, size_t, const double*, size_t));
-  SLOT(34, option, U32(S, Text));
-  SLOT(35, list_calls, U32(S));
+  SLOT(34, option, V(S, Text));
+  SLOT(35, list_calls, V(S));
   SLOT(36, sweep, void(S, Texts, const Callback*, size_t));
-  SLOT(37, replace, void(S, U32, U32));
+  SLOT(37, replace, void(S, V, V));
   SLOT(38, remove, void(S, U32));
   SLOT(39, why_unprofitable, Text(S));
   SLOT(40, set_outcome, void(S, int, Text, Text));
@@ -94,7 +95,7 @@ TEST(AbiTest, EnumeratorsKeepTheirNumbers) {
       {GRAPHOPT_CALL_TARGET, GRAPHOPT_CALL_ARGUMENTS, GRAPHOPT_CALL_RESULTS, GRAPHOPT_CALL_IS_PURE,
        GRAPHOPT_CALL_PLACE},
       {GRAPHOPT_ADD, GRAPHOPT_SUBTRACT, GRAPHOPT_MULTIPLY, GRAPHOPT_FLOOR_DIVIDE,
-       GRAPHOPT_SURELY_EQUAL, GRAPHOPT_SURELY_AT_MOST},
+       GRAPHOPT_SURELY_EQUAL, GRAPHOPT_SURELY_AT_MOST, GRAPHOPT_SURELY_UNEQUAL},
       {GRAPHOPT_TYPE_RULE, GRAPHOPT_KERNEL, GRAPHOPT_BATCH_RULE, GRAPHOPT_DEFINITION},
       {GRAPHOPT_OP_RANDOM, GRAPHOPT_OP_ORDERED, GRAPHOPT_OP_BARRIER, GRAPHOPT_OP_CHECKS_DATA,
        GRAPHOPT_OP_TAKES_ANY_STRIDES},

@@ -138,6 +138,73 @@ TEST_F(PluginOpTest, AWrongBatchingRuleNamesThePlugin) {
             "axis for 2 siblings");
 }
 
+TEST_F(PluginOpTest, ABatchingRuleCannotGiveOneSiblingsTensorToAll) {
+  ASSERT_EQ(context().Extend("more",
+                             [](Registry& registry) {
+                               registry.AddOp("more::shift(Tensor x, Tensor by) -> Tensor")
+                                   .DefinedAs([](Builder& b, const Call& call) {
+                                     return b.Emit("add", {call["x"], call["by"]});
+                                   })
+                                   .Batched([](Builder& b, const Siblings& s) {
+                                     return b.Emit("more.shift", {s.Stacked("x"), s["by"]});
+                                   });
+                             }),
+            absl::OkStatus());
+  const std::string start =
+      "graph(x: f32[4], y: f32[4], u: f32[4], v: f32[4]) { p = more.shift(x, u) ";
+  ExpectMissed("not-provable", start + "q = more.shift(y, v) z = mul(p, q) return z }");
+  EXPECT_THAT(TargetsAfter(start + "q = more.shift(y, u) z = mul(p, q) return z }"),
+              Contains("aten.stack.default"));
+}
+
+TEST(PluginContractTest, RulesAreHeldToWhatTheOpDeclares) {
+  const auto error_of = [](const std::function<void(Op)>& define, const std::string& note = "") {
+    Context context;
+    EXPECT_TRUE(
+        context.Extend("acme", [&](Registry& r) { define(r.AddOp("acme::f(Tensor x) -> Tensor")); })
+            .ok());
+    const auto program =
+        Program::Parse("graph(x: f32[2, 3]) { y = acme.f(x) " + note + " return y }", context);
+    return std::string(
+        (program.ok() ? Check(*program, *program).status() : program.status()).message());
+  };
+  const auto defined_as = [&](const std::string& name) {
+    return error_of([&](Op op) {
+      op.DefinedAs([name](Builder& b, const Call& call) {
+        return b.Emit(name, {b.Emit("t", {call["x"]})});
+      });
+    });
+  };
+  EXPECT_EQ(defined_as("relu"), "");
+  EXPECT_THAT(defined_as("rand_like"), HasSubstr("effects the op does not declare"));
+  EXPECT_THAT(defined_as("relu_"), HasSubstr("effects the op does not declare"));
+  EXPECT_EQ(defined_as("acme.f"), "plugin 'acme', the definition of acme.f: it needs itself");
+  EXPECT_THAT(error_of([](Op op) { op.Typed(LikeX); }, "@random"), HasSubstr("does not declare"));
+  EXPECT_THAT(error_of([](Op op) { op.Typed(LikeX).Evaluated([](const Evaluation&) {}); }),
+              HasSubstr("did not return each result"));
+  EXPECT_THAT(
+      error_of([](Op op) { op.Typed([](const Call&) { return std::vector<TensorType>(); }); }),
+      HasSubstr("it gave 0 results, but the schema has 1"));
+}
+
+TEST(PluginContractTest, ATypeRuleMayStateStridesAndADevice) {
+  Context context;
+  ASSERT_TRUE(context
+                  .Extend("acme",
+                          [](Registry& registry) {
+                            registry.AddOp("acme::f(Tensor x) -> Tensor")
+                                .Typed([](const Call&) -> std::vector<TensorType> {
+                                  return {{.dtype = "int8",
+                                           .shape = {2, 3},
+                                           .strides = Value::List({1, 2}),
+                                           .device = "cuda:1"}};
+                                });
+                          })
+                  .ok());
+  EXPECT_THAT(Program::Parse("graph(x: f32[]) { y = acme.f(x) return y }", context)->ToText(),
+              HasSubstr("i8[2, 3]{1, 2} on cuda:1"));
+}
+
 TEST_F(PluginOpTest, BadDefinitionsNameThePluginAndChangeNothing) {
   const auto schema = [&](const char* text) {
     return ErrorOf([&](Registry& r) { r.AddOp(text); });
@@ -150,6 +217,8 @@ TEST_F(PluginOpTest, BadDefinitionsNameThePluginAndChangeNothing) {
   EXPECT_THAT(schema("a::f(Tensr x) -> Tensor"), HasSubstr("unknown parameter type 'Tensr'"));
   EXPECT_THAT(schema("a::f(Tensor) -> Tensor"), HasSubstr("needs a type and a name"));
   EXPECT_THAT(schema("a::f(int k=many) -> Tensor"), HasSubstr("cannot read the default 'many'"));
+  EXPECT_THAT(schema("a::f(Tensor x, Tensor(a) y) -> Tensor(a)"),
+              HasSubstr("only the first operand"));
   for (const char* name : {"lower", "cleanup", "profit", "first"}) {
     EXPECT_THAT(ErrorOf([&](Registry& r) { r.AddRules(name, "", {}); }),
                 HasSubstr("duplicate name"));

@@ -86,6 +86,16 @@ TEST_F(PluginRuleTest, DeclinesAcrossWritesUnknownOpsAndModes) {
                "graph(x: f32[4]) { a = neg(x) w = lib.f() b = neg(a) return b }");
 }
 
+TEST_F(PluginRuleTest, MatchingACallIsRelyingOnIt) {
+  Add("relu", [](Rewriter& rewriter, const Call& call) {
+    if (!call["self"].producer("relu")) return Outcome();
+    rewriter.Replace(call, call["self"]);
+    return Applied("twice");
+  });
+  ExpectMissed("result-written",
+               "graph(x: f32[4]) { a = relu(x) w = sub_(a, 1) b = relu(a) return b }");
+}
+
 TEST_F(PluginRuleTest, KeepsAViewThatIsWrittenThrough) {
   Add("permute", [](Rewriter& rewriter, const Call& call) {
     rewriter.Replace(
@@ -103,7 +113,10 @@ TEST_F(PluginRuleTest, ComputesWithSymbolicSizesAndTakesKeywords) {
   Add("mean.dim", [](Rewriter& rewriter, const Call& mean) {
     const Value x = mean["self"];
     EXPECT_EQ(x.numel(), x.size(0) * 4);
-    EXPECT_NE(x.size(0), x.size(1));
+    EXPECT_FALSE(x.size(0) == 4 || SurelyUnequal(x.size(0), 4));
+    EXPECT_TRUE(SurelyUnequal(x.size(0) + 1, x.size(0)) && mean["keepdim"] == 0);
+    EXPECT_EQ(Value(0.5) * 3, 1.5);
+    EXPECT_EQ(Value::DType("float32"), x.dtype());
     EXPECT_EQ(FloorDiv(x.numel() + 8, 4) - 2, x.size(0));
     EXPECT_TRUE(SurelyLessEqual(x.size(0), x.numel()));
     EXPECT_EQ(x.strides(), (Values{4, 1}));

@@ -112,7 +112,7 @@ def test_every_command_takes_a_plugin(acme):
     for part in (
         "fold_scale.allow_16_bits=false",
         "fold_scale,batch",
-        "acme.snake",
+        "acme::snake(",
         "plugin 'acme'",
     ):
         assert part in listed
@@ -232,3 +232,14 @@ def test_a_plugins_code_keys_inductors_cache(acme, tmp_path):
     other.write_bytes(acme.read_bytes() + b"\0")
     assert key(acme) == key(same)
     assert len({key(), key(acme), key(other)}) == 3
+
+
+def test_a_schema_that_is_not_pytorchs_is_refused(tmp_path):
+    source = """#include <graphopt/plugin.h>
+    GRAPHOPT_PLUGIN(odd, r) { r.AddOp("odd::scale(Tensor x, float by=1.0) -> Tensor"); }"""
+    options = {"plugins": [build_library(tmp_path, source)]}
+    program = graphopt.capture(lambda x: x * 2, (torch.ones(2),))
+    graphopt.optimize(program, options)
+    torch.library.define("odd::scale", "(Tensor x, float by=2.0) -> Tensor")
+    with pytest.raises(ValueError, match=r"plugin 'odd'.*by=1.0.*PyTorch has.*by=2"):
+        graphopt.optimize(program, options)

@@ -230,8 +230,8 @@ int Commands::ListPasses() {
                         fmt::join(pipeline.steps, ","));
   }
   for (const Catalog::Plugin& plugin : catalog_.plugins) {
-    if (!plugin.ops.empty()) text += fmt::format("\nOps of {}:\n", plugin.description);
-    for (const Op* op : plugin.ops) text += fmt::format("  {}\n", op->schema.target);
+    if (!plugin.schemas.empty()) text += fmt::format("\nOps of {}:\n", plugin.description);
+    for (const std::string& schema : plugin.schemas) text += fmt::format("  {}\n", schema);
   }
   text += "\nGlobal options:\n";
   for (const Option& option : GlobalOptions()) text += DescribeOption("", option);

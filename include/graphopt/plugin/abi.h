@@ -1,8 +1,9 @@
 // All that graphopt and a plugin know of each other, in C. Write plugins with graphopt/plugin.h.
 //
-// A later release only appends: to the structs, to the enums, and so one to the version. No
-// exception and no allocation crosses this boundary. Strings are UTF-8 and end with a zero; the
-// host copies those that it is given, and those that it returns live as long as their session.
+// A later release only appends, to GraphoptApi, GraphoptPlugin and the enums, and counts the
+// version up. No exception and no allocation crosses this boundary. Strings are UTF-8 and end with
+// a zero; the host copies those that it is given, and those that it returns live as long as their
+// session.
 #ifndef GRAPHOPT_PLUGIN_ABI_H
 #define GRAPHOPT_PLUGIN_ABI_H
 
@@ -20,7 +21,7 @@ typedef struct GraphoptSession GraphoptSession;
 typedef struct GraphoptApi GraphoptApi;
 
 // An argument, valid within its session. Zero is None.
-typedef uint32_t GraphoptValue;
+typedef uint64_t GraphoptValue;
 // In a pass, a call of the graph. In an op's rule, the call that the rule is asked about.
 typedef uint32_t GraphoptCall;
 
@@ -77,6 +78,7 @@ typedef enum GraphoptOperation {
   GRAPHOPT_FLOOR_DIVIDE,
   GRAPHOPT_SURELY_EQUAL,  // The only one that takes more than sizes.
   GRAPHOPT_SURELY_AT_MOST,
+  GRAPHOPT_SURELY_UNEQUAL,
 } GraphoptOperation;
 
 typedef enum GraphoptOpRule {
@@ -149,9 +151,9 @@ struct GraphoptApi {
   void (*add_option)(GraphoptSession*, uint32_t pass, const char* name, GraphoptValue fallback,
                      const char* help, GraphoptValue choices);
 
-  // An op's rules. A type has the strides and the device of `like`, if that is not None.
+  // An op's rules. A type's strides and device that are None follow `like`, if that is not.
   void (*add_result_type)(GraphoptSession*, const char* dtype, GraphoptValue shape,
-                          GraphoptValue like);
+                          GraphoptValue like, GraphoptValue strides, GraphoptValue device);
   void (*set_returned)(GraphoptSession*, GraphoptValue results);
   int64_t (*count_siblings)(GraphoptSession*);
   int (*siblings_share)(GraphoptSession*, const char* parameter);

@@ -8,12 +8,17 @@
 #include "graphopt/plugin/value.h"
 
 namespace graphopt::plugin {
+inline namespace v1 {
 
 // The type of one result.
 struct TensorType {
   std::string dtype;
   Values shape;
-  Value like;  // A tensor of that shape, whose order of axes it takes. Otherwise it is contiguous.
+  // A tensor of that shape, whose order of axes and device it takes. Without one it is contiguous,
+  // on the operands' device. The last two override either.
+  Value like{};
+  Value strides{};
+  Value device{};
 };
 // What `torch.empty_like` gives; for an operand that the result aliases, that operand's type.
 inline TensorType Like(const Value& tensor) { return {tensor.dtype(), tensor.shape(), tensor}; }
@@ -23,7 +28,7 @@ inline TensorType Fresh(std::string dtype, Values shape) {
 }
 
 // Independent calls that differ only in their tensors, whose types are equal but for strides. As a
-// Call, it is the first of them.
+// Call, it is the first of them, whose tensors a rule may pass on only where they are shared.
 class Siblings : public Call {
  public:
   using Call::Call;
@@ -75,7 +80,8 @@ class Op {
     return Set(GRAPHOPT_TYPE_RULE, [rule = std::move(rule)](detail::Session session, auto call) {
       for (const TensorType& type : rule(Call(session, call))) {
         session(&GraphoptApi::add_result_type, type.dtype.c_str(),
-                Value::List(type.shape).Send(session), type.like.Send(session));
+                Value::List(type.shape).Send(session), type.like.Send(session),
+                type.strides.Send(session), type.device.Send(session));
       }
     });
   }
@@ -90,7 +96,8 @@ class Op {
     return SetBuilding<Siblings>(GRAPHOPT_BATCH_RULE, std::move(rule));
   }
   // The same call in other ops. It gives a derivative, and the type rule and the kernel if they are
-  // left out. The op itself stays in the graph, unless `--training` differentiates it.
+  // left out. The op must declare its effects all the same. It stays in the graph, unless
+  // `--training` differentiates it.
   Op& DefinedAs(std::function<Value(Builder&, const Call&)> rule) {
     return SetBuilding<Call>(GRAPHOPT_DEFINITION, std::move(rule));
   }
@@ -126,4 +133,5 @@ class Op {
   uint32_t handle_;
 };
 
+}  // namespace v1
 }  // namespace graphopt::plugin

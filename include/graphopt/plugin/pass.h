@@ -9,6 +9,7 @@
 #include "graphopt/plugin/value.h"
 
 namespace graphopt::plugin {
+inline namespace v1 {
 
 // What a rule says of one call. The default says nothing: the rule is not about this call.
 struct Outcome {
@@ -132,4 +133,5 @@ class Pass {
   uint32_t handle_;
 };
 
+}  // namespace v1
 }  // namespace graphopt::plugin

@@ -1,4 +1,5 @@
-// How the C++ wrapper crosses the C boundary. Of this file, plugins use only Fail and GiveUp.
+// How the C++ wrapper crosses the C boundary. Of this file, plugins use only Fail and GiveUp:
+// nothing in `detail`, and nothing elsewhere that takes a Session, is part of the API.
 #pragma once
 
 #include <stdexcept>
@@ -9,6 +10,7 @@
 #include "graphopt/plugin/abi.h"
 
 namespace graphopt::plugin {
+inline namespace v1 {
 namespace detail {
 
 // The host knows why. It is no std::exception, so that a plugin's own handlers let it pass.
@@ -76,4 +78,5 @@ GraphoptCallback HandOver(Body body) {
   throw detail::Refusal{GRAPHOPT_UNDECIDED, std::move(message)};
 }
 
+}  // namespace v1
 }  // namespace graphopt::plugin

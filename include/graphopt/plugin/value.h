@@ -4,6 +4,7 @@
 // fit its value gives up, as `number()` does for a tensor, which keeps rules short.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,6 +15,7 @@
 #include "graphopt/plugin/session.h"
 
 namespace graphopt::plugin {
+inline namespace v1 {
 
 class Call;
 class Value;
@@ -39,6 +41,7 @@ class Value {
   static Value List(Values items) { return items; }
   static Value DType(std::string name) { return {GRAPHOPT_DTYPE, std::move(name)}; }
   static Value Device(std::string name) { return {GRAPHOPT_DEVICE, std::move(name)}; }
+  static Value Layout(std::string name) { return {GRAPHOPT_LAYOUT, std::move(name)}; }
   static Value MemoryFormat(std::string name) { return {GRAPHOPT_MEMORY_FORMAT, std::move(name)}; }
 
   bool is_none() const { return kind_ == GRAPHOPT_NONE; }
@@ -59,7 +62,7 @@ class Value {
   // A size's plausible value. It may guide profit, never legality.
   double estimate() const { return is_number() ? number() : Fact(GRAPHOPT_VALUE_ESTIMATE).number_; }
 
-  // Of a tensor. Its dtype is a name such as "float32".
+  // Of a tensor. Its dtype is a name such as "float32"; to pass one, wrap it in Value::DType.
   std::string dtype() const { return Fact(GRAPHOPT_VALUE_DTYPE).text_; }
   bool is_floating() const { return Fact(GRAPHOPT_VALUE_IS_FLOATING).flag(); }
   Values shape() const { return Fact(GRAPHOPT_VALUE_SHAPE).items_; }
@@ -86,7 +89,7 @@ class Value {
   bool is_returned() const { return Fact(GRAPHOPT_VALUE_IS_RETURNED).flag(); }
   bool is_written() const { return Fact(GRAPHOPT_VALUE_IS_WRITTEN).flag(); }
 
-  // Arithmetic on sizes. To compute with tensors, emit a call.
+  // Arithmetic on sizes and numbers. To compute with tensors, emit a call.
   friend Value operator+(const Value& a, const Value& b) { return Compute(GRAPHOPT_ADD, a, b); }
   friend Value operator-(const Value& a, const Value& b) {
     return Compute(GRAPHOPT_SUBTRACT, a, b);
@@ -99,13 +102,17 @@ class Value {
   }
   // These are proofs: false may only mean that nobody knows. A tensor equals only itself.
   friend bool operator==(const Value& a, const Value& b) {
-    if (a.is_number() && b.is_number() && !(a.is_integer() && b.is_integer()))
-      return a.number() == b.number();
     if (a.is_remote() || b.is_remote()) return Compute(GRAPHOPT_SURELY_EQUAL, a, b).flag();
-    return a.kind_ == b.kind_ && a.integer_ == b.integer_ && a.text_ == b.text_ &&
-           a.items_ == b.items_;
+    if (a.is_integer() && b.is_integer()) return a.integer_ == b.integer_;
+    if (a.is_number() && b.is_number()) return a.number() == b.number();
+    if (IsText(a.kind_) && IsText(b.kind_)) return a.text_ == b.text_;
+    return a.kind_ == b.kind_ && a.items_ == b.items_;
   }
-  friend bool operator!=(const Value& a, const Value& b) { return !(a == b); }
+  // It would be no proof. Write `!(a == b)` to decline, or for two sizes SurelyUnequal.
+  friend bool operator!=(const Value&, const Value&) = delete;
+  friend bool SurelyUnequal(const Value& a, const Value& b) {
+    return Compute(GRAPHOPT_SURELY_UNEQUAL, a, b).flag();
+  }
   friend bool SurelyLessEqual(const Value& a, const Value& b) {
     return Compute(GRAPHOPT_SURELY_AT_MOST, a, b).flag();
   }
@@ -151,18 +158,28 @@ class Value {
   }
 
   static Value Compute(GraphoptOperation operation, const Value& a, const Value& b) {
+    if (a.kind_ == GRAPHOPT_FLOAT || b.kind_ == GRAPHOPT_FLOAT) {
+      if (operation != GRAPHOPT_SURELY_EQUAL)
+        return ComputeLiterals(operation, a.number(), b.number());
+    }
     const detail::Session session = a.session_.api != nullptr ? a.session_ : b.session_;
     if (session.api == nullptr) return ComputeLiterals(operation, a.integer(), b.integer());
     return Fetch(session,
                  session(&GraphoptApi::compute, operation, a.Send(session), b.Send(session)));
   }
-  static Value ComputeLiterals(GraphoptOperation operation, int64_t a, int64_t b) {
+  template <class Number>
+  static Value ComputeLiterals(GraphoptOperation operation, Number a, Number b) {
     if (operation == GRAPHOPT_ADD) return a + b;
     if (operation == GRAPHOPT_SUBTRACT) return a - b;
     if (operation == GRAPHOPT_MULTIPLY) return a * b;
     if (operation == GRAPHOPT_SURELY_AT_MOST) return a <= b;
+    if (operation == GRAPHOPT_SURELY_UNEQUAL) return a != b;
     if (b == 0) Fail("a size is divided by zero");
-    return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+    if constexpr (std::is_integral_v<Number>) {
+      return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+    } else {
+      return std::floor(a / b);
+    }
   }
 
   int kind_ = GRAPHOPT_NONE;
@@ -240,7 +257,8 @@ class Builder {
  public:
   explicit Builder(detail::Session session) : session_(session) {}
 
-  // Takes arguments as PyTorch does. Returns a list for an op that returns several results.
+  // Takes arguments as PyTorch does, a list as `Value::List({a, b})`. Returns a list for an op that
+  // returns several results.
   Value Emit(const std::string& op, Values arguments,
              const std::vector<std::pair<std::string, Value>>& keywords = {}) const {
     std::vector<const char*> names;
@@ -260,4 +278,5 @@ class Builder {
   detail::Session session_;
 };
 
+}  // namespace v1
 }  // namespace graphopt::plugin

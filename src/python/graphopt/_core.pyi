@@ -42,6 +42,9 @@ class Context:
     ) -> dict[str, bool | int | float | str]:
         """Checks the options, and returns the value of every setting."""
 
+    def plugin_schemas(self) -> dict[str, list[str]]:
+        """Those of each plugin's ops, by its description."""
+
     def log_components(self) -> list[str]: ...
     def environment_log_levels(self) -> dict[str, int]:
         """What $GRAPHOPT_LOG asks for, by component. The empty name stands for the others."""

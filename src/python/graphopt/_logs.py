@@ -16,6 +16,7 @@ def run_logged(
     json_text: str, options: list[tuple[str, str]], plugins: Plugins, is_traced: bool
 ) -> _core.Run:
     """Runs the pipeline, which words only the records that some logger wants."""
+    plugins.check_schemas()
     loggers = (log.getChild(component) for component in plugins.context.log_components())
     wanted = min(logger.getEffectiveLevel() for logger in loggers)
     run = plugins.context.run(

@@ -4,11 +4,15 @@ import atexit
 import functools
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from graphopt import _core
+from graphopt._targets import find_target
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,20 @@ class Plugins:
     @property
     def digests(self) -> tuple[str, ...]:
         return tuple(map(_digest, self.libraries))
+
+    def check_schemas(self) -> None:
+        """A plugin that has another default than PyTorch's would change what a call means."""
+        for plugin, texts in self.context.plugin_schemas().items():
+            for text in texts:
+                ours = torch._C.parse_schema(re.sub(r"\b(TensorLike|(New)?Axis)\b", "int", text))
+                name = f"{ours.name.replace('::', '.')}.{ours.overload_name or 'default'}"
+                op = find_target(f"torch.ops.{name}")
+                if op is not None and _signature(op._schema) != _signature(ours):
+                    raise ValueError(f"{plugin} has '{text}', but PyTorch has '{op._schema}'")
+
+
+def _signature(schema: torch.FunctionSchema) -> list[tuple[Any, ...]]:
+    return [(a.name, a.default_value, a.kwarg_only, a.is_write) for a in schema.arguments]
 
 
 @functools.cache
