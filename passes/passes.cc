@@ -1,5 +1,7 @@
 #include "passes/passes.h"
 
+#include "passes/algebra/contract_products.h"
+#include "passes/algebra/merge_sums.h"
 #include "passes/batch/batch.h"
 #include "passes/cleanup/merge_common_subexpressions.h"
 #include "passes/cleanup/remove_dead_code.h"
@@ -7,6 +9,8 @@
 #include "passes/decompose/decompose_cat.h"
 #include "passes/decompose/decompose_matmul.h"
 #include "passes/differentiate/differentiate.h"
+#include "passes/functional/remove_writes.h"
+#include "passes/layout/merge_vectors.h"
 #include "passes/layout/simplify_layout.h"
 #include "passes/lower/lower.h"
 #include "passes/normalize/normalize.h"
@@ -25,6 +29,10 @@ Registry MakeRegistry() {
       MakeRemoveNoOps(),
       MakeMergeCommonSubexpressions(),
       MakeSimplifyLayout(),
+      MakeRemoveWrites(),
+      MakeContractProducts(),
+      MakeMergeSums(),
+      MakeMergeVectors(),
       MakeLower(),
       MakeDecomposeCat(),
       MakeDifferentiate(),
@@ -45,9 +53,12 @@ Registry MakeRegistry() {
       std::move(batch),
       {"default",
        "From a captured graph to a post-grad one",
-       {"normalize", "cleanup", "batch", "cleanup", "lower", "cleanup", "decompose_cat",
-        "differentiate", "cleanup", "decompose_matmul", "recompute_saved",
-        "activation_quantization", "pack_masks", "cleanup"}},
+       {"normalize",     "remove_writes",    "cleanup",         "contract_products",
+        "batch",         "merge_sums",       "cleanup",         "contract_products",
+        "merge_vectors", "cleanup",          "lower",           "cleanup",
+        "decompose_cat", "differentiate",    "cleanup",         "batch",
+        "cleanup",       "decompose_matmul", "recompute_saved", "activation_quantization",
+        "pack_masks",    "cleanup"}},
   };
   return registry;
 }

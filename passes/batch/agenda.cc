@@ -147,7 +147,10 @@ class Scheduler {
       keys.emplace_back(std::nullopt, RoleOf(id), dependences_.position(id));
 
     bool has_places = false;
-    for (uint32_t operand = 0; operand < graph_.num_operands(members.front()); ++operand) {
+    // Lists of tensors may differ in length, and are never joined.
+    const bool is_write = graph_[members.front()].call->op->family == Family::kWrite;
+    for (uint32_t operand = 0; !is_write && operand < graph_.num_operands(members.front());
+         ++operand) {
       const ValueId first = graph_.operand(members.front(), operand);
       if (std::ranges::all_of(members,
                               [&](NodeId id) { return graph_.operand(id, operand) == first; }))

@@ -5,8 +5,10 @@
 #include <map>
 
 #include "passes/batch/agenda.h"
+#include "passes/batch/choice.h"
+#include "passes/batch/memory.h"
+#include "passes/batch/operands.h"
 #include "passes/batch/refusals.h"
-#include "passes/layout/layout.h"
 
 namespace graphopt {
 namespace {
@@ -22,63 +24,27 @@ constexpr auto kSelections = std::to_array<Selection>({
     {"batch_linear", "linears, on one input or on several", Family::kLinear,
      Numerics::kReassociating},
     {"batch_matmul", "matrix products", Family::kMatmul, Numerics::kReassociating},
-    {"batch_layer_norm", "layer norms", Family::kLayerNorm, Numerics::kReassociating},
+    {"batch_layer_norm", "layer norms and RMS norms", Family::kLayerNorm, Numerics::kReassociating},
     {"batch_dropout", "dropouts", Family::kDropout, Numerics::kResampling},
     {"batch_detach", "detaches", Family::kDetach, Numerics::kBitExact},
     {"batch_pointwise", "pointwise ops and casts", Family::kPointwise, Numerics::kReassociating},
     {"batch_reduction", "reductions and softmaxes", Family::kReduction, Numerics::kReassociating},
     {"batch_view", "views of a batched op's results", Family::kView, Numerics::kBitExact},
+    {"batch_embedding", "embeddings and embedding bags", Family::kEmbedding,
+     Numerics::kReassociating},
+    {"batch_per_channel", "batch norms, group norms and PReLUs", Family::kPerChannel,
+     Numerics::kReassociating},
+    {"batch_convolution", "convolutions", Family::kConvolution, Numerics::kReassociating},
+    {"batch_attention", "attentions", Family::kAttention, Numerics::kReassociating},
+    {"batch_write", "writes to separate buffers", Family::kWrite, Numerics::kBitExact},
     {"batch_custom", "calls of plugins' ops", Family::kCustom, Numerics::kReassociating},
 });
 
-// Merged parts cost a few views each, so a join that has many is better made whole.
-constexpr size_t kOperandsPerPart = 4;
-
-class GroupOperands final : public Siblings {
- public:
-  GroupOperands(const Invocation& first, const Group& group, Rewriter& rewriter, Layout& layout)
-      : Siblings(first), members_(group.members), rewriter_(rewriter), layout_(layout) {}
-
-  int64_t count() const override { return static_cast<int64_t>(members_.size()); }
-
-  bool shared(std::string_view name) const override {
-    if (!(*this)[name].is<Ref>()) return true;
-    const std::vector<ValueId> values = Operands(name);
-    return std::ranges::adjacent_find(values, std::not_equal_to()) == values.end();
-  }
-
-  Arg Stacked(std::string_view name) const override { return Joined(name, Join::kStack, 0); }
-  Arg Concatenated(std::string_view name, int axis) const override {
-    return Joined(name, Join::kCat, axis);
-  }
-
- private:
-  std::vector<ValueId> Operands(std::string_view name) const {
-    const Graph& graph = rewriter_.graph();
-    const Ref ref = graph[members_.front()].call->args[op().schema.Find(name)].get<Ref>();
-    std::vector<ValueId> values;
-    values.reserve(members_.size());
-    for (const NodeId id : members_)
-      values.push_back(rewriter_.Current(graph.operand(id, ref.index)));
-    return values;
-  }
-
-  Arg Joined(std::string_view name, Join join, int axis) const {
-    const std::vector<ValueId> values = Operands(name);
-    std::vector<Layout::Part> parts = layout_.Merge(values, join, axis, members_.back());
-    if (parts.size() > 1 + values.size() / kOperandsPerPart) parts = {{0, values.size()}};
-    return layout_.Emit(parts, values, join, axis);
-  }
-
-  const std::vector<NodeId>& members_;
-  Rewriter& rewriter_;
-  Layout& layout_;
-};
-
 class Engine {
  public:
-  Engine(PassContext& context, Unit& unit)
+  Engine(PassContext& context, Unit& unit, Round round)
       : context_(context),
+        round_(round),
         unit_(unit),
         graph_(unit.graph),
         rewriter_(context, unit),
@@ -90,22 +56,28 @@ class Engine {
 
   void Run() {
     Signatures signatures =
-        FindSignatures(context_, unit_, [this](const Op& op) { return SelectionOf(op); });
+        FindSignatures(context_, unit_, round_, [this](const Op& op) { return SelectionOf(op); });
     if (signatures.counts.size() == 1) return;
     const Dependences dependences(graph_, unit_.facts.storage(), [&](NodeId id) {
       return signatures.of[id] != Signatures::kNone;
     });
     const Agenda agenda = FindGroups(graph_, dependences, signatures);
-    for (auto& [id, refusal] :
-         ExplainLoners(context_, unit_, dependences, signatures, agenda.loners)) {
-      Refuse(id, std::move(refusal));
+    if (round_ == Round::kEven) {
+      for (auto& [id, refusal] :
+           ExplainLoners(context_, unit_, dependences, signatures, agenda.loners))
+        Refuse(id, std::move(refusal));
     }
-    const std::vector<const Group*> chosen = Choose(agenda.groups);
-    if (!chosen.empty()) Apply(chosen, dependences);
+    std::vector<Choice> choices = Choose(agenda.groups);
+    if (context_.module().stage == Stage::kPostGrad) BoundMemory(choices, dependences);
+    if (!choices.empty()) Apply(choices, dependences);
   }
 
  private:
   const Pass* SelectionOf(const Op& op) const {
+    // After autograd, a code generator expects each write to an input as a `copy_` of its own.
+    if (op.family == Family::kWrite && context_.runtime().fuses &&
+        context_.module().stage == Stage::kPostGrad)
+      return nullptr;
     const auto found = selected_.find(op.family);
     return op.batch_rule && found != selected_.end() ? found->second : nullptr;
   }
@@ -130,39 +102,85 @@ class Engine {
     rewriter_.InsertBefore(group.members.back(), first);
     const Args args = rewriter_.ArgumentsOf(first);
     const Invocation call(op, args, rewriter_, graph_[first].mode);
-    const Arg batched = op.batch_rule(rewriter_, GroupOperands(call, group, rewriter_, layout_));
-    const Arg slices = rewriter_.Emit("unbind.int", {batched, 0});
+    const BatchRule& rule = round_ == Round::kWide ? op.wide_rule : op.batch_rule;
+    Arg slices = rule(rewriter_, GroupOperands(call, group.members, rewriter_, layout_));
+    if (slices.is<Ref>()) slices = rewriter_.Emit("unbind.int", {slices, 0});
     for (size_t i = 0; i < group.members.size(); ++i) {
-      rewriter_.ReplaceWithShared(graph_.result(group.members[i]), slices.items().at(i));
-      rewriter_.Remove(group.members[i]);
+      const NodeId member = group.members[i];
+      if (op.family == Family::kWrite) {
+        rewriter_.ReplaceNode(member, slices.items().at(i));
+        continue;
+      }
+      rewriter_.ReplaceWithShared(graph_.result(member), slices.items().at(i));
+      rewriter_.Remove(member);
     }
-    rewriter_.ReplacesSlices();
+    if (op.family != Family::kWrite) rewriter_.ReplacesSlices();
     const std::string message = fmt::format("{} calls of {} as one", group.members.size(), op.name);
     return ForSiblings(Applied("siblings", message), graph_, group.members);
   }
 
-  // Stages each chain whole, to price it after its inner stacks and unbinds have cancelled.
-  std::vector<const Group*> Choose(const std::vector<Group>& groups) {
-    std::map<size_t, std::vector<const Group*>> chains;
-    for (const Group& group : groups) chains[group.chain].push_back(&group);
-    std::vector<const Group*> chosen;
-    for (auto& [name, chain] : chains) {
-      std::erase_if(chain, [&](const Group* group) {
-        const Rewriter::Checkpoint before = rewriter_.checkpoint();
-        const Outcome outcome = Rewriter::Attempt([&] { return StageGroup(*group); });
-        if (outcome.applied) return false;
-        rewriter_.RollBack(before);
-        Refuse(*group, outcome, /*would_pay=*/true);
-        return true;
-      });
-      if (const std::optional<Outcome> refusal = rewriter_.RefuseIfUnprofitable()) {
-        for (const Group* group : chain) Refuse(*group, *refusal, /*would_pay=*/false);
-      } else {
-        chosen.insert(chosen.end(), chain.begin(), chain.end());
+  std::vector<Choice> Choose(const std::vector<Group>& groups) {
+    std::map<size_t, std::vector<Group>> chains;
+    for (const Group& group : groups) chains[group.chain].push_back(group);
+    SideTable<NodeId, bool> is_settled;
+    const auto stage = [&](const Group& group) {
+      const Rewriter::Checkpoint before = rewriter_.checkpoint();
+      const Outcome outcome = Rewriter::Attempt([&] { return StageGroup(group); });
+      if (outcome.applied) return true;
+      rewriter_.RollBack(before);
+      if (!std::exchange(is_settled[group.members.front()], true))
+        Refuse(group, outcome, /*would_pay=*/true);
+      return false;
+    };
+    std::vector<Choice> choices;
+    for (const auto& [name, chain] : chains) {
+      Choice choice = ChooseGroups(rewriter_, chain, stage);
+      for (const Group& group : choice.groups) {
+        for (const NodeId member : group.members) is_settled[member] = true;
       }
-      rewriter_.Discard();
+      std::string reason = choice.whole.ToString();
+      if (!choice.groups.empty())
+        reason = fmt::format("with it {}, and without it {}", reason, choice.trade.ToString());
+      if (choice.groups.empty() && choice.whole.pays()) reason += ", too small a gain to rely on";
+      for (const Group& group : chain) {
+        if (std::ranges::none_of(group.members, [&](NodeId id) { return is_settled[id]; }))
+          Refuse(group, {.code = "unprofitable", .message = reason}, /*would_pay=*/false);
+      }
+      if (!choice.groups.empty()) choices.push_back(std::move(choice));
     }
-    return chosen;
+    return choices;
+  }
+
+  static MemoryBound::Groups MembersOf(absl::Span<const Choice> choices) {
+    MemoryBound::Groups members;
+    for (const Choice& choice : choices) {
+      for (const Group& group : choice.groups) members.emplace_back(group.members);
+    }
+    return members;
+  }
+
+  // Keeps as many chains as fit, the smallest first.
+  void BoundMemory(std::vector<Choice>& choices, const Dependences& dependences) {
+    if (choices.empty()) return;
+    const MemoryBound bound(graph_, dependences,
+                            context_.settings().Get<double>("max_memory_growth"));
+    const auto excess = [&](size_t count) {
+      return bound.Excess(MembersOf(absl::MakeSpan(choices).first(count)));
+    };
+    const double all = excess(choices.size());
+    if (all <= 0) return;
+    std::ranges::stable_sort(choices, {},
+                             [](const Choice& choice) { return choice.trade.added.bytes; });
+    const auto counts = std::views::iota(size_t{1}, choices.size());
+    const size_t kept =
+        std::ranges::partition_point(counts, [&](size_t count) { return excess(count) <= 0; }) -
+        counts.begin();
+    const Outcome refusal =
+        Missed("needs-memory", "the peak of memory would be {:.2f} MB over its bound", all / 1e6);
+    for (const Choice& choice : absl::MakeSpan(choices).subspan(kept)) {
+      for (const Group& group : choice.groups) Refuse(group, refusal, /*would_pay=*/true);
+    }
+    choices.resize(kept);
   }
 
   // Groups were found as if dropouts were free to move, so even those not batched may swap masks.
@@ -182,14 +200,12 @@ class Engine {
   }
 
   // Once its members are adjacent, each group is a local rewrite.
-  void Apply(const std::vector<const Group*>& groups, const Dependences& dependences) {
-    std::vector<absl::Span<const NodeId>> members;
+  void Apply(const std::vector<Choice>& choices, const Dependences& dependences) {
     SideTable<NodeId, const Group*> ending_at;
-    for (const Group* group : groups) {
-      members.emplace_back(group->members);
-      ending_at[group->members.back()] = group;
+    for (const Choice& choice : choices) {
+      for (const Group& group : choice.groups) ending_at[group.members.back()] = &group;
     }
-    const std::vector<NodeId> order = dependences.OrderWithAdjacent(members);
+    const std::vector<NodeId> order = dependences.OrderWithAdjacent(MembersOf(choices));
     NoteReorderedDraws(order);
     rewriter_.Reorder(order);
     rewriter_.Sweep([&](NodeId id) {
@@ -202,12 +218,23 @@ class Engine {
   }
 
   PassContext& context_;
+  Round round_;
   Unit& unit_;
   const Graph& graph_;
   Rewriter rewriter_;
   Layout layout_;
   std::map<Family, const Pass*> selected_;
 };
+
+void BatchAll(PassContext& context) {
+  for (Unit& unit : context.units()) {
+    for (const Round round : {Round::kEven, Round::kWide, Round::kWrites}) {
+      const uint64_t edits = unit.edits;
+      Engine(context, unit, round).Run();
+      if (unit.edits > edits) unit.facts.Clear();
+    }
+  }
+}
 
 }  // namespace
 
@@ -217,12 +244,8 @@ std::vector<Pass> MakeBatchPasses() {
   for (const Selection& selection : kSelections) {
     passes.push_back({.name = std::string(selection.name),
                       .summary = fmt::format("Batches sibling {}", selection.what),
-                      .stages = {Stage::kPreGrad},
                       .numerics = selection.numerics,
-                      .run =
-                          [](PassContext& context) {
-                            for (Unit& unit : context.units()) Engine(context, unit).Run();
-                          },
+                      .run = BatchAll,
                       .needs_normal_form = true,
                       .engine = "batch"});
   }

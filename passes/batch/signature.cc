@@ -24,19 +24,17 @@ struct Likeness {
 
 class Classifier {
  public:
-  Classifier(PassContext& context, Unit& unit, const Selector& selector)
+  Classifier(PassContext& context, Unit& unit, Round round, const Selector& selector)
       : context_(context),
         graph_(unit.graph),
         facts_(unit.facts),
         blame_(context.module(), unit),
+        round_(round),
         selector_(selector) {}
 
   Signatures Classify() && {
     for (const NodeId id : graph_.nodes()) {
-      if (graph_[id].call == nullptr || graph_.num_results(id) != 1 ||
-          graph_[id].has_recorded_types)
-        continue;
-      if (SelectionOf(id) == nullptr) continue;
+      if (!IsCandidate(id)) continue;
       const auto [entry, is_new] = indices_.try_emplace(LikenessOf(id), look_alikes_.size());
       if (is_new) look_alikes_.emplace_back();
       look_alikes_[entry->second].push_back(id);
@@ -48,27 +46,80 @@ class Classifier {
   }
 
  private:
+  bool HasRule(NodeId id) const {
+    const Op& op = *graph_[id].call->op;
+    return op.batch_rule && (!op.batch_condition || op.batch_condition(NodeCall(graph_, id)));
+  }
+
+  // An in-place call without a rule is the business of its functional form's pass, which declines.
   const Pass* SelectionOf(NodeId id) const {
     const Op& op = *graph_[id].call->op;
-    return selector_(op.functional != nullptr ? *op.functional : op);
+    if (HasRule(id)) return selector_(op);
+    return op.functional != nullptr ? selector_(*op.functional) : nullptr;
+  }
+
+  bool IsCandidate(NodeId id) const {
+    if (graph_[id].call == nullptr || graph_.num_results(id) == 0) return false;
+    const Op& op = *graph_[id].call->op;
+    // Only a rule's first result is handed out, so the others' types do not matter.
+    const auto others = graph_.results(id) | std::views::drop(1);
+    if (graph_[id].has_recorded_types &&
+        (others.empty() || !graph_.type(graph_.result(id)).is_tensor()))
+      return false;
+    if (SelectionOf(id) == nullptr ||
+        std::ranges::any_of(others, [&](ValueId v) { return graph_.has_uses(v); }))
+      return false;
+    if (round_ == Round::kWide) return static_cast<bool>(op.wide_rule);
+    return (round_ == Round::kWrites) == (op.family == Family::kWrite && HasRule(id));
+  }
+
+  const Type* WithoutStrides(const Type& type) {
+    const Type*& plain = without_strides_[&type];
+    if (plain != nullptr) return plain;
+    Type contiguous = type;
+    contiguous.strides = ContiguousStrides(type.shape);
+    return plain = context_.module().pool->Intern(contiguous);
+  }
+
+  void AddOperand(ValueId operand, Likeness& likeness) {
+    const Type& type = graph_.type(operand);
+    if (type.is_tensor() && round_ != Round::kWide)
+      return likeness.types.push_back(WithoutStrides(type));
+    likeness.others.push_back(operand);
+  }
+
+  void AddFreeOperand(ValueId operand, std::optional<int> axis, Likeness& likeness) {
+    Type type = graph_.type(operand);
+    if (!axis) type.shape.clear();
+    if (axis && type.rank() > std::max(*axis, 0)) type.shape[WrapAxis(*axis, type.rank())] = 0;
+    type.strides.clear();
+    likeness.types.push_back(context_.module().pool->Intern(type));
   }
 
   Likeness LikenessOf(NodeId id) {
     Likeness likeness{graph_[id].call, graph_[id].mode};
-    for (const ValueId operand : graph_.operands(id)) {
-      const Type& type = graph_.type(operand);
-      if (!type.is_tensor()) {
-        likeness.others.push_back(operand);
-        continue;
-      }
-      const Type*& plain = without_strides_[&type];
-      if (plain == nullptr) {
-        Type contiguous = type;
-        contiguous.strides = ContiguousStrides(type.shape);
-        plain = context_.module().pool->Intern(contiguous);
-      }
-      likeness.types.push_back(plain);
+    const Op& op = *likeness.call->op;
+    const std::vector<Freedom>& freedoms =
+        round_ == Round::kWide ? op.wide_freedoms : op.batch_freedoms;
+    if (freedoms.empty() || !HasRule(id)) {
+      for (const ValueId operand : graph_.operands(id)) AddOperand(operand, likeness);
+      return likeness;
     }
+    std::optional<Call> loose;
+    for (size_t i = 0; i < likeness.call->args.size(); ++i) {
+      const Arg& arg = likeness.call->args[i];
+      const auto freedom =
+          std::ranges::find(freedoms, op.schema.parameters[i].name, &Freedom::parameter);
+      if (freedom == freedoms.end()) {
+        arg.ForEachRef([&](Ref ref) { AddOperand(graph_.operand(id, ref.index), likeness); });
+      } else if (arg.is<Ref>()) {
+        AddFreeOperand(graph_.operand(id, arg.get<Ref>().index), freedom->axis, likeness);
+      } else if (!freedom->axis) {
+        if (!loose) loose = *likeness.call;
+        loose->args[i] = {};
+      }
+    }
+    if (loose) likeness.call = context_.module().pool->Intern(*std::move(loose));
     return likeness;
   }
 
@@ -85,14 +136,15 @@ class Classifier {
   void Separate(absl::Span<const NodeId> nodes) {
     const size_t others = nodes.size() - 1;
     const Effects effects = EffectsOf(graph_, nodes.front());
-    if (!effects.writes.empty() || effects.ordered || effects.barrier) {
+    if ((!effects.writes.empty() && !HasRule(nodes.front())) || effects.ordered ||
+        effects.barrier) {
       return Refuse(nodes, "writes-in-place", others, blame_.Effect(nodes.front()));
     }
     absl::flat_hash_map<GradientPaths::Set, uint32_t> by_paths;
     std::vector<NodeId> kept;
     for (const NodeId id : nodes) {
       const ValueId result = graph_.result(id);
-      if (!effects.aliases.empty() && !CanBecomeCopy(id)) {
+      if (!effects.aliases.empty() && effects.writes.empty() && !CanBecomeCopy(id)) {
         Refuse({id}, "alias-observable", others, WhyAlias(id));
         continue;
       }
@@ -146,6 +198,7 @@ class Classifier {
   const Graph& graph_;
   Facts& facts_;
   Blame blame_;
+  Round round_;
   const Selector& selector_;
   absl::flat_hash_map<const Type*, const Type*> without_strides_;
   absl::flat_hash_map<Likeness, size_t> indices_;
@@ -155,8 +208,8 @@ class Classifier {
 
 }  // namespace
 
-Signatures FindSignatures(PassContext& context, Unit& unit, const Selector& selector) {
-  return Classifier(context, unit, selector).Classify();
+Signatures FindSignatures(PassContext& context, Unit& unit, Round round, const Selector& selector) {
+  return Classifier(context, unit, round, selector).Classify();
 }
 
 }  // namespace graphopt

@@ -9,11 +9,15 @@
 
 namespace graphopt {
 
+// The engine takes calls of equal shape, then those of unequal width, and last the writes to
+// buffers, which the first two add to.
+enum class Round : uint8_t { kEven, kWide, kWrites };
+
 // The running pass that takes an op, or null.
 using Selector = std::function<const Pass*(const Op&)>;
 
 // Calls have the same signature if they agree in op, attributes, mode, each operand's type but for
-// strides, and the outputs that send them gradients.
+// strides, and the outputs that send them gradients. The op may leave some of that free.
 struct Signatures {
   static constexpr uint32_t kNone = 0;
   SideTable<NodeId, uint32_t> of;  // kNone for a node that has no siblings.
@@ -21,6 +25,6 @@ struct Signatures {
 };
 
 // Reports the look-alikes that it has to keep apart.
-Signatures FindSignatures(PassContext& context, Unit& unit, const Selector& selector);
+Signatures FindSignatures(PassContext& context, Unit& unit, Round round, const Selector& selector);
 
 }  // namespace graphopt

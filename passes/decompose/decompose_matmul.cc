@@ -29,26 +29,6 @@ Term Terms(const Term& left, const Term& right) {
   return left.Call("unsqueeze", rank) * (rank == 2 ? right : right.Call("unsqueeze", 1));
 }
 
-// Loop overheads, which the general estimate leaves out, decide between products this small.
-Trade WithLoopOverheads(Trade trade, const Type& left, const Type& terms, const Target& target) {
-  const double count = terms.numel().Estimate();
-  if (left.rank() == 3) {
-    const double batch = left.shape[0].Estimate();
-    const bool is_plain = ByteWidth(left.dtype) >= 4 && count < batch * target.plain_loop_terms;
-    trade.removed.seconds +=
-        is_plain ? count * target.plain_term_seconds : batch * target.matrix_seconds;
-  }
-  double row_length = 1;
-  for (int axis = 0; axis < terms.rank(); ++axis) {
-    if (terms.strides[axis] == 1) row_length = std::max(row_length, terms.shape[axis].Estimate());
-  }
-  // Adding along a row, and not across rows, ends each with a reduction inside one vector.
-  const bool sums = terms.rank() > left.rank();
-  const int loops = 1 + (sums ? 1 : 0) + (sums && terms.strides[terms.rank() - 2] == 1 ? 1 : 0);
-  trade.added.seconds += loops * count / row_length * target.row_seconds;
-  return trade;
-}
-
 Outcome Decompose(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
   const std::string_view name = OpName(graph, id);
@@ -84,8 +64,7 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   const PassContext& context = rewriter.context();
   if (context.option<bool>("assume_fusion") || context.ignores_cost())
     return Applied("memory-bound");
-  const Trade trade =
-      WithLoopOverheads(rewriter.Estimate(), rewriter.tensor(left), terms.type(), context.target());
+  const Trade trade = rewriter.Estimate();
   if (trade.added.seconds * kMargin < trade.removed.seconds) return Applied("memory-bound");
   return Missed("unprofitable", "{}{}", trade.ToString(),
                 trade.pays() ? ", too small a gain to rely on" : "");

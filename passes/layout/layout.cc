@@ -9,6 +9,9 @@ namespace {
 // Longer chains shrink a few links at a time, and the bound keeps each rewrite's cost constant.
 constexpr size_t kMaxChain = 8;
 
+// Merged parts cost a few views each, so a join that has many is better made whole.
+constexpr size_t kOperandsPerPart = 4;
+
 constexpr auto kCuts = std::to_array<std::string_view>(
     {"split_with_sizes", "unbind.int", "slice.Tensor", "select.int"});
 // These keep the elements in row-major order.
@@ -102,9 +105,9 @@ bool Layout::Apply(ValueId value, Piece& piece) {
   return piece.Reshape(graph_.type(value).shape);
 }
 
-Piece Layout::Describe(ValueId value, NodeId reader) {
+Piece Layout::Describe(ValueId value, NodeId reader, size_t links) {
   absl::InlinedVector<ValueId, kMaxChain> chain;
-  while (chain.size() < kMaxChain && CanSeeThrough(value, reader)) {
+  while (chain.size() < std::min(links, kMaxChain) && CanSeeThrough(value, reader)) {
     chain.push_back(value);
     value = rewriter_.Current(graph_.operand(graph_.producer(value), 0));
   }
@@ -174,6 +177,40 @@ Arg Layout::Emit(const std::vector<Part>& parts, absl::Span<const ValueId> opera
     }
   }
   return rewriter_.Emit("cat", {Arg::List(joined), axis});
+}
+
+Arg Layout::EmitJoin(absl::Span<const ValueId> operands, Join join, int axis, NodeId reader) {
+  std::vector<Part> parts = Merge(operands, join, axis, reader);
+  if (parts.size() > 1 + operands.size() / kOperandsPerPart) parts = {{0, operands.size()}};
+  if (parts.size() == 1 && !parts.front().piece) {
+    if (std::optional<Arg> joined = JoinBeforeViews(operands, join, axis, reader))
+      return *std::move(joined);
+  }
+  return Emit(parts, operands, join, axis);
+}
+
+std::optional<Arg> Layout::JoinBeforeViews(absl::Span<const ValueId> operands, Join join, int axis,
+                                           NodeId reader) {
+  const NodeId first = graph_.producer(operands.front());
+  const std::string_view name = OpName(graph_, first);
+  if (operands.size() < 2 || (name != "permute" && name != "unsqueeze")) return std::nullopt;
+  Args sources;
+  for (const ValueId operand : operands) {
+    const NodeId view = graph_.producer(operand);
+    if (graph_[view].call != graph_[first].call || !CanSeeThrough(operand, reader))
+      return std::nullopt;
+    sources.push_back(ToArg(rewriter_.Current(graph_.operand(view, 0))));
+  }
+  if (name == "unsqueeze") {
+    if (join != Join::kCat || NodeCall(graph_, first).axis("dim") != axis) return std::nullopt;
+    return rewriter_.Emit("stack", {Arg::List(sources), axis});
+  }
+  std::vector<int> order = NodeCall(graph_, first).axes("dims");
+  if (join == Join::kCat)
+    return rewriter_.Permute(rewriter_.Emit("cat", {Arg::List(sources), order[axis]}), order);
+  for (int& each : order) ++each;
+  order.insert(order.begin() + axis, 0);
+  return rewriter_.Permute(rewriter_.Emit("stack", {Arg::List(sources), 0}), order);
 }
 
 }  // namespace graphopt

@@ -28,7 +28,8 @@ class Layout {
   explicit Layout(Rewriter& rewriter) : rewriter_(rewriter), graph_(rewriter.graph()) {}
 
   // `value` as a piece of the furthest source that still holds its elements at `reader`.
-  Piece Describe(ValueId value, NodeId reader);
+  // It looks through at most `links` views.
+  Piece Describe(ValueId value, NodeId reader, size_t links = SIZE_MAX);
   std::optional<Cut> CutOf(ValueId value);
 
   // A join's operands, with neighbours that make one piece merged.
@@ -40,6 +41,12 @@ class Layout {
   // A lone piece is emitted as a view unless `fresh`. Anything else is a copy.
   Arg Emit(const std::vector<Part>& parts, absl::Span<const ValueId> operands, Join join, int axis,
            bool fresh = false);
+
+  // The join, with as few copies and calls as may be. It is a view if it can be.
+  Arg EmitJoin(absl::Span<const ValueId> operands, Join join, int axis, NodeId reader);
+  // If all operands are the same permute or unsqueeze of something, a join of those things.
+  std::optional<Arg> JoinBeforeViews(absl::Span<const ValueId> operands, Join join, int axis,
+                                     NodeId reader);
 
  private:
   bool CanSeeThrough(ValueId value, NodeId reader);

@@ -80,6 +80,14 @@ class Simplifier {
 
   Outcome MergeOperands(NodeId id, JoinOp join) {
     const ValueId result = graph_.result(id);
+    if (OpName(graph_, graph_.producer(graph_.operand(id, 0))) == "unsqueeze") {
+      const std::vector<ValueId> views(graph_.operands(id).begin(), graph_.operands(id).end());
+      if (const std::optional<Arg> stack =
+              layout_.JoinBeforeViews(views, join.kind, join.axis, id)) {
+        rewriter_.ReplaceWithFresh(result, *stack);
+        return Applied("cat-as-stack");
+      }
+    }
     // Only the outermost of nested cats acts, or a long nest would take quadratic time.
     if (graph_.has_one_use(result) && CanInline(id, graph_[*graph_.uses(result)].user)) return {};
     const std::vector<ValueId> operands = InlineNestedCats(id);
@@ -168,26 +176,70 @@ class Simplifier {
           OpName(graph_, joined), rewriter_.blame().Where(joined));
     }
     for (const auto& [result, cut] : cuts) rewriter_.ReplaceWithShared(result, cut);
+    // Whatever `profit` says, one split is not worth many slices.
+    if (const Trade trade = rewriter_.Estimate(); trade.added.calls > trade.removed.calls)
+      return {};
     return rewriter_.RefuseIfUnprofitable().value_or(Applied("cut-of-join"));
   }
+
+  // Stages `value` as one piece in the place of `old_value`, and says whether that takes fewer
+  // calls. Whatever `profit` says, a chain is only ever replaced by a shorter one, so this ends.
+  bool IsShorter(ValueId old_value, ValueId value, NodeId reader, size_t links) {
+    const Piece piece = layout_.Describe(value, reader, links);
+    if (piece.source() == value || !piece.IsEmittable(graph_.type(piece.source()).shape) ||
+        !rewriter_.facts().storage().CanShare(old_value, piece.source())) {
+      return false;
+    }
+    rewriter_.ReplaceWithFresh(old_value,
+                               piece.Emit(rewriter_, ToArg(piece.source()), /*fresh=*/false));
+    const Trade trade = rewriter_.Estimate();
+    return trade.added.calls < trade.removed.calls && trade.pays();
+  }
+
+  bool IsSoleView(NodeId id) const { return IsLayoutOp(graph_, id) && graph_.num_uses(id) == 1; }
 
   Outcome ShortenChain(NodeId id) {
     const ValueId operand = graph_.operand(id, 0), result = graph_.result(id);
     if (graph_.num_results(id) != 1 || EffectsOf(graph_, id).aliases.empty()) return {};
     const NodeId producer = graph_.producer(operand);
-    const bool ends_chain = IsLayoutOp(graph_, producer) && graph_.num_uses(producer) == 1;
-    if (!ends_chain && graph_.type(operand) != graph_.type(result)) return {};
-    const Piece piece = layout_.Describe(result, id);
-    if (piece.source() == result || !piece.IsEmittable(graph_.type(piece.source()).shape) ||
-        !rewriter_.facts().storage().CanShare(result, piece.source())) {
+    if (!IsSoleView(producer) && graph_.type(operand) != graph_.type(result))
+      return PassPointwise(id, producer);
+    if (IsShorter(result, result, id, SIZE_MAX)) return Applied("view-chain");
+    rewriter_.Discard();
+    // A view that others share stays anyway, so it may be the better source.
+    const bool has_more =
+        IsSoleView(producer) && IsLayoutOp(graph_, graph_.producer(graph_.operand(producer, 0)));
+    return has_more && IsShorter(result, result, id, 2) ? Applied("view-chain") : Outcome();
+  }
+
+  // A pointwise op does not mind the order of axes, so a permute before it can join a view after
+  // it.
+  Outcome PassPointwise(NodeId id, NodeId pointwise) {
+    const Node& node = graph_[pointwise];
+    if (node.call == nullptr || !node.call->op->is_elementwise() || node.has_recorded_types ||
+        graph_.num_operands(pointwise) != 1 || graph_.num_uses(pointwise) != 1)
       return {};
+    const NodeId permute = graph_.producer(graph_.operand(pointwise, 0));
+    if (OpName(graph_, permute) != "permute" || !IsSoleView(permute) ||
+        graph_[permute].has_recorded_types || graph_[permute].mode != node.mode ||
+        graph_[id].mode != node.mode || !EffectsOf(graph_, pointwise).is_pure() ||
+        !EffectsOf(graph_, pointwise).aliases.empty())
+      return {};
+    const ValueId source = graph_.operand(permute, 0);
+    Storage& storage = rewriter_.facts().storage();
+    if (storage.IsWrittenAfter(source, permute) || !storage.InSameRegion(permute, id)) return {};
+
+    Arg value = ToArg(source);
+    for (const NodeId step : {pointwise, permute, id}) {
+      Args args = rewriter_.ArgumentsOf(step);
+      const ValueId first = graph_.operand(step, 0);
+      for (Arg& arg : args)
+        arg.ReplaceRefs([&](Ref ref) { return ToValue(ref) == first ? value : ref; });
+      rewriter_.InsertBefore(id, step);
+      value = rewriter_.Emit(*graph_[step].call->op, std::move(args));
     }
-    rewriter_.ReplaceWithFresh(result,
-                               piece.Emit(rewriter_, ToArg(piece.source()), /*fresh=*/false));
-    // Whatever `profit` says: a chain is only ever replaced by a shorter one, so this ends.
-    const Trade trade = rewriter_.Estimate();
-    return trade.added.calls < trade.removed.calls && trade.pays() ? Applied("view-chain")
-                                                                   : Outcome();
+    return IsShorter(graph_.result(id), ToValue(value), id, 2) ? Applied("past-pointwise")
+                                                               : Outcome();
   }
 
   Rewriter& rewriter_;

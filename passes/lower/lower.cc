@@ -7,6 +7,23 @@
 namespace graphopt {
 namespace {
 
+// Its lowering takes a call for each element.
+bool HoldAsConstant(Rewriter& rewriter, NodeId id) {
+  const Graph& graph = rewriter.graph();
+  Args elements;
+  graph[id].call->args.front().ForEachLeaf([&](const Arg& leaf) { elements.push_back(leaf); });
+  const auto is_integer = [](const Arg& leaf) {
+    return leaf.is<Size>() && leaf.get<Size>().is_constant();
+  };
+  const Type& type = graph.type(graph.result(id));
+  if (elements.size() < 2 || type.dtype != DType::kInt64 ||
+      !std::ranges::all_of(elements, is_integer))
+    return false;
+  rewriter.ReplaceWithShared(graph.result(id),
+                             ToArg(rewriter.AddConstant(type, std::move(elements))));
+  return true;
+}
+
 Outcome Lower(Rewriter& rewriter, NodeId id) {
   const Call* call = rewriter.graph()[id].call;
   if (call == nullptr || !call->op->lowering) return {};
@@ -14,6 +31,8 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
   if (graph[id].has_recorded_types && OpName(graph, id) == "contiguous") {
     return Missed("not-provable", "its operand's strides are not known for sure");
   }
+  if (OpName(graph, id) == "torch.tensor" && HoldAsConstant(rewriter, id))
+    return Applied("constant");
   // Eager may fold a batch into a copy, where the lowering would save the operand itself.
   const auto is_overwritten = [&](ValueId operand) {
     Storage& storage = rewriter.facts().storage();

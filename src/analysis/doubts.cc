@@ -67,4 +67,15 @@ void MarkDoubtfulTypes(Graph& graph) {
   MarkHiddenGradients(graph);
 }
 
+void ReviewDoubtfulTypes(Graph& graph, Typer& typer) {
+  for (const NodeId id : graph.nodes()) {
+    Node& node = graph[id];
+    if (node.call == nullptr || !node.has_recorded_types) continue;
+    const Typing& typing = typer.Infer(node.call, node.mode, TypesOf(graph, graph.operands(id)));
+    node.has_recorded_types =
+        !typing.undecided.empty() || typing.results != TypesOf(graph, graph.results(id));
+  }
+  MarkDoubtfulTypes(graph);
+}
+
 }  // namespace graphopt

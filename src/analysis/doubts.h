@@ -2,10 +2,12 @@
 // are only recorded. Passes then draw no conclusions from those types.
 #pragma once
 
-#include "ir/graph.h"
+#include "analysis/typer.h"
 
 namespace graphopt {
 
 void MarkDoubtfulTypes(Graph& graph);
+// After writes have been removed, marks only the calls that are still in doubt.
+void ReviewDoubtfulTypes(Graph& graph, Typer& typer);
 
 }  // namespace graphopt

@@ -11,7 +11,7 @@ namespace graphopt {
 namespace {
 
 std::string_view StemOf(const Node& node) {
-  if (node.call == nullptr) return "saved";
+  if (node.call == nullptr) return node.kind() == NodeKind::kGetAttr ? "constant" : "saved";
   std::string_view name = node.call->op->name;
   if (node.call->op->is_overload() && !node.call->op->schema.target.starts_with("aten."))
     name.remove_prefix(name.find('.') + 1);

@@ -6,6 +6,11 @@
 
 namespace graphopt {
 
+bool Siblings::shared(std::string_view name) const {
+  const Args each = Each(name);
+  return std::ranges::adjacent_find(each, std::not_equal_to()) == each.end();
+}
+
 Op& Op::Spelled(std::string_view target, std::string_view parameters) {
   spellings.push_back({std::string(target), ParseParameters(parameters)});
   return *this;
@@ -31,9 +36,26 @@ Op& Op::LoweredAs(Expansion rule) {
   return *this;
 }
 
-Op& Op::Batched(Family selection, BatchRule rule) {
+Op& Op::Batched(Family selection, BatchRule rule, std::vector<Freedom> freedoms) {
   family = selection;
   batch_rule = std::move(rule);
+  batch_freedoms = std::move(freedoms);
+  return *this;
+}
+
+Op& Op::BatchedOnlyIf(std::function<bool(const Invocation&)> condition) {
+  batch_condition = std::move(condition);
+  return *this;
+}
+
+Op& Op::Widened(BatchRule rule, std::vector<Freedom> freedoms) {
+  wide_rule = std::move(rule);
+  wide_freedoms = std::move(freedoms);
+  return *this;
+}
+
+Op& Op::Gathers() {
+  gathers = true;
   return *this;
 }
 

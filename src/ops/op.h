@@ -24,19 +24,38 @@ namespace graphopt {
 
 using Results = absl::InlinedVector<Type, 1>;
 
-// Calls that differ only in their tensor operands, whose types are equal but for strides. The
-// Invocation is the first of them, and its Refs belong to the builder.
+// Independent calls that differ only in their tensor operands, whose types are equal but for
+// strides and for what their op leaves free. The Invocation is the first of them, and its Refs
+// belong to the builder.
 class Siblings : public Invocation {
  public:
   explicit Siblings(const Invocation& first) : Invocation(first) {}
   virtual ~Siblings() = default;
 
   virtual int64_t count() const = 0;
+  // What each of them passes.
+  virtual Args Each(std::string_view name) const = 0;
+  // Whether nothing else reads what they pass.
+  virtual bool AreOnlyReaders(std::string_view name) const = 0;
+  // Joins tensors, as a view where they are neighbours in one.
+  virtual Arg Stack(const Args& tensors, int axis) const = 0;
+  virtual Arg Cat(const Args& tensors, int axis) const = 0;
+  // A constant vector of int64, on the device of the first tensor.
+  virtual Arg Integers(const Shape& values) const = 0;
+
   // Whether all of them pass the same thing.
-  virtual bool shared(std::string_view name) const = 0;
-  // Their operands stacked on a new first axis, or concatenated on `axis`; perhaps as a view.
-  virtual Arg Stacked(std::string_view name) const = 0;
-  virtual Arg Concatenated(std::string_view name, int axis) const = 0;
+  bool shared(std::string_view name) const;
+  Arg Stacked(std::string_view name) const { return Stack(Each(name), 0); }
+  // None if they leave it out.
+  Arg Concatenated(std::string_view name, int axis) const {
+    return has(name) ? Cat(Each(name), axis) : Arg();
+  }
+};
+
+// What siblings may differ in: the length of one axis of an operand, or else a whole argument.
+struct Freedom {
+  std::string parameter;
+  std::optional<int> axis;
 };
 
 // Gives each result's dtype, shape, strides and device; `requires_grad` is filled in afterwards.
@@ -45,7 +64,7 @@ using TypeRule = std::function<Results(const Invocation&)>;
 using Kernel = std::function<void(const Evaluation&, absl::Span<Tensor> results)>;
 // The same call in other ops, with equal types, strides and aliasing. Returns what Emit would.
 using Expansion = std::function<Arg(Builder&, const Invocation&)>;
-// Returns all the siblings' results, stacked on a new first axis, with any strides.
+// Returns all the siblings' results, with any strides: stacked on a new first axis, or as a list.
 using BatchRule = std::function<Arg(Builder&, const Siblings&)>;
 
 // Returns the gradient of a parameter, None for zero, or a list for several parameters or tensors.
@@ -78,6 +97,11 @@ enum class Family : uint8_t {
   kPointwise,
   kReduction,
   kView,
+  kEmbedding,
+  kPerChannel,
+  kConvolution,
+  kAttention,
+  kWrite,
   kCustom,  // A plugin's.
 };
 
@@ -110,6 +134,11 @@ struct Op {
   Expansion lowering;     // For a composite that `post_grad` graphs do not hold.
   BatchRule batch_rule;
   Family family = Family::kPointwise;
+  std::vector<Freedom> batch_freedoms;
+  std::function<bool(const Invocation&)> batch_condition;  // If the rule is for some calls only.
+  // For calls of unequal width, which differ in these freedoms and pass the same things otherwise.
+  BatchRule wide_rule;
+  std::vector<Freedom> wide_freedoms;
   std::vector<Derivative> derivatives;
   // For differentiating: the call in ops that have derivatives, and write only through `copy_`.
   Expansion training_form;
@@ -121,6 +150,7 @@ struct Op {
   std::function<bool(const Invocation&)> is_no_op;
   // Arithmetic operations; by default one for each element of the largest operand or result.
   std::function<double(const Invocation&, const Type& result)> flops;
+  bool gathers = false;  // It reads only those elements of its first operand that it returns.
 
   StrideUse stride_use = StrideUse::kObserved;
   Autocast autocast = Autocast::kNone;
@@ -144,7 +174,9 @@ struct Op {
   Op& Evaluated(Kernel rule);
   Op& NormalizedAs(Expansion rule);
   Op& LoweredAs(Expansion rule);
-  Op& Batched(Family selection, BatchRule rule);
+  Op& Batched(Family selection, BatchRule rule, std::vector<Freedom> freedoms = {});
+  Op& BatchedOnlyIf(std::function<bool(const Invocation&)> condition);
+  Op& Widened(BatchRule rule, std::vector<Freedom> freedoms);
   // `parameters` has spaces between the names. A later rule for the same ones replaces an earlier.
   Op& Derived(std::string_view parameters, DerivativeRule rule);
   Op& TrainedAs(Expansion rule);
@@ -152,6 +184,7 @@ struct Op {
   Op& WithEffects(std::function<void(const Invocation&, Effects&)> rule);
   Op& NoOpIf(std::function<bool(const Invocation&)> rule);
   Op& Costing(std::function<double(const Invocation&, const Type&)> rule);
+  Op& Gathers();
   Op& Strides(StrideUse use);
   Op& UnderAutocast(Autocast policy);
   Op& Differentiable(size_t results, std::vector<std::string> parameters = {});

@@ -48,17 +48,25 @@ std::vector<NodeId> Rewriter::FindDoomed() {
 
 Trade Rewriter::Estimate() {
   Trade trade;
+  // A trial is priced again and again as it grows.
+  const auto cost_of = [this](NodeId node) -> const Cost& {
+    Price& price = prices_[node];
+    if (std::exchange(price.commits, commits_ + 1) != commits_ + 1)
+      price.cost = EstimateCost(graph_, node, context_.target(), context_.runtime());
+    return price.cost;
+  };
   for (const NodeId node : FindDoomed()) {
-    if (!IsStaged(node)) trade.removed += EstimateCost(graph_, node, context_.target());
+    if (!IsStaged(node)) trade.removed += cost_of(node);
   }
   for (const NodeId node : staged_) {
-    if (!prospects_[node].is_doomed) trade.added += EstimateCost(graph_, node, context_.target());
+    if (!prospects_[node].is_doomed) trade.added += cost_of(node);
   }
   return trade;
 }
 
 void Rewriter::Commit(const Cause& cause) {
   ++unit_.edits;
+  ++commits_;
   const Cause* rule = context_.module().keeps_history ? pool_.Intern(cause) : nullptr;
   if (const NodeId node = std::exchange(respelled_, {})) {
     graph_[node].label.origin = Derive(rule, {graph_[node].label.origin});
@@ -104,11 +112,26 @@ void Rewriter::MarkUsersStale(ValueId value) {
   for (const Graph::UseId use : graph_.uses(value)) is_stale_[graph_[use].user] = true;
 }
 
+// A recorded type stands, but for a gradient that its operands were not known to have.
+void Rewriter::PassOnGradient(NodeId id) {
+  if (!reveals_gradients_) return;
+  const Typing& typing = context_.typer().Infer(graph_[id].call, graph_[id].mode,
+                                                TypesOf(graph_, graph_.operands(id)));
+  for (uint32_t i = 0; i < std::min<size_t>(typing.results.size(), graph_.num_results(id)); ++i) {
+    const ValueId result = graph_.result(id, i);
+    Type type = graph_.type(result);
+    if (!typing.results[i]->requires_grad || std::exchange(type.requires_grad, true)) continue;
+    graph_.set_type(result, pool_.Intern(type));
+    MarkUsersStale(result);
+  }
+}
+
 // New strides that nobody can see still flow on through the ops that propagate them.
 void Rewriter::Refresh(NodeId id) {
   if (!std::exchange(is_stale_[id], false) || graph_.is_erased(id)) return;
   Node& node = graph_[id];
-  if (node.call == nullptr || node.has_recorded_types) return;
+  if (node.call == nullptr) return;
+  if (node.has_recorded_types) return PassOnGradient(id);
   const Typing& typing =
       context_.typer().Infer(node.call, node.mode, TypesOf(graph_, graph_.operands(id)));
   node.has_recorded_types = !typing.undecided.empty();

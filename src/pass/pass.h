@@ -98,6 +98,7 @@ class PassContext {
   Typer& typer() { return typer_; }
   const Settings& settings() const { return settings_; }
   const Target& target() const { return target_; }
+  Runtime runtime() const { return {fuses_, !module_.backward}; }
   // The graph, then the backward if there is one, then subgraphs.
   std::deque<Unit>& units() { return units_; }
   // Makes the module a training program. No Rewriter may be alive.
@@ -138,7 +139,7 @@ class PassContext {
   Module& module_;
   const Settings& settings_;
   const Target& target_;
-  bool ignores_cost_;
+  bool ignores_cost_, fuses_;
   std::stop_token stop_;
   Typer typer_;
   std::deque<Unit> units_;

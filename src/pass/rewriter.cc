@@ -141,6 +141,15 @@ ValueId Rewriter::AddInput(const Type& type, NodeId anchor) {
   return graph_.result(Stage(node, {}, {pool_.Intern(type)}, anchor));
 }
 
+ValueId Rewriter::AddConstant(const Type& type, Args elements) {
+  Node node = template_;
+  node.mode = {};
+  node.syntax = pool_.Intern(Syntax{.kind = NodeKind::kGetAttr,
+                                    .target = fmt::format("constant_{}", graph_.id_limit()),
+                                    .value = std::move(elements)});
+  return graph_.result(Stage(node, {}, {pool_.Intern(type)}, anchor_));
+}
+
 // A copy with the strides of `like`.
 Arg Rewriter::CopyLike(const Arg& value, const Type& like) {
   const std::optional<std::vector<int>> order = DenseOrder(like);
@@ -168,7 +177,9 @@ void Rewriter::Replace(ValueId old_value, const Arg& new_value) {
     const auto change = [&] {
       return fmt::format("{} would become {}", ToString(was), ToString(now));
     };
-    if (!SameButForStrides(was, now)) throw Declined("type-changes", change());
+    Type expected = was;
+    expected.requires_grad |= reveals_gradients_ && now.requires_grad;
+    if (!SameButForStrides(expected, now)) throw Declined("type-changes", change());
     if (ChangesVisibleStrides(old_value, new_value)) {
       throw Declined("strides-visible", fmt::format("{} would see another layout: {}",
                                                     blame().Observer(old_value), change()));

@@ -76,6 +76,9 @@ class Rewriter final : public Builder {
   void ReplaceWithFresh(ValueId old_value, const Arg& new_value);
   // For a new value that shares storage where the old one was fresh. Copies it if that would show.
   void ReplaceWithShared(ValueId old_value, const Arg& new_value);
+  // For a pass that removes writes, which may have hidden that a tensor gains a gradient. From now
+  // on a replacement may require one where the old value did not.
+  void RevealGradients() { reveals_gradients_ = true; }
   // Lets existing values that replace others descend from those too.
   void MergeOrigins() { merges_origins_ = true; }
   // Says that the replaced values are, in order, the slices of one new value.
@@ -111,6 +114,7 @@ class Rewriter final : public Builder {
   // For rewrites that change a graph's signature. The placeholder is staged like any node.
   // A kept value survives the commit without a use, which SetOperands then gives it.
   ValueId AddInput(const Type& type, NodeId anchor);
+  ValueId AddConstant(const Type& type, Args elements);
   void Keep(ValueId value) { kept_.push_back(value); }
   void SetOperands(NodeId node, absl::Span<const ValueId> operands);
 
@@ -137,6 +141,7 @@ class Rewriter final : public Builder {
   OriginId Derive(const Cause* cause, absl::Span<const OriginId> consumed, uint32_t slices = 0);
   void MarkUsersStale(ValueId value);
   void Refresh(NodeId node);
+  void PassOnGradient(NodeId node);
   void Forget(const Checkpoint& checkpoint);
 
   PassContext& context_;
@@ -156,10 +161,16 @@ class Rewriter final : public Builder {
   std::vector<OriginId> credited_;
   std::vector<std::pair<NodeId, OriginId>> repeats_;
   NodeId respelled_;
-  bool merges_origins_ = false, replaces_slices_ = false;
+  bool merges_origins_ = false, replaces_slices_ = false, reveals_gradients_ = false;
 
   SideTable<NodeId, Prospect> prospects_;
   uint32_t forecast_ = 0;
+  struct Price {
+    uint32_t commits = 0;  // Valid until the next, which may change types.
+    Cost cost;
+  };
+  SideTable<NodeId, Price> prices_;
+  uint32_t commits_ = 0;
 
   std::vector<NodeId> unvisited_;
   SideTable<NodeId, bool> is_stale_;

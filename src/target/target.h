@@ -20,7 +20,6 @@ struct Target {
   double memory_bytes_per_second;  // For a call whose tensors overflow the cache.
   double flops_per_second;
 
-  // What tells a batch of small products from a multiply and a sum.
   double row_seconds = 0;     // Starting an elementwise kernel's innermost loop.
   double matrix_seconds = 0;  // Each matrix of a batched product.
   // PyTorch multiplies wide dtypes with fewer terms than this in a plain loop, at this cost a term.
@@ -39,6 +38,7 @@ struct Cost {
   double bytes = 0;
   double flops = 0;
   double seconds = 0;
+  double work_seconds = 0;  // The part of `seconds` that grows with the tensors.
 
   Cost& operator+=(const Cost& other);
 };
@@ -48,7 +48,13 @@ struct Gain {
   double seconds = 0, bytes = 0;
 };
 
-Cost EstimateCost(const Graph& graph, NodeId node, const Target& target);
+// What else decides the time of a call.
+struct Runtime {
+  bool fuses = false;           // A code generator joins the calls that are no library's.
+  bool differentiates = false;  // Autograd runs a backward for each that requires a gradient.
+};
+
+Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime runtime = {});
 Cost EstimateCost(const Module& module, const Target& target);
 
 }  // namespace graphopt

@@ -62,7 +62,7 @@ TEST(PipelineTest, PassesKeepToTheirStages) {
   EXPECT_THAT(PassesRun({{"until", "pre_grad"}}),
               AllOf(Contains("batch_linear"), Not(Contains("lower"))));
   EXPECT_THAT(PassesRun({}, "graphopt 1 post_grad\n" + std::string(kHeads)),
-              Not(Contains("batch_linear")));
+              AllOf(Contains("batch_matmul"), Not(Contains("remove_writes"))));
 }
 
 TEST(PipelineTest, BadOptionsComeWithASuggestion) {

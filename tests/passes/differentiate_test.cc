@@ -128,9 +128,11 @@ TEST(DifferentiateTest, EveryOpThatIsEvaluatedHasARuleOrNeedsNone) {
   }
   // One sees addresses, and only Inductor makes the others, after autograd.
   EXPECT_THAT(without,
-              testing::UnorderedElementsAre("as_strided", "_unsafe_masked_index_put_accumulate",
-                                            "prims._low_memory_max_pool_with_offsets",
-                                            "prims._low_memory_max_pool_offsets_to_indices"));
+              testing::UnorderedElementsAre(
+                  "as_strided", "embedding_bag", "_embedding_bag", "_embedding_bag_forward_only",
+                  "embedding_bag.padding_idx", "_unsafe_masked_index_put_accumulate",
+                  "prims._low_memory_max_pool_with_offsets",
+                  "prims._low_memory_max_pool_offsets_to_indices"));
 }
 
 }  // namespace

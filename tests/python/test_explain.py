@@ -42,6 +42,14 @@ MISSES = {
         "",
         r"not batched with 1 other: it would turn 2 calls of an estimated .* us into",
     ),
+    "needs-memory": (
+        """graphopt 1 post_grad
+        graph(u: f32[512, 1], x: f32[1, 512], z: f32[1, 512]) {
+          a = mul(u, x) @here  p = sum(a, [0])  b = mul(u, z)  q = sum(b, [0])
+          y = sub(p, q)  return y }""",
+        ALWAYS,
+        "MB over its bound",
+    ),
     "not-provable": (
         """graphopt 1 post_grad
         forward(x: f32[n]) { m = gt(x, 0) @here  y = neg(x)  return y }

@@ -29,9 +29,9 @@ def _token_ids(batch: int = 2, length: int = 12) -> torch.Tensor:
     return torch.randint(_VOCABULARY, (batch, length))
 
 
-def bert() -> Workload:
+def bert(batch: int = 2) -> Workload:
     config = transformers.BertConfig(vocab_size=_VOCABULARY, max_position_embeddings=64, **_ENCODER)
-    return transformers.BertModel(config).eval(), (_token_ids(),)
+    return transformers.BertModel(config).eval(), (_token_ids(batch),)
 
 
 def _gpt2_config(**settings: int) -> transformers.GPT2Config:
@@ -58,11 +58,11 @@ def llama(hidden: int = 32, batch: int = 2, length: int = 12, attention: str = "
     return transformers.LlamaForCausalLM(config).eval(), (_token_ids(batch, length),)
 
 
-def resnet() -> Workload:
+def resnet(batch: int = 2) -> Workload:
     config = transformers.ResNetConfig(
         embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], layer_type="basic", num_labels=10
     )
-    return transformers.ResNetForImageClassification(config).eval(), (torch.randn(2, 3, 32, 32),)
+    return transformers.ResNetForImageClassification(config).eval(), (torch.randn(batch, 3, 32, 32),)
 
 
 def t5() -> Workload:

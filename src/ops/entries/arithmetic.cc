@@ -3,6 +3,7 @@
 
 #include "ops/entries/common/elementwise.h"
 #include "ops/entries/common/overloads.h"
+#include "ops/entries/common/writes.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
 
@@ -108,7 +109,7 @@ void AddSums(OpTable& table) {
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return p.grad() * p["alpha"]; })
           .BearsRounding({"self", "other"});
-  table.AddInPlace(add).Spelled("operator.iadd", kTensorFirst);
+  BatchAsForeachAdd(table.AddInPlace(add).Spelled("operator.iadd", kTensorFirst));
   AddScalarOverload(table, add,
                     "aten.add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor");
 

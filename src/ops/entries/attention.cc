@@ -5,6 +5,7 @@
 
 #include "ops/entries/common/lanes.h"
 #include "ops/entries/common/products.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
 
@@ -276,6 +277,28 @@ Arg ChooseKernel(Builder& builder, const Invocation& call) {
   return EmitFlash(builder, call, AdditiveMask(builder, call)).items().front();
 }
 
+// The fused kernels take four axes, so siblings that have four already share the first.
+Arg BatchAttention(Builder& builder, const Siblings& siblings) {
+  if (siblings.number("dropout_p") != 0) GiveUp("it draws random numbers");
+  const Shape output = OutputShape(siblings);
+  const int rank = static_cast<int>(output.size());
+  const auto join = [&](const char* name) -> std::pair<std::string_view, Arg> {
+    if (!siblings.has(name) ||
+        (siblings.tensor(name).rank() <= 2 && rank > 2 && siblings.shared(name)))
+      return {name, siblings[name]};
+    const Arg stacked = StackedToRank(builder, siblings, name, rank);
+    if (rank != 4) return {name, stacked};
+    Shape shape = builder.tensor(stacked).shape;
+    shape[1] = output[0];
+    const Arg expanded = builder.Expand(stacked, shape);
+    shape[1] *= shape[0];
+    return {name, builder.Reshape(expanded, Shape(shape.begin() + 1, shape.end()))};
+  };
+  const Arg all =
+      EmitWith(builder, siblings, {join("query"), join("key"), join("value"), join("attn_mask")});
+  return builder.Reshape(all, StackedShape(siblings, output));
+}
+
 void DrawsForDropout(const Invocation& call, Effects& effects) {
   effects.random = call.number("dropout_p") > 0;
 }
@@ -296,6 +319,7 @@ void AddAttentionOps(OpTable& table) {
       .Typed(AttentionType, StrideUse::kObserved)
       .Evaluated(Attend)
       .TrainedAs(ChooseKernel)
+      .Batched(Family::kAttention, BatchAttention)
       .WithEffects(DrawsForDropout)
       .Costing(AttentionCost)
       .UnderAutocast(Autocast::kLower)

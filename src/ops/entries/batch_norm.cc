@@ -1,10 +1,11 @@
-// Norms with a weight for each channel: batch norm above all. Several of its forms update their
-// running statistics although their schemas declare no write.
+// Batch norm and instance norm. Several of their forms update their running statistics although
+// their schemas declare no write.
 #include <cmath>
 
 #include "ops/entries/common/norms.h"
 #include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/overloads.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
 
@@ -168,6 +169,33 @@ Arg LowerBatchNorm(Builder& builder, const Invocation& call) {
   return builder.Emit("native_batch_norm", args).items().front();
 }
 
+// The statistics are updated in a joined copy, which is then handed back.
+Arg BatchBatchNorm(Builder& builder, const Siblings& siblings) {
+  const Shape channels = LengthsOf(siblings, "input", 1);
+  const bool updates = !EffectsOf(siblings).writes.empty();
+  for (const char* name : kRunning) {
+    // Another call may have saved them for its backward, which a visible write would invalidate.
+    if (updates && !(siblings.has(name) && siblings.AreOnlyReaders(name)))
+      GiveUp("another call uses its running statistics");
+  }
+  Args args(siblings.args().begin(), siblings.args().end());
+  for (const auto& [name, axis] : siblings.op().batch_freedoms)
+    args[siblings.op().schema.Find(name)] = siblings.Concatenated(name, *axis);
+  if (!updates) return SplitAmong(builder, builder.Emit(siblings.op(), args), 1, channels);
+
+  args.pop_back();
+  const Args results = builder.Emit("_native_batch_norm_legit_functional", args).items();
+  Args buffers = siblings.Each("running_mean");
+  std::ranges::copy(siblings.Each("running_var"), std::back_inserter(buffers));
+  Shape lengths = channels;
+  lengths.insert(lengths.end(), channels.begin(), channels.end());
+  const Arg updated = builder.Emit("cat", {Arg::List({results[3], results[4]}), 0});
+  builder.Emit(
+      "_foreach_copy_",
+      {Arg::List(buffers), builder.Emit("split_with_sizes", {updated, Arg::List(lengths), 0})});
+  return SplitAmong(builder, results[0], 1, channels);
+}
+
 void AddNativeForms(OpTable& table) {
   const auto schema = [](std::string_view name, std::string_view middle,
                          std::string_view returned = "(Tensor, Tensor, Tensor)") {
@@ -243,6 +271,8 @@ void AddBatchNormOps(OpTable& table) {
              StrideUse::kPropagated)
       .WithEffects(WritesStatisticsInTraining)
       .LoweredAs(LowerBatchNorm)
+      .Batched(Family::kPerChannel, BatchBatchNorm,
+               {{"input", 1}, {"weight", 0}, {"bias", 0}, {"running_mean", 0}, {"running_var", 0}})
       .Differentiable(1, {"input", "weight", "bias"});
   table
       .Add(
@@ -255,11 +285,6 @@ void AddBatchNormOps(OpTable& table) {
                "float momentum=0.1, float eps=1e-05, *, bool cudnn_enabled=True")
       // Even without `use_input_stats` it stores the statistics again, averaged over their copies.
       .WithEffects(WritesStatistics);
-  table
-      .Add(
-          "aten.group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
-          "float eps=1e-05, bool cudnn_enabled=True) -> Tensor")
-      .Spelled("torch.nn.functional.group_norm");
 }
 
 }  // namespace graphopt

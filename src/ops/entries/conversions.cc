@@ -1,5 +1,6 @@
 // Ops that copy a tensor to another dtype, device or memory format, or overwrite one.
 #include "ops/entries/common/movement.h"
+#include "ops/entries/common/writes.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
 
@@ -162,7 +163,7 @@ Kernel BroadcastOf(const char* parameter) {
 }
 
 void AddOverwrites(OpTable& table) {
-  table.AddInPlace(
+  BatchAsForeachCopy(table.AddInPlace(
       AddMovement(table, "aten.copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor",
                   {"self", "src"})
           .Typed(
@@ -173,7 +174,7 @@ void AddOverwrites(OpTable& table) {
               StrideUse::kPropagated)
           .Evaluated(BroadcastOf("src"))
           .Derived("self", NoGradient)
-          .Derived("src", PassGradient));
+          .Derived("src", PassGradient)));
   for (const char* schema : {"aten.fill.Scalar(Tensor self, Scalar value) -> Tensor",
                              "aten.fill.Tensor(Tensor self, Tensor value) -> Tensor"}) {
     table.AddInPlace(AddMovement(table, schema)

@@ -4,6 +4,7 @@
 #include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/overloads.h"
 #include "ops/entries/common/products.h"
+#include "ops/entries/common/siblings.h"
 #include "ops/entries/common/window.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -181,6 +182,37 @@ Arg LowerConvolution(Builder& builder, const Invocation& call, int rank) {
   return is_one_sample ? builder.Emit("squeeze.dims", {output, Arg::List({0})}) : output;
 }
 
+// The channels of an input without a batch axis come first.
+int ChannelAxis(const Invocation& call) { return 1 - call.tensor("weight").rank(); }
+
+Arg WidenConvolution(Builder& builder, const Siblings& siblings) {
+  if (siblings.size("groups") != 1 || siblings.flag("transposed"))
+    GiveUp("more filters would be dealt to other channels");
+  return WidenAlong(ChannelAxis(siblings))(builder, siblings);
+}
+
+Arg BatchConvolution(Builder& builder, const Siblings& siblings) {
+  const Type& input = siblings.tensor("input");
+  const bool is_transposed = siblings.flag("transposed");
+  const Size groups = siblings.size("groups");
+  if (siblings.shared("input") && groups == 1 && !is_transposed)
+    return WidenConvolution(builder, siblings);
+  if (siblings.shared("weight") && siblings.shared("bias") &&
+      input.rank() == siblings.tensor("weight").rank()) {
+    const Arg tall = EmitWith(builder, siblings, {{"input", siblings.Concatenated("input", 0)}});
+    return SplitAmong(builder, tall, 0, LengthsOf(siblings, "input", 0));
+  }
+  const int axis = input.rank() + ChannelAxis(siblings);
+  const Arg wide = EmitWith(builder, siblings,
+                            {{"input", siblings.Concatenated("input", axis)},
+                             {"weight", siblings.Concatenated("weight", 0)},
+                             {"bias", siblings.Concatenated("bias", 0)},
+                             {"groups", groups * siblings.count()}});
+  const Shape& weight = siblings.tensor("weight").shape;
+  return SplitAmong(builder, wide, axis,
+                    Shape(siblings.count(), is_transposed ? weight[1] * groups : weight[0]));
+}
+
 void AddForward(OpTable& table, int rank, std::string_view overload, std::string_view padding) {
   table
       .Add(fmt::format(
@@ -192,6 +224,8 @@ void AddForward(OpTable& table, int rank, std::string_view overload, std::string
         return LowerConvolution(builder, call, rank);
       })
       .Strides(StrideUse::kPropagated)
+      .Batched(Family::kConvolution, BatchConvolution)
+      .Widened(WidenConvolution, {{"weight", 0}, {"bias", 0}})
       .Costing(ConvolutionCost)
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"input", "weight", "bias"});
@@ -208,6 +242,8 @@ void AddConvolutionOps(OpTable& table) {
       .Typed(ConvolutionType, StrideUse::kPropagated)
       .Evaluated(Convolve)
       .Derived("input weight bias", ConvolutionGradients)
+      .Batched(Family::kConvolution, BatchConvolution)
+      .Widened(WidenConvolution, {{"weight", 0}, {"bias", 0}})
       .Costing(ConvolutionCost)
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"input", "weight", "bias"});

@@ -1,29 +1,13 @@
-// Looking up rows of a table, one at a time or summed in bags.
+// Looking up rows of a table.
 #include <algorithm>
-#include <array>
 
 #include "ops/entries/common/lanes.h"
-#include "ops/entries/common/overloads.h"
+#include "ops/entries/common/siblings.h"
+#include "ops/entries/common/tables.h"
 #include "ops/entries/entries.h"
 
 namespace graphopt {
 namespace {
-
-// The shape of the table.
-const Shape& CheckLookup(const Type& weight, const Type& indices) {
-  if (weight.rank() != 2) Fail("the table must be 2-d, not {}", ToString(weight.shape));
-  if (indices.dtype != DType::kInt64 && indices.dtype != DType::kInt32) {
-    Fail("the indices must be int64 or int32, not {}", Name(indices.dtype));
-  }
-  return weight.shape;
-}
-
-size_t CheckedRow(double index, size_t rows) {
-  if (index < 0 || index >= static_cast<double>(rows)) {
-    Fail("index {} is out of range for a table of {} rows", index, rows);
-  }
-  return static_cast<size_t>(index);
-}
 
 Type LookupType(const Invocation& call, const char* indices) {
   Shape shape = call.tensor(indices).shape;
@@ -60,35 +44,42 @@ Arg TableGradient(const Pullback& p) {
                        p["padding_idx"], p["scale_grad_by_freq"]);
 }
 
-// torch.nn.functional counts a negative padding row from the end; for ATen, -1 means none.
-Arg PaddingRow(const Invocation& call, const Arg& none) {
-  if (!call.has("padding_idx")) return none;
-  const int64_t row = call.integer("padding_idx");
-  const Size& rows = CheckLookup(call.tensor("weight"), call.tensor("input"))[0];
-  if (SurelyLessEqual(rows, row < 0 ? -(row + 1) : row)) {
-    Fail("the padding row {} is out of range for a table of {} rows", row, rows);
-  }
-  return row < 0 ? rows + row : Size(row);
-}
-
-// With `max_norm`, the rows that are looked up are first scaled down in place.
-void Renormalize(Builder& builder, const Invocation& call) {
-  if (!call.has("max_norm")) return;
-  builder.Emit("embedding_renorm_", {builder.Emit("detach", {call["weight"]}), call["input"],
-                                     call["max_norm"], call["norm_type"]});
-}
-
-void WritesIfRenormalizing(const Invocation& call, Effects& effects) {
-  if (call.has("max_norm")) effects.writes.push_back(call["weight"].get<Ref>().index);
-}
-
 Arg SpellLookup(Builder& builder, const Invocation& call) {
   Renormalize(builder, call);
   return builder.Emit("embedding", {call["weight"], call["input"], PaddingRow(call, -1),
                                     call["scale_grad_by_freq"], call["sparse"]});
 }
 
-void AddLookups(OpTable& table) {
+// Only one row can be told to take no gradient. Others are cut off from it after the lookup.
+Arg BatchLookUp(Builder& builder, const Siblings& siblings) {
+  const JoinedTables tables(builder, siblings);
+  const int axis = siblings.tensor("indices").rank();
+  Arg rows = siblings.Stack(siblings.Each("indices"), axis);
+  if (tables.count > 1)
+    rows = tables.Rows(rows, siblings.Integers(tables.starts), siblings.Integers(tables.heights));
+
+  Shape paddings;
+  for (const Arg& row : siblings.Each("padding_idx")) {
+    const Size &start = tables.starts[paddings.size()], &height = tables.heights[paddings.size()];
+    const int64_t index = builder.size(row).constant();
+    const bool pads = index >= 0 && index < height.constant();
+    paddings.push_back(pads ? start + index : -1);
+  }
+  const bool is_uniform = std::ranges::count(paddings, paddings.front()) == siblings.count();
+  Term found(builder, EmitWith(builder, siblings,
+                               {{"weight", tables.weight},
+                                {"indices", rows},
+                                {"padding_idx", is_uniform ? paddings.front() : -1}}));
+  if (!is_uniform && found.type().requires_grad) {
+    const Term is_padding = Term(builder, rows).Call("eq.Tensor", siblings.Integers(paddings));
+    found = is_padding.Call("unsqueeze", axis + 1).Call("where.self", found.Call("detach"), found);
+  }
+  return builder.MoveAxis(found, axis, 0);
+}
+
+}  // namespace
+
+void AddEmbeddingOps(OpTable& table) {
   table
       .Add(
           "aten.embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
@@ -97,6 +88,8 @@ void AddLookups(OpTable& table) {
              StrideUse::kIgnored)
       .Evaluated(LookUp)
       .Derived("weight", TableGradient)
+      .Batched(Family::kEmbedding, BatchLookUp, {{"weight", 0}, {"padding_idx"}})
+      .Gathers()
       .ChecksData();
   table
       .Add(
@@ -126,86 +119,6 @@ void AddLookups(OpTable& table) {
           StrideUse::kIgnored)
       .Evaluated(LookUpBackward)
       .BearsRounding({"grad_output"});
-}
-
-// The other three results serve the backward, and their shapes depend on the kernel.
-Results BagType(const Invocation& call) {
-  const Size& width = CheckLookup(call.tensor("weight"), call.tensor("indices"))[1];
-  const Shape& offsets = call.tensor("offsets").shape;
-  if (offsets.size() != 1) Fail("the offsets must be 1-d, not {}", ToString(offsets));
-  const Size bags = offsets[0] - (call.flag("include_last_offset") ? 1 : 0);
-  return {call.Fresh(call.tensor("weight").dtype, {bags, width}), {}, {}, {}};
-}
-
-// A 2-d input holds one bag in each row.
-Arg SpellBags(Builder& builder, const Invocation& call) {
-  constexpr auto kModes = std::to_array<std::string_view>({"sum", "mean", "max"});
-  const auto* mode = std::ranges::find(kModes, call.text("mode"));
-  if (mode == kModes.end()) Fail("unknown mode '{}'", call.text("mode"));
-  const Type& input = call.tensor("input");
-  if (IsFloat(input.dtype)) GiveUp("the table and the indices are in their former order");
-  if (input.rank() != (call.has("offsets") ? 1 : 2)) {
-    Fail("the input must be 1-d with offsets, or 2-d without");
-  }
-  Arg indices = call["input"], offsets = call["offsets"], weights = call["per_sample_weights"];
-  if (input.rank() == 2) {
-    const Named device{Named::Kind::kDevice, input.device};
-    offsets = builder.Emit("arange.start_step",
-                           {0, input.numel(), input.shape[1], input.dtype, Arg(), device});
-    indices = builder.Reshape(indices, {input.numel()});
-    if (!weights.is_none()) weights = builder.Reshape(weights, {input.numel()});
-  }
-  Renormalize(builder, call);
-  const bool has_last = input.rank() == 1 && call.flag("include_last_offset");
-  return builder
-      .Emit("embedding_bag.padding_idx",
-            {call["weight"], indices, offsets, call["scale_grad_by_freq"], mode - kModes.begin(),
-             call["sparse"], weights, has_last, PaddingRow(call, Arg())})
-      .items()
-      .front();
-}
-
-void AddBags(OpTable& table) {
-  const auto add = [&](std::string_view name, std::string_view options) {
-    table
-        .Add(fmt::format("aten.{}(Tensor weight, Tensor indices, Tensor offsets, {}) -> "
-                         "(Tensor, Tensor, Tensor, Tensor)",
-                         name, options))
-        .Typed(BagType, StrideUse::kObserved)
-        .ChecksData();
-  };
-  const std::string options =
-      "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
-      "Tensor? per_sample_weights=None, bool include_last_offset=False";
-  add("embedding_bag", options);
-  add("_embedding_bag", options + ", int padding_idx=-1");
-  add("_embedding_bag_forward_only", options + ", int padding_idx=-1");
-  add("embedding_bag.padding_idx",
-      "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
-      "bool include_last_offset, int? padding_idx");
-  table
-      .Add(
-          "torch.nn.functional.embedding_bag(Tensor input, Tensor weight, Tensor? offsets=None, "
-          "float? max_norm=None, float norm_type=2, bool scale_grad_by_freq=False, "
-          "str mode='mean', bool sparse=False, Tensor? per_sample_weights=None, "
-          "bool include_last_offset=False, int? padding_idx=None) -> Tensor")
-      .NormalizedAs(SpellBags)
-      .WithEffects(WritesIfRenormalizing)
-      .ChecksData();
-  table
-      .Add(
-          "aten._embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, "
-          "Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, "
-          "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
-          "int padding_idx=-1) -> Tensor")
-      .BearsRounding({"grad", "per_sample_weights"});
-}
-
-}  // namespace
-
-void AddEmbeddingOps(OpTable& table) {
-  AddLookups(table);
-  AddBags(table);
 }
 
 }  // namespace graphopt

@@ -323,6 +323,7 @@ void AddAxisIndexing(OpTable& table) {
       .Typed(IndexSelectType, StrideUse::kIgnored)
       .Evaluated(IndexSelectKernel)
       .Derived("self", IndexSelectGradient)
+      .Gathers()
       .ChecksData();
   AddMovement(table,
               "aten.gather(Tensor self, Axis dim, Tensor index, *, bool sparse_grad=False) "

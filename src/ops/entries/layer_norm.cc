@@ -110,6 +110,17 @@ Arg BatchLayerNorm(Builder& builder, const Siblings& siblings) {
   return builder.Cast(y, AutocastDType(siblings.op(), siblings.mode(), input));
 }
 
+Arg BatchRmsNorm(Builder& builder, const Siblings& siblings) {
+  if (siblings.shared("weight"))
+    return EmitWith(builder, siblings, {{"input", siblings.Stacked("input")}});
+  const Type& input = siblings.tensor("input");
+  const Arg stacked = SharedOrStacked(builder, siblings, "input", input.rank());
+  const Arg wide = builder.Cast(stacked, std::max(input.dtype, DType::kFloat32));
+  const Arg y = EmitWith(builder, siblings, {{"input", wide}, {"weight", Arg()}});
+  const Arg weight = StackedToRank(builder, siblings, "weight", input.rank());
+  return builder.Cast(builder.Emit("mul.Tensor", {y, weight}), input.dtype);
+}
+
 // A GPU has a fused kernel, with strides and an autocast policy of its own.
 Arg LowerRmsNorm(Builder& builder, const Invocation& call) {
   const Type& input = call.tensor("input");
@@ -181,6 +192,7 @@ void AddLayerNormOps(OpTable& table) {
           "float? eps=None) -> Tensor")
       .Spelled("torch.nn.functional.rms_norm")
       .LoweredAs(LowerRmsNorm)
+      .Batched(Family::kLayerNorm, BatchRmsNorm)
       .Strides(StrideUse::kPropagated);
 }
 

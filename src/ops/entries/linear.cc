@@ -65,12 +65,19 @@ Arg BatchLinear(Builder& builder, const Siblings& siblings) {
   // A bias that broadcasts would spill into its neighbours' columns.
   if (siblings.shared("input") &&
       (!has_bias || siblings.tensor("bias").shape == Shape{weight[0]})) {
-    const Arg wide = builder.Emit("linear", {siblings["input"], siblings.Concatenated("weight", 0),
-                                             has_bias ? siblings.Concatenated("bias", 0) : Arg()});
-    return SplitColumns(builder, siblings, wide, weight[0]);
+    return siblings.op().wide_rule(builder, siblings);
   }
   const Arg rows = MergeRows(builder, OnePerSibling(builder, siblings, "input"), /*kept=*/1);
   const Arg columns = builder.Permute(OnePerSibling(builder, siblings, "weight"), {0, 2, 1});
+  // With one input feature there is nothing to sum, and a batched product is at its slowest.
+  if (weight[1] == 1 && !siblings.mode().autocast && ByteWidth(siblings.input().dtype) >= 4 &&
+      IsFloat(siblings.input().dtype)) {
+    const Arg terms =
+        has_bias ? builder.Emit("addcmul",
+                                {SharedOrStacked(builder, siblings, "bias", 2), rows, columns})
+                 : builder.Emit("mul.Tensor", {rows, columns});
+    return builder.Reshape(terms, StackedShape(siblings, LinearShape(siblings)));
+  }
   const Arg product =
       has_bias
           ? builder.Emit("baddbmm", {SharedOrStacked(builder, siblings, "bias", 2), rows, columns})
@@ -86,6 +93,7 @@ void AddLinearOps(OpTable& table) {
       .Typed(LinearType, StrideUse::kIgnored)
       .LoweredAs(LowerLinear)
       .Batched(Family::kLinear, BatchLinear)
+      .Widened(WidenAlong(-1), {{"weight", 0}, {"bias", -1}})
       .Costing(ProductCost("input"))
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"input", "weight", "bias"});

@@ -108,9 +108,11 @@ Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
   if (siblings.shared(other) && b.rank() <= 2) {
     return multiply(siblings.Stacked("self"), siblings[other]);
   }
-  if (siblings.shared("self") && b.rank() == 2) {
-    const Arg wide = multiply(siblings["self"], siblings.Concatenated(other, 1));
-    return SplitColumns(builder, siblings, wide, b.shape[1]);
+  if (siblings.shared("self") && b.rank() >= 2) return siblings.op().wide_rule(builder, siblings);
+  if (siblings.shared(other) && a.rank() >= 2) {
+    const Arg tall =
+        EmitWith(builder, siblings, {{"self", siblings.Concatenated("self", a.rank() - 2)}});
+    return SplitAmong(builder, tall, -2, LengthsOf(siblings, "self", -2));
   }
   // Stacked vectors would pass for a matrix, so each becomes a row or a column first.
   const int rank = std::max({a.rank(), b.rank(), 2});
@@ -135,11 +137,7 @@ Arg BatchAddmm(Builder& builder, const Siblings& siblings) {
                           siblings["mat2"]);
     return builder.Reshape(tall, {siblings.count(), rows, width});
   }
-  if (adds_row && siblings.shared("mat1")) {
-    const Arg addend = siblings.Concatenated("self", 0);
-    const Arg wide = emit("addmm", addend, siblings["mat1"], siblings.Concatenated("mat2", 1));
-    return SplitColumns(builder, siblings, wide, width);
-  }
+  if (adds_row && siblings.shared("mat1")) return siblings.op().wide_rule(builder, siblings);
   const Arg addend = SharedOrStacked(builder, siblings, "self", 2);
   const Arg left = OnePerSibling(builder, siblings, "mat1");
   return emit("baddbmm", addend, left, OnePerSibling(builder, siblings, "mat2"));
@@ -168,14 +166,17 @@ void AddMatmulOps(OpTable& table) {
   AddProduct(table, "aten.mv(Tensor self, Tensor vec) -> Tensor", {"self", 2}, {"vec", 1})
       .UnderAutocast(Autocast::kLowerOnGpu);
   AddProduct(table, "aten.mm(Tensor self, Tensor mat2) -> Tensor", {"self", 2}, {"mat2", 2})
-      .Batched(Family::kMatmul, BatchMatmul);
+      .Batched(Family::kMatmul, BatchMatmul)
+      .Widened(WidenAlong(-1), {{"mat2", -1}});
   AddProduct(table, "aten.bmm(Tensor self, Tensor mat2) -> Tensor", {"self", 3}, {"mat2", 3})
-      .Batched(Family::kMatmul, BatchMatmul);
+      .Batched(Family::kMatmul, BatchMatmul)
+      .Widened(WidenAlong(-1), {{"mat2", -1}});
   AddProduct(table,
              "aten.addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) "
              "-> Tensor",
              {"mat1", 2}, {"mat2", 2})
-      .Batched(Family::kMatmul, BatchAddmm);
+      .Batched(Family::kMatmul, BatchAddmm)
+      .Widened(WidenAlong(-1), {{"mat2", -1}, {"self", -1}});
   AddProduct(table,
              "aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
              "Scalar alpha=1) -> Tensor",
@@ -187,6 +188,7 @@ void AddMatmulOps(OpTable& table) {
       .Typed(MatmulType, StrideUse::kIgnored)
       .LoweredAs(LowerMatmul)
       .Batched(Family::kMatmul, BatchMatmul)
+      .Widened(WidenAlong(-1), {{"other", -1}})
       .Costing(ProductCost("self"))
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"self", "other"});

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, overload
 
+import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
+from torch.export.graph_signature import ExportGraphSignature, InputKind, InputSpec, TensorArgument
 from torch.fx import GraphModule, Node
 
 from graphopt import _core
@@ -90,7 +91,26 @@ def _optimize_exported(program: ExportedProgram, options: Options) -> ExportedPr
     for spec, result in zip(signature.output_specs, results, strict=True):
         if isinstance(result, Node):
             spec.arg = dataclasses.replace(spec.arg, name=result.name)
-    optimized = program._update(module, signature)
+    constants = program.constants | _lift_literals(module, signature)
+    optimized = program._update(module, signature, constants=constants)
     for call in optimized.module_call_graph[1:]:  # Rewrites cross the submodules' boundaries.
         call.signature = None
     return optimized
+
+
+def _lift_literals(module: GraphModule, signature: ExportGraphSignature) -> dict[str, torch.Tensor]:
+    """An exported program has its constants among its inputs, ahead of the user's."""
+    graph, specs = module.graph, signature.input_specs
+    inputs = list(graph.find_nodes(op="placeholder"))
+    place = sum(spec.kind != InputKind.USER_INPUT for spec in specs)
+    constants = {}
+    for node in list(graph.find_nodes(op="call_function", target=torch.tensor)):
+        with graph.inserting_after(inputs[place - 1]) if place else graph.inserting_before(inputs[0]):
+            lifted = graph.placeholder(f"c_graphopt_{len(specs)}")
+        lifted.meta["val"] = node.meta["val"]
+        constants[lifted.name] = torch.tensor(*node.args, **node.kwargs)  # type: ignore[arg-type]
+        specs.insert(place, InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(lifted.name), lifted.name))
+        node.replace_all_uses_with(lifted)
+        graph.erase_node(node)
+    module.recompile()
+    return constants

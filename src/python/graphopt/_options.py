@@ -45,7 +45,8 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
     artifacts = rest.pop("artifacts", None) or os.environ.get("GRAPHOPT_ARTIFACTS")
     optimus = {key: rest.pop(key) for key in OPTIMUS_KEYS if key in rest}
     translated = translate_optimus(optimus, generates_code)
-    pairs = flatten_options(translated) + flatten_options(rest)
+    fusion = [("assume_fusion", "true")] if generates_code else []
+    pairs = fusion + flatten_options(translated) + flatten_options(rest)
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
     follow_environment(plugins)
     return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor, plugins)

@@ -78,14 +78,6 @@ Arg EmitMatmul(Builder& builder, const Arg& a, const Arg& b) {
   return builder.Reshape(product, shape);
 }
 
-Arg SplitColumns(Builder& builder, const Siblings& siblings, const Arg& wide, const Size& width) {
-  Shape shape = builder.tensor(wide).shape;
-  const int axis = static_cast<int>(shape.size()) - 1;
-  shape.back() = siblings.count();
-  shape.push_back(width);
-  return builder.MoveAxis(builder.Reshape(wide, shape), axis, 0);
-}
-
 Arg OnePerSibling(Builder& builder, const Siblings& siblings, std::string_view name) {
   if (!siblings.shared(name)) return siblings.Stacked(name);
   return builder.Expand(siblings[name], StackedShape(siblings, siblings.tensor(name).shape));

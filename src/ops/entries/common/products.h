@@ -21,10 +21,6 @@ Arg MergeRows(Builder& builder, const Arg& x, int kept = 0);
 // torch.matmul in terms of dot, mv, mm and bmm.
 Arg EmitMatmul(Builder& builder, const Arg& a, const Arg& b);
 
-// Takes a product with the siblings' right factors side by side, [..., count * width], to their
-// stacked results, [count, ..., width].
-Arg SplitColumns(Builder& builder, const Siblings& siblings, const Arg& wide, const Size& width);
-
 // An operand of bmm with one entry for each sibling. A shared one is repeated, but not copied.
 Arg OnePerSibling(Builder& builder, const Siblings& siblings, std::string_view name);
 

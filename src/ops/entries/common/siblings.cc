@@ -1,5 +1,7 @@
 #include "ops/entries/common/siblings.h"
 
+#include <algorithm>
+
 #include "ops/entries/common/lanes.h"
 
 namespace graphopt {
@@ -21,6 +23,50 @@ Arg StackedToRank(Builder& builder, const Siblings& siblings, std::string_view n
 Arg SharedOrStacked(Builder& builder, const Siblings& siblings, std::string_view name, int rank) {
   if (!siblings.is_tensor(name) || siblings.shared(name)) return siblings[name];
   return StackedToRank(builder, siblings, name, rank);
+}
+
+Shape LengthsOf(const Siblings& siblings, std::string_view name, int axis) {
+  Shape lengths;
+  for (const Arg& operand : siblings.Each(name)) {
+    const Type& type = siblings.scope().tensor(operand);
+    lengths.push_back(type.shape[WrapAxis(axis, type.rank())]);
+  }
+  return lengths;
+}
+
+Arg SplitAmong(Builder& builder, const Arg& wide, int axis, const Shape& lengths) {
+  Shape shape = builder.tensor(wide).shape;
+  axis = WrapAxis(axis, static_cast<int>(shape.size()));
+  if (std::ranges::count(lengths, lengths.front()) < std::ssize(lengths))
+    return builder.Emit("split_with_sizes", {wide, Arg::List(lengths), axis});
+  shape[axis] = lengths.front();
+  shape.insert(shape.begin() + axis, std::ssize(lengths));
+  return builder.MoveAxis(builder.Reshape(wide, shape), axis, 0);
+}
+
+Arg EmitWith(Builder& builder, const Siblings& siblings,
+             const std::vector<std::pair<std::string_view, Arg>>& args) {
+  Args all(siblings.args().begin(), siblings.args().end());
+  for (const auto& [name, arg] : args) all[siblings.op().schema.Find(name)] = arg;
+  return builder.Emit(siblings.op(), std::move(all));
+}
+
+BatchRule WidenAlong(int result_axis) {
+  return [result_axis](Builder& builder, const Siblings& siblings) {
+    const std::vector<Freedom>& freedoms = siblings.op().wide_freedoms;
+    if (siblings.tensor(freedoms[0].parameter).rank() < 2) GiveUp("the weight is a vector");
+    const Shape widths = LengthsOf(siblings, freedoms[0].parameter, *freedoms[0].axis);
+    std::vector<std::pair<std::string_view, Arg>> joined;
+    for (const auto& [name, axis] : freedoms) {
+      if (!siblings.has(name)) continue;
+      // One that broadcasts would spill into its neighbours' columns.
+      const int rank = siblings.tensor(name).rank();
+      if (rank == 0 || LengthsOf(siblings, name, *axis) != widths)
+        GiveUp("the {} broadcasts", name);
+      joined.emplace_back(name, siblings.Concatenated(name, WrapAxis(*axis, rank)));
+    }
+    return SplitAmong(builder, EmitWith(builder, siblings, joined), result_axis, widths);
+  };
 }
 
 Arg BatchAlongAxes(Builder& builder, const Siblings& siblings) {

@@ -17,6 +17,20 @@ Arg StackedToRank(Builder& builder, const Siblings& siblings, std::string_view n
 // The same, but a shared operand is left to broadcast.
 Arg SharedOrStacked(Builder& builder, const Siblings& siblings, std::string_view name, int rank);
 
+// The length of `axis` in what each sibling passes.
+Shape LengthsOf(const Siblings& siblings, std::string_view name, int axis);
+
+// Cuts `wide` along `axis` into the siblings' results, which have these lengths there.
+Arg SplitAmong(Builder& builder, const Arg& wide, int axis, const Shape& lengths);
+
+// The same op, with `args` in place of the first sibling's arguments of those names.
+Arg EmitWith(Builder& builder, const Siblings& siblings,
+             const std::vector<std::pair<std::string_view, Arg>>& args);
+
+// The wide rule of an op whose free operands are joined along their free axes. The first of them
+// gives the results' lengths on `result_axis`.
+BatchRule WidenAlong(int result_axis);
+
 // The batch rule of an op that works along given axes of its one tensor: the same op on the stack.
 Arg BatchAlongAxes(Builder& builder, const Siblings& siblings);
 

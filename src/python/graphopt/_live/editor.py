@@ -169,6 +169,8 @@ class Editor:
 
     def _build(self, record: Json) -> None:
         name, source = record["name"], self._source_of(record)
+        if record["op"] == "get_attr":
+            record = _as_literal(record)
         with self._adopting(source):
             args = tuple(self._decode(record.get("args", [])))
             kwargs = {key: self._decode(value) for key, value in record.get("kwargs", {}).items()}
@@ -245,3 +247,11 @@ class Editor:
                 self._fakes.evaluate(node, ModeState())
             inherit_metadata(node, source, replaces_it=False)
             self._order[node] = None
+
+
+def _as_literal(constant: Json) -> Json:
+    """Tracers know what to do with `torch.tensor`, but not with a new attribute."""
+    written = constant["type"]
+    data = torch.tensor(constant["value"]).reshape(written["shape"]).tolist()
+    kwargs = {"dtype": {"dtype": written["dtype"]}, "device": {"device": written.get("device", "cpu")}}
+    return constant | {"op": "call_function", "target": "torch.tensor", "args": [data], "kwargs": kwargs}

@@ -1,0 +1,88 @@
+#include "passes/algebra/merge_sums.h"
+
+#include <algorithm>
+
+#include "passes/layout/layout.h"
+
+namespace graphopt {
+namespace {
+
+constexpr size_t kMinTerms = 4;
+
+bool IsPlainAdd(const Graph& graph, NodeId id) {
+  return OpName(graph, id) == "add.Tensor" && !graph[id].has_recorded_types &&
+         graph[id].call->args[2] == Arg(1);
+}
+
+// Whether `value` is a partial sum of `user`.
+bool IsPartial(const Graph& graph, ValueId value, NodeId user) {
+  const NodeId inner = graph.producer(value);
+  if (!IsPlainAdd(graph, inner) || !IsPlainAdd(graph, user) || !graph.has_one_use(value))
+    return false;
+  const auto is_term = [](const Arg& arg) {
+    return arg.is<Ref>() || arg == Arg(0) || arg == Arg(0.0);
+  };
+  const Type &part = graph.type(value), &whole = graph.type(graph.result(user));
+  return is_term(graph[inner].call->args[0]) && is_term(graph[inner].call->args[1]) &&
+         graph.num_operands(user) == 2 && graph[inner].mode == graph[user].mode &&
+         part.shape == whole.shape && part.dtype == whole.dtype;
+}
+
+bool IsZeros(const Graph& graph, ValueId value) {
+  const std::string_view name = OpName(graph, graph.producer(value));
+  return name == "zeros" || name == "new_zeros" || name == "zeros_like";
+}
+
+Outcome MergeSum(Rewriter& rewriter, NodeId id) {
+  const Graph& graph = rewriter.graph();
+  if (!IsPlainAdd(graph, id)) return {};
+  const ValueId result = graph.result(id);
+  const Type& type = graph.type(result);
+  if (!IsFloat(type.dtype) ||
+      (graph.has_one_use(result) && IsPartial(graph, result, graph[*graph.uses(result)].user)))
+    return {};
+
+  std::vector<std::pair<ValueId, NodeId>> terms, open = {{result, {}}};
+  while (!open.empty()) {
+    const auto [value, user] = open.back();
+    open.pop_back();
+    if (user && !IsPartial(graph, value, user)) {
+      terms.emplace_back(value, user);
+      continue;
+    }
+    const NodeId add = graph.producer(value);
+    for (const ValueId operand : graph.operands(add) | std::views::reverse)
+      open.emplace_back(operand, add);
+  }
+  if (terms.size() < kMinTerms) return {};
+
+  Storage& storage = rewriter.facts().storage();
+  std::vector<ValueId> stacked;
+  for (const auto& [term, user] : terms) {
+    const Type& own = graph.type(term);
+    if (own.shape != type.shape || own.dtype != type.dtype || own.device != type.device ||
+        !own.is_tensor())
+      return {};
+    if (storage.IsWrittenAfter(term, user) || !storage.InSameRegion(user, id)) return {};
+    if (!IsZeros(graph, term) || storage.IsWritten(term) || own.requires_grad)
+      stacked.push_back(term);
+  }
+  if (stacked.size() < kMinTerms) return {};
+  const Arg all = Layout(rewriter).EmitJoin(stacked, Join::kStack, 0, id);
+  rewriter.ReplaceWithFresh(result, rewriter.Emit("sum.dim_IntList", {all, Arg::List({0})}));
+  return rewriter.RefuseIfUnprofitable().value_or(
+      Applied("long-sum", fmt::format("{} terms in one sum", stacked.size())));
+}
+
+}  // namespace
+
+Pass MakeMergeSums() {
+  return {.name = "merge_sums",
+          .summary = "Turns a long chain of additions into one reduction",
+          .stages = {Stage::kPreGrad},
+          .numerics = Numerics::kReassociating,
+          .run = ForEachCall({MergeSum}),
+          .needs_normal_form = true};
+}
+
+}  // namespace graphopt

@@ -1,0 +1,26 @@
+// Decides how much of a chain to batch.
+//
+// A group pays only with its neighbours, whose stacks and unbinds cancel its own. So the chain is
+// staged in order and priced as it grows. That shows where to stop, and which groups lose; the
+// chain is tried again without those, and once in tiles that fit the cache.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "pass/rewriter.h"
+#include "passes/batch/agenda.h"
+
+namespace graphopt {
+
+struct Choice {
+  std::vector<Group> groups;
+  Trade trade;  // Of these groups.
+  Trade whole;  // Of the chain as it was given.
+};
+
+// `stage` stages one group, or returns false and leaves nothing behind. Nothing stays staged.
+Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain,
+                    const std::function<bool(const Group&)>& stage);
+
+}  // namespace graphopt

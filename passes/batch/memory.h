@@ -1,0 +1,34 @@
+// What batching does to a graph's peak memory. Siblings that were far apart now run at once, so the
+// operands of some live longer, and the results of others are made sooner.
+#pragma once
+
+#include <vector>
+
+#include "analysis/dependences.h"
+
+namespace graphopt {
+
+class MemoryBound {
+ public:
+  using Groups = std::vector<absl::Span<const NodeId>>;
+
+  // `growth` is a share of the most that the graph's own results take at once.
+  MemoryBound(const Graph& graph, const Dependences& dependences, double growth);
+
+  // By how many bytes batching these groups would exceed the bound. Negative if it would not.
+  double Excess(const Groups& groups) const;
+
+ private:
+  // Nothing says which inputs the caller keeps, so there is one for all and one for none.
+  struct Peaks {
+    double keeping = 0, freeing = 0;
+  };
+  Peaks Simulate(const Groups& groups) const;
+
+  const Graph& graph_;
+  const Dependences& dependences_;
+  Peaks before_;
+  double allowance_;
+};
+
+}  // namespace graphopt

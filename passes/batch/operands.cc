@@ -1,0 +1,94 @@
+#include "passes/batch/operands.h"
+
+#include <algorithm>
+
+namespace graphopt {
+namespace {
+
+// A gather takes a constant and a call, and the view that it gathers from.
+constexpr size_t kMinGathered = 6;
+
+}  // namespace
+
+Args GroupOperands::Each(std::string_view name) const {
+  const int index = op().schema.Find(name);
+  Args each;
+  each.reserve(members_.size());
+  for (const NodeId id : members_) {
+    each.emplace_back(graph_[id].call->args[index]).ReplaceRefs([&](Ref ref) {
+      return ToArg(rewriter_.Current(graph_.operand(id, ref.index)));
+    });
+  }
+  return each;
+}
+
+bool GroupOperands::AreOnlyReaders(std::string_view name) const {
+  return std::ranges::all_of(Each(name), [&](const Arg& operand) {
+    const NodeId producer = graph_.producer(ToValue(operand));
+    return !graph_[producer].is_call() && graph_[producer].syntax->alias_group.empty() &&
+           graph_.has_one_use(ToValue(operand));
+  });
+}
+
+Arg GroupOperands::Stack(const Args& tensors, int axis) const {
+  std::vector<ValueId> values;
+  std::ranges::transform(tensors, std::back_inserter(values), ToValue);
+  if (std::optional<Arg> gathered = Gather(values, axis)) return *std::move(gathered);
+  return layout_.EmitJoin(values, Join::kStack, axis, members_.back());
+}
+
+// The weights of a call that is itself a batch are joined once, and not twice.
+Arg GroupOperands::Cat(const Args& tensors, int axis) const {
+  std::vector<ValueId> values;
+  for (const Arg& tensor : tensors) {
+    const ValueId value = ToValue(tensor);
+    const NodeId inner = graph_.producer(value);
+    const auto is_steady = [&](ValueId operand) {
+      return graph_[graph_.producer(operand)].kind() == NodeKind::kPlaceholder &&
+             graph_.type(operand).dtype == graph_.type(value).dtype &&
+             !rewriter_.facts().storage().IsWritten(operand);
+    };
+    if (OpName(graph_, inner) == "cat" && graph_.has_one_use(value) &&
+        graph_[inner].mode == mode() && NodeCall(graph_, inner).axis("dim") == axis &&
+        rewriter_.facts().storage().InSameRegion(inner, members_.back()) &&
+        std::ranges::all_of(graph_.operands(inner), is_steady)) {
+      std::ranges::copy(graph_.operands(inner), std::back_inserter(values));
+    } else {
+      values.push_back(value);
+    }
+  }
+  return layout_.EmitJoin(values, Join::kCat, axis, members_.back());
+}
+
+Arg GroupOperands::Integers(const Shape& values) const {
+  if (!CanHoldConstants()) GiveUp("it needs a constant, which cannot be added after autograd");
+  return rewriter_.Emit("torch.tensor", {Arg::List(values), DType::kInt64,
+                                         Named{Named::Kind::kDevice, input().device}});
+}
+
+// For values that repeat or permute the pieces of one tensor.
+std::optional<Arg> GroupOperands::Gather(const std::vector<ValueId>& values, int axis) const {
+  if (values.size() < kMinGathered || !CanHoldConstants()) return std::nullopt;
+  if (std::ranges::adjacent_find(values, std::greater_equal()) == values.end()) return std::nullopt;
+  std::vector<ValueId> distinct = values;
+  std::ranges::sort(distinct);
+  distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+  const auto start_of = [&](ValueId value) {
+    const std::optional<Cut> cut = layout_.CutOf(value);
+    return cut ? cut->start.Estimate() : 0;
+  };
+  std::ranges::stable_sort(distinct, {}, start_of);
+  if (distinct.size() < 2 || distinct == values) return std::nullopt;
+  const std::vector<Layout::Part> parts =
+      layout_.Merge(distinct, Join::kStack, axis, members_.back());
+  if (parts.size() > 1 || !parts.front().piece) return std::nullopt;
+
+  absl::flat_hash_map<ValueId, int64_t> places;
+  for (const ValueId value : distinct) places.emplace(value, std::ssize(places));
+  Shape indices;
+  for (const ValueId value : values) indices.emplace_back(places[value]);
+  const Arg source = layout_.Emit(parts, distinct, Join::kStack, axis);
+  return rewriter_.Emit("index_select", {source, axis, Integers(indices)});
+}
+
+}  // namespace graphopt

@@ -1,0 +1,228 @@
+#include "passes/functional/remove_writes.h"
+
+#include <algorithm>
+
+#include "analysis/doubts.h"
+#include "pass/rewriter.h"
+
+namespace graphopt {
+namespace {
+
+// A group needs room for several such tensors in the cache.
+constexpr double kShareOfCache = 1.0 / 16;
+constexpr int kMaxViews = 8;
+
+// Whether its one result is storage of its own, which nothing else has seen yet.
+bool MakesFreshTensor(const Graph& graph, NodeId id) {
+  if (graph[id].call == nullptr || graph.num_results(id) != 1) return false;
+  const Effects effects = EffectsOf(graph, id);
+  return effects.aliases.empty() && !effects.barrier;
+}
+
+// Whether all that read `value`, other than `next`, are done with its storage before `write`.
+bool IsHandedOn(const Graph& graph, ValueId value, NodeId next, NodeId write) {
+  for (const Graph::UseId use : graph.uses(value)) {
+    const NodeId user = graph[use].user;
+    if (user == next) continue;
+    const Effects effects = EffectsOf(graph, user);
+    if (!graph.Precedes(user, write) || effects.barrier || !effects.aliases.empty()) return false;
+  }
+  return true;
+}
+
+// Whether only the write's own result can show what it does.
+bool IsUnseen(const Graph& graph, NodeId write) {
+  NodeId next = write;
+  for (int views = 0; views <= kMaxViews; ++views) {
+    const ValueId value = graph.operand(next, 0);
+    if (!IsHandedOn(graph, value, next, write)) return false;
+    next = graph.producer(value);
+    if (MakesFreshTensor(graph, next)) return true;
+    if (graph[next].call == nullptr || graph.num_results(next) != 1) return false;
+    const Effects effects = EffectsOf(graph, next);
+    if (!effects.is_pure() || effects.aliases.size() != 1 || effects.aliases[0] != 0) return false;
+  }
+  return false;
+}
+
+// As after the statement `h.relu_()`, where later code goes on reading `h`.
+bool IsFirstUser(const Graph& graph, NodeId write) {
+  const ValueId target = graph.operand(write, 0);
+  for (const Graph::UseId use : graph.uses(target)) {
+    if (graph.Precedes(graph[use].user, write)) return false;
+  }
+  return MakesFreshTensor(graph, graph.producer(target));
+}
+
+Outcome WriteOutOfPlace(Rewriter& rewriter, NodeId id) {
+  const Graph& graph = rewriter.graph();
+  const Op* functional = graph[id].call != nullptr ? graph[id].call->op->functional : nullptr;
+  if (functional == nullptr || !functional->is_elementwise() || !graph[id].call->args[0].is<Ref>())
+    return {};
+  const ValueId target = graph.operand(id, 0);
+  const Type& type = graph.type(target);
+  const PassContext& context = rewriter.context();
+  const bool is_small = type.bytes() <= context.target().cache_bytes * kShareOfCache;
+  // Under no_grad the tensor would keep its history, which a new one cannot.
+  if (!type.is_tensor() || !(is_small || context.ignores_cost()) ||
+      (type.requires_grad && !graph[id].mode.grad))
+    return {};
+  const bool is_unseen = IsUnseen(graph, id);
+  if (!is_unseen && !IsFirstUser(graph, id)) return {};
+
+  Args args = rewriter.ArgumentsOf(id);
+  const NodeId maker = graph.producer(target);
+  if (!is_unseen) {  // A twin takes over the write's own use, so that all the others can move.
+    rewriter.InsertBefore(maker);
+    const Arg twin = rewriter.Emit(*graph[maker].call->op, rewriter.ArgumentsOf(maker));
+    for (Arg& arg : args)
+      arg.ReplaceRefs([&](Ref ref) { return ToValue(ref) == target ? twin : ref; });
+    rewriter.InsertBefore(id);
+  }
+  const Invocation call(*functional, args, rewriter, graph[id].mode);
+  const Arg computed = functional->normal_form ? functional->normal_form(rewriter, call)
+                                               : rewriter.Emit(*functional, args);
+  if (rewriter.tensor(computed).dtype != type.dtype) return {};
+  rewriter.ReplaceWithFresh(graph.result(id), computed);
+  rewriter.Remove(id);
+  if (is_unseen) return Applied("out-of-place");
+  rewriter.ReplaceWithFresh(target, ToArg(rewriter.Current(graph.result(id))));
+  rewriter.Remove(maker);
+  return Applied("out-of-place");
+}
+
+// A `copy_` into a select or a slice of a buffer, and nothing more.
+struct Fill {
+  NodeId view, copy;
+  int axis;
+  bool drops_axis;
+  int64_t start, length;
+};
+
+std::optional<Fill> AsFill(const Graph& graph, NodeId view) {
+  const std::string_view name = OpName(graph, view);
+  if ((name != "select.int" && name != "slice.Tensor") || !graph.has_one_use(graph.result(view)))
+    return std::nullopt;
+  const Use use = graph[*graph.uses(graph.result(view))];
+  if (OpName(graph, use.user) != "copy_" || use.operand != 0 || graph.is_used(use.user))
+    return std::nullopt;
+  const NodeCall call(graph, view);
+  const int axis = call.axis("dim");
+  const bool drops_axis = name == "select.int";
+  const char* bound = drops_axis ? "index" : "start";
+  const Size size = call.input().shape[axis], start = call.has(bound) ? call.size(bound) : 0;
+  if (!size.is_constant() || !start.is_constant() || (!drops_axis && call.size("step") != 1))
+    return std::nullopt;
+  return Fill{view,
+              use.user,
+              axis,
+              drops_axis,
+              start.constant() + (start.constant() < 0 ? size.constant() : 0),
+              drops_axis ? 1 : graph.type(graph.result(view)).shape[axis].constant()};
+}
+
+// The fills that cover the buffer, in its order, if they come before all its other users.
+std::vector<Fill> FindFills(const Graph& graph, ValueId buffer) {
+  std::vector<NodeId> users;
+  for (const Graph::UseId use : graph.uses(buffer)) users.push_back(graph[use].user);
+  std::ranges::sort(users, [&](NodeId a, NodeId b) { return graph.Precedes(a, b); });
+  std::vector<Fill> fills;
+  int64_t covered = 0;
+  for (const NodeId user : users) {
+    const std::optional<Fill> fill = AsFill(graph, user);
+    if (!fill || (!fills.empty() && fill->axis != fills[0].axis)) return {};
+    fills.push_back(*fill);
+    covered += fill->length;
+    if (covered >= graph.type(buffer).shape[fill->axis].constant()) break;
+  }
+  const auto is_early = [&](const Fill& fill) {
+    return fills.size() == users.size() || graph.Precedes(fill.copy, users[fills.size()]);
+  };
+  if (fills.size() < 2 || !std::ranges::all_of(fills, is_early)) return {};
+  std::ranges::stable_sort(fills, {}, &Fill::start);
+  int64_t end = 0;
+  for (const Fill& fill : fills) {
+    if (std::exchange(end, end + fill.length) != fill.start) return {};
+  }
+  return graph.type(buffer).shape[fills[0].axis] == end ? fills : std::vector<Fill>();
+}
+
+Outcome FillAsJoin(Rewriter& rewriter, NodeId id) {
+  const Graph& graph = rewriter.graph();
+  if (graph.num_uses(id) < 2 || !MakesFreshTensor(graph, id)) return {};
+  const ValueId buffer = graph.result(id);
+  const Type& type = graph.type(buffer);
+  // What made a buffer that requires a gradient gets zeros, and would then get None.
+  const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
+  const bool copies_shape =
+      OpName(graph, id).starts_with("new_") || OpName(graph, id).ends_with("_like");
+  if (!type.is_tensor() ||
+      (!copies_shape && std::ranges::any_of(graph.operands(id), requires_grad)) ||
+      !rewriter.facts().storage().IsWritten(buffer))
+    return {};
+  const std::vector<Fill> fills = FindFills(graph, buffer);
+  if (fills.empty()) return {};
+
+  const NodeId last =
+      std::ranges::max(
+          fills, [&](NodeId a, NodeId b) { return graph.Precedes(a, b); }, &Fill::copy)
+          .copy;
+  const bool stacks = std::ranges::all_of(fills, &Fill::drops_axis);
+  Storage& storage = rewriter.facts().storage();
+  rewriter.InsertBefore(last);
+  Args parts;
+  for (const Fill& fill : fills) {
+    const ValueId source = graph.operand(fill.copy, 1);
+    if (graph[fill.copy].mode != graph[last].mode || graph[fill.view].mode != graph[last].mode ||
+        graph.type(source).device != type.device)
+      return {};
+    if (storage.IsWrittenAfter(source, fill.copy))
+      return Missed("operand-written", "the buffer stays: a part is {}",
+                    rewriter.blame().Write(source));
+    if (!storage.InSameRegion(fill.copy, last))
+      return Missed("operand-written", "the buffer stays: a part is {}",
+                    rewriter.blame().Barrier(fill.copy, last));
+    const Arg part = rewriter.Expand(rewriter.Cast(ToArg(source), type.dtype),
+                                     graph.type(graph.result(fill.view)).shape);
+    parts.push_back(fill.drops_axis && !stacks ? rewriter.Emit("unsqueeze", {part, fill.axis})
+                                               : part);
+    rewriter.Remove(fill.copy);
+  }
+  rewriter.ReplaceWithFresh(
+      buffer, rewriter.Emit(stacks ? "stack" : "cat", {Arg::List(parts), fills[0].axis}));
+  return Applied("filled-buffer", fmt::format("{} writes as one join", fills.size()));
+}
+
+bool HasWrites(const Graph& graph) {
+  for (const NodeId id : graph.nodes()) {
+    if (graph[id].call != nullptr && graph[id].call->op->functional != nullptr) return true;
+  }
+  return false;
+}
+
+void RemoveAll(PassContext& context) {
+  for (Unit& unit : context.units()) {
+    if (!HasWrites(unit.graph)) continue;
+    for (const auto rule : {WriteOutOfPlace, FillAsJoin}) {
+      Rewriter rewriter(context, unit);
+      rewriter.RevealGradients();
+      rewriter.Sweep(
+          [&](NodeId id) { rewriter.Try(context.pass(), id, [&] { return rule(rewriter, id); }); });
+      unit.facts.Clear();
+    }
+    if (unit.edits > 0) ReviewDoubtfulTypes(unit.graph, context.typer());
+  }
+}
+
+}  // namespace
+
+Pass MakeRemoveWrites() {
+  return {
+      .name = "remove_writes",
+      .summary = "Turns in-place ops and filled buffers that nothing else sees into new tensors",
+      .stages = {Stage::kPreGrad},
+      .run = RemoveAll,
+      .needs_normal_form = true};
+}
+
+}  // namespace graphopt

@@ -1,0 +1,95 @@
+// Group norm and PReLU. Each has weights along axis 1, so siblings go side by side on that axis.
+#include "ops/entries/common/norms.h"
+#include "ops/entries/common/siblings.h"
+#include "ops/entries/entries.h"
+#include "ops/rules.h"
+
+namespace graphopt {
+namespace {
+
+// A vector, so that it broadcasts along the channels of the input.
+Term PerChannel(Builder& builder, const Invocation& call, const char* name) {
+  Shape shape(std::max(call.input().rank() - 1, 0), 1);
+  if (!shape.empty()) shape.front() = call.tensor(name).numel();
+  return Term(builder, call[name]).Reshape(shape);
+}
+
+Results GroupNormType(const Invocation& call) {
+  const Type& input = call.tensor("input");
+  const int64_t groups = call.integer("num_groups");
+  if (input.rank() < 2 || groups < 1 || ProveEqual(Mod(input.shape[1], groups), 0) == Truth::kNo)
+    Fail("the channels of {} do not form {} groups", ToString(input.shape), groups);
+  CheckNormOperands(call, {"weight", "bias"}, {input.shape[1]});
+  if (input.rank() >= 4 && !input.is_contiguous() && SuggestsChannelsLast(input))
+    GiveUp("its kernels and its tracer disagree on the strides of a channels-last result");
+  return {call.Fresh(input.dtype, input.shape)};
+}
+
+Arg GroupNorm(Builder& builder, const Invocation& call) {
+  const Type& input = call.tensor("input");
+  const Size groups = call.size("num_groups");
+  const Size length = FloorDiv(Product(Shape(input.shape.begin() + 1, input.shape.end())), groups);
+  Term y = Term(builder, call["input"])
+               .Cast(std::max(input.dtype, DType::kFloat32))
+               .Reshape({input.shape[0], groups, length})
+               .Call("layer_norm", Arg::List({length}), Arg(), Arg(), call["eps"])
+               .Reshape(input.shape);
+  if (call.has("weight")) y = y * PerChannel(builder, call, "weight");
+  if (call.has("bias")) y = y + PerChannel(builder, call, "bias");
+  return y.Cast(input.dtype);
+}
+
+Arg BatchGroupNorm(Builder& builder, const Siblings& siblings) {
+  const Arg wide = EmitWith(builder, siblings,
+                            {{"input", siblings.Concatenated("input", 1)},
+                             {"num_groups", siblings.size("num_groups") * siblings.count()},
+                             {"weight", siblings.Concatenated("weight", 0)},
+                             {"bias", siblings.Concatenated("bias", 0)}});
+  return SplitAmong(builder, wide, 1, LengthsOf(siblings, "input", 1));
+}
+
+Arg Prelu(Builder& builder, const Invocation& call) {
+  const Type &input = call.tensor("self"), &weight = call.tensor("weight");
+  const Size channels = input.rank() < 2 ? 1 : input.shape[1];
+  if (weight.rank() > 1 || input.dtype != weight.dtype ||
+      (weight.numel() != 1 && ProveEqual(weight.numel(), channels) == Truth::kNo)) {
+    Fail("a weight of {} does not fit an input of {}", ToString(weight), ToString(input));
+  }
+  const Term x(builder, call["self"]);
+  return x.Call("gt.Scalar", 0).Call("where.self", x, x * PerChannel(builder, call, "weight"));
+}
+
+Arg BatchPrelu(Builder& builder, const Siblings& siblings) {
+  const Type& weight = siblings.tensor("weight");
+  if (siblings.input().rank() == 0) GiveUp("a 0-d operand has no axis for the channels");
+  const Arg slopes =
+      weight.rank() == 0 ? siblings.Stacked("weight") : siblings.Concatenated("weight", 0);
+  if (weight.numel() == 1) {
+    const Arg wide = builder.Emit("prelu", {siblings.Stack(siblings.Each("self"), 1), slopes});
+    return builder.MoveAxis(wide, 1, 0);
+  }
+  const Arg wide = builder.Emit("prelu", {siblings.Concatenated("self", 1), slopes});
+  return SplitAmong(builder, wide, 1, LengthsOf(siblings, "self", 1));
+}
+
+}  // namespace
+
+void AddChannelOps(OpTable& table) {
+  table
+      .Add(
+          "aten.group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
+          "float eps=1e-05, bool cudnn_enabled=True) -> Tensor")
+      .Spelled("torch.nn.functional.group_norm")
+      .Typed(GroupNormType, StrideUse::kChannelsLast)
+      .TrainedAs(GroupNorm)
+      .Batched(Family::kPerChannel, BatchGroupNorm)
+      .UnderAutocast(Autocast::kFloat32OnGpu);
+  table.Add("aten.prelu(Tensor self, Tensor weight) -> Tensor")
+      .Spelled("torch.nn.functional.prelu")
+      .TrainedAs(Prelu)
+      .Strides(StrideUse::kPropagated)
+      .Batched(Family::kPerChannel, BatchPrelu)
+      .UnderAutocast(Autocast::kLower);
+}
+
+}  // namespace graphopt

@@ -1,0 +1,200 @@
+// The cost of one call: docs/cost.md.
+#include <algorithm>
+
+#include "analysis/node_call.h"
+#include "target/target.h"
+
+namespace graphopt {
+namespace {
+
+// What is left of a call's overhead, and of its traffic, once it is part of a generated kernel.
+constexpr double kFusedOverhead = 0.15, kFusedTraffic = 0.4;
+
+// Making a tensor takes this many times as long as passing one.
+constexpr double kItemsPerResult = 3;
+
+// In plain calls: what an op does before it reaches its data.
+double OverheadOf(const Op& op) {
+  if (!op.batch_rule) return op.name == "_native_batch_norm_legit_functional" ? 4.5 : 1;
+  switch (op.family) {
+    case Family::kConvolution:
+      return 20;
+    case Family::kAttention:
+    case Family::kPerChannel:
+      return 3.5;
+    case Family::kEmbedding:
+      return op.schema.returns_tuple ? 4.5 : 2;
+    case Family::kLayerNorm:
+    case Family::kLinear:
+    case Family::kReduction:
+      return 2;
+    default:
+      return 1;
+  }
+}
+
+// An expanded axis is read from the cache.
+double DistinctBytes(const Type& type) {
+  double bytes = type.bytes();
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (type.strides[axis] == 0) bytes /= std::max(type.shape[axis].Estimate(), 1.0);
+  }
+  return bytes;
+}
+
+// Only what fits moves at the cache's rate, so one large call costs more than its parts would.
+double MovingSeconds(double bytes, const Target& target) {
+  const double cached = std::min(bytes, target.cache_bytes);
+  return cached / target.cache_bytes_per_second + (bytes - cached) / target.memory_bytes_per_second;
+}
+
+int InnermostAxis(const Type& type) {
+  for (int axis = type.rank(); axis-- > 0;) {
+    if (type.strides[axis] == 1 && type.shape[axis] != 1) return axis;
+  }
+  return -1;
+}
+
+// How many elements an elementwise kernel takes in its innermost loop: those that lie evenly spaced
+// in the result and in every operand.
+double RowLength(const Graph& graph, NodeId node) {
+  const Type& result = graph.type(graph.result(node));
+  const auto stride_of = [&](const Type& type, int axis) {
+    axis -= result.rank() - type.rank();
+    return axis < 0 || type.shape[axis] == 1 ? Size(0) : type.strides[axis];
+  };
+  double length = 1;
+  for (int axis = InnermostAxis(result); axis >= 0;) {
+    length *= result.shape[axis].Estimate();
+    const auto continues = [&](const Type& type, int outer) {
+      return !type.is_tensor() ||
+             stride_of(type, outer) == stride_of(type, axis) * result.shape[axis];
+    };
+    int outer = result.rank();
+    while (--outer >= 0 &&
+           (outer == axis || result.shape[outer] == 1 || !continues(result, outer))) {
+    }
+    const auto follows = [&](ValueId operand) { return continues(graph.type(operand), outer); };
+    axis =
+        outer >= 0 && result.shape[axis] != 0 && std::ranges::all_of(graph.operands(node), follows)
+            ? outer
+            : -1;
+  }
+  return std::max(length, 1.0);
+}
+
+// Starting a loop takes longer than running a short one.
+double LoopSeconds(const Graph& graph, NodeId node, double flops, const Target& target) {
+  const Op& op = *graph[node].call->op;
+  const Type &first = graph.type(graph.operand(node, 0)), &result = graph.type(graph.result(node));
+  if (!first.is_tensor() || !result.is_tensor()) return 0;
+  if (op.is_elementwise())
+    return result.numel().Estimate() / RowLength(graph, node) * target.row_seconds;
+  if (op.name == "bmm" || op.name == "baddbmm") {
+    const double batch = result.shape[0].Estimate(), terms = flops / 2;
+    const bool is_plain = ByteWidth(result.dtype) >= 4 && terms < batch * target.plain_loop_terms;
+    const bool is_outer = terms == result.numel().Estimate();  // No kernel is tuned for these.
+    return is_plain || (is_outer && ByteWidth(result.dtype) >= 4)
+               ? terms * target.plain_term_seconds
+               : batch * target.matrix_seconds;
+  }
+  const int axis = InnermostAxis(first);
+  const bool copies = op.stride_use == StrideUse::kViewOrCopy || op.name == "clone";
+  if (axis < 0 || (op.family != Family::kReduction && (!copies || first.is_contiguous()))) return 0;
+  const double rows = first.numel().Estimate() / std::max(first.shape[axis].Estimate(), 1.0);
+  // Adding along a row, and not across rows, ends each with a reduction inside one vector.
+  const bool is_along =
+      !copies && (result.shape.empty() || result.shape.back() != first.shape[axis]);
+  return rows * target.row_seconds * (is_along ? 2 : 1);
+}
+
+// The gradient of a view is a view, unless the view leaves elements out.
+void AddBackwardOfView(const Graph& graph, NodeId node, const Target& target, Runtime runtime,
+                       Cost& cost) {
+  const double whole = graph.type(graph.operand(node, 0)).bytes();
+  cost.seconds *= 2;
+  if (graph.num_results(node) == 1 && graph.type(graph.result(node)).bytes() >= whole) return;
+  cost.work_seconds = MovingSeconds(2 * whole, target) * (runtime.fuses ? kFusedTraffic : 1);
+  cost.seconds += cost.work_seconds + target.call_seconds * (runtime.fuses ? kFusedOverhead : 1);
+}
+
+}  // namespace
+
+Cost& Cost::operator+=(const Cost& other) {
+  calls += other.calls;
+  bytes += other.bytes;
+  flops += other.flops;
+  seconds += other.seconds;
+  work_seconds += other.work_seconds;
+  return *this;
+}
+
+Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime runtime) {
+  if (!graph[node].is_call()) return {};
+  const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
+  const bool has_backward = runtime.differentiates && graph[node].mode.grad &&
+                            std::ranges::any_of(graph.results(node), requires_grad);
+  const double items = std::max(graph.num_operands(node), 1U) - 1 +
+                       kItemsPerResult * (std::max(graph.num_results(node), 1U) - 1);
+  const double handling = target.item_seconds * items;
+  Cost cost{.calls = 1};
+  if (ViewedOperand(graph, node) && EffectsOf(graph, node).writes.empty()) {
+    cost.seconds = (target.view_seconds + handling) * (runtime.fuses ? kFusedOverhead : 1);
+    if (has_backward) AddBackwardOfView(graph, node, target, runtime, cost);
+    return cost;
+  }
+
+  const auto touch = [&](ValueId value) {
+    const Type& type = graph.type(value);
+    cost.bytes += DistinctBytes(type);
+    cost.flops = std::max(cost.flops, type.bytes() / ByteWidth(type.dtype));
+  };
+  const Op* op = graph[node].call != nullptr ? graph[node].call->op : nullptr;
+  const bool gathers = op != nullptr && op->gathers;
+  std::ranges::for_each(graph.operands(node) | std::views::drop(gathers ? 1 : 0), touch);
+  std::ranges::for_each(graph.results(node), touch);
+  if (gathers) touch(graph.result(node));
+  const bool is_library = op == nullptr || op->flops;
+  double loops = 0;
+  try {
+    if (op != nullptr && graph.num_results(node) > 0 && graph.num_operands(node) > 0) {
+      if (op->flops) cost.flops = op->flops(NodeCall(graph, node), graph.type(graph.result(node)));
+      if (is_library || !runtime.fuses) loops = LoopSeconds(graph, node, cost.flops, target);
+    }
+  } catch (const Undecided&) {
+    cost.flops = 0;  // An operand's type is unknown.
+  }
+  const bool is_fused = runtime.fuses && !is_library;
+  double overhead = target.call_seconds * (is_fused        ? kFusedOverhead
+                                           : op != nullptr ? OverheadOf(*op)
+                                                           : 1) +
+                    handling;
+  cost.work_seconds =
+      MovingSeconds(cost.bytes, target) + cost.flops / target.flops_per_second + loops;
+
+  const bool joins = op != nullptr && (op->name == "cat" || op->name == "stack");
+  if (is_fused && !joins) cost.work_seconds *= kFusedTraffic;
+  if (has_backward && joins) {
+    overhead += graph.num_operands(node) *
+                (runtime.fuses ? kItemsPerResult * target.item_seconds : target.view_seconds);
+  } else if (has_backward) {
+    // Each gradient is a call, and a product's has a transpose too. At most two are large.
+    const auto gradients =
+        static_cast<double>(std::ranges::count_if(graph.operands(node), requires_grad));
+    overhead += std::max(
+        overhead, gradients * (is_fused ? overhead : target.call_seconds * (is_library ? 2 : 1)));
+    cost.work_seconds *= 1 + std::min(gradients, 2.0);
+  }
+  cost.seconds = overhead + cost.work_seconds;
+  return cost;
+}
+
+Cost EstimateCost(const Module& module, const Target& target) {
+  Cost total;
+  for (const Graph* graph : module.AllGraphs()) {
+    for (const NodeId id : graph->nodes()) total += EstimateCost(*graph, id, target);
+  }
+  return total;
+}
+
+}  // namespace graphopt
