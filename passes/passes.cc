@@ -10,6 +10,7 @@
 #include "passes/decompose/decompose_matmul.h"
 #include "passes/differentiate/differentiate.h"
 #include "passes/functional/remove_writes.h"
+#include "passes/layout/merge_cuts.h"
 #include "passes/layout/merge_vectors.h"
 #include "passes/layout/simplify_layout.h"
 #include "passes/lower/lower.h"
@@ -33,6 +34,7 @@ Registry MakeRegistry() {
       MakeContractProducts(),
       MakeMergeSums(),
       MakeMergeVectors(),
+      MakeMergeCuts(),
       MakeLower(),
       MakeDecomposeCat(),
       MakeDifferentiate(),
@@ -58,7 +60,7 @@ Registry MakeRegistry() {
         "merge_vectors", "cleanup",          "lower",           "cleanup",
         "decompose_cat", "differentiate",    "cleanup",         "batch",
         "cleanup",       "decompose_matmul", "recompute_saved", "activation_quantization",
-        "pack_masks",    "cleanup"}},
+        "pack_masks",    "cleanup",          "merge_cuts"}},
   };
   return registry;
 }

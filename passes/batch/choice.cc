@@ -6,12 +6,14 @@ namespace graphopt {
 namespace {
 
 // Overheads are known well, but a larger kernel may be this much slower than its estimate.
-constexpr double kDoubt = 0.12;
+constexpr double kDoubt = 0.2;
 // These keep the time linear in the chain: how often a trial is priced, and how many nodes all the
 // further trials may stage.
 constexpr size_t kMaxPrices = 32, kMaxRetrialNodes = 2048;
 // A call holds its operands and its result, and the next call's result follows.
 constexpr double kTensorsInCache = 4;
+// Smaller tiles have measured slower than no batching.
+constexpr size_t kMinTile = 4;
 
 double GainOf(const Trade& trade) {
   return trade.removed.seconds - trade.added.seconds - kDoubt * trade.added.work_seconds;
@@ -73,7 +75,8 @@ std::vector<Group> InTiles(const Graph& graph, const std::vector<Group>& groups,
   const auto limit = static_cast<size_t>(target.cache_bytes / kTensorsInCache / largest);
   std::vector<Group> tiles;
   for (const Group& group : groups) {
-    const size_t size = group.members.size(), count = limit < 2 ? 0 : (size + limit - 1) / limit;
+    const size_t size = group.members.size(),
+                 count = limit < kMinTile ? 0 : (size + limit - 1) / limit;
     for (size_t i = 0; i < count; ++i) {
       const auto first = group.members.begin();
       tiles.push_back({{first + static_cast<ptrdiff_t>(size * i / count),

@@ -72,6 +72,7 @@ Value Interpreter::Current(Value value) const {
   if (found == writes_.end()) return value;
   if (found->second.gap) return {.gap = found->second.gap, .may_share = {value.tensor.storage}};
   value.precision.tolerance = std::max(value.precision.tolerance, found->second.tolerance);
+  value.type.requires_grad |= found->second.gained_gradient;
   return value;
 }
 
@@ -149,8 +150,11 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
   for (Value& result : results) result.precision = PrecisionOf(op, operands, result);
   for (const uint32_t written : effects.writes) {
     if (!operands[written].type.is_tensor()) continue;
-    double& tolerance = writes_[operands[written].tensor.storage].tolerance;
-    tolerance = std::max(tolerance, PrecisionOf(op, operands, operands[written]).tolerance);
+    Writes& writes = writes_[operands[written].tensor.storage];
+    writes.tolerance =
+        std::max(writes.tolerance, PrecisionOf(op, operands, operands[written]).tolerance);
+    writes.gained_gradient |= op.functional != nullptr && results[0].type.requires_grad &&
+                              !operands[written].type.requires_grad;
   }
   return results;
 }

@@ -43,6 +43,7 @@ class Interpreter {
   struct Writes {
     std::shared_ptr<const Gap> gap;
     double tolerance = 0;
+    bool gained_gradient = false;
   };
 
   Value ReadAttribute(const Graph& graph, NodeId id, const Inputs& inputs) const;

@@ -175,8 +175,8 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
   const bool joins = op != nullptr && (op->name == "cat" || op->name == "stack");
   if (is_fused && !joins) cost.work_seconds *= kFusedTraffic;
   if (has_backward && joins) {
-    overhead += graph.num_operands(node) *
-                (runtime.fuses ? kItemsPerResult * target.item_seconds : target.view_seconds);
+    overhead +=
+        graph.num_operands(node) * kItemsPerResult * target.item_seconds + target.view_seconds;
   } else if (has_backward) {
     // Each gradient is a call, and a product's has a transpose too. At most two are large.
     const auto gradients =

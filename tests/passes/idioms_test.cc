@@ -227,6 +227,33 @@ TEST_F(UnequalTest, JoinsOfVectorsAreOneUnlessAWriteComesBetween) {
   ExpectUnchanged(joins("w = neg_(c)"));
 }
 
+struct MergeCutsTest : RewriteTest {
+  MergeCutsTest() : RewriteTest("merge_cuts") {}
+
+  static std::string Selects(const char* type) {
+    return fmt::format(R"(graphopt 1 post_grad
+      graph(x: {}) {{
+        a = select(x, 0, 1)  b = select(x, 0, 0)  c = select(x, 0, -1)  d = select(x, 0, 2)
+        return a, b, c, d }})",
+                       type);
+  }
+};
+
+TEST_F(MergeCutsTest, TakesPiecesTogether) {
+  ExpectOps(Selects("f32[5, n]"), {"unbind.int"});
+  ExpectOps(R"(graphopt 1 post_grad
+    graph(x: f32[n, 12]) {
+      a = slice(x, 1, 1, 3)  b = slice(x, 1, 3, 4)  overlaps = slice(x, 1, 2, 6)
+      c = slice(x, 1, 7, 9)  d = slice(x, 1, 9, 11)
+      return a, b, c, d, overlaps })",
+            {"split_with_sizes", "slice.Tensor"});
+}
+
+TEST_F(MergeCutsTest, KeepsViewsThatTheCallerMayWriteUnderAutogradAndAFewOfMany) {
+  ExpectUnchanged(Selects("f32[5, n] grad"));
+  ExpectUnchanged(Selects("f32[500, n]"));
+}
+
 // These graphs are too large to evaluate quickly, so they are only rewritten.
 std::vector<std::string> OpsByCost(const std::string& text, Options options = {}) {
   Program program = Program::Parse(text).value();

@@ -108,7 +108,8 @@ def test_sparse_gradients_stay_sparse():
 def test_an_exported_program_holds_its_new_constants():
     model, inputs = IDIOMS["fields"]()
     optimized = graphopt.optimize(torch.export.export(model, inputs), ALWAYS)
-    assert calls_in(optimized.graph_module).count(torch.ops.aten.embedding.default) == 1
+    # One for each result, since either may get a backward of its own.
+    assert calls_in(optimized.graph_module).count(torch.ops.aten.embedding.default) == 2
     optimized.validate()
     torch.testing.assert_close(optimized.module()(*inputs), model(*inputs))
 

@@ -52,6 +52,39 @@ Arg LowerLinear(Builder& builder, const Invocation& call) {
   return builder.Reshape(product, LinearShape(call));
 }
 
+// A weight's gradient comes out laid out like the factor that it was. If that is its transpose,
+// autograd copies it into each weight, which takes about as long as transposing this many results.
+constexpr double kResultsPerCopy = 4096;
+
+// Takes [siblings, rows, inputs] to [siblings, rows, outputs].
+Arg MultiplyEach(Builder& builder, const Siblings& siblings, const Arg& rows) {
+  const Type &input = siblings.tensor("input"), &weight = siblings.tensor("weight");
+  const bool is_outer = weight.shape[1] == 1 && !siblings.mode().autocast && IsFloat(input.dtype) &&
+                        ByteWidth(input.dtype) >= 4;
+  const bool is_transposed =
+      !is_outer && weight.requires_grad && siblings.mode().grad && weight.shape[0] != 1 &&
+      Product(LinearShape(siblings)).Estimate() <= kResultsPerCopy + weight.numel().Estimate();
+  Term left(builder, rows), right(builder, OnePerSibling(builder, siblings, "weight"));
+  Arg bias = siblings["bias"];
+  if (is_transposed) {
+    left = std::exchange(right, left);
+    if (siblings.has("bias")) {
+      const Term all(builder, siblings.shared("bias") ? bias : siblings.Stacked("bias"));
+      bias = all.Reshape(
+          {siblings.shared("bias") ? 1 : siblings.count(), siblings.tensor("bias").numel(), 1});
+    }
+  } else {
+    bias = SharedOrStacked(builder, siblings, "bias", 2);
+  }
+  right = right.Transposed();
+  // With one input feature there is nothing to sum, and a batched product is at its slowest.
+  const Term product(builder,
+                     bias.is_none()
+                         ? builder.Emit(is_outer ? "mul.Tensor" : "bmm", {left, right})
+                         : builder.Emit(is_outer ? "addcmul" : "baddbmm", {bias, left, right}));
+  return is_transposed ? product.Transposed() : product;
+}
+
 Arg BatchLinear(Builder& builder, const Siblings& siblings) {
   const Shape& weight = siblings.tensor("weight").shape;
   if (weight.size() != 2) GiveUp("the weight is a vector");
@@ -68,21 +101,8 @@ Arg BatchLinear(Builder& builder, const Siblings& siblings) {
     return siblings.op().wide_rule(builder, siblings);
   }
   const Arg rows = MergeRows(builder, OnePerSibling(builder, siblings, "input"), /*kept=*/1);
-  const Arg columns = builder.Permute(OnePerSibling(builder, siblings, "weight"), {0, 2, 1});
-  // With one input feature there is nothing to sum, and a batched product is at its slowest.
-  if (weight[1] == 1 && !siblings.mode().autocast && ByteWidth(siblings.input().dtype) >= 4 &&
-      IsFloat(siblings.input().dtype)) {
-    const Arg terms =
-        has_bias ? builder.Emit("addcmul",
-                                {SharedOrStacked(builder, siblings, "bias", 2), rows, columns})
-                 : builder.Emit("mul.Tensor", {rows, columns});
-    return builder.Reshape(terms, StackedShape(siblings, LinearShape(siblings)));
-  }
-  const Arg product =
-      has_bias
-          ? builder.Emit("baddbmm", {SharedOrStacked(builder, siblings, "bias", 2), rows, columns})
-          : builder.Emit("bmm", {rows, columns});
-  return builder.Reshape(product, StackedShape(siblings, LinearShape(siblings)));
+  return builder.Reshape(MultiplyEach(builder, siblings, rows),
+                         StackedShape(siblings, LinearShape(siblings)));
 }
 
 }  // namespace
