@@ -114,7 +114,7 @@ class Engine {
       rewriter_.ReplaceWithShared(graph_.result(member), slices.items().at(i));
       rewriter_.Remove(member);
     }
-    if (op.family != Family::kWrite) rewriter_.ReplacesSlices();
+    if (op.family != Family::kWrite) rewriter_.ReplacesSlices(group.members.size());
     const std::string message = fmt::format("{} calls of {} as one", group.members.size(), op.name);
     return ForSiblings(Applied("siblings", message), graph_, group.members);
   }

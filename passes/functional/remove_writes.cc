@@ -41,6 +41,8 @@ bool IsUnseen(const Graph& graph, NodeId write) {
     if (graph[next].call == nullptr || graph.num_results(next) != 1) return false;
     const Effects effects = EffectsOf(graph, next);
     if (!effects.is_pure() || effects.aliases.size() != 1 || effects.aliases[0] != 0) return false;
+    // From a part, `as_strided` could reach the rest.
+    if (graph.type(graph.operand(next, 0)).numel() != graph.type(value).numel()) return false;
   }
   return false;
 }
@@ -65,7 +67,7 @@ Outcome WriteOutOfPlace(Rewriter& rewriter, NodeId id) {
   const bool is_small = type.bytes() <= context.target().cache_bytes * kShareOfCache;
   // Under no_grad the tensor would keep its history, which a new one cannot.
   if (!type.is_tensor() || !(is_small || context.ignores_cost()) ||
-      (type.requires_grad && !graph[id].mode.grad))
+      (!graph[id].mode.grad && (type.requires_grad || graph[id].has_recorded_types)))
     return {};
   const bool is_unseen = IsUnseen(graph, id);
   if (!is_unseen && !IsFirstUser(graph, id)) return {};
@@ -152,12 +154,11 @@ Outcome FillAsJoin(Rewriter& rewriter, NodeId id) {
   if (graph.num_uses(id) < 2 || !MakesFreshTensor(graph, id)) return {};
   const ValueId buffer = graph.result(id);
   const Type& type = graph.type(buffer);
-  // What made a buffer that requires a gradient gets zeros, and would then get None.
-  const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
+  // A maker that reads data could raise, draw, or get a gradient of zeros, so it must stay.
   const bool copies_shape =
       OpName(graph, id).starts_with("new_") || OpName(graph, id).ends_with("_like");
-  if (!type.is_tensor() ||
-      (!copies_shape && std::ranges::any_of(graph.operands(id), requires_grad)) ||
+  if (!type.is_tensor() || !IsRemovable(graph, id) ||
+      (!copies_shape && graph.num_operands(id) > 0) ||
       !rewriter.facts().storage().IsWritten(buffer))
     return {};
   const std::vector<Fill> fills = FindFills(graph, buffer);

@@ -63,8 +63,10 @@ Outcome MergeCuts(Rewriter& rewriter, NodeId id) {
       first->drops_axis
           ? rewriter.Emit("unbind.int", {ToArg(source), first->axis})
           : rewriter.Emit("split_with_sizes", {ToArg(source), Arg::List(lengths), first->axis});
-  for (size_t i = 0; i < cuts.size(); ++i)
+  for (size_t i = 0; i < cuts.size(); ++i) {
     rewriter.ReplaceNode(cuts[i].node, pieces.items()[places[i]]);
+    rewriter.StandsFor(graph.result(cuts[i].node), ToValue(pieces.items()[places[i]]));
+  }
   return rewriter.RefuseIfUnprofitable().value_or(
       Applied("cuts", fmt::format("{} cuts as one", cuts.size())));
 }

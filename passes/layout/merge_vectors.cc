@@ -61,11 +61,18 @@ std::vector<std::vector<NodeId>> FindJoins(Rewriter& rewriter) {
 
 Outcome MergeJoins(Rewriter& rewriter, const std::vector<NodeId>& joins) {
   const Graph& graph = rewriter.graph();
+  const OriginLog& log = rewriter.context().module().origins;
   Args vectors, lengths;
+  std::vector<OriginId> owners;  // So that each vector's gradient still leads to its own layer.
   for (const NodeId id : joins) {
+    for (uint32_t i = 0; i < graph.num_operands(id); ++i) {
+      const OriginId sibling = log.FindSibling(graph[id].label.origin, i, graph.num_operands(id));
+      owners.push_back(sibling ? sibling : graph.label(graph.operand(id, i)).origin);
+    }
     std::ranges::transform(graph.operands(id), std::back_inserter(vectors), ToArg);
     lengths.emplace_back(graph.type(graph.result(id)).numel());
   }
+  rewriter.JoinsSlices(std::move(owners));
   const Arg all = rewriter.Emit("cat", {Arg::List(vectors), 0});
   const Args parts = rewriter.Emit("split_with_sizes", {all, Arg::List(lengths), 0}).items();
   for (size_t i = 0; i < joins.size(); ++i) {

@@ -1,5 +1,6 @@
 #include "passes/normalize/normalize.h"
 
+#include "analysis/doubts.h"
 #include "pass/rewriter.h"
 
 namespace graphopt {
@@ -43,6 +44,19 @@ Outcome Respell(Rewriter& rewriter, NodeId id) {
   return Applied("spelling");
 }
 
+void Normalize(PassContext& context) {
+  ForEachCall({TakeNormalForm, Respell})(context);
+  // The calls that spell out one whose operands are in doubt are in doubt too.
+  for (Unit& unit : context.units()) {
+    const Graph& graph = unit.graph;
+    const auto was_in_doubt = [&](uint32_t index) {
+      return graph.is_erased({index}) && graph[NodeId{index}].has_recorded_types;
+    };
+    if (std::ranges::any_of(std::views::iota(0U, graph.id_limit()), was_in_doubt))
+      MarkDoubtfulTypes(unit.graph);
+  }
+}
+
 }  // namespace
 
 bool IsNormalizingRule(const Cause& cause) {
@@ -52,7 +66,7 @@ bool IsNormalizingRule(const Cause& cause) {
 Pass MakeNormalize() {
   return {.name = "normalize",
           .summary = "Gives each call one spelling: an ATen overload with non-negative axes",
-          .run = ForEachCall({TakeNormalForm, Respell})};
+          .run = Normalize};
 }
 
 }  // namespace graphopt

@@ -105,7 +105,8 @@ void Rewriter::Forget(const Checkpoint& checkpoint) {
   kept_.clear();
   credited_.clear();
   repeats_.clear();
-  merges_origins_ = replaces_slices_ = false;
+  slices_.clear();
+  merges_origins_ = false;
 }
 
 void Rewriter::MarkUsersStale(ValueId value) {

@@ -11,6 +11,12 @@ OriginId Rewriter::Derive(const Cause* cause, absl::Span<const OriginId> consume
   return context_.module().origins.Add({.made_by = cause, .slices = slices}, consumed);
 }
 
+void Rewriter::ReplacesSlices(size_t count) {
+  slices_.clear();
+  for (const Replacement& each : absl::MakeSpan(replacements_).last(count))
+    slices_.push_back(graph_[graph_.producer(each.old_value)].label.origin);
+}
+
 // New nodes descend from what they replace, and from the nodes that they absorb.
 std::vector<OriginId> Rewriter::ConsumedOrigins(const std::vector<NodeId>& doomed) {
   std::vector<OriginId> consumed = credited_;
@@ -19,9 +25,6 @@ std::vector<OriginId> Rewriter::ConsumedOrigins(const std::vector<NodeId>& doome
   }
   for (const NodeId node : retired_) consumed.push_back(graph_[node].label.origin);
   if (!context_.module().keeps_history) return consumed;
-  const std::vector<OriginId> slices(consumed.begin() + std::ssize(credited_),
-                                     consumed.begin() + std::ssize(credited_) +
-                                         (replaces_slices_ ? std::ssize(replacements_) : 0));
   for (const NodeId node : doomed) {
     if (IsStaged(node)) continue;
     const OriginId origin = graph_[node].label.origin;
@@ -35,8 +38,8 @@ std::vector<OriginId> Rewriter::ConsumedOrigins(const std::vector<NodeId>& doome
   }
   std::ranges::sort(consumed);
   consumed.erase(std::ranges::unique(consumed).begin(), consumed.end());
-  if (slices.empty()) return consumed;
-  std::vector<OriginId> sorted = slices, all = slices;
+  if (slices_.empty()) return consumed;
+  std::vector<OriginId> sorted = slices_, all = slices_;
   std::ranges::sort(sorted);
   std::ranges::set_difference(consumed, sorted, std::back_inserter(all));
   return all;
@@ -52,7 +55,7 @@ void Rewriter::RecordOrigins(const Cause* cause, const std::vector<NodeId>& doom
       log.NoteRemoval(graph_.label(result).origin, cause);
   }
   if (staged_.empty()) return;
-  const auto slices = static_cast<uint32_t>(replaces_slices_ ? replacements_.size() : 0);
+  const auto slices = static_cast<uint32_t>(slices_.size());
   const auto attribute = [&](NodeId node, OriginId origin) {
     graph_[node].label.origin = origin;
     for (const ValueId result : graph_.results(node)) graph_.label(result).origin = origin;

@@ -232,9 +232,9 @@ void Rewriter::ReplaceWithShared(ValueId old_value, const Arg& new_value) {
   } else {
     Replace(old_value, CopyLike(new_value, graph_.type(old_value)));
   }
-  stand_ins_.push_back({old_value, ToValue(new_value)});
+  StandsFor(old_value, ToValue(new_value));
   for (size_t i = before; i < staged_.size(); ++i) {
-    stand_ins_.push_back({old_value, graph_.result(staged_[i])});
+    StandsFor(old_value, graph_.result(staged_[i]));
   }
 }
 

@@ -81,8 +81,14 @@ class Rewriter final : public Builder {
   void RevealGradients() { reveals_gradients_ = true; }
   // Lets existing values that replace others descend from those too.
   void MergeOrigins() { merges_origins_ = true; }
-  // Says that the replaced values are, in order, the slices of one new value.
-  void ReplacesSlices() { replaces_slices_ = true; }
+  // Says that the last values to be replaced are, in order, the slices of one new value.
+  void ReplacesSlices(size_t count);
+  // The same for a new join, whose operands descend from these.
+  void JoinsSlices(std::vector<OriginId> slices) { slices_ = std::move(slices); }
+  // Lets a staged value descend from the one that it replaces, and not from all that are replaced.
+  void StandsFor(ValueId old_value, ValueId new_value) {
+    stand_ins_.push_back({old_value, new_value});
+  }
   // Lets the staged nodes descend from a node that stays, perhaps in another graph.
   void Credit(OriginId origin) { credited_.push_back(origin); }
   // Lets the node of a staged value descend from that one alone, which it repeats.
@@ -158,10 +164,10 @@ class Rewriter final : public Builder {
   SideTable<ValueId, ValueId> current_;
   // Staged values that stand for one old value alone, such as a sibling's slice and its copy.
   std::vector<Replacement> stand_ins_;
-  std::vector<OriginId> credited_;
+  std::vector<OriginId> credited_, slices_;
   std::vector<std::pair<NodeId, OriginId>> repeats_;
   NodeId respelled_;
-  bool merges_origins_ = false, replaces_slices_ = false, reveals_gradients_ = false;
+  bool merges_origins_ = false, reveals_gradients_ = false;
 
   SideTable<NodeId, Prospect> prospects_;
   uint32_t forecast_ = 0;

@@ -1,4 +1,4 @@
-// The cost of one call: docs/cost.md.
+// The cost of one call: docs/batching.md.
 #include <algorithm>
 
 #include "analysis/node_call.h"

@@ -6,7 +6,7 @@
 namespace graphopt {
 namespace {
 
-// docs/cost.md says where each figure comes from.
+// docs/batching.md says where each figure comes from.
 constexpr auto kTargets = std::to_array<Target>({
     {.name = "cpu",
      .summary = "one core of a server CPU",

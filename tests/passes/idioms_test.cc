@@ -25,6 +25,14 @@ TEST_F(RemoveWritesTest, KeepsAWriteThatSomethingSees) {
   ExpectUnchanged("graph(x: f16[4], u: f32[4]) { h = exp(x) y = add_(h, u) return y }");
 }
 
+TEST_F(RemoveWritesTest, KeepsAMakerThatDrawsOrMayRaise) {
+  for (const std::string maker : {"randn([2, 4])", "embedding(t, i)"}) {
+    ExpectUnchanged("graph(a: f32[4], t: f32[5, 4], i: i64[2]) { out = " + maker +
+                    " p = select(out, 0, 0) v = copy_(p, a) q = select(out, 0, 1) w = copy_(q, a) "
+                    "return out }");
+  }
+}
+
 TEST_F(RemoveWritesTest, KeepsALargeWriteThatNoBatchCouldUse) {
   Set("profit", "estimate");
   ExpectUnchanged("graph(x: f32[512, 512]) { h = neg(x) y = relu_(h) return y }");

@@ -14,7 +14,9 @@ from compiling import ALWAYS, compiled, watching
 from support import round_trip
 from workloads.agreement import expect_agreement
 from workloads.idioms import IDIOMS
+from workloads.models import MODELS
 from workloads.recommenders import RECOMMENDERS
+from workloads.vectorized import VECTORIZED
 
 
 def in_mode(build, training):
@@ -91,7 +93,7 @@ def test_bad_bags_still_raise():
     with torch.no_grad():
         assert calls_left(model, (ids, starts), ALWAYS).count("embedding_bag") == 1
         fast = compiled()(model)
-        for tensor, place, value in [(ids[0], 0, 10), (starts[2], 0, 1), (starts[2], -1, 100)]:
+        for tensor, place, value in [(ids[0], 0, 10), (starts[2], 0, 1), (starts[2], -1, 100), (starts[2], 4, 100)]:
             good, tensor[place] = int(tensor[place]), value
             for run in (model, fast):
                 with pytest.raises((IndexError, RuntimeError)):
@@ -197,7 +199,9 @@ CASES = {
     "group norm": Case(lambda i: nn.GroupNorm(2, 4), floats(2, 4, 3, 3), "group_norm"),
     "prelu": Case(lambda i: nn.PReLU(), floats(5), "prelu"),
     "prelu by channel": Case(lambda i: nn.PReLU(4), floats(2, 4, 3), "prelu"),
-    "grouped": Case(lambda i: nn.Conv2d(4, 6, 3, padding=1, groups=2), floats(2, 4, 5, 5), "conv2d"),
+    "grouped": Case(
+        lambda i: nn.Conv2d(4, 6, 3, padding=1, groups=2), floats(2, 4, 5, 5), "conv2d"
+    ),
     "grouped, no batch": Case(lambda i: nn.Conv1d(4, 6, 3, padding="same"), floats(4, 5), "conv1d"),
     "wider": Case(lambda i: nn.Conv2d(4, 2 + i, 3, stride=2), floats(2, 4, 5, 5), "conv2d", True),
     "one filter": Case(one(lambda: nn.Conv1d(4, 6, 3)), floats(2, 4, 5), "conv1d"),
@@ -228,6 +232,12 @@ def test_a_batch_norm_that_is_used_twice_keeps_its_order():
 
     assert calls_left(*build(), ALWAYS).count("batch_norm") == 3
     expect_agreement(build, round_trip(ALWAYS))
+
+
+def test_empty_batch_norms_stay_apart():
+    expect_agreement(
+        lambda: (Siblings([nn.BatchNorm1d(4) for _ in range(3)], False), floats(0, 4)()), compiled()
+    )
 
 
 def statement(x, y):
@@ -267,6 +277,32 @@ def partly_filled(x, y):
     return out.exp()
 
 
+def clamped_without_grad(x, y):
+    filled = torch.zeros(2, 4, 3)
+    filled[0], filled[1] = x, x * 3
+    h = filled * 2
+    with torch.no_grad():
+        h.clamp_(-1, 1)
+    return h * y
+
+
+def copies_with_hidden_gradients(x, y):
+    filled = torch.zeros(4, 3)
+    filled[0] = x[0]
+    p, q = filled * 2, filled * 3
+    p[1:] += 1
+    q[1:] += 1
+    return p * y, q * y
+
+
+def overwritten_copy(x, y):
+    filled = torch.zeros(2, 4, 3)
+    filled[0] = x
+    out = filled.clone()
+    out[0], out[1] = y, y * 2
+    return out
+
+
 def weighted(x, y):
     return (x[:, None, :, None] * y.T[None, None]).sum(2, keepdim=True) + 1
 
@@ -285,6 +321,9 @@ def crossed(x, y):
         (sliced_fill, "cat", 1),
         (read_while_filled, "stack", 0),
         (partly_filled, "stack", 0),
+        (clamped_without_grad, "clamp_", 1),
+        (copies_with_hidden_gradients, "_foreach_copy_", 0),
+        (overwritten_copy, "stack", 0),
         (weighted, "mm", 1),
         (crossed, "index_select", 2),
     ],
@@ -305,3 +344,10 @@ def test_heads_with_separate_results_are_batched_after_autograd():
     before, after = seen
     assert len(before.after) == len(before.before)
     assert after.after.count(torch.ops.aten.addmm.default) == 1
+
+
+@pytest.mark.parametrize("name", VECTORIZED)
+def test_the_experts_rewrite_is_the_same_model(name):
+    model, inputs = MODELS[name]()
+    pack, run = VECTORIZED[name](model)
+    torch.testing.assert_close(run(pack(), *inputs), model(*inputs), rtol=1e-4, atol=1e-4)

@@ -312,7 +312,7 @@ def test_dynamic_shapes_add_no_guard(function):
 
 def test_rewrite_that_would_add_a_guard_is_declined(monkeypatch):
     def batched_tanh(x):
-        assert x.size(1) < 100
+        assert x.numel() < 1000
         return torch.tanh(x)
 
     def find_target(name):

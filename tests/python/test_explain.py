@@ -36,6 +36,7 @@ def on_x(body, x="f32[4]"):
     return f"graph(x: {x}, u: {x}) {{ {body} }}"
 
 
+KEEP_WRITES = "--set remove_writes=false"
 MISSES = {
     "unprofitable": (
         on_x("a = exp(x) @here  b = exp(u)  y = mul(a, b)  return y", "f32[4096, 4096]"),
@@ -75,7 +76,7 @@ MISSES = {
     ),
     "copy-observable": (
         on_x("c = clone(x) @here  w = add_(c, 1) @there  y = exp(c)  return y"),
-        "",
+        KEEP_WRITES,
         "the copy stays: it is written in place at model.py:41",
     ),
     "identity-observable": (on_x("y = alias(x) @here  return y"), "", "the caller holds it"),
@@ -91,7 +92,7 @@ MISSES = {
     ),
     "result-written": (
         on_x("a = exp(x)  b = exp(x) @here  w = mul_(b, 2) @there  y = sub(a, b)  return y"),
-        "",
+        KEEP_WRITES,
         "one result is written in place at model.py:41",
     ),
     "both-returned": (
@@ -224,7 +225,7 @@ def test_a_line_that_was_left_alone_gets_the_reason(body, reason, tmp_path):
 )
 def test_what_hides_a_gradients_path_is_blamed(call, reason, tmp_path):
     body = f"a = exp(x)  b = exp(u) @here  w = {call} @there  y = cat([a, b])  return y"
-    folder = artifacts_of(placed(on_x(body, "f32[4] grad")), tmp_path)
+    folder = artifacts_of(placed(on_x(body, "f32[4] grad")), tmp_path, *KEEP_WRITES.split())
     assert f"{reason} model.py:41" in explain(folder, "b")
 
 

@@ -28,7 +28,18 @@ from write_example import example_programs
         ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
         ("fp8_storage.py", "--models vit --stock-kernels --seconds 0", ["vit"]),
         ("fp8_training.py", "--steps 2 --backend graphopt_eager", ["steps"]),
-        ("recommenders.py", "--models multi_gate", ["multi_gate"]),
+        ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),
+        ("no_regret.py", "--models twins --batches 2 --training --seconds 0", ["twins"]),
+        (
+            "training_step.py",
+            "--models critics --peers eager --backends graphopt_eager --seconds 0",
+            ["critics", "mean"],
+        ),
+        (
+            "checkpoint_memory.py",
+            "--backends graphopt_eager --batches 1 --blocks 2",
+            ["graphopt_eager"],
+        ),
     ],
 )
 def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsys):
@@ -37,6 +48,11 @@ def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsy
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     with_ratio = {words[0] for words in lines if any(word.endswith("x") for word in words)}
     assert with_ratio == set(rows)
+
+
+def test_calibration_prints_each_figure(capsys):
+    runpy.run_module("calibrate", run_name="__main__")
+    assert len(re.findall(r", \S+ +-?\d+\.\d\d\n", capsys.readouterr().out)) == 19
 
 
 def test_report_benchmark_prints_each_step(monkeypatch, capsys):

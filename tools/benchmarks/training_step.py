@@ -24,7 +24,9 @@ def compare(name: str, options: argparse.Namespace) -> tuple[float, float]:
     forwards = {peer: compiled(model, TRAINING_PEERS[peer]) for peer in options.peers}
     for backend in options.backends:
         forwards[backend] = compiled(model, {"backend": backend, "options": {"strict": True}})
-        forwards[f"expert, {backend}"] = compiled(expert, {"backend": backend, "options": PASSES_OFF})
+        forwards[f"expert, {backend}"] = compiled(
+            expert, {"backend": backend, "options": PASSES_OFF}
+        )
     steps = [training_step(forward, model, inputs, updates=True) for forward in forwards.values()]
     seconds = dict(zip(forwards, median_seconds(steps, options.seconds), strict=True))
 

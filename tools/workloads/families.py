@@ -62,7 +62,9 @@ def resnet(batch: int = 2) -> Workload:
     config = transformers.ResNetConfig(
         embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], layer_type="basic", num_labels=10
     )
-    return transformers.ResNetForImageClassification(config).eval(), (torch.randn(batch, 3, 32, 32),)
+    return transformers.ResNetForImageClassification(config).eval(), (
+        torch.randn(batch, 3, 32, 32),
+    )
 
 
 def t5() -> Workload:

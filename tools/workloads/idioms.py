@@ -5,7 +5,7 @@ Each entry of IDIOMS builds (module, example_inputs). `width` is the number of s
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,15 +19,23 @@ class Fields(nn.Module):
     def __init__(self, width: int, dim: int) -> None:
         super().__init__()
         self.tables = nn.ModuleDict(
-            {f"f{i}": nn.Embedding(10 + 7 * i, dim, padding_idx=0 if i % 2 else None) for i in range(width)}
+            {
+                f"f{i}": nn.Embedding(10 + 7 * i, dim, padding_idx=0 if i % 2 else None)
+                for i in range(width)
+            }
         )
         self.head = nn.Linear(width * dim, 1)
 
     def look_up(self, row: dict[str, Tensor]) -> Tensor:
-        return torch.cat([table(row[key].long()).unsqueeze(1) for key, table in self.tables.items()], dim=1)
+        return torch.cat(
+            [table(row[key].long()).unsqueeze(1) for key, table in self.tables.items()], dim=1
+        )
 
     def forward(self, row: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {"deep": self.head(self.look_up(row).flatten(1)), "pairs": self.look_up(row).sum(1).square()}
+        return {
+            "deep": self.head(self.look_up(row).flatten(1)),
+            "pairs": self.look_up(row).sum(1).square(),
+        }
 
 
 class NormedExperts(nn.Module):
@@ -39,7 +47,9 @@ class NormedExperts(nn.Module):
     def __init__(self, width: int, dim: int) -> None:
         super().__init__()
         self.experts = nn.ModuleList(
-            nn.Sequential(nn.Linear(dim, 12), nn.BatchNorm1d(12), nn.ReLU(inplace=True), nn.Dropout(0.0))
+            nn.Sequential(
+                nn.Linear(dim, 12), nn.BatchNorm1d(12), nn.ReLU(inplace=True), nn.Dropout(0.0)
+            )
             for _ in range(width)
         )
         self.gate = nn.Linear(dim, width)
@@ -72,7 +82,9 @@ class Bags(nn.Module):
 
     def __init__(self, width: int, dim: int) -> None:
         super().__init__()
-        self.bags = nn.ModuleList(nn.EmbeddingBag(10 + 7 * i, dim, mode="sum", sparse=True) for i in range(width))
+        self.bags = nn.ModuleList(
+            nn.EmbeddingBag(10 + 7 * i, dim, mode="sum", sparse=True) for i in range(width)
+        )
 
     def forward(self, ids: list[Tensor], starts: Tensor) -> Tensor:
         return torch.cat([bag(ids[i], starts[i]) for i, bag in enumerate(self.bags)], dim=1)
@@ -88,7 +100,7 @@ class Ragged(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         nets = enumerate(zip(self.log_slopes, self.readouts, strict=True))
-        return sum((x[:, i, None] @ slope.exp()).tanh() @ readout for i, (slope, readout) in nets)
+        return cast(Tensor, sum((x[:, i, None] @ slope.exp()).tanh() @ readout for i, (slope, readout) in nets))
 
 
 class Twins(nn.Module):
@@ -97,7 +109,7 @@ class Twins(nn.Module):
     def __init__(self, width: int, dim: int) -> None:
         super().__init__()
         self.heads = nn.ModuleList(nn.Linear(dim, 3) for _ in range(width))
-        self.penalized = [head.weight for head in self.heads[1:]]
+        self.penalized = [cast(Tensor, head.weight) for head in self.heads[1:]]
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         return tuple(head(x) for head in self.heads)
@@ -108,7 +120,7 @@ class Twins(nn.Module):
 
     def penalty(self) -> Tensor:
         """Reads Parameter objects remembered at construction."""
-        return sum(weight.square().sum() for weight in self.penalized)
+        return torch.stack([weight.square().sum() for weight in self.penalized]).sum()
 
 
 def fields(width: int = 8, batch: int = 16) -> Workload:

@@ -171,6 +171,7 @@ Arg LowerBatchNorm(Builder& builder, const Invocation& call) {
 
 // The statistics are updated in a joined copy, which is then handed back.
 Arg BatchBatchNorm(Builder& builder, const Siblings& siblings) {
+  if (siblings.input().numel() == 0) GiveUp("native_batch_norm refuses an empty input");
   const Shape channels = LengthsOf(siblings, "input", 1);
   const bool updates = !EffectsOf(siblings).writes.empty();
   for (const char* name : kRunning) {

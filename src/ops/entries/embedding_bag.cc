@@ -93,10 +93,13 @@ Arg BatchBags(Builder& builder, const Siblings& siblings) {
 
   // Offsets that would raise on their own move their table out of reach.
   const Term offsets(builder, siblings.Stacked("offsets"));
-  const Term is_bad =
-      offsets.Call("select.int", 1, 0)
-          .Call("ne.Scalar", 0)
-          .Call("logical_or", offsets.Call("select.int", 1, -1).Call("gt.Tensor", counts));
+  const Arg ends = builder.Emit(
+      "cat",
+      {Arg::List({offsets.Call("slice.Tensor", 1, 1), Term(builder, counts).Call("unsqueeze", 1)}),
+       1});
+  const Term is_bad = offsets.Call("gt.Tensor", ends)
+                          .Call("any.dim", 1)
+                          .Call("logical_or", offsets.Call("select.int", 1, 0));
   const Term starts = Term(builder, siblings.Integers(tables.starts))
                           .Call("masked_fill.Scalar", is_bad, tables.height);
   const Term owners = Term(builder, counts).Call("repeat_interleave.Tensor", total);

@@ -101,15 +101,17 @@ def _optimize_exported(program: ExportedProgram, options: Options) -> ExportedPr
 def _lift_literals(module: GraphModule, signature: ExportGraphSignature) -> dict[str, torch.Tensor]:
     """An exported program has its constants among its inputs, ahead of the user's."""
     graph, specs = module.graph, signature.input_specs
-    inputs = list(graph.find_nodes(op="placeholder"))
     place = sum(spec.kind != InputKind.USER_INPUT for spec in specs)
+    literals = list(graph.find_nodes(op="call_function", target=torch.tensor))
     constants = {}
-    for node in list(graph.find_nodes(op="call_function", target=torch.tensor)):
-        with graph.inserting_after(inputs[place - 1]) if place else graph.inserting_before(inputs[0]):
+    for node in literals:
+        with graph.inserting_before(list(graph.nodes)[place]):
             lifted = graph.placeholder(f"c_graphopt_{len(specs)}")
         lifted.meta["val"] = node.meta["val"]
-        constants[lifted.name] = torch.tensor(*node.args, **node.kwargs)  # type: ignore[arg-type]
-        specs.insert(place, InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(lifted.name), lifted.name))
+        constants[lifted.name] = torch.tensor(*node.args, **node.kwargs)
+        specs.insert(
+            place, InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(lifted.name), lifted.name)
+        )
         node.replace_all_uses_with(lifted)
         graph.erase_node(node)
     module.recompile()

@@ -253,5 +253,13 @@ def _as_literal(constant: Json) -> Json:
     """Tracers know what to do with `torch.tensor`, but not with a new attribute."""
     written = constant["type"]
     data = torch.tensor(constant["value"]).reshape(written["shape"]).tolist()
-    kwargs = {"dtype": {"dtype": written["dtype"]}, "device": {"device": written.get("device", "cpu")}}
-    return constant | {"op": "call_function", "target": "torch.tensor", "args": [data], "kwargs": kwargs}
+    kwargs = {
+        "dtype": {"dtype": written["dtype"]},
+        "device": {"device": written.get("device", "cpu")},
+    }
+    return constant | {
+        "op": "call_function",
+        "target": "torch.tensor",
+        "args": [data],
+        "kwargs": kwargs,
+    }
