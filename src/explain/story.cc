@@ -21,6 +21,18 @@ bool IsAboutPlumbing(const Decision& refusal, OriginId origin, const OriginLog& 
   return false;
 }
 
+// Batching meets each call again once it is lowered, and has said its word on the call as written.
+bool IsSecondThought(const Decision& refusal, OriginId origin, const OriginLog& log) {
+  if (!refusal.pass.starts_with("batch_") || refusal.code == "needs-memory") return false;
+  for (; !log.consumed(origin).empty(); origin = log.consumed(origin).front()) {
+    const Cause* cause = log[origin].made_by;
+    if (cause != nullptr &&
+        (cause->pass == "lower" || cause->pass == "differentiate" || cause->pass == "aot_autograd"))
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Historian::Historian(const Dossier& dossier)
@@ -45,7 +57,9 @@ Historian::Historian(const Dossier& dossier)
           applied_later.contains(std::pair<std::string_view, OriginId>(decision.pass, origin)) &&
           outputs_[origin].empty();
       if (!decision.applied && (was_overcome || !fates_[origin.index].lives)) continue;
-      if (!decision.applied && IsAboutPlumbing(decision, origin, log_)) continue;
+      if (!decision.applied &&
+          (IsAboutPlumbing(decision, origin, log_) || IsSecondThought(decision, origin, log_)))
+        continue;
       decisions_[origin].push_back(&decision);
       stands = !decision.applied;
     }

@@ -145,7 +145,9 @@ def test_a_compiled_graphs_folder_tells_one_story_through_autograd(backend, tmp_
     for run in ("first", "second"):
         torch.compiler.reset()
         model, inputs = models.towers(width=3)
-        compiled(backend, ALWAYS | {"artifacts": tmp_path / run})(model)(*inputs)
+        # The merged biases would push the products out of the story's short list.
+        options = ALWAYS | {"artifacts": tmp_path / run, "merge_vectors": False}
+        compiled(backend, options)(model)(*inputs)
     story = explain(tmp_path / "first", "ups.1")
     assert re.search(r"batch_linear.*slice 1\n(.*\n)*.*aot_autograd \[backward", story)
     assert re.search(r"forward: .*baddbmm.*\n.*backward: .*bmm", story)

@@ -91,7 +91,7 @@ Arg BatchBags(Builder& builder, const Siblings& siblings) {
   for (const Size& length : lengths) firsts.push_back(std::exchange(total, total + length));
   const Arg counts = siblings.Integers(lengths);
 
-  // Offsets that would raise on their own move their table out of reach.
+  // Offsets that do not rise from zero to their end move their table out of reach.
   const Term offsets(builder, siblings.Stacked("offsets"));
   const Arg ends = builder.Emit(
       "cat",
