@@ -13,9 +13,15 @@ constexpr double kFusedOverhead = 0.15, kFusedTraffic = 0.4;
 // Making a tensor takes this many times as long as passing one.
 constexpr double kItemsPerResult = 3;
 
+// A gather first copies a strided source, at about half the speed of a dense one.
+constexpr double kTrafficOfStridedCopy = 4;
+
 // In plain calls: what an op does before it reaches its data.
 double OverheadOf(const Op& op) {
-  if (!op.batch_rule) return op.name == "_native_batch_norm_legit_functional" ? 4.5 : 1;
+  if (op.name == "_native_batch_norm_legit_functional" || op.name == "repeat_interleave.Tensor")
+    return 4.5;
+  if (op.name == "torch.tensor" || op.name.ends_with(".Scalar")) return 2;
+  if (!op.batch_rule) return 1;
   switch (op.family) {
     case Family::kConvolution:
       return 20;
@@ -23,7 +29,7 @@ double OverheadOf(const Op& op) {
     case Family::kPerChannel:
       return 3.5;
     case Family::kEmbedding:
-      return op.schema.returns_tuple ? 4.5 : 2;
+      return op.schema.returns_tuple ? 3.5 : 2;
     case Family::kLayerNorm:
     case Family::kLinear:
     case Family::kReduction:
@@ -88,6 +94,10 @@ double LoopSeconds(const Graph& graph, NodeId node, double flops, const Target& 
   const Op& op = *graph[node].call->op;
   const Type &first = graph.type(graph.operand(node, 0)), &result = graph.type(graph.result(node));
   if (!first.is_tensor() || !result.is_tensor()) return 0;
+  // An index, or a division of integers, is taken one element at a time.
+  if (op.gathers) return graph.type(graph.operand(node, 1)).numel().Estimate() * target.row_seconds;
+  if (op.checks_data && !IsFloat(result.dtype))
+    return result.numel().Estimate() * target.row_seconds;
   if (op.is_elementwise())
     return result.numel().Estimate() / RowLength(graph, node) * target.row_seconds;
   if (op.name == "bmm" || op.name == "baddbmm") {
@@ -153,7 +163,12 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
   const bool gathers = op != nullptr && op->gathers;
   std::ranges::for_each(graph.operands(node) | std::views::drop(gathers ? 1 : 0), touch);
   std::ranges::for_each(graph.results(node), touch);
-  if (gathers) touch(graph.result(node));
+  if (gathers) {
+    touch(graph.result(node));
+    const Type& source = graph.type(graph.operand(node, 0));
+    if (source.is_tensor() && !source.is_contiguous())
+      cost.bytes += kTrafficOfStridedCopy * source.bytes();
+  }
   const bool is_library = op == nullptr || op->flops;
   double loops = 0;
   try {

@@ -36,12 +36,16 @@ def with_backward(forward: Callable[[], Any], model: torch.nn.Module) -> Callabl
     return lambda: torch.autograd.grad(tensor_leaves(forward())[0].sum(), parameters)
 
 
-def median_seconds(steps: Sequence[Callable[[], Any]], budget: float) -> list[float]:
-    """Takes turns among the steps, so that a change in the machine's load hits them alike."""
+def take_turns(steps: Sequence[Callable[[], Any]], budget: float, rounds: int) -> list[list[float]]:
+    """Each step's seconds in each round, so that a change in the machine's load hits them alike."""
     slowest = max(min(timeit.repeat(step, number=1, repeat=3)) for step in steps)
-    number = max(int(budget / (_ROUNDS * len(steps) * slowest)), 1)
-    rounds = [[timeit.timeit(step, number=number) for step in steps] for _ in range(_ROUNDS)]
-    return [statistics.median(times) / number for times in zip(*rounds, strict=True)]
+    number = max(int(budget / (rounds * len(steps) * slowest)), 1)
+    return [[timeit.timeit(step, number=number) / number for step in steps] for _ in range(rounds)]
+
+
+def median_seconds(steps: Sequence[Callable[[], Any]], budget: float) -> list[float]:
+    rounds = take_turns(steps, budget, _ROUNDS)
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def report_step(name: str, batch: int, options: argparse.Namespace) -> None:

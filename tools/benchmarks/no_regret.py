@@ -2,18 +2,20 @@
 
 import argparse
 import functools
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
-from models import median_seconds
+from models import take_turns
 from peers import PASSES_OFF, Step, compiled, training_step
 from workloads import families
 from workloads.idioms import IDIOMS
 from workloads.models import MODELS
 
+_ROUNDS = 31
 WORKLOADS: dict[str, Callable[..., Any]] = {
     **MODELS,
     **IDIOMS,
@@ -34,8 +36,9 @@ def speed_ups(name: str, batch: int, options: argparse.Namespace) -> list[float]
         training = training_step(forward, model, inputs, updates=False)
         steps.append(training if options.training else functools.partial(forward, *inputs))
     with torch.set_grad_enabled(options.training):
-        off, *others = median_seconds(steps, options.seconds)
-    return [off / seconds for seconds in others]
+        rounds = take_turns(steps, options.seconds, _ROUNDS)
+    # Neighbours in time share the machine's load, so their ratio is steadier than either.
+    return [statistics.median(each[0] / each[i] for each in rounds) for i in range(1, len(steps))]
 
 
 def main() -> None:
