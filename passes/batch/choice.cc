@@ -10,6 +10,8 @@ constexpr double kDoubt = 0.2;
 // These keep the time linear in the chain: how often a trial is priced, and how many nodes all the
 // further trials may stage.
 constexpr size_t kMaxPrices = 32, kMaxRetrialNodes = 2048;
+// A loss under this share of the gain is not worth another trial.
+constexpr double kNegligible = 0.03;
 // A call holds its operands and its result, and the next call's result follows.
 constexpr double kTensorsInCache = 4;
 // Smaller tiles have measured slower than no batching.
@@ -60,9 +62,11 @@ std::vector<std::pair<size_t, size_t>> LosingRuns(const Trial& trial) {
     if (runs.empty() || runs.back().second != i) runs.emplace_back(i, i);
     ++runs.back().second;
   }
-  std::ranges::stable_sort(runs, {}, [&](const auto& run) {
-    return trial.gains[run.second - 1] - (run.first == 0 ? 0 : trial.gains[run.first - 1]);
-  });
+  const auto loss_of = [&](const auto& run) {
+    return (run.first == 0 ? 0 : trial.gains[run.first - 1]) - trial.gains[run.second - 1];
+  };
+  std::erase_if(runs, [&](const auto& run) { return loss_of(run) < kNegligible * trial.gain(); });
+  std::ranges::stable_sort(runs, std::greater(), loss_of);
   return runs;
 }
 
@@ -105,7 +109,9 @@ Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain,
     return is_better;
   };
   std::vector<Group> tiles = InTiles(rewriter.graph(), best.groups, rewriter.context().target());
-  if (tiles.size() > best.groups.size()) improves(std::move(tiles));
+  // Where the whole already halves the time, overhead is what counts, and tiles add to that.
+  if (tiles.size() > best.groups.size() && best.gain() < whole.added.seconds)
+    improves(std::move(tiles));
   size_t trials = 1 + kMaxRetrialNodes / nodes;
   for (bool has_improved = true; std::exchange(has_improved, false);) {
     for (const auto& [first, end] : LosingRuns(best)) {

@@ -93,7 +93,12 @@ def test_bad_bags_still_raise():
     with torch.no_grad():
         assert calls_left(model, (ids, starts), ALWAYS).count("embedding_bag") == 1
         fast = compiled()(model)
-        for tensor, place, value in [(ids[0], 0, 10), (starts[2], 0, 1), (starts[2], -1, 100), (starts[2], 4, 100)]:
+        for tensor, place, value in [
+            (ids[0], 0, 10),
+            (starts[2], 0, 1),
+            (starts[2], -1, 100),
+            (starts[2], 4, 100),
+        ]:
             good, tensor[place] = int(tensor[place]), value
             for run in (model, fast):
                 with pytest.raises((IndexError, RuntimeError)):

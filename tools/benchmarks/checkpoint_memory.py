@@ -2,8 +2,6 @@
 
 import argparse
 
-import torch
-
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 from fp8_storage import peak_bytes
 from peers import PASSES_OFF, compiled, training_step

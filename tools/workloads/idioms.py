@@ -100,7 +100,10 @@ class Ragged(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         nets = enumerate(zip(self.log_slopes, self.readouts, strict=True))
-        return cast(Tensor, sum((x[:, i, None] @ slope.exp()).tanh() @ readout for i, (slope, readout) in nets))
+        return cast(
+            Tensor,
+            sum((x[:, i, None] @ slope.exp()).tanh() @ readout for i, (slope, readout) in nets),
+        )
 
 
 class Twins(nn.Module):
