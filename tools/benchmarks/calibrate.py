@@ -41,7 +41,7 @@ def main() -> None:
         "convolution": (aten.conv2d.default, randn(2, 4, 8, 8), randn(4, 4, 3, 3)),
     }
     steps: dict[str, Callable[[], Any]] = {
-        name: functools.partial(*call) for name, call in (calls | overheads).items()
+        name: functools.partial(op, *args) for name, (op, *args) in (calls | overheads).items()
     }
     us = {name: median_seconds([step], 0.2)[0] * 1e6 for name, step in steps.items()}
     extra = {name: each - us["call"] for name, each in us.items()}

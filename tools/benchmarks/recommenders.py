@@ -44,9 +44,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2.0, help="time spent on each row")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    print(
-        f"{'model':10}{'training':>13}{'inference':>13}{'step, ms':>10}{'on eager':>10}{'on off':>9}"
-    )
+    print("model          training    inference  step, ms  on eager   on off")
     for name in options.models:
         counts = [count_calls(name, training) for training in (True, False)]
         eager, off, ours = time_steps(name, options.backend, options.seconds)
