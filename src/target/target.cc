@@ -33,7 +33,8 @@ constexpr auto kTargets = std::to_array<Target>({
      .memory_bytes_per_second = 3350e9,
      .flops_per_second = 989e12,
      .tall_rows = 10240,
-     .narrow_columns = 31},
+     .narrow_columns = 31,
+     .multiplies_fp8 = true},
 });
 
 }  // namespace

@@ -27,6 +27,8 @@ struct Target {
 
   // The defaults of the decompositions' thresholds.
   int64_t tall_rows, narrow_columns;
+
+  bool multiplies_fp8 = false;
 };
 
 absl::Span<const Target> BuiltInTargets();

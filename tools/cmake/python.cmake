@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 # In a wheel for Python 3.12 or later, the stable ABI makes one build serve them all.
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS src/python/core.cc src/python/op_schemas.cc)
+file(GLOB extension_sources CONFIGURE_DEPENDS src/python/*.cc)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${extension_sources})
 target_link_libraries(_core PRIVATE graphopt_objects)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY python)
 

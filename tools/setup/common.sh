@@ -23,7 +23,7 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache \
-    libabsl-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libcli11-dev
+    libabsl-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libcli11-dev libyaml-cpp-dev libhwy-dev
 }
 
 # Configures build/ with the given arguments. An existing one keeps its generator.
