@@ -15,6 +15,7 @@
 #include "passes/layout/simplify_layout.h"
 #include "passes/lower/lower.h"
 #include "passes/normalize/normalize.h"
+#include "passes/pack/pack_weights.h"
 #include "passes/quantize/activation_quantization.h"
 #include "passes/saved/pack_masks.h"
 #include "passes/saved/recompute_saved.h"
@@ -31,6 +32,7 @@ Registry MakeRegistry() {
       MakeMergeCommonSubexpressions(),
       MakeSimplifyLayout(),
       MakeRemoveWrites(),
+      MakePackWeights(),
       MakeContractProducts(),
       MakeMergeSums(),
       MakeMergeVectors(),
@@ -55,12 +57,30 @@ Registry MakeRegistry() {
       std::move(batch),
       {"default",
        "From a captured graph to a post-grad one",
-       {"normalize",     "remove_writes",    "cleanup",         "contract_products",
-        "batch",         "merge_sums",       "cleanup",         "contract_products",
-        "merge_vectors", "cleanup",          "lower",           "cleanup",
-        "decompose_cat", "differentiate",    "cleanup",         "batch",
-        "cleanup",       "decompose_matmul", "recompute_saved", "activation_quantization",
-        "pack_masks",    "cleanup",          "merge_cuts"}},
+       {"normalize",
+        "remove_writes",
+        "pack_weights",
+        "cleanup",
+        "contract_products",
+        "batch",
+        "merge_sums",
+        "cleanup",
+        "contract_products",
+        "merge_vectors",
+        "cleanup",
+        "lower",
+        "cleanup",
+        "decompose_cat",
+        "differentiate",
+        "cleanup",
+        "batch",
+        "cleanup",
+        "decompose_matmul",
+        "recompute_saved",
+        "activation_quantization",
+        "pack_masks",
+        "cleanup",
+        "merge_cuts"}},
   };
   return registry;
 }

@@ -92,6 +92,9 @@ struct NodeDescription {
   // this one descends from, and the last rewrite on the way, as "pass:rule".
   std::vector<std::string> sources{};
   std::string made_by{};
+
+  // Of a pack of weights: the inputs whose elements it holds, one after another.
+  std::vector<std::string> members{};
 };
 
 struct SymbolDescription {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "analysis/gradient_paths.h"
+#include "analysis/steadiness.h"
 #include "analysis/storage.h"
 #include "analysis/verify.h"
 #include "analysis/visible_strides.h"
@@ -23,6 +24,9 @@ class Facts {
   GradientPaths& gradient_paths() {
     return gradient_paths_ ? *gradient_paths_ : gradient_paths_.emplace(graph_);
   }
+  Steadiness& steadiness() {
+    return steadiness_ ? *steadiness_ : steadiness_.emplace(graph_, storage());
+  }
   const InputSymbols& input_symbols() {
     return input_symbols_ ? *input_symbols_ : input_symbols_.emplace(graph_);
   }
@@ -31,6 +35,7 @@ class Facts {
   // pass that changed the graph makes them sharp again.
   void Clear() {
     visible_strides_.reset();
+    steadiness_.reset();
     storage_.reset();
     gradient_paths_.reset();
     input_symbols_.reset();
@@ -38,6 +43,7 @@ class Facts {
 
   void OnStage(NodeId node) {
     if (storage_) storage_->OnInsert(node);
+    if (steadiness_) steadiness_->OnInsert(node);
   }
   void OnReplace(ValueId old_value, ValueId new_value) {
     if (storage_) storage_->OnReplace(old_value, new_value);
@@ -56,6 +62,7 @@ class Facts {
   std::optional<Storage> storage_;
   std::optional<VisibleStrides> visible_strides_;
   std::optional<GradientPaths> gradient_paths_;
+  std::optional<Steadiness> steadiness_;
   std::optional<InputSymbols> input_symbols_;
 };
 

@@ -2,6 +2,7 @@
 //
 // A loss may use any subset of the outputs, and what it leaves out keeps a gradient of None. Two
 // values may therefore be joined into one tensor only if they get gradients from the same outputs.
+// A pack of weights has waived that, so what depends on packs alone counts as reached by them all.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -34,6 +35,7 @@ class GradientPaths {
   void OnReplace(ValueId old_value, ValueId new_value) { Add(new_value, sets_[old_value]); }
 
  private:
+  void WaiveForPacks();
   Set Distinct(NodeId hider = {});
   void Add(ValueId value, Set set);
   Set Union(Set a, Set b);
@@ -42,6 +44,7 @@ class GradientPaths {
   SideTable<ValueId, Set> sets_;
   std::vector<std::pair<Set, Set>> parts_ = {{kEmpty, kEmpty}};  // What each set is a union of.
   std::vector<Set> hidden_parts_ = {kEmpty};
+  Set waived_ = kEmpty;
   absl::flat_hash_map<Set, NodeId> hiders_;
   absl::flat_hash_map<std::pair<Set, Set>, Set> unions_;
 };

@@ -46,6 +46,12 @@ inline std::string_view TargetOf(const Node& node) {
   return node.call != nullptr ? node.call->op->schema.target : node.syntax->target;
 }
 
+// Whether the value is an input that holds several weights.
+inline bool IsPack(const Graph& graph, ValueId value) {
+  const Syntax* syntax = graph[graph.producer(value)].syntax;
+  return syntax != nullptr && !syntax->members.empty();
+}
+
 // From the op table, else as declared, else the worst.
 Effects EffectsOf(const Graph& graph, NodeId node);
 

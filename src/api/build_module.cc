@@ -115,6 +115,7 @@ class FileWriter {
     if (!node.grad) json["mode"]["grad"] = false;
     if (!node.autocast.empty()) json["mode"]["autocast"] = node.autocast;
     if (!node.alias_group.empty()) json["alias_group"] = node.alias_group;
+    if (!node.members.empty()) json["members"] = node.members;
     if (node.role != "input") json["role"] = node.role;
 
     const auto& [file, line, code, module] = node.location;

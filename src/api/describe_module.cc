@@ -65,7 +65,8 @@ std::vector<NodeDescription> Describe(const Module& module, const Graph& graph) 
         .autocast = std::string(record.mode.autocast ? Name(*record.mode.autocast) : ""),
         .alias_group = syntax.alias_group,
         .role = std::string(kRoleNames[static_cast<size_t>(syntax.role)]),
-        .location = ToSourceLine(module, record.label.location)});
+        .location = ToSourceLine(module, record.label.location),
+        .members = syntax.members});
     for (const auto& [keyword, arg] : syntax.kwargs)
       node.kwargs.emplace_back(keyword, Describe(arg, record));
     for (const StatedType& stated : record.types) node.types.push_back(Describe(*stated.type));

@@ -8,6 +8,7 @@
 
 #include "analysis/saved_bytes.h"
 #include "explain/narrate.h"
+#include "passes/pack/pack_weights.h"
 #include "passes/passes.h"
 
 namespace graphopt {
@@ -85,11 +86,17 @@ Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
 
 Comparison CompareAsPrograms(const Catalog& catalog, const Module& expected, const Module& actual,
                              Numerics numerics, uint64_t seed) {
-  if (expected.backward || !actual.backward)
-    return Compare(*catalog.ops, expected, actual, numerics, seed);
-  Module pair = expected;
-  RunJob(pair, catalog, Configure(catalog.registry, {{"passes", std::string(kDifferentiate)}}));
-  return Compare(*catalog.ops, pair, actual, numerics, seed, GradientLayouts::kFree);
+  Module reference = expected;
+  std::vector<std::string_view> passes;
+  if (DeclarePacks(reference, actual)) passes.push_back(kPackWeights);
+  const bool differentiates = actual.backward && !expected.backward;
+  if (differentiates) passes.push_back(kDifferentiate);
+  if (!passes.empty()) {
+    RunJob(reference, catalog,
+           Configure(catalog.registry, {{"passes", fmt::to_string(fmt::join(passes, ","))}}));
+  }
+  return Compare(*catalog.ops, reference, actual, numerics, seed,
+                 differentiates ? GradientLayouts::kFree : GradientLayouts::kCompared);
 }
 
 std::string Summarize(const Job& job) {

@@ -24,7 +24,8 @@ const Catalog& BuiltInCatalog();
 Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
            PassObservers observers = {}, std::stop_token stop = {});
 
-// Where only `actual` is a training program, `expected` is differentiated as it stands.
+// Where only `actual` is a training program, `expected` is differentiated as it stands. It
+// gets the packs of `actual` likewise.
 Comparison CompareAsPrograms(const Catalog& catalog, const Module& expected, const Module& actual,
                              Numerics numerics, uint64_t seed);
 

@@ -34,9 +34,9 @@ class NodeReader {
 
   NodeRecord Read(Json json) {
     const auto [name, op, target, args, kwargs, type, location, mode, effects, alias_group, role,
-                value, origin, meta] =
+                members, value, origin, meta] =
         json.Fields({"name", "op", "target", "args", "kwargs", "type", "location", "mode",
-                     "effects", "alias_group", "role", "value", "origin", "meta"});
+                     "effects", "alias_group", "role", "members", "value", "origin", "meta"});
     NodeRecord node;
     Syntax syntax;
     Required(name, "name");
@@ -68,6 +68,9 @@ class NodeReader {
     });
     IfPresent(role, "role", [&](Json field) {
       syntax.role = Role(ParseChoice("role", field.string(), kRoleNames));
+    });
+    IfPresent(members, "members", [&](Json field) {
+      for (const Json member : field.items()) syntax.members.emplace_back(member.string());
     });
     IfPresent(value, "value", [&](Json field) { syntax.value = ReadArgs(field, node); });
     IfPresent(origin, "origin",

@@ -63,6 +63,10 @@ class NodeWriter {
     object.Text("alias_group", syntax.alias_group);
     if (syntax.role != Role::kInput)
       object.Text("role", kRoleNames[static_cast<size_t>(syntax.role)]);
+    if (!syntax.members.empty()) {
+      WriteList(object.Key("members"), syntax.members,
+                [&](const std::string& name) { out_ << Quoted{name}; });
+    }
     if (node_.label.location) object.Key("location") << node_.label.location.index;
     if (origin) object.Key("origin") << origin.index;
     if (!node_.label.meta.empty()) object.Key("meta") << node_.label.meta;

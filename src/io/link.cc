@@ -207,6 +207,8 @@ class Linker {
   static void CheckForm(const NodeRecord& record) {
     const Syntax& syntax = *record.syntax;
     const bool has_arguments = !syntax.args.empty() || !syntax.kwargs.empty();
+    if (!syntax.members.empty() && syntax.kind != NodeKind::kPlaceholder)
+      Fail("only a placeholder has members");
     if (syntax.kind == NodeKind::kOutput) {
       if (syntax.args.size() != 1 || !syntax.kwargs.empty()) {
         Fail("an output has one argument: what the graph returns");

@@ -11,6 +11,7 @@ namespace graphopt {
 namespace {
 
 std::string_view StemOf(const Node& node) {
+  if (node.call == nullptr && !node.syntax->members.empty()) return "pack";
   if (node.call == nullptr) return node.kind() == NodeKind::kGetAttr ? "constant" : "saved";
   std::string_view name = node.call->op->name;
   if (node.call->op->is_overload() && !node.call->op->schema.target.starts_with("aten."))

@@ -224,6 +224,8 @@ class Parser {
     } else if (word == "target" || word == "alias_group") {
       ParenthesizedList(
           [&] { (word == "target" ? syntax.target : syntax.alias_group) = in_.String(); });
+    } else if (word == "members") {
+      ParenthesizedList([&] { syntax.members.push_back(in_.String()); });
     } else if (word == "meta") {
       ParenthesizedList([&] { node.label.meta = pool_.Store(ParseMeta()); });
     } else if (word == "origin") {

@@ -153,6 +153,11 @@ class Printer {
     if (has_source && !syntax.target.empty()) out_ << " @target(" << Quoted{syntax.target} << ")";
     if (syntax.role != Role::kInput) out_ << " @" << kRoleNames[static_cast<size_t>(syntax.role)];
     if (!syntax.alias_group.empty()) out_ << " @alias_group(" << Quoted{syntax.alias_group} << ")";
+    if (!syntax.members.empty()) {
+      out_ << " @members(";
+      out_.Join(syntax.members, ", ", [&](const std::string& name) { out_ << Quoted{name}; });
+      out_ << ")";
+    }
     if (!node.mode.grad) out_ << " @no_grad";
     if (node.mode.autocast) out_ << " @autocast(" << ShortName(*node.mode.autocast) << ")";
     if (syntax.effects) PrintEffects(*syntax.effects, node);

@@ -65,15 +65,17 @@ struct Syntax {
   Keywords kwargs;
   std::optional<Effects> effects;  // As declared.
 
-  std::string alias_group;    // Of a placeholder.
-  Role role = Role::kInput;   // Of a placeholder.
+  std::string alias_group;   // Of a placeholder.
+  Role role = Role::kInput;  // Of a placeholder.
+  // Of a pack: the names of the inputs whose elements it holds, one after another.
+  std::vector<std::string> members;
   std::optional<Args> value;  // Of a tensor constant, in row-major order.
 
   bool operator==(const Syntax&) const = default;
   template <class H>
   friend H AbslHashValue(H state, const Syntax& syntax) {
     return H::combine(std::move(state), syntax.kind, syntax.target, syntax.args, syntax.kwargs,
-                      syntax.alias_group);
+                      syntax.alias_group, syntax.members);
   }
 };
 

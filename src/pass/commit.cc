@@ -46,13 +46,28 @@ std::vector<NodeId> Rewriter::FindDoomed() {
   return doomed;
 }
 
+// Whether the host has the node's results ready: it folds them, or will pack the weights that the
+// node joins. While packs are being planned, each candidate is a pack of one.
+bool Rewriter::IsPrepaid(NodeId node) {
+  if (context_.folds() && facts().steadiness()[node]) return true;
+  const auto is_candidate = [&](ValueId operand) {
+    return IsPack(graph_, operand) && graph_[graph_.producer(operand)].syntax->members.size() == 1;
+  };
+  const std::string_view name = OpName(graph_, node);
+  return (name == "cat" || name == "stack") &&
+         std::ranges::all_of(graph_.operands(node), is_candidate);
+}
+
 Trade Rewriter::Estimate() {
   Trade trade;
   // A trial is priced again and again as it grows.
   const auto cost_of = [this](NodeId node) -> const Cost& {
     Price& price = prices_[node];
-    if (std::exchange(price.commits, commits_ + 1) != commits_ + 1)
-      price.cost = EstimateCost(graph_, node, context_.target(), context_.runtime());
+    if (std::exchange(price.commits, commits_ + 1) != commits_ + 1) {
+      price.cost = IsPrepaid(node)
+                       ? Cost()
+                       : EstimateCost(graph_, node, context_.target(), context_.runtime());
+    }
     return price.cost;
   };
   for (const NodeId node : FindDoomed()) {

@@ -11,6 +11,7 @@ PassContext::PassContext(Module& module, const OpTable& ops, const Settings& set
       target_(FindTarget(settings.Get<std::string>("target"), module)),
       ignores_cost_(settings.Get<std::string>("profit") == "always"),
       fuses_(settings.Get<bool>("assume_fusion")),
+      folds_(settings.Get<bool>("assume_folding")),
       stop_(std::move(stop)),
       typer_(ops, *module.pool) {
   ListUnits();

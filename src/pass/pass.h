@@ -120,6 +120,7 @@ class PassContext {
   }
   // `profit: always` applies every legal rewrite.
   bool ignores_cost() const { return ignores_cost_; }
+  bool folds() const { return folds_; }
   // For a threshold, which guides profit: a proof, or else what the option `if_undecided` says.
   bool IsAtMost(const Size& a, const Size& b) const;
 
@@ -139,7 +140,7 @@ class PassContext {
   Module& module_;
   const Settings& settings_;
   const Target& target_;
-  bool ignores_cost_, fuses_;
+  bool ignores_cost_, fuses_, folds_;
   std::stop_token stop_;
   Typer typer_;
   std::deque<Unit> units_;

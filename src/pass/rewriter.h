@@ -141,6 +141,7 @@ class Rewriter final : public Builder {
   bool ChangesVisibleStrides(ValueId old_value, const Arg& new_value);
   NodeId Stage(Node node, const Values& operands, const Types& results, NodeId anchor);
   std::vector<NodeId> FindDoomed();
+  bool IsPrepaid(NodeId node);
   void RecordOrigins(const Cause* cause, const std::vector<NodeId>& doomed);
   std::vector<OriginId> ConsumedOrigins(const std::vector<NodeId>& doomed);
   void InheritLabel(const Cause* cause, const Replacement& replacement);

@@ -21,6 +21,7 @@
 #include "io/json.h"
 #include "io/text.h"
 #include "python/op_schemas.h"
+#include "python/unchanged.h"
 
 namespace graphopt {
 namespace {
@@ -109,6 +110,19 @@ std::map<std::string, int> EnvironmentLogLevels(const Context& context) {
   return {levels.begin(), levels.end()};
 }
 
+std::vector<std::string_view> SteadyNodes(const Run& run) {
+  const Graph& graph = run.after.graph;
+  Facts facts(graph, /*is_subgraph=*/false);
+  std::vector<std::string_view> names;
+  for (const NodeId id : graph.nodes()) {
+    if (!facts.steadiness()[id]) continue;
+    names.push_back(graph[id].label.name);
+    if (!graph[id].returns_tuple) continue;
+    for (const ValueId result : graph.results(id)) names.push_back(graph.label(result).name);
+  }
+  return names;
+}
+
 using TraceTuple = std::tuple<std::string, std::string, std::string, std::string, size_t, size_t>;
 void AddRun(Artifacts& artifacts, const Run& run, const std::vector<TraceTuple>& tuples) {
   std::vector<Trace> traces;
@@ -150,6 +164,7 @@ void DefineClasses(nanobind::module_& module) {
              return WriteJson(run.after, keeps_history ? History::kKeep : History::kOmit);
            })
       .def("edits", [](const Run& run) { return WriteEdits(run.before, run.after); })
+      .def("steady_nodes", SteadyNodes)
       .def("summary", [](const Run& run) { return Summarize(run.job); })
       .def("logs", [](const Run& run) { return run.logs; });
   nanobind::class_<Artifacts>(module, "Artifacts")
@@ -174,6 +189,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       },
       unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
+  module.def("are_unchanged", graphopt::AreUnchanged);
   graphopt::DefineClasses(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });

@@ -2,7 +2,18 @@
 
 from graphopt._backends import inductor_options
 from graphopt._capture import capture
+from graphopt._module.entry import optimize_module
+from graphopt._module.twin import OptimizedModule
 from graphopt._optimize import optimize
 from graphopt._program import Program, load, save
 
-__all__ = ["Program", "capture", "inductor_options", "load", "optimize", "save"]
+__all__ = [
+    "OptimizedModule",
+    "Program",
+    "capture",
+    "inductor_options",
+    "load",
+    "optimize",
+    "optimize_module",
+    "save",
+]

@@ -56,7 +56,7 @@ def export_model(
     """The graph exactly as PyTorch recorded it, before the core has read it."""
     if stage not in ("pre_grad", "post_grad"):
         raise ValueError(f"stage must be 'pre_grad' or 'post_grad', got {stage!r}")
-    args, kwargs = _as_call(example_inputs)
+    args, kwargs = as_call(example_inputs)
     grad = training or (stage == "pre_grad" and torch.is_grad_enabled())
     with torch.inference_mode(False), torch.set_grad_enabled(grad):
         trace = trace_model(model, args, kwargs, dynamic=dynamic)
@@ -69,7 +69,7 @@ def export_model(
         return export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
 
 
-def _as_call(example_inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def as_call(example_inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
     match example_inputs:
         case torch.Tensor():
             return (example_inputs,), {}

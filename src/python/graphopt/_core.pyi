@@ -15,6 +15,9 @@ class Run:
     def edits(self) -> str:
         """What src/api/edits.h describes."""
 
+    def steady_nodes(self) -> list[str]:
+        """Those of the optimized graph that depend on frozen weights alone."""
+
     def summary(self) -> str: ...
     def logs(self) -> list[tuple[str, int, str]]:
         """Each record's component, level and message."""
@@ -60,3 +63,15 @@ def load(path: str, /) -> str:
 
 def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool, bool]]:
     """By target: its parameters, whether it returns a tuple, and whether it has derivatives."""
+
+def are_unchanged(
+    items: tuple[object, ...],
+    attributes: tuple[object, ...],
+    lengths: tuple[object, ...],
+    missing: object,
+    /,
+) -> bool:
+    """Whether each place still holds the very same object, or each container as many.
+
+    The tuples repeat (dict or list, key, value), (object, name, value) and (container, length).
+    """

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.fx.experimental._config as shape_config
 from torch import Tensor
-from torch._dynamo.convert_frame import BackendInput, fullgraph_capture
+from torch._dynamo.convert_frame import BackendInput, CaptureOutput, fullgraph_capture
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.source import RandomValueSource, TensorProperty, TensorPropertySource
 from torch._dynamo.utils import get_metrics_context
@@ -44,13 +44,23 @@ def trace_model(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool
 ) -> Trace:
     args, kwargs = _separate_repeats((args, kwargs))
-    traced = _run_dynamo(model, args, kwargs, dynamic)
+    captured, _ = run_dynamo(_call_between_marks, (model, args, kwargs), dynamic=dynamic)
+    traced = captured.backend_input
+    assert traced is not None, "the marks alone make a graph"
+    _return_marked_results(traced.graph_module.graph)
+    return to_trace(traced, model, _argument_inputs(model, args, kwargs))
+
+
+def to_trace(traced: BackendInput, model: Any, marked: list[Input]) -> Trace:
+    """`marked` describes the tensors of the graph's one mark, which become its last inputs."""
     graph = traced.graph_module.graph
     owner = getattr(model, "__self__", model)
     root = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
 
     examples = dict(zip(graph.find_nodes(op="placeholder"), traced.example_inputs, strict=True))
-    arguments = dict(zip(_apply_marks(graph), _argument_inputs(model, args, kwargs), strict=True))
+    (before,) = graph.find_nodes(op="call_function", target=mark)
+    arguments = dict(zip(before.all_input_nodes, marked, strict=True))
+    graph.erase_node(before)
     inputs = _weight_inputs(examples, arguments, root) | arguments
     _move_to_front(graph, list(inputs))
     _read_sizes_from_tensors(graph, [node for node in examples if node not in inputs], list(inputs))
@@ -64,7 +74,7 @@ def trace_model(
 
 
 @torch.compiler.allow_in_graph
-def _mark(*tensors: Tensor) -> None:
+def mark(*tensors: Tensor) -> None:
     """Leaves a node that lists tensors in order.
 
     Dynamo's own inputs and outputs won't do: they omit unused inputs, returned inputs and repeats.
@@ -72,15 +82,18 @@ def _mark(*tensors: Tensor) -> None:
 
 
 def _call_between_marks(model: Any, args: Any, kwargs: Any) -> None:
-    _mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
+    mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
     result = model(*args, **kwargs)
-    _mark(*[leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)])
+    mark(*[leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)])
 
 
-def _run_dynamo(model: Any, args: Any, kwargs: Any, dynamic: bool) -> BackendInput:
+def run_dynamo(
+    function: Callable[..., Any], arguments: tuple[Any, ...], *, dynamic: bool
+) -> tuple[CaptureOutput, dict[str, Any]]:
+    """The first argument is the model. Also returns the globals that Dynamo's sources name."""
     # Dynamo leaves its graphs in the traced function's globals, so those are a throwaway copy.
     # Unlike torch.compile, fullgraph_capture runs nothing and adds to no cache of compiled code.
-    call = types.FunctionType(_call_between_marks.__code__, dict(globals()))
+    call = types.FunctionType(function.__code__, dict(function.__globals__))
     settings = torch._dynamo.config.patch(
         assume_static_by_default=not dynamic,
         automatic_dynamic_shapes=False,
@@ -93,12 +106,10 @@ def _run_dynamo(model: Any, args: Any, kwargs: Any, dynamic: bool) -> BackendInp
     separate_symbols = shape_config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
     with settings, separate_symbols, get_metrics_context():
         try:
-            traced = fullgraph_capture(call, (model, args, kwargs)).backend_input
+            return fullgraph_capture(call, arguments), call.__globals__
         except TorchDynamoException as error:
-            name = getattr(model, "__qualname__", type(model).__name__)
+            name = getattr(arguments[0], "__qualname__", type(arguments[0]).__name__)
             raise ValueError(f"cannot capture {name} as one graph: {error}") from error
-    assert traced is not None, "the marks alone make a graph"
-    return traced
 
 
 def _separate_repeats(tree: Any) -> Any:
@@ -113,9 +124,8 @@ def _separate_repeats(tree: Any) -> Any:
     return tree_map_only(Tensor, separate, tree)
 
 
-def _apply_marks(graph: Graph) -> list[Node]:
-    """Makes the graph return the marked results. Returns the placeholders of the marked inputs."""
-    before, after = graph.find_nodes(op="call_function", target=_mark)
+def _return_marked_results(graph: Graph) -> None:
+    _, after = graph.find_nodes(op="call_function", target=mark)
     output = graph.output_node()
     # The traced function returns None, so whatever the graph returns is for a side effect.
     if stored := [node.name for node in output.all_input_nodes]:
@@ -124,10 +134,7 @@ def _apply_marks(graph: Graph) -> list[Node]:
             stacklevel=5,
         )
     output.args = (tuple(after.args),)
-    arguments = before.all_input_nodes
-    graph.erase_node(before)
     graph.erase_node(after)
-    return arguments
 
 
 def _argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:

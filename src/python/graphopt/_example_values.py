@@ -8,7 +8,7 @@ and still hold where it is read, so later readers of `y` are made to read that o
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -116,12 +116,16 @@ def _fresh(values: Any) -> Any:
 
     def stand_in(t: Tensor) -> Tensor:
         fresh = torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device=t.device)
-        if t.requires_grad and not t.is_leaf:
-            with torch.enable_grad():
-                return _NonLeaf.apply(fresh.requires_grad_())
-        return fresh.requires_grad_(t.requires_grad)
+        return like_in_autograd(fresh, t)
 
     return tree_map_only(Tensor, stand_in, values)
+
+
+def like_in_autograd(fresh: Tensor, original: Tensor) -> Tensor:
+    if original.requires_grad and not original.is_leaf:
+        with torch.enable_grad():
+            return cast(Tensor, _NonLeaf.apply(fresh.requires_grad_()))
+    return fresh.requires_grad_(original.requires_grad)
 
 
 class _NonLeaf(torch.autograd.Function):

@@ -75,7 +75,8 @@ class _Builder:
                 node = self._nodes[written["name"]] = build(written)
             except ValueError as error:
                 raise ValueError(f"node {written['name']!r}: {error}") from error
-            self._types[node] = written.get("type")
+            self._types[node] = kind = written.get("type")
+            node.meta["is_tensor"] = isinstance(kind, dict) and "shape" in kind
 
     def _placeholder(self, written: Json) -> Node:
         node = self.graph.placeholder(_identifier(written["name"]))

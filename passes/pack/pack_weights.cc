@@ -1,0 +1,140 @@
+#include "passes/pack/pack_weights.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+
+#include "pass/rewriter.h"
+#include "passes/pack/plan.h"
+
+namespace graphopt {
+namespace {
+
+using Inputs = absl::flat_hash_map<std::string, NodeId>;
+
+Inputs InputsByName(const Graph& graph) {
+  Inputs inputs;
+  for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder; id = graph.next(id))
+    inputs.emplace(graph[id].label.name, id);
+  return inputs;
+}
+
+// The packs that the graph declares, and whose members it still has.
+std::vector<Pack> DeclaredPacks(const Graph& graph) {
+  const Inputs inputs = InputsByName(graph);
+  std::vector<Pack> packs;
+  for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder; id = graph.next(id)) {
+    Pack pack{.shape = graph.type(graph.result(id)).shape, .declared = id};
+    for (const std::string& name : graph[id].syntax->members) {
+      if (const auto member = inputs.find(name); member != inputs.end())
+        pack.members.push_back(member->second);
+    }
+    if (pack.members.empty()) continue;
+    if (pack.members.size() < graph[id].syntax->members.size())
+      Fail("the pack '{}' has only some of its members among the inputs", graph[id].label.name);
+    packs.push_back(std::move(pack));
+  }
+  return packs;
+}
+
+Arg Cut(Rewriter& rewriter, ValueId pack, const Types& members) {
+  Shape shape = members.front()->shape;
+  if (std::ranges::all_of(members, [&](const Type* type) { return type->shape == shape; })) {
+    shape.insert(shape.begin(), std::ssize(members));
+    return rewriter.Emit("unbind.int", {rewriter.Reshape(ToArg(pack), shape), 0});
+  }
+  Shape heights;
+  for (const Type* type : members) {
+    if (type->rank() == 0) Fail("a scalar cannot share a pack with other shapes");
+    heights.push_back(type->shape.front());
+  }
+  shape.front() = std::accumulate(heights.begin(), heights.end(), Size(0));
+  return rewriter.Emit("split_with_sizes",
+                       {rewriter.Reshape(ToArg(pack), shape), Arg::List(heights), 0});
+}
+
+// The pack takes the place of its first member among the inputs.
+void Install(Rewriter& rewriter, Graph& graph, const Pack& pack, NodeId body) {
+  PassContext& context = rewriter.context();
+  Syntax syntax{.kind = NodeKind::kPlaceholder, .role = Role::kParameter};
+  Types types;
+  for (const NodeId member : pack.members) {
+    const std::string_view name = graph[member].label.name;
+    if (graph.is_erased(member)) Fail("'{}' is in two packs", name);
+    if (rewriter.facts().storage().IsWritten(graph.result(member)))
+      Fail("the graph may write to '{}'", name);
+    if (GetsSparseGradient(graph, graph.result(member))) Fail("'{}' has a sparse gradient", name);
+    syntax.members.emplace_back(name);
+    types.push_back(&graph.type(graph.result(member)));
+  }
+  Type type = Type::Tensor(types.front()->dtype, pack.shape, types.front()->device);
+  type.requires_grad = types.front()->requires_grad;
+  const ValueId packed = rewriter.AddInput(type, pack.members.front());
+  graph[graph.producer(packed)].syntax = context.module().pool->Intern(std::move(syntax));
+
+  rewriter.InsertBefore(body, pack.members.front());
+  const Arg slices = Cut(rewriter, packed, types);
+  for (size_t i = 0; i < pack.members.size(); ++i) {
+    const ValueId member = graph.result(pack.members[i]);
+    rewriter.ReplaceNode(pack.members[i], slices.items()[i]);
+    rewriter.StandsFor(member, ToValue(slices.items()[i]));
+  }
+  rewriter.ReplacesSlices(pack.members.size());
+  if (pack.declared) rewriter.ReplaceNode(pack.declared, ToArg(packed));
+  rewriter.Keep(packed);
+
+  const Label first = graph[pack.members.front()].label;
+  Outcome outcome = Applied("joined", fmt::format("{} weights as one", pack.members.size()));
+  for (const NodeId member : pack.members | std::views::drop(1))
+    outcome.others.push_back(graph[member].label.origin);
+  rewriter.Commit({context.pass().name, outcome.code});
+  context.Report(context.pass(), first, std::move(outcome));
+}
+
+void PackWeights(PassContext& context) {
+  if (context.module().backward)
+    return context.Warn(fmt::format("{} did not run: the graph has its backward", kPackWeights));
+  Unit& unit = context.units().front();
+  NodeId body = unit.graph.first();
+  bool has_layout = false;
+  for (; unit.graph[body].kind() == NodeKind::kPlaceholder; body = unit.graph.next(body))
+    has_layout |= IsPack(unit.graph, unit.graph.result(body));
+  const std::vector<Pack> packs = has_layout ? DeclaredPacks(unit.graph) : PlanPacks(context);
+  Rewriter rewriter(context, unit);
+  for (const Pack& pack : packs) {
+    const std::string first(unit.graph[pack.members.front()].label.name);
+    At([&] { return fmt::format("the pack of '{}'", first); },
+       [&] { Install(rewriter, unit.graph, pack, body); });
+  }
+}
+
+}  // namespace
+
+Pass MakePackWeights() {
+  return {.name = std::string(kPackWeights),
+          .summary = "Makes one input of the parameters that batching would join",
+          .options = {{"exclude", "", "Patterns of the parameters to leave out, with commas"},
+                      {"group_by", "", "Patterns; only parameters that match the same ones mix"}},
+          .run = PackWeights,
+          .is_opt_in = true,
+          .needs_normal_form = true};
+}
+
+bool DeclarePacks(Module& module, const Module& packed) {
+  const Inputs inputs = InputsByName(module.graph);
+  const Graph& graph = packed.graph;
+  bool has_declared = false;
+  for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder; id = graph.next(id)) {
+    const Syntax& syntax = *graph[id].syntax;
+    if (syntax.members.empty() || !inputs.contains(syntax.members.front())) continue;
+    Node pack{.syntax = module.pool->Intern(syntax)};
+    pack.label.name = module.pool->Store(graph[id].label.name);
+    pack.label.origin = module.origins.Add({.node = pack.label.name});
+    module.graph.Insert(pack, {}, {module.pool->Intern(graph.type(graph.result(id)))},
+                        module.graph.first());
+    has_declared = true;
+  }
+  return has_declared;
+}
+
+}  // namespace graphopt

@@ -1,0 +1,46 @@
+"""Calls ATen ops through their Python bindings, which take a microsecond less than `torch.ops`."""
+
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import GraphModule, Node
+
+# Those whose bindings take the overload's own arguments.
+_FUNCTIONS = frozenset(
+    """
+    addmm.default addcmul.default baddbmm.default bmm.default cat.default embedding.default
+    layer_norm.default matmul.default mm.default stack.default
+    """.split()
+)
+_METHODS = frozenset(
+    """
+    add.Tensor amax.default amin.default clone.default contiguous.default detach.default div.Tensor
+    exp.default expand.default index_select.default masked_fill.Scalar mul.Tensor permute.default
+    relu.default reshape.default select.int sigmoid.default softmax.int split_with_sizes.default
+    squeeze.dim sub.Tensor sum.dim_IntList t.default tanh.default transpose.int unbind.int
+    unsqueeze.default view.default
+    """.split()
+)
+
+
+def call_bindings_directly(module: GraphModule) -> None:
+    for node in module.graph.nodes:
+        target: Any = node.target
+        if not isinstance(target, OpOverload) or target.namespace != "aten":
+            continue
+        name = target.__name__
+        if name == "sym_size.int":  # TorchScript's tracer would record the overload as a constant.
+            node.op, node.target = "call_method", "size"
+        elif name == "linear.default":
+            node.target = torch.nn.functional.linear
+        elif name in _FUNCTIONS:
+            node.target = getattr(torch, target._opname)
+        elif name in _METHODS and _is_tensor(node.args[0]):
+            node.op, node.target = "call_method", target._opname
+    module.recompile()
+
+
+def _is_tensor(argument: Any) -> bool:
+    """An overload also takes a number where it declares a tensor."""
+    return isinstance(argument, Node) and argument.meta.get("is_tensor", False)
