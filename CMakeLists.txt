@@ -11,6 +11,7 @@ include(GNUInstallDirs)
 include(tools/cmake/toolchain.cmake)
 include(tools/cmake/dependencies.cmake)
 include(tools/cmake/report_page.cmake)
+include(tools/cmake/built_in_targets.cmake)
 include(tools/cmake/add_plugin.cmake)
 
 # The public headers. They are all that a plugin needs.

@@ -119,6 +119,18 @@ class Engine {
     return ForSiblings(Applied("siblings", message), graph_, group.members);
   }
 
+  // A chain goes by its first group that computes, since each tracer spells views its own way.
+  Verdict Judge(const std::vector<Group>& chain) {
+    const auto computes = [this](const Group& group) {
+      return !ViewedOperand(graph_, group.members.front());
+    };
+    const auto found = std::ranges::find_if(chain, computes);
+    const Group& first = found != chain.end() ? *found : chain.front();
+    return context_.referee().Judge(
+        context_.pass().engine, graph_, first.members.front(),
+        {first.members.size(), static_cast<size_t>(std::ranges::count_if(chain, computes))});
+  }
+
   std::vector<Choice> Choose(const std::vector<Group>& groups) {
     std::map<size_t, std::vector<Group>> chains;
     for (const Group& group : groups) chains[group.chain].push_back(group);
@@ -134,7 +146,12 @@ class Engine {
     };
     std::vector<Choice> choices;
     for (const auto& [name, chain] : chains) {
-      Choice choice = ChooseGroups(rewriter_, chain, stage);
+      const Verdict verdict = Judge(chain);
+      if (verdict == Verdict::kNever) {
+        for (const Group& group : chain) Refuse(group, TunedOff(), /*would_pay=*/false);
+        continue;
+      }
+      Choice choice = ChooseGroups(rewriter_, chain, verdict, stage);
       for (const Group& group : choice.groups) {
         for (const NodeId member : group.members) is_settled[member] = true;
       }

@@ -41,8 +41,11 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   if (!cat || graph.num_operands(cat) < 2) return {};
 
   const Type& type = rewriter.tensor(rows);
-  if (!rewriter.context().ignores_cost() &&
-      !IsMostlyCopying(call.tensor("mat2"), graph.num_operands(cat), rewriter.context())) {
+  PassContext& context = rewriter.context();
+  const Verdict verdict = context.referee().Judge(context.pass().name, graph, id);
+  if (verdict == Verdict::kNever) return TunedOff();
+  if (verdict == Verdict::kEstimate &&
+      !IsMostlyCopying(call.tensor("mat2"), graph.num_operands(cat), context)) {
     return Missed(
         "unprofitable",
         "the pieces are narrow or the result is wide, so the cat is a small part of the time");
@@ -86,8 +89,8 @@ Pass MakeDecomposeCat() {
   return {.name = "decompose_cat",
           .summary = "Turns a linear of a cat into a sum of linears",
           .numerics = Numerics::kReassociating,
-          .options = {{"max_columns", BuiltInTargets().front().narrow_columns,
-                       "A wider result is left alone; the default is the target's"},
+          .options = {OptionByTarget("max_columns", &Target::narrow_columns,
+                                     "A wider result is left alone"),
                       UndecidedOption()},
           .run = ForEachCall({Decompose}),
           .needs_normal_form = true};

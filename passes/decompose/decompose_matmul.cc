@@ -61,8 +61,10 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   if (adds && call.number("beta") != 0)
     result = rewriter.Emit("add.Tensor", {result, call["self"], call["beta"]});
   rewriter.ReplaceWithFresh(graph.result(id), rewriter.Cast(result, dtype));
-  const PassContext& context = rewriter.context();
-  if (context.option<bool>("assume_fusion") || context.ignores_cost())
+  PassContext& context = rewriter.context();
+  const Verdict verdict = context.referee().Judge(context.pass().name, graph, id);
+  if (verdict == Verdict::kNever) return TunedOff();
+  if (verdict == Verdict::kAlways || context.option<bool>("assume_fusion"))
     return Applied("memory-bound");
   const Trade trade = rewriter.Estimate();
   if (trade.added.seconds * kMargin < trade.removed.seconds) return Applied("memory-bound");
@@ -73,18 +75,17 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
 }  // namespace
 
 Pass MakeDecomposeMatmul() {
-  return {
-      .name = "decompose_matmul",
-      .summary = "Turns memory-bound mm, bmm, addmm and baddbmm into multiply and sum",
-      .numerics = Numerics::kReassociating,
-      .options =
-          {{"min_rows", BuiltInTargets().front().tall_rows,
-            "The rows, or the batch, from which a product is tall; the default is the target's"},
-           {"max_small_size", int64_t{31}, "A tall product needs two sizes no larger"},
-           UndecidedOption(),
-           {"assume_fusion", false, "A code generator will fuse the result, so it always pays"}},
-      .run = ForEachCall({Decompose}),
-      .needs_normal_form = true};
+  return {.name = "decompose_matmul",
+          .summary = "Turns memory-bound mm, bmm, addmm and baddbmm into multiply and sum",
+          .numerics = Numerics::kReassociating,
+          .options = {OptionByTarget("min_rows", &Target::tall_rows,
+                                     "The rows, or the batch, from which a product is tall"),
+                      {"max_small_size", int64_t{31}, "A tall product needs two sizes no larger"},
+                      UndecidedOption(),
+                      {"assume_fusion", false,
+                       "A code generator will fuse the result, so it always pays"}},
+          .run = ForEachCall({Decompose}),
+          .needs_normal_form = true};
 }
 
 }  // namespace graphopt

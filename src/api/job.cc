@@ -17,9 +17,7 @@ namespace {
 class Recorder final : public PassObserver {
  public:
   Recorder(const Module& module, const Settings& settings, Job& job)
-      : target_(FindTarget(settings.Get<std::string>("target"), module)),
-        dumps_(settings.Get<bool>("dump_passes")),
-        job_(job) {
+      : target_(*settings.TargetFor(module)), dumps_(settings.Get<bool>("dump_passes")), job_(job) {
     OpenPhase(module);
   }
 

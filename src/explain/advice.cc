@@ -12,6 +12,7 @@ std::string_view AdviceFor(std::string_view code) {
       {"unprofitable",
        "The cost model expects no gain at these sizes on this target. To measure for yourself, set "
        "profit=always."},
+      {"tuned-off", "Remove its line from the table, and graphopt.tune measures it again."},
       {"needs-memory", "Raise max_memory_growth, if there is memory to spare."},
       {"not-provable",
        "Give the sizes or types that are missing: make the axis static, or narrow its range."},

@@ -78,7 +78,9 @@ class SizeParser {
     const std::string_view name = in_.Identifier();
     if (in_.Peek() == '(') return Function(name);
     const auto declared = symbols_.find(name);
-    return Size::Of(declared != symbols_.end() ? declared->second : Symbol{std::string(name)});
+    if (declared == symbols_.end()) return Size::Of(Symbol{std::string(name)});
+    const Symbol& symbol = declared->second;
+    return symbol.max == symbol.min ? Size(symbol.min) : Size::Of(symbol);
   }
 
   Size Function(std::string_view name) {

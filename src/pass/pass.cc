@@ -8,10 +8,11 @@ PassContext::PassContext(Module& module, const OpTable& ops, const Settings& set
                          std::stop_token stop)
     : module_(module),
       settings_(settings),
-      target_(FindTarget(settings.Get<std::string>("target"), module)),
+      target_(*settings.TargetFor(module)),
       ignores_cost_(settings.Get<std::string>("profit") == "always"),
       fuses_(settings.Get<bool>("assume_fusion")),
       folds_(settings.Get<bool>("assume_folding")),
+      referee_(module, settings.tuning_table(), ignores_cost_),
       stop_(std::move(stop)),
       typer_(ops, *module.pool) {
   ListUnits();

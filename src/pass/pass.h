@@ -16,6 +16,7 @@
 #include "analysis/typer.h"
 #include "pass/settings.h"
 #include "target/target.h"
+#include "tuning/referee.h"
 
 namespace graphopt {
 
@@ -121,6 +122,7 @@ class PassContext {
   // `profit: always` applies every legal rewrite.
   bool ignores_cost() const { return ignores_cost_; }
   bool folds() const { return folds_; }
+  Referee& referee() { return referee_; }
   // For a threshold, which guides profit: a proof, or else what the option `if_undecided` says.
   bool IsAtMost(const Size& a, const Size& b) const;
 
@@ -141,6 +143,7 @@ class PassContext {
   const Settings& settings_;
   const Target& target_;
   bool ignores_cost_, fuses_, folds_;
+  Referee referee_;
   std::stop_token stop_;
   Typer typer_;
   std::deque<Unit> units_;

@@ -1,8 +1,6 @@
 #include "pass/pipeline.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/ascii.h>
-#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <chrono>
@@ -34,10 +32,7 @@ class Planner {
 
   std::vector<Step> Plan() {
     std::vector<Step> steps;
-    const auto& list = settings_.Get<std::string>("passes");
-    for (const auto name : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
-      Add(std::string(absl::StripAsciiWhitespace(name)), true, steps);
-    }
+    for (const std::string& name : ListedPasses(settings_)) Add(name, true, steps);
     for (const Pass& pass : registry_.passes) {
       if (!pass.is_opt_in || !settings_.Get<bool>(pass.name) ||
           std::ranges::count(planned_, &pass) > 0)
@@ -194,29 +189,12 @@ std::string PassRun::Print() const {
   return PrintText(named, History::kOmit);
 }
 
-Settings Configure(const Registry& registry, const Assignments& assignments) {
-  Settings settings;
-  for (const Option& option : GlobalOptions()) settings.Declare(option.name, option);
-  for (const Pass& pass : registry.passes) {
-    settings.Declare(pass.name, {.fallback = !pass.is_opt_in});
-    for (const Option& option : pass.options)
-      settings.Declare(pass.name + "." + option.name, option);
-  }
-  for (const auto& [key, value] : assignments) {
-    settings.Set(key, value);
-    const std::string pass = key.substr(0, key.find('.'));
-    if (!settings.WasSet(pass)) settings.Set(pass, "true");
-  }
-  if (settings.Get<bool>("training")) settings.Set(kDifferentiate, "true");
-  return settings;
-}
-
 PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
                            const Settings& settings, const PassObservers& observers,
                            std::stop_token stop) {
   const std::vector<Step> steps = Planner(registry, settings).Plan();
   PassContext context(module, ops, settings, std::move(stop));
-  PipelineResult result{.target = &context.target()};
+  PipelineResult result{.target = settings.TargetFor(module)};
   Runner runner(context, observers, result);
   module.keeps_history &= settings.Get<bool>("provenance");
   runner.Run(steps);
@@ -224,6 +202,11 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
   const Clock::time_point start = Clock::now();
   NameNewNodes(module);
   runner.VerifyAfter<std::logic_error>("the pipeline");
+  if (context.referee().was_of_no_use())
+    context.Warn(
+        "the tuning table lists none of this graph's decisions; were its shapes or its grad mode "
+        "different?");
+  result.decisions = context.referee().decisions();
   result.warnings = std::move(context.warnings());
   result.remarks = std::move(context.remarks());
   for (const Remark& remark : result.remarks) {

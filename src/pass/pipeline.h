@@ -7,13 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "pass/configuration.h"
 #include "pass/registry.h"
 
 namespace graphopt {
-
-// Applies `KEY=VALUE` assignments in order. Setting one of a pass's options switches it on.
-using Assignments = std::vector<std::pair<std::string, std::string>>;
-Settings Configure(const Registry& registry, const Assignments& assignments);
 
 struct PassStatistics {
   const Pass* pass;
@@ -22,11 +19,12 @@ struct PassStatistics {
 };
 
 struct PipelineResult {
-  const Target* target;
+  std::shared_ptr<const Target> target;
   double seconds = 0;
   std::vector<PassStatistics> passes;  // In the order in which they first ran.
   std::deque<Remark> remarks;
   std::vector<std::string> warnings;
+  Decisions decisions;  // With a tuning table: each that came up, and how it went.
 };
 
 // One run of a pass, or of an engine.

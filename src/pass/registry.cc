@@ -19,6 +19,7 @@ void CheckNewName(const Registry& registry, const std::string& name) {
   std::vector<std::string> taken = NamesIn(registry);
   std::ranges::transform(GlobalOptions(), std::back_inserter(taken), &Option::name);
   taken.insert(taken.end(), {"artifacts", "plugins"});  // Options that only Python has.
+  taken.insert(taken.end(), {"config", "version"});     // These name a file, and its format.
   if (std::ranges::count(taken, name) == 0) return;
   const auto twin = std::ranges::find(registry.passes, name, &Pass::name);
   const bool is_plugins = twin != registry.passes.end() && !twin->plugin.empty();
@@ -76,7 +77,11 @@ const std::vector<Option>& GlobalOptions() {
       {"passes", "default", "The passes and pipelines to run, with commas between them"},
       {"until", "post_grad", "The stage to stop in", {kStageNames.begin(), kStageNames.end()}},
       {"training", false, "Turn a graph into a forward/backward pair"},
-      {"target", "auto", "The machine to optimize for; auto follows the inputs' device"},
+      {"target", "auto",
+       "The machine to optimize for, by name or file; auto follows the inputs' device"},
+      {"gpu_target", "sm_90", "What auto means for inputs on a GPU; PyTorch detects it"},
+      {"target_folder", "", "Where to look for a target's NAME.yaml before the built-in ones"},
+      {"tuning_table", "", "A file of measured decisions and matmul settings"},
       {"profit",
        "estimate",
        "Apply a legal rewrite where the cost model says it pays, or always",

@@ -29,6 +29,8 @@ std::string Trade::ToString() const {
                      added.calls, added.seconds * 1e6);
 }
 
+Outcome TunedOff() { return Missed("tuned-off", "the tuning table says never"); }
+
 Rewriter::Rewriter(PassContext& context, Unit& unit)
     : Builder(context.typer().ops()),
       context_(context),
@@ -66,7 +68,8 @@ bool Rewriter::Try(const Pass& pass, NodeId root, const std::function<Outcome()>
   Outcome outcome = Attempt(rule);
   const bool applied = outcome.applied;
   applied ? Commit({pass.name, outcome.code}) : Discard();
-  if (!applied && pass.removes_calls && !outcome.code.empty() && outcome.code != "unprofitable") {
+  if (!applied && pass.removes_calls && !outcome.code.empty() && outcome.code != "unprofitable" &&
+      outcome.code != "tuned-off") {
     outcome.gain.seconds = EstimateCost(graph_, root, context_.target()).seconds;
   }
   context_.Report(pass, label, std::move(outcome));
@@ -266,7 +269,9 @@ void Rewriter::Reorder(absl::Span<const NodeId> order) {
 }
 
 std::optional<Outcome> Rewriter::RefuseIfUnprofitable() {
-  if (context_.ignores_cost()) return std::nullopt;
+  const Verdict verdict = context_.referee().Judge(context_.pass().name, graph_, anchor_);
+  if (verdict == Verdict::kAlways) return std::nullopt;
+  if (verdict == Verdict::kNever) return TunedOff();
   const Trade trade = Estimate();
   if (trade.pays()) return std::nullopt;
   return Outcome{.code = "unprofitable", .message = trade.ToString()};

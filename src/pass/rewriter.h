@@ -34,6 +34,9 @@ struct Trade {
   std::string ToString() const;
 };
 
+// The refusal for Verdict::kNever.
+Outcome TunedOff();
+
 class Rewriter final : public Builder {
  public:
   Rewriter(PassContext& context, Unit& unit);

@@ -1,59 +1,106 @@
 #include "pass/settings.h"
 
-#include <absl/strings/numbers.h>
-
 #include <algorithm>
-#include <cmath>
+#include <filesystem>
 
-#include "ir/error.h"
+#include "io/yaml.h"
+#include "tuning/table.h"
 
 namespace graphopt {
 namespace {
 
-OptionValue Parse(const std::string& text, const OptionValue& like, bool may_be_negative) {
-  if (std::holds_alternative<std::string>(like)) return text;
-  if (std::holds_alternative<bool>(like)) {
-    bool flag = false;
-    if (!absl::SimpleAtob(text, &flag)) Fail("expected true or false, not '{}'", text);
-    return flag;
+OptionValue Parse(std::string_view text, const OptionValue& like, bool may_be_negative) {
+  if (std::holds_alternative<bool>(like)) return ParseFlag(text);
+  if (std::holds_alternative<int64_t>(like)) return ParseInteger(text, may_be_negative);
+  if (std::holds_alternative<double>(like)) return ParseNumber(text, may_be_negative);
+  return std::string(text);
+}
+
+bool HasInputOnGpu(const Graph& graph) {
+  for (NodeId id = graph.first(); id && graph[id].kind() == NodeKind::kPlaceholder;
+       id = graph.next(id)) {
+    if (graph.type(graph.result(id)).device.starts_with("cuda")) return true;
   }
-  double number = 0;
-  if (!absl::SimpleAtod(text, &number) || !std::isfinite(number) ||
-      (number < 0 && !may_be_negative)) {
-    Fail("expected a number{}, not '{}'", may_be_negative ? "" : " that is not negative", text);
-  }
-  if (std::holds_alternative<double>(like)) return number;
-  if (number != std::trunc(number) || std::abs(number) > 0x1p53)
-    Fail("expected an integer, not '{}'", text);
-  return static_cast<int64_t>(number);
+  return false;
 }
 
 }  // namespace
+
+Option OptionByTarget(std::string name, int64_t Target::* figure, std::string_view help) {
+  return {.name = std::move(name),
+          .fallback = (*LoadTarget("cpu")).*figure,
+          .help = fmt::format("{}; the default is the target's", help),
+          .by_target = figure};
+}
 
 std::string ToString(const OptionValue& value) {
   return std::visit([](const auto& held) { return fmt::to_string(held); }, value);
 }
 
 void Settings::Declare(const std::string& key, const Option& option) {
-  entries_[key] = {option.fallback, option.choices, option.may_be_negative};
+  entries_[key] = {option.fallback, option.choices, option.may_be_negative, option.by_target};
 }
 
-void Settings::Set(std::string_view key, std::string_view text) {
+void Settings::Set(std::string_view key, std::string_view text, std::string_view source) {
   auto& entry = const_cast<Entry&>(Find(key));
   At([&] { return fmt::format("option '{}'", key); },
      [&] {
        if (!entry.choices.empty() && std::ranges::count(entry.choices, text) == 0) {
          Fail("unknown value '{}'{}", text, Suggest(text, entry.choices));
        }
-       entry.value = Parse(std::string(text), entry.value, entry.may_be_negative);
+       entry.value = Parse(text, entry.value, entry.may_be_negative);
      });
   entry.was_set = true;
+  entry.source = source;
 }
 
 std::map<std::string, OptionValue> Settings::All() const {
   std::map<std::string, OptionValue> values;
   for (const auto& [key, entry] : entries_) values.emplace(key, entry.value);
   return values;
+}
+
+void Settings::LoadFiles() {
+  const auto with = [this](std::string_view key, const auto& load) {
+    const std::string& source = Find(key).source;
+    At([&] { return fmt::format("{}{}option '{}'", source, source.empty() ? "" : ": ", key); },
+       [&] { load(Get<std::string>(key)); });
+  };
+  const auto& folder = Get<std::string>("target_folder");
+  with("target_folder", [](const std::string& path) {
+    std::error_code ignored;
+    if (!path.empty() && !std::filesystem::is_directory(path, ignored))
+      Fail("{} is not a folder", path);
+  });
+  with("target", [&](const std::string& name) {
+    cpu_target_ = gpu_target_ = LoadTarget(name == "auto" ? "cpu" : name, folder);
+  });
+  with("gpu_target", [&](const std::string& name) {
+    if (Get<std::string>("target") == "auto") gpu_target_ = LoadTarget(name, folder);
+  });
+  with("tuning_table", [this](const std::string& source) {
+    if (!source.empty()) tuning_table_ = std::make_shared<TuningTable>(LoadTable(source));
+  });
+}
+
+const std::shared_ptr<const Target>& Settings::TargetFor(const Module& module) const {
+  return HasInputOnGpu(module.graph) ? gpu_target_ : cpu_target_;
+}
+
+std::string Settings::Print(const Target& target) const {
+  std::string given, defaults;
+  for (const auto& [key, entry] : entries_) {
+    const std::string value = QuoteYaml(ToString(
+        entry.was_set || entry.by_target == nullptr ? entry.value : target.*entry.by_target));
+    if (!entry.was_set) {
+      defaults += fmt::format("# {}: {}\n", key, value);
+    } else {
+      given += fmt::format("{}: {}{}\n", key, value,
+                           entry.source.empty() ? "" : "  # " + QuoteYaml(entry.source));
+    }
+  }
+  return fmt::format("version: {}\n{}\n# Defaults, for target {}:\n{}", kYamlVersion, given,
+                     QuoteYaml(target.name), defaults);
 }
 
 const Settings::Entry& Settings::Find(std::string_view key) const {

@@ -21,6 +21,7 @@
 #include "io/json.h"
 #include "io/text.h"
 #include "python/op_schemas.h"
+#include "python/tuning.h"
 #include "python/unchanged.h"
 
 namespace graphopt {
@@ -166,6 +167,7 @@ void DefineClasses(nanobind::module_& module) {
       .def("edits", [](const Run& run) { return WriteEdits(run.before, run.after); })
       .def("steady_nodes", SteadyNodes)
       .def("summary", [](const Run& run) { return Summarize(run.job); })
+      .def("decisions", [](const Run& run) { return SpellVerdicts(run.job.pipeline.decisions); })
       .def("logs", [](const Run& run) { return run.logs; });
   nanobind::class_<Artifacts>(module, "Artifacts")
       .def(nanobind::init<>())
@@ -191,6 +193,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.def("op_schemas", graphopt::OpSchemas);
   module.def("are_unchanged", graphopt::AreUnchanged);
   graphopt::DefineClasses(module);
+  graphopt::DefineTuning(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
   module.def(

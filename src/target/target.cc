@@ -1,58 +1,180 @@
+// Target files: docs/targets.md.
 #include "target/target.h"
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
+#include <mutex>
+#include <variant>
+
+#include "io/yaml.h"
 
 namespace graphopt {
 namespace {
 
-// docs/batching.md says where each figure comes from.
-constexpr auto kTargets = std::to_array<Target>({
-    {.name = "cpu",
-     .summary = "one core of a server CPU",
-     .call_seconds = 3e-6,
-     .view_seconds = 2.8e-6,
-     .item_seconds = 0.25e-6,
-     .cache_bytes = 2 << 20,
-     .cache_bytes_per_second = 50e9,
-     .memory_bytes_per_second = 5e9,
-     .flops_per_second = 60e9,
-     .row_seconds = 5e-9,
-     .matrix_seconds = 120e-9,
-     .plain_loop_terms = 400,
-     .plain_term_seconds = 1e-9,
-     .tall_rows = 1024,
-     .narrow_columns = 8},
-    {.name = "sm_90",
-     .summary = "an NVIDIA H100",
-     .call_seconds = 8e-6,
-     .view_seconds = 2.8e-6,
-     .item_seconds = 0.25e-6,
-     .cache_bytes = 50 << 20,
-     .cache_bytes_per_second = 5500e9,
-     .memory_bytes_per_second = 3350e9,
-     .flops_per_second = 989e12,
-     .tall_rows = 10240,
-     .narrow_columns = 31,
-     .multiplies_fp8 = true},
+struct BuiltIn {
+  std::string_view name, text;
+};
+constexpr auto kBuiltIn = std::to_array<BuiltIn>({
+#include "built_in_targets.inc"
 });
+
+constexpr std::array<std::string_view, 3> kEvidenceNames = {"measured", "published", "assumed"};
+
+struct Figure {
+  std::string_view key;
+  std::variant<double Target::*, int64_t Target::*, bool Target::*> member;
+  bool is_required = false;  // And above zero. The others are zero or false by default.
+  std::string_view feature;
+};
+
+constexpr auto kFigures = std::to_array<Figure>({
+    {"shared_memory_bytes", &Target::shared_memory_bytes},
+    {"max_warps", &Target::max_warps},
+    {"multiplies_fp8", &Target::multiplies_fp8, false, "FP8 products"},
+    {"multiplies_mxfp8", &Target::multiplies_mxfp8, false, "MXFP8 products"},
+    {"has_tma", &Target::has_tma, false, "tensor memory accelerator"},
+    {"gathers", &Target::gathers, false, "TMA gather"},
+    {"gathers_to_cluster", &Target::gathers_to_cluster, false, "TMA gather into a cluster"},
+    {"scatters", &Target::scatters, false, "TMA scatter"},
+    {"call_seconds", &Target::call_seconds, true},
+    {"view_seconds", &Target::view_seconds, true},
+    {"item_seconds", &Target::item_seconds},
+    {"cache_bytes", &Target::cache_bytes, true},
+    {"cache_bytes_per_second", &Target::cache_bytes_per_second, true},
+    {"memory_bytes_per_second", &Target::memory_bytes_per_second, true},
+    {"flops_per_second", &Target::flops_per_second, true},
+    {"row_seconds", &Target::row_seconds},
+    {"matrix_seconds", &Target::matrix_seconds},
+    {"plain_loop_terms", &Target::plain_loop_terms},
+    {"plain_term_seconds", &Target::plain_term_seconds},
+    {"tall_rows", &Target::tall_rows, true},
+    {"narrow_columns", &Target::narrow_columns, true},
+});
+
+void Assign(double& figure, std::string_view text) { figure = ParseNumber(text); }
+void Assign(int64_t& figure, std::string_view text) { figure = ParseInteger(text); }
+void Assign(bool& figure, std::string_view text) { figure = ParseFlag(text); }
+
+// YAML 1.1 reads an exponent as a number only after a point.
+std::string Spell(double figure) {
+  std::string text = fmt::to_string(figure);
+  const size_t exponent = text.find('e');
+  if (exponent != std::string::npos && text.find('.') == std::string::npos)
+    text.insert(exponent, ".0");
+  return text;
+}
+std::string Spell(auto figure) { return fmt::to_string(figure); }
+
+const Figure& FindFigure(const std::string& key) {
+  const auto* found = std::ranges::find(kFigures, key, &Figure::key);
+  if (found != kFigures.end()) return *found;
+  std::vector<std::string> keys;
+  for (const Figure& figure : kFigures) keys.emplace_back(figure.key);
+  Fail("unknown figure{}", Suggest(key, keys));
+}
+
+std::shared_ptr<const Target> BuiltInNamed(std::string_view name);
+
+// What is taken from another machine is no longer measured or published.
+Target Inherit(const std::string& name) {
+  Target target = *BuiltInNamed(name);
+  for (auto& [key, evidence] : target.evidence) evidence = Evidence::kAssumed;
+  return target;
+}
+
+Target ReadTarget(const YamlFile& file) {
+  Target target;
+  file.ForEach(file.root.children, [&](const Yaml& entry) {
+    if (entry.key == "base") target = Inherit(entry.text());
+  });
+  target.name = std::filesystem::path(file.name).stem();
+  target.summary.clear();
+
+  std::map<std::string_view, int> lines;
+  const auto read_figure = [&](const Yaml& entry, Evidence evidence) {
+    const Figure& figure = FindFigure(entry.key);
+    if (const auto [first, is_new] = lines.emplace(figure.key, entry.line); !is_new)
+      Fail("duplicate key, first on line {}", first->second);
+    std::visit([&](auto member) { Assign(target.*member, entry.text()); }, figure.member);
+    if (figure.is_required && ParseNumber(entry.text()) == 0) Fail("expected a number above zero");
+    target.evidence[figure.key] = evidence;
+  };
+  file.ForEach(file.root.children, [&](const Yaml& entry) {
+    const auto* evidence = std::ranges::find(kEvidenceNames, entry.key);
+    if (evidence != kEvidenceNames.end()) {
+      file.ForEach(entry.entries(), [&](const Yaml& figure) {
+        read_figure(figure, Evidence(evidence - kEvidenceNames.begin()));
+      });
+    } else if (entry.key == "name" || entry.key == "summary") {
+      (entry.key == "name" ? target.name : target.summary) = entry.text();
+    } else if (std::ranges::count(kFigures, entry.key, &Figure::key) > 0) {
+      Fail("a figure goes under 'measured', 'published' or 'assumed'");
+    } else if (entry.key != "base") {
+      Fail("unknown key{}", Suggest(entry.key, {"version", "name", "summary", "base", "measured",
+                                                "published", "assumed"}));
+    }
+  });
+  for (const Figure& figure : kFigures) {
+    if (target.evidence.emplace(figure.key, Evidence::kAssumed).second && figure.is_required)
+      Fail("{}: '{}' is missing; give it, or a 'base' to take it from", file.name, figure.key);
+  }
+  return target;
+}
+
+// Each is parsed when it is first needed.
+std::shared_ptr<const Target> BuiltInNamed(std::string_view name) {
+  struct Slot {
+    std::once_flag once;
+    std::shared_ptr<const Target> target;
+  };
+  static auto* const kSlots = new std::array<Slot, kBuiltIn.size()>;
+  const auto* found = std::ranges::find(kBuiltIn, name, &BuiltIn::name);
+  if (found == kBuiltIn.end())
+    Fail("unknown target '{}'{}", name, Suggest(name, BuiltInTargetNames()));
+  Slot& slot = (*kSlots)[found - kBuiltIn.begin()];
+  std::call_once(slot.once, [&] {
+    slot.target = std::make_shared<Target>(ReadTarget(ParseYaml(found->text, std::string(name))));
+  });
+  return slot.target;
+}
 
 }  // namespace
 
-absl::Span<const Target> BuiltInTargets() { return kTargets; }
+std::vector<std::string> BuiltInTargetNames() {
+  std::vector<std::string> names;
+  for (const BuiltIn& each : kBuiltIn) names.emplace_back(each.name);
+  return names;
+}
 
-const Target& FindTarget(std::string_view name, const Module& module) {
-  if (name == "auto") {
-    name = "cpu";
-    const Graph& graph = module.graph;
-    for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder;
-         id = graph.next(id)) {
-      if (graph.type(graph.result(id)).device.starts_with("cuda")) name = "sm_90";
+std::shared_ptr<const Target> LoadTarget(const std::string& source, const std::string& folder) {
+  if (!IsTargetName(source)) return std::make_shared<Target>(ReadTarget(LoadYaml(source)));
+  const std::filesystem::path path = std::filesystem::path(folder) / (source + ".yaml");
+  std::error_code ignored;
+  if (!folder.empty() && std::filesystem::exists(path, ignored)) return LoadTarget(path.string());
+  return BuiltInNamed(source);
+}
+
+std::string PrintTarget(const Target& target) {
+  std::string text = fmt::format("version: {}\nname: {}\nsummary: {}\n", kYamlVersion,
+                                 QuoteYaml(target.name), QuoteYaml(target.summary));
+  for (size_t i = 0; i < kEvidenceNames.size(); ++i) {
+    std::string lines;
+    for (const Figure& figure : kFigures) {
+      if (target.evidence.at(figure.key) != Evidence(i)) continue;
+      const auto spell = [&](auto member) { return Spell(target.*member); };
+      lines += fmt::format("  {}: {}\n", figure.key, std::visit(spell, figure.member));
     }
+    if (!lines.empty()) text += fmt::format("{}:\n{}", kEvidenceNames[i], lines);
   }
-  std::vector<std::string_view> names;
-  std::ranges::transform(kTargets, std::back_inserter(names), &Target::name);
-  return kTargets[ParseChoice("target", name, names)];
+  return text;
+}
+
+std::optional<std::string> Lacking(const Target& target, bool Target::* feature) {
+  if (target.*feature) return std::nullopt;
+  const Figure& figure =
+      *std::ranges::find(kFigures, decltype(Figure::member)(feature), &Figure::member);
+  return fmt::format("target {} has no {} ({}: false)", target.name, figure.feature, figure.key);
 }
 
 }  // namespace graphopt

@@ -43,6 +43,11 @@ MISSES = {
         "",
         r"not batched with 1 other: it would turn 2 calls of an estimated .* us into",
     ),
+    "tuned-off": (
+        on_x("a = exp(x) @here  b = exp(u)  y = mul(a, b)  return y"),
+        '--table {"otherwise":"never"}',
+        "not batched with 1 other: the tuning table says never",
+    ),
     "needs-memory": (
         """graphopt 1 post_grad
         graph(u: f32[512, 1], x: f32[1, 512], z: f32[1, 512]) {

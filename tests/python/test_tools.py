@@ -29,6 +29,7 @@ from write_example import example_programs
         ("fp8_storage.py", "--models vit --stock-kernels --seconds 0", ["vit"]),
         ("fp8_training.py", "--steps 2 --backend graphopt_eager", ["steps"]),
         ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),
+        ("tuning.py", "--models critics --batches 2 --budget 0 --seconds 0", ["critics"]),
         ("no_regret.py", "--models twins --batches 2 --training --seconds 0", ["twins"]),
         (
             "training_step.py",
@@ -107,7 +108,7 @@ def test_comparison_with_eager_notices(wrong, complaint):
         expect_agreement(build, lambda *_: wrong)
 
 
-@pytest.mark.parametrize("page", ["python.md", "compile.md", "optimus.md"])
+@pytest.mark.parametrize("page", ["python.md", "compile.md", "optimus.md", "tuning.md"])
 def test_python_examples_in_the_manual_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual = (build_tree.REPOSITORY / "docs" / page).read_text()

@@ -21,22 +21,6 @@
 namespace graphopt::cli {
 namespace {
 
-Settings ConfigureFrom(const Registry& registry, const OptArguments& arguments) {
-  Assignments assignments;
-  for (const std::string& each : arguments.assignments) {
-    const size_t equals = each.find('=');
-    if (equals == std::string::npos) Fail("--set takes KEY=VALUE, not '{}'", each);
-    assignments.emplace_back(each.substr(0, equals), each.substr(equals + 1));
-  }
-  for (const auto& [key, value] : {std::pair("passes", arguments.passes),
-                                   {"target", arguments.target},
-                                   {"until", arguments.until}}) {
-    if (value) assignments.emplace_back(key, *value);
-  }
-  if (arguments.training) assignments.emplace_back("training", "true");
-  return Configure(registry, assignments);
-}
-
 class GraphPrinter final : public PassObserver {
  public:
   void AfterPass(const PassRun& run) override {
@@ -73,6 +57,20 @@ Catalog LoadPlugins(const std::vector<std::string>& libraries) {
 
 Commands::Commands(const std::vector<std::string>& plugins)
     : catalog_(LoadPlugins(plugins)), logs_(catalog_.registry) {}
+
+Settings Commands::SettingsFor(const OptionFlags& flags, const Assignments& defaults) const {
+  Configuration configuration(catalog_.registry);
+  for (const auto& [key, value] : defaults) configuration.Set(key, value);
+  configuration.ReadEnvironment();
+  for (const std::string& path : flags.configs) configuration.Set("config", path);
+  for (const std::string& each : flags.assignments) configuration.Assign(each, "--set");
+  if (flags.passes) configuration.Set("passes", *flags.passes, "--passes");
+  if (flags.target) configuration.Set("target", *flags.target, "--target");
+  if (flags.table) configuration.Set("tuning_table", *flags.table, "--table");
+  if (flags.until) configuration.Set("until", *flags.until, "--until");
+  if (flags.training) configuration.Set("training", "true", "--training");
+  return std::move(configuration).Finish();
+}
 
 Module Commands::Read(const std::string& path) {
   logs_["io"].info("reading {}", path);
@@ -111,7 +109,13 @@ std::pair<int, std::string> Commands::Judge(const Module& expected, const Module
 }
 
 int Commands::Opt(const OptArguments& arguments) {
-  const Settings settings = ConfigureFrom(catalog_.registry, arguments);
+  const Settings settings = SettingsFor(arguments.flags);
+  if (arguments.print_config) {
+    const Module module = arguments.input.empty() ? Module() : Read(arguments.input);
+    Write("-", settings.Print(*settings.TargetFor(module)));
+    return kSuccess;
+  }
+  if (arguments.input.empty()) Fail("IN is required: a graph, or - for standard input");
   CheckForArtifacts(settings, !arguments.artifacts.empty());
   Progress progress(logs_.is_quiet() && !arguments.print_after_each && !arguments.remarks);
   progress.Show("reading");
@@ -236,8 +240,8 @@ int Commands::ListPasses() {
   text += "\nGlobal options:\n";
   for (const Option& option : GlobalOptions()) text += DescribeOption("", option);
   text += "\nTargets:\n";
-  for (const Target& target : BuiltInTargets())
-    text += fmt::format("  {:<28} {}\n", target.name, target.summary);
+  for (const std::string& name : BuiltInTargetNames())
+    text += fmt::format("  {:<28} {}\n", name, LoadTarget(name)->summary);
   Write("-", text);
   return kSuccess;
 }

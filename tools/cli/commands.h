@@ -17,16 +17,37 @@ inline constexpr int kDifferent = 1;
 inline constexpr int kBadInput = 2;
 inline constexpr int kInternalError = 3;
 
+// The flags that set options.
+struct OptionFlags {
+  std::vector<std::string> configs, assignments;
+  std::optional<std::string> passes, target, table, until;
+  bool training = false;
+};
+
 struct OptArguments {
   std::string input;
   std::string output = "-";
-  std::optional<std::string> passes, target, until;
-  std::vector<std::string> assignments;
+  OptionFlags flags;
   std::string artifacts, statistics;
-  bool training = false;
+  bool print_config = false;
   bool check = false;
   bool remarks = false;
   bool print_after_each = false;
+};
+
+struct TuneArguments {
+  std::string input;
+  std::string output = "-";
+  std::string lookup_table;
+  OptionFlags flags;
+};
+
+struct DiffArguments {
+  std::vector<std::string> inputs, grid;
+  // Given once, each is for both sides, and given twice, for one side each.
+  std::vector<std::string> configs, targets, tables;
+  OptionFlags flags;
+  bool as_json = false;
 };
 
 struct CheckArguments {
@@ -53,8 +74,13 @@ class Commands {
   int Explain(const std::string& folder, const std::string& what);
   int Report(const std::string& root, const std::string& output);
   int ListPasses();
+  int Targets(const std::string& name, const OptionFlags& flags);
+  int Tune(const TuneArguments& arguments);
+  int Diff(const DiffArguments& arguments);
 
  private:
+  // `defaults` give way to the environment, and that to the flags.
+  Settings SettingsFor(const OptionFlags& flags, const Assignments& defaults = {}) const;
   Module Read(const std::string& path);
   void Write(const std::string& path, std::string_view contents);
   // Returns the exit status and the verdict.

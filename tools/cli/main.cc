@@ -14,22 +14,48 @@ constexpr const char* kInputHelp = "A graph, as JSON or text; - is standard inpu
 constexpr const char* kFolderHelp = "A folder of artifacts";
 constexpr const char* kOutputHelp = "Where to write it (default: standard output)";
 
+CLI::Option* AddRepeated(CLI::App& command, const std::string& flag, const std::string& type,
+                         std::vector<std::string>& values, const std::string& help) {
+  return command.add_option(flag, values, help)->type_name(type)->allow_extra_args(false);
+}
+
+void AddSettings(CLI::App& command, OptionFlags& flags) {
+  AddRepeated(command, "--set", "KEY=VALUE", flags.assignments,
+              "Set an option; `graphopt passes` lists them");
+}
+
+void AddConfigs(CLI::App& command, OptionFlags& flags) {
+  AddRepeated(command, "--config", "FILE", flags.configs,
+              "Read options from YAML; may be repeated");
+  AddSettings(command, flags);
+}
+
+void AddPipeline(CLI::App& command, OptionFlags& flags) {
+  command
+      .add_option("--passes", flags.passes, "Passes and pipelines to run in place of the default")
+      ->type_name("A,B");
+  command.add_option("--until", flags.until, "pre_grad or post_grad (default)")->type_name("STAGE");
+  command.add_flag("--training", flags.training,
+                   "Differentiate the graph into a forward/backward pair");
+}
+
+void AddOptionFlags(CLI::App& command, OptionFlags& flags) {
+  AddConfigs(command, flags);
+  AddPipeline(command, flags);
+  command
+      .add_option("--target", flags.target,
+                  "One of `graphopt targets`, or a file (default: by the inputs' device)")
+      ->type_name("NAME|FILE");
+  command.add_option("--table", flags.table, "A tuning table")->type_name("FILE");
+}
+
 CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
   CLI::App* opt = app.add_subcommand("opt", "Optimize a graph");
-  opt->add_option("IN", arguments.input, kInputHelp)->required();
+  opt->add_option("IN", arguments.input, kInputHelp);
   opt->add_option("-o,--output", arguments.output, kOutputHelp)->type_name("OUT");
-  opt->add_option("--passes", arguments.passes,
-                  "Passes and pipelines to run in place of the default")
-      ->type_name("A,B");
-  opt->add_option("--set", arguments.assignments, "Set an option; `graphopt passes` lists them")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false);
-  opt->add_option("--target", arguments.target, "cpu or sm_90 (default: by the inputs' device)")
-      ->type_name("NAME");
-  opt->add_option("--until", arguments.until, "pre_grad or post_grad (default)")
-      ->type_name("STAGE");
-  opt->add_flag("--training", arguments.training,
-                "Differentiate the graph, and write a forward/backward pair");
+  AddOptionFlags(*opt, arguments.flags);
+  opt->add_flag("--print-config", arguments.print_config,
+                "Print the options in force and where each was set, and stop; needs no IN");
   opt->add_flag("--check", arguments.check,
                 "Evaluate both graphs, and write nothing if they differ");
   opt->add_option("--artifacts", arguments.artifacts, "Write what `explain` and `report` read here")
@@ -46,6 +72,41 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
       "  graphopt opt model.json -o out.json --training --set "
       "activation_quantization.size_in_mb=0.1");
   return opt;
+}
+
+CLI::App* AddTune(CLI::App& app, TuneArguments& arguments) {
+  CLI::App* tune =
+      app.add_subcommand("tune", "Fit a table's matmul settings to a graph and a target");
+  tune->add_option("GRAPH", arguments.input, kInputHelp)->required();
+  tune->add_option("-o,--output", arguments.output,
+                   "Where to write the fitted table (default: standard output)")
+      ->type_name("OUT");
+  tune->add_option("--inductor", arguments.lookup_table, "Write Inductor's lookup table as JSON")
+      ->type_name("FILE");
+  AddOptionFlags(*tune, arguments.flags);
+  tune->footer(
+      "Example:\n  graphopt tune model.json --table h100.yaml --target sm_121 -o gb10.yaml");
+  return tune;
+}
+
+CLI::App* AddDiff(CLI::App& app, DiffArguments& arguments) {
+  CLI::App* diff = app.add_subcommand(
+      "diff", "List the decisions that differ between two targets or configurations");
+  diff->add_option("GRAPH", arguments.inputs, kInputHelp)->required();
+  const std::string sides = "; once for both sides, or twice for one each";
+  AddRepeated(*diff, "--target", "NAME|FILE", arguments.targets, "A target" + sides);
+  AddRepeated(*diff, "--config", "FILE", arguments.configs, "Options in YAML" + sides);
+  AddRepeated(*diff, "--table", "FILE", arguments.tables, "A tuning table" + sides);
+  AddRepeated(*diff, "--grid", "SYMBOL=A,B", arguments.grid,
+              "Sizes for a symbol; with several symbols, every combination is run");
+  AddSettings(*diff, arguments.flags);
+  AddPipeline(*diff, arguments.flags);
+  diff->add_flag("--json", arguments.as_json, "Write JSON, with each node's name");
+  diff->footer(
+      "Examples:\n"
+      "  graphopt diff model.json --target sm_90 --target sm_121 --grid n=32,512,4096\n"
+      "  graphopt diff model.json --config old.yaml --config new.yaml");
+  return diff;
 }
 
 CLI::App* AddCheck(CLI::App& app, CheckArguments& arguments) {
@@ -80,7 +141,8 @@ int Run(int argc, char** argv) {
   app.set_version_flag("--version", "graphopt " GRAPHOPT_VERSION);
   app.require_subcommand(0, 1);
   app.footer(
-      "Exit status: 0 success, 1 a check found a difference, 2 bad input or usage, 3 a fault of "
+      "Exit status: 0 success, 1 a check or a diff found a difference, 2 bad input or usage, 3 a "
+      "fault of "
       "ours.");
 
   OptArguments opt_arguments;
@@ -115,11 +177,19 @@ int Run(int argc, char** argv) {
   const CLI::App* passes =
       app.add_subcommand("passes", "List the passes, pipelines, options and targets");
 
+  OptionFlags target_flags;
+  CLI::App* targets = app.add_subcommand("targets", "List the targets, or print one as a file");
+  targets->add_option("NAME", what, "A target's name or file");
+  AddConfigs(*targets, target_flags);
+  TuneArguments tune_arguments;
+  const CLI::App* tune = AddTune(app, tune_arguments);
+  DiffArguments diff_arguments;
+  const CLI::App* diff = AddDiff(app, diff_arguments);
+
   std::vector<std::string> plugins;
   for (CLI::App* command : app.get_subcommands({})) {
-    command->add_option("--plugin", plugins, "Load a library of passes and ops; may be repeated")
-        ->type_name("LIB")
-        ->allow_extra_args(false);
+    AddRepeated(*command, "--plugin", "LIB", plugins,
+                "Load a library of passes and ops; may be repeated");
   }
 
   try {
@@ -135,6 +205,9 @@ int Run(int argc, char** argv) {
   if (*report) return commands.Report(input, output);
   if (*check) return commands.Check(check_arguments);
   if (*passes) return commands.ListPasses();
+  if (*targets) return commands.Targets(what, target_flags);
+  if (*tune) return commands.Tune(tune_arguments);
+  if (*diff) return commands.Diff(diff_arguments);
   std::cerr << app.help();
   return kBadInput;
 }

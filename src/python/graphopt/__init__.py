@@ -1,19 +1,23 @@
 """Optimizes PyTorch's graphs: under `torch.compile`, exported, or captured into files."""
 
 from graphopt._backends import inductor_options
+from graphopt._calibrate import calibrate
 from graphopt._capture import capture
 from graphopt._module.entry import optimize_module
 from graphopt._module.twin import OptimizedModule
 from graphopt._optimize import optimize
 from graphopt._program import Program, load, save
+from graphopt._tune import tune
 
 __all__ = [
     "OptimizedModule",
     "Program",
+    "calibrate",
     "capture",
     "inductor_options",
     "load",
     "optimize",
     "optimize_module",
     "save",
+    "tune",
 ]

@@ -1,5 +1,6 @@
 """The backends of `torch.compile`, which finds them through the package's entry points."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +24,14 @@ def inductor_options(options: Mapping[str, Any] | None = None) -> dict[str, Any]
     """
     from graphopt._inductor import make_inductor_options  # Inductor takes seconds to import.
 
-    return make_inductor_options(options)
+    parsed = parse_options(options, generates_code=True)
+    if parsed.read_files().has_matmuls():
+        warnings.warn(
+            "Inductor's options cannot carry the tuning table's matmul settings; use the backend "
+            "'graphopt', or export them with `graphopt tune --inductor`",
+            stacklevel=2,
+        )
+    return make_inductor_options(parsed)
 
 
 def compile_with_inductor(
@@ -35,12 +43,18 @@ def compile_with_inductor(
     from torch._inductor import config, list_mode_options
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
-    from graphopt._inductor import compile_and_log
+    from graphopt._inductor import compile_and_log, make_inductor_options
 
-    patches = inductor_options({**(list_mode_options(mode) if mode else {}), **(options or {})})
+    tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
+    parsed = parse_options(tree, generates_code=True)
+    patches = make_inductor_options(parsed)
     if FREEZING_DROPS_SHAPES and patches.get("freezing", config.freezing):
         patches["pre_grad_custom_pass"].optimize(module)
-    inner = compile_and_log if is_tracing() else compile_fx_inner
+    inner: Callable[..., Any] = compile_and_log if is_tracing() else compile_fx_inner
+    if parsed.read_files().has_matmuls():
+        from graphopt._lookup_table import with_matmul_settings
+
+        inner = with_matmul_settings(inner, parsed)
     return compile_fx(module, example_inputs, inner, config_patches=patches)
 
 

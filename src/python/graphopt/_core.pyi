@@ -18,6 +18,9 @@ class Run:
     def steady_nodes(self) -> list[str]:
         """Those of the optimized graph that depend on frozen weights alone."""
 
+    def decisions(self) -> dict[str, str]:
+        """With a tuning table: each decision that came up, and its verdict."""
+
     def summary(self) -> str: ...
     def logs(self) -> list[tuple[str, int, str]]:
         """Each record's component, level and message."""
@@ -51,6 +54,40 @@ class Context:
     def log_components(self) -> list[str]: ...
     def environment_log_levels(self) -> dict[str, int]:
         """What $GRAPHOPT_LOG asks for, by component. The empty name stands for the others."""
+
+class Files:
+    """The targets and the tuning table that some options name."""
+
+    def __init__(self, context: Context, options: list[tuple[str, str]], /) -> None: ...
+    def contents(self) -> str: ...
+    def decisions(self) -> dict[str, str]: ...
+    def has_matmuls(self) -> bool: ...
+    def fit(
+        self,
+        op: str,
+        dtype: str,
+        batch_m_n_k: tuple[int, int, int, int],
+        has_mx_scales: bool,
+        has_static_k: bool,
+        /,
+    ) -> tuple[str, list[tuple[str, bool]]]:
+        """Inductor's entries as JSON, and for each setting a report and whether it is notable."""
+
+class TuningLog:
+    """As the environment sets it."""
+
+    def record(self, subject: str, choices: list[tuple[str, str, float]], /) -> str:
+        """Takes each choice's name, outcome and seconds, and returns the lines to show."""
+
+def expand_options(context: Context, options: list[tuple[str, str]], /) -> list[tuple[str, str]]:
+    """Puts the environment's options first, and a file's in the place of each `config`."""
+
+def built_in_targets() -> list[str]: ...
+def save_target(source: str, path: str, /) -> None:
+    """Writes a target's every figure, atomically."""
+
+def add_decisions(path: str, decisions: dict[str, str], /) -> None:
+    """Creates a tuning table or adds to it, atomically."""
 
 def is_dtype(name: str, /) -> bool:
     """Whether the format has a dtype of this name."""

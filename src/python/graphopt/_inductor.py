@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,13 @@ from graphopt._live.optimizer import Optimizer, is_one_of_several_ranks
 from graphopt._live.returned_copies import protect_returned_copies
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
-from graphopt._options import Options, parse_options
+from graphopt._options import Options
 
 _OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized as part of a pair.
 _TRACE = "graphopt_trace"  # In that of a backward, under `TORCH_TRACE`: the pair's artifacts.
 
 
-def make_inductor_options(tree: Mapping[str, Any] | None) -> dict[str, Any]:
-    options = parse_options(tree, generates_code=True)
+def make_inductor_options(options: Options) -> dict[str, Any]:
     hooks = {
         "pre_grad_custom_pass": _PreGradPass,
         "joint_custom_pre_pass": _JointPass,
@@ -74,7 +73,8 @@ class _Hook:
             return None
         ours = (self._options.settings, self._options.pairs, self._options.artifacts)
         code = (_library_hash(), *self._options.plugins.digests)
-        return (*code, repr(ours), is_one_of_several_ranks(), *others)
+        files = self._options.read_files().contents()
+        return (*code, repr(ours), files, is_one_of_several_ranks(), *others)
 
 
 class _PreGradPass(_Hook, CustomGraphPass):

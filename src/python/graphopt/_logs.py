@@ -2,6 +2,8 @@
 
 import functools
 import logging
+from collections.abc import Callable
+from contextvars import ContextVar
 
 from graphopt import _core
 from graphopt._plugins import Plugins
@@ -10,6 +12,10 @@ log = logging.getLogger("graphopt")
 
 # Python's levels for spdlog's, from `trace` to `off`.
 _LEVELS = (5, logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL, 100)
+
+# The tuner sets this, to hear of each run's graph, options and result.
+Listener = Callable[[str, list[tuple[str, str]], _core.Run], None]
+listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def run_logged(
@@ -22,6 +28,8 @@ def run_logged(
     run = plugins.context.run(
         json_text, options, sum(level < wanted for level in _LEVELS), is_traced
     )
+    if hear := listener.get():
+        hear(json_text, options, run)
     for component, level, message in run.logs():
         log.getChild(component).log(_LEVELS[level], "%s", message)
     if log.isEnabledFor(logging.INFO):

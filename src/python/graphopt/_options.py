@@ -8,15 +8,19 @@ from typing import Any
 
 from torch._inductor import config
 
+from graphopt import _core
+from graphopt._gpu import detect_gpu
 from graphopt._logs import follow_environment
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
 from graphopt._plugins import Plugins
 from graphopt._spelling import check_spelling
 
+_OWN_KEYS = ("artifacts", "config", "plugins")
+
 
 @dataclass(frozen=True)
 class Options:
-    pairs: list[tuple[str, str]]  # As for `--set`.
+    pairs: list[tuple[str, str]]  # As for `--set`, with those of files and the environment.
     settings: dict[str, bool | int | float | str]  # Every setting of the core, defaults included.
     artifacts: Path | None
     inductor: dict[str, Any]
@@ -26,6 +30,9 @@ class Options:
     def strict(self) -> bool:
         return bool(self.settings["strict"])
 
+    def read_files(self) -> _core.Files:
+        return _core.Files(self.plugins.context, self.pairs)
+
 
 def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) -> Options:
     """Inductor's own options are taken only if it generates code."""
@@ -33,7 +40,7 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
         raise TypeError(f"options must be a dict, got {type(tree).__name__}")
     rest = dict(tree or {})
     plugins = Plugins.named(rest.pop("plugins", ()))
-    ours = [*plugins.context.resolve_options([], False), "artifacts", "plugins", *OPTIMUS_KEYS]
+    ours = [*plugins.context.resolve_options([], False), *_OWN_KEYS, *OPTIMUS_KEYS]
     inductor = {}
     for key in [key for key in rest if str(key).partition(".")[0] not in ours]:
         theirs, name = config.get_config_copy(), str(key).replace("-", "_")
@@ -45,11 +52,23 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
     artifacts = rest.pop("artifacts", None) or os.environ.get("GRAPHOPT_ARTIFACTS")
     optimus = {key: rest.pop(key) for key in OPTIMUS_KEYS if key in rest}
     translated = translate_optimus(optimus, generates_code)
-    fusion = [("assume_fusion", "true")] if generates_code else []
-    pairs = fusion + flatten_options(translated) + flatten_options(rest)
+    configs = rest.pop("config", None) or []
+    configs = configs if isinstance(configs, list | tuple) else [configs]
+    given = [("config", _spell("config", each)) for each in configs]
+    given += flatten_options(translated) + flatten_options(rest)
+    pairs = _core.expand_options(plugins.context, given)
+    pairs = _defaults(dict(pairs), generates_code) + pairs
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
     follow_environment(plugins)
     return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor, plugins)
+
+
+def _defaults(given: Mapping[str, str], generates_code: bool) -> list[tuple[str, str]]:
+    pairs = [("assume_fusion", "true")] if generates_code else []
+    is_wanted = given.get("target", "auto") == "auto" and "gpu_target" not in given
+    if is_wanted and (gpu := detect_gpu(given.get("target_folder"))):
+        pairs.append(("gpu_target", gpu))
+    return pairs
 
 
 def flatten_options(tree: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str]]:
@@ -69,6 +88,8 @@ def _spell(path: str, value: Any) -> str:
             return str(value).lower()
         case int() | float() | str():
             return str(value)
+        case os.PathLike():
+            return os.fsdecode(value)
         case list() | tuple():
             return ",".join(_spell(path, item) for item in value)
         case Mapping() if not value:  # Naming a pass switches it on.

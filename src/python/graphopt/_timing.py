@@ -1,0 +1,63 @@
+"""Times steps on a machine whose load may change."""
+
+import statistics
+import time
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+Step = Callable[[], Any]
+
+_ROUND_SECONDS = 0.005
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 31
+_CLEAR_LEAD = 5  # Rounds won less rounds lost.
+_CLEAR_RATIO = 1.25
+
+
+def seconds_of(step: Step, number: int = 1) -> float:
+    """The mean of some calls, until any GPU has finished them."""
+
+    def run() -> None:
+        for _ in range(number):
+            step()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    return timeit.timeit(run, number=1) / number
+
+
+def calls_per_round(step: Step) -> int:
+    return max(int(_ROUND_SECONDS / seconds_of(step)), 1)
+
+
+def median_seconds(step: Step, rounds: int = 15) -> float:
+    step()
+    number = calls_per_round(step)
+    return statistics.median(seconds_of(step, number) for _ in range(rounds))
+
+
+@dataclass(frozen=True)
+class Duel:
+    ratio: float  # The challenger's time over the holder's.
+    holder_seconds: float
+
+
+def duel(holder: Step, challenger: Step, deadline: float) -> Duel:
+    """Runs them in turns until one clearly leads. Neighbours in time share the machine's load."""
+    number = calls_per_round(challenger)
+    times: list[float] = []
+    ratios: list[float] = []
+    while len(ratios) < _MAX_ROUNDS:
+        order = -1 if len(ratios) % 2 else 1  # Whichever runs second finds other caches.
+        old, new = [seconds_of(step, number) for step in (holder, challenger)[::order]][::order]
+        times.append(old)
+        ratios.append(new / old)
+        lead = abs(sum(1 if ratio < 1 else -1 for ratio in ratios))
+        is_far = min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
+        is_clear = is_far or lead >= _CLEAR_LEAD
+        if len(ratios) >= _MIN_ROUNDS and (is_clear or time.monotonic() > deadline):
+            break
+    return Duel(statistics.median(ratios), statistics.median(times))

@@ -1,0 +1,130 @@
+"""Traces a model once, and runs it as a backend compiles it under any tuning table."""
+
+import copy
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._guards import TracingContext, tracing
+from torch.fx import GraphModule
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from graphopt import _core
+from graphopt._backends import compile_eagerly, compile_with_inductor
+from graphopt._capture import Inputs, _as_call
+from graphopt._logs import listener
+from graphopt._plugins import Plugins
+
+BACKENDS: dict[str, Callable[..., Any]] = {
+    "graphopt": compile_with_inductor,
+    "graphopt_eager": compile_eagerly,
+}
+
+
+@dataclass(eq=False)
+class Trial:
+    name: str
+    verdicts: dict[str, str]
+    otherwise: str
+    compiled: dict[GraphModule, Callable[..., Any]] = field(default_factory=dict)
+    # Of each run of the core: its graph, its options and the graph that it gave.
+    runs: list[tuple[str, list[tuple[str, str]], str]] = field(default_factory=list)
+    met: dict[str, str] = field(default_factory=dict)  # The verdicts that were needed.
+
+    def table(self) -> str:
+        return json.dumps({"otherwise": self.otherwise, "decisions": self.verdicts})
+
+    def hear(self, graph: str, options: list[tuple[str, str]], run: _core.Run) -> None:
+        self.runs.append((graph, options, run.graph(False)))
+        self.met |= run.decisions()
+
+
+class Bench:
+    """Works on copies, so that statistics, gradients and written inputs stay as they were."""
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        inputs: Inputs,
+        backend: str,
+        options: Mapping[str, Any],
+        training: bool,
+    ) -> None:
+        self._backend = BACKENDS[backend]
+        self._options = options
+        self._training = training
+        self._args, self._kwargs = tree_map_only(torch.Tensor, _copy, _as_call(inputs))
+        self._operands: list[torch.Tensor] = []
+        self._trial = Trial("", {}, "")
+        model = copy.deepcopy(model)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return model(*args, **kwargs)
+
+        call.__code__ = call.__code__.replace()  # Dynamo keeps what it compiles on the code.
+        self._forward = torch.compile(call, backend=self._defer, dynamic=False)
+
+    def start(self, trial: Trial) -> None:
+        """Compiles it, by running it once."""
+        token = listener.set(trial.hear)
+        try:
+            # A cache's hit would skip our passes, and hide their decisions.
+            with (
+                torch._dynamo.config.patch(recompile_limit=1 << 10),
+                torch._inductor.config.patch(fx_graph_cache=False),
+                torch._functorch.config.patch(enable_autograd_cache=False),
+            ):
+                self.step(trial)
+        finally:
+            listener.reset(token)
+
+    def step(self, trial: Trial) -> None:
+        self._trial = trial
+        self._operands.clear()
+        with torch.set_grad_enabled(self._training):
+            results = self._forward(*self._args, **self._kwargs)
+            if not self._training:
+                return
+            losses = [each.sum() for each in _differentiable(tree_leaves(results))]
+            if not losses or not self._operands:
+                raise ValueError("training=True, but no result of the model requires a gradient")
+            torch.autograd.grad(losses, self._operands, allow_unused=True)
+
+    def gives_the_same(self, trial: Trial, earlier: Trial) -> bool:
+        """Asks the core alone, which takes a hundredth of the time of compiling."""
+        context = Plugins.named(self._options.get("plugins", ())).context
+        table = ("tuning_table", trial.table())
+        return all(
+            context.run(graph, [*options, table], _QUIET, True).graph(False) == optimized
+            for graph, options, optimized in earlier.runs
+        )
+
+    def _defer(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        """The backend for Dynamo. Each trial compiles its own copy of the graph when it runs."""
+        context = TracingContext.get()
+
+        def run(*operands: Any) -> Any:
+            trial = self._trial
+            if module not in trial.compiled:
+                options = {**self._options, "tuning_table": trial.table()}
+                with tracing(context):
+                    compiled = self._backend(copy.deepcopy(module), inputs, options)
+                trial.compiled[module] = compiled
+            if self._training:
+                self._operands += (each for each in _differentiable(operands) if each.is_leaf)
+            return trial.compiled[module](*operands)
+
+        return run
+
+
+_QUIET = 6  # spdlog's `off`.
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return copy.deepcopy(tensor.detach()).requires_grad_(tensor.requires_grad)
+
+
+def _differentiable(values: Sequence[Any]) -> list[torch.Tensor]:
+    return [each for each in values if isinstance(each, torch.Tensor) and each.requires_grad]

@@ -1,0 +1,154 @@
+"""`tune`: times the alternatives to the cost model's decisions, and writes down the fastest."""
+
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from graphopt import _core
+from graphopt._capture import Inputs
+from graphopt._options import parse_options
+from graphopt._spelling import check_spelling
+from graphopt._timing import duel, median_seconds
+from graphopt._trials import BACKENDS, Bench, Trial
+
+_VERDICTS = ("estimate", "always", "never")
+_MARGIN = 0.98  # A smaller gain may be noise.
+
+
+def tune(
+    model: Callable[..., Any],
+    example_inputs: Inputs,
+    table: str | os.PathLike[str] = "graphopt-tuning.yaml",
+    *,
+    seconds: float = 60,
+    backend: str = "graphopt_eager",
+    training: bool = False,
+    options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Measures which rewrites pay on this machine, and adds the verdicts to a tuning table.
+
+    Decisions that the table already holds are not measured again.
+
+    Args:
+        seconds: No trial starts after this time, except "rewrite everything" and "nothing".
+        training: Time the forward and the backward. Otherwise gradients are off.
+
+    Returns:
+        `options` with the table among them, for `torch.compile` or `optimize`.
+    """
+    from tqdm.auto import tqdm
+
+    check_spelling("backend", backend, BACKENDS)
+    if not seconds >= 0:
+        raise ValueError(f"seconds must not be negative, got {seconds!r}")
+    path, options = os.path.abspath(table), dict(options or {})
+    log = _core.TuningLog()
+    parsed = parse_options(options | {"tuning_table": ""}, generates_code=backend == "graphopt")
+    if parsed.settings["profit"] == "always":
+        raise ValueError("option 'profit' is 'always', which leaves nothing to tune")
+    _core.add_decisions(path, {})  # A table that cannot be written shows before time is spent.
+    known = _core.Files(parsed.plugins.context, [("tuning_table", path)]).decisions()
+
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    bar_format = "{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}"
+    with (
+        torch.random.fork_rng(gpus),
+        tqdm(
+            total=max(seconds, 1), desc="tuning", bar_format=bar_format, leave=False, disable=None
+        ) as bar,
+    ):
+        bench = Bench(model, example_inputs, backend, options, training)
+        search = _Search(bench, known, seconds, bar)
+        search.run()
+    if search.choices:
+        _core.add_decisions(path, search.best.met)
+        name = getattr(model, "__name__", type(model).__name__)
+        print(log.record(search.describe(name), search.ranking()), end="", file=sys.stderr)
+    return options | {"tuning_table": path}
+
+
+class _Search:
+    """Climbs from the cost model's plan: all decisions at once, then each pass's, then each one."""
+
+    def __init__(self, bench: Bench, known: dict[str, str], seconds: float, bar: Any) -> None:
+        self._bench, self._known, self._bar = bench, known, bar
+        self._start = time.monotonic()
+        self._deadline = self._start + seconds
+        self._tried: list[Trial] = []
+        self._was_cut_short = False
+        self.best = Trial("the cost model's choices", known, "estimate")
+        self.choices: dict[Trial, float] = {}  # Seconds a step, on the scale of the first.
+
+    def run(self) -> None:
+        self._compile(self.best)
+        if not self._open_decisions():
+            return
+        for name, verdict in (("rewrite everything", "always"), ("rewrite nothing", "never")):
+            self._challenge(Trial(name, self._known, verdict))
+        for trial in self._variations():
+            if time.monotonic() > self._deadline:
+                self._was_cut_short = True
+                break
+            self._challenge(trial)
+        if not self.choices:  # Every verdict gives the same graph.
+            self.choices[self.best] = median_seconds(self._step_of(self.best), rounds=3)
+
+    def describe(self, model: str) -> str:
+        ending = "; the time ran out" if self._was_cut_short else ""
+        return (
+            f"{model}: {len(self._open_decisions())} decisions, {len(self.choices)} choices "
+            f"timed in {time.monotonic() - self._start:.0f} s{ending}"
+        )
+
+    def ranking(self) -> list[tuple[str, str, float]]:
+        best = self.choices[self.best]
+        ranked = sorted(self.choices.items(), key=lambda each: (each[0] is not self.best, each[1]))
+        return [
+            (trial.name, "chosen" if trial is self.best else f"{each / best:.2f}x as long", each)
+            for trial, each in ranked
+        ]
+
+    def _open_decisions(self) -> list[str]:
+        return [name for name in self.best.met if name not in self._known]
+
+    def _variations(self) -> Iterator[Trial]:
+        """Each starts from the best so far, which may have brought up further decisions."""
+        done: set[str] = set()
+        while True:
+            names = self._open_decisions()
+            passes = [name.partition(": ")[0] for name in names]
+            subject = next((each for each in (*passes, *names) if each not in done), None)
+            if subject is None:
+                return
+            done.add(subject)
+            for verdict in _VERDICTS:
+                changes = {n: verdict for n in names if subject in (n, n.partition(": ")[0])}
+                verdicts = self._known | self.best.met | changes
+                yield Trial(f"{verdict} {subject}", verdicts, self.best.otherwise)
+
+    def _challenge(self, trial: Trial) -> None:
+        if any(self._bench.gives_the_same(trial, earlier) for earlier in self._tried):
+            return
+        self._compile(trial)
+        result = duel(self._step_of(self.best), self._step_of(trial), self._deadline)
+        self.choices[trial] = result.ratio * self.choices.setdefault(
+            self.best, result.holder_seconds
+        )
+        loser = trial
+        if result.ratio < _MARGIN:
+            loser, self.best = self.best, trial
+        loser.compiled.clear()
+
+    def _compile(self, trial: Trial) -> None:
+        self._bar.n = min(time.monotonic() - self._start, self._bar.total)
+        self._bar.set_postfix_str(f"trial {len(self._tried) + 1}: {trial.name[:40]}")
+        self._bench.start(trial)
+        self._tried.append(trial)
+
+    def _step_of(self, trial: Trial) -> Callable[[], None]:
+        return functools.partial(self._bench.step, trial)

@@ -1,0 +1,118 @@
+#include "python/tuning.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "api/boundary.h"
+#include "io/files.h"
+#include "pass/configuration.h"
+#include "tuning/fitted_table.h"
+
+namespace graphopt {
+namespace {
+
+using Spelled = std::map<std::string, std::string>;
+
+Assignments ExpandOptions(const Context& context, const Assignments& options) {
+  Configuration configuration(ProgramAccess::Unwrap(context).registry);
+  configuration.ReadEnvironment();
+  for (const auto& [key, value] : options) configuration.Set(key, value);
+  Assignments assignments = configuration.assignments();
+  std::move(configuration).Finish();  // Only here is it known which line names a bad file.
+  return assignments;
+}
+
+Settings SettingsOf(const Context& context, const Assignments& options) {
+  return Configure(ProgramAccess::Unwrap(context).registry, options);
+}
+
+TuningTable TableOf(const Settings& settings) {
+  return settings.tuning_table() != nullptr ? *settings.tuning_table() : TuningTable();
+}
+
+std::string PrintFiles(const Settings& settings) {
+  return PrintTarget(*settings.cpu_target()) + PrintTarget(*settings.gpu_target()) +
+         PrintTable(TableOf(settings));
+}
+
+// The entries as JSON, and each report with whether it is notable.
+std::pair<std::string, std::vector<std::pair<std::string, bool>>> FitCall(
+    const Settings& settings, const std::string& op, const std::string& dtype,
+    std::tuple<int64_t, int64_t, int64_t, int64_t> sizes, bool has_mx_scales, bool has_static_k) {
+  const auto [batch, m, n, k] = sizes;
+  const auto* found = std::ranges::find(kMatmulOpNames, op);
+  const ProductCall call{
+      {MatmulOp(found - kMatmulOpNames.begin()), FindDType(dtype), batch, m, n, k, has_mx_scales},
+      "",
+      has_static_k};
+  if (found == kMatmulOpNames.end() || !call.product.is_complete() ||
+      settings.tuning_table() == nullptr)
+    return {"[]", {}};
+  const FittedProduct fitted =
+      FitProduct(*settings.tuning_table(), call.product, *settings.gpu_target());
+  std::vector<std::pair<std::string, bool>> reports;
+  for (const Contest::Choice& choice : fitted.contest.choices) {
+    reports.emplace_back(
+        fmt::format("{}: {}: {}", choice.name, fitted.contest.subject, choice.outcome),
+        choice.is_notable);
+  }
+  return {WriteLookupEntries(call, fitted.settings), reports};
+}
+
+void AddSpelled(const std::string& path, const Spelled& spelled) {
+  Decisions decisions;
+  for (const auto& [name, verdict] : spelled)
+    decisions[name] = Verdict(ParseChoice("verdict", verdict, kVerdictNames));
+  AddDecisions(path, decisions);
+}
+
+std::string Record(const TuningLog& log, const std::string& subject,
+                   const std::vector<std::tuple<std::string, std::string, double>>& choices) {
+  Contest contest{subject};
+  for (const auto& [name, outcome, seconds] : choices)
+    contest.choices.push_back({name, outcome, seconds});
+  return log.Record({contest});
+}
+
+}  // namespace
+
+Spelled SpellVerdicts(const Decisions& decisions) {
+  Spelled spelled;
+  for (const auto& [name, verdict] : decisions)
+    spelled[name] = kVerdictNames[static_cast<size_t>(verdict)];
+  return spelled;
+}
+
+void DefineTuning(nanobind::module_& module) {
+  nanobind::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      PyErr_Format(PyExc_ValueError, "%s", error.what());
+    }
+  });
+  module.def("expand_options", ExpandOptions);
+  module.def("built_in_targets", BuiltInTargetNames);
+  module.def("save_target", [](const std::string& source, const std::string& path) {
+    ReplaceFile(path, PrintTarget(*LoadTarget(source)));
+  });
+  module.def("add_decisions", AddSpelled);
+  nanobind::class_<Settings>(module, "Files")
+      .def(nanobind::new_(&SettingsOf))
+      .def("contents", PrintFiles)
+      .def("decisions",
+           [](const Settings& settings) { return SpellVerdicts(TableOf(settings).decisions); })
+      .def("has_matmuls",
+           [](const Settings& settings) { return !TableOf(settings).matmuls.empty(); })
+      .def("fit", FitCall);
+  nanobind::class_<TuningLog>(module, "TuningLog").def(nanobind::init<>()).def("record", Record);
+}
+
+}  // namespace graphopt

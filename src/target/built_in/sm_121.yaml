@@ -1,0 +1,24 @@
+version: 1
+name: sm_121
+summary: an NVIDIA GB10
+measured:  # By which instructions CUDA 13.0's assembler accepts.
+  multiplies_fp8: true
+  multiplies_mxfp8: true
+  has_tma: true
+  gathers: true
+  gathers_to_cluster: false
+  scatters: false
+published:
+  shared_memory_bytes: 101376  # CCCL's arch_traits.h.
+  # Third-party listings, not confirmed against NVIDIA's.
+  memory_bytes_per_second: 273e9
+assumed:
+  flops_per_second: 100e12  # Dense bf16.
+  max_warps: 32
+  call_seconds: 8e-6
+  view_seconds: 2.8e-6
+  item_seconds: 0.25e-6
+  cache_bytes: 25165824
+  cache_bytes_per_second: 450e9
+  tall_rows: 10240
+  narrow_columns: 31

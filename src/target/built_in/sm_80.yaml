@@ -1,0 +1,24 @@
+version: 1
+name: sm_80
+summary: an NVIDIA A100 80GB SXM
+measured:  # By which instructions CUDA 13.0's assembler accepts.
+  multiplies_fp8: false
+  multiplies_mxfp8: false
+  has_tma: false
+  gathers: false
+  gathers_to_cluster: false
+  scatters: false
+published:
+  shared_memory_bytes: 166912  # CCCL's arch_traits.h.
+  # Inductor's device_info.py.
+  memory_bytes_per_second: 2039e9
+  flops_per_second: 312e12  # Dense bf16.
+assumed:
+  max_warps: 32
+  call_seconds: 8e-6
+  view_seconds: 2.8e-6
+  item_seconds: 0.25e-6
+  cache_bytes: 41943040
+  cache_bytes_per_second: 3350e9
+  tall_rows: 10240
+  narrow_columns: 31

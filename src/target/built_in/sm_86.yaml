@@ -1,0 +1,24 @@
+version: 1
+name: sm_86
+summary: an NVIDIA A40
+measured:  # By which instructions CUDA 13.0's assembler accepts.
+  multiplies_fp8: false
+  multiplies_mxfp8: false
+  has_tma: false
+  gathers: false
+  gathers_to_cluster: false
+  scatters: false
+published:
+  shared_memory_bytes: 101376  # CCCL's arch_traits.h.
+  # Third-party listings, not confirmed against NVIDIA's.
+  memory_bytes_per_second: 696e9
+  flops_per_second: 149.7e12  # Dense bf16.
+assumed:
+  max_warps: 32
+  call_seconds: 8e-6
+  view_seconds: 2.8e-6
+  item_seconds: 0.25e-6
+  cache_bytes: 6291456
+  cache_bytes_per_second: 1140e9
+  tall_rows: 10240
+  narrow_columns: 31

@@ -1,0 +1,160 @@
+#include "tuning/table.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "io/files.h"
+#include "io/yaml.h"
+
+namespace graphopt {
+namespace {
+
+Verdict ReadVerdict(const Yaml& node) {
+  return Verdict(ParseChoice("verdict", node.text(), kVerdictNames));
+}
+
+int64_t ReadPositive(const Yaml& node, int64_t most) {
+  const int64_t number = ParseInteger(node.text());
+  if (number < 1 || number > most) Fail("expected 1 to {}, not {}", most, node.text());
+  return number;
+}
+
+void ReadField(const Yaml& field, MatmulEntry& entry) {
+  std::vector<std::string> keys = {"op", "dtype", "template_id"};
+  if (field.key == "op") {
+    entry.product.op = MatmulOp(ParseChoice("op", field.text(), kMatmulOpNames));
+  } else if (field.key == "dtype") {
+    entry.product.dtype = ParseDType(field.text());
+  } else if (field.key == "template_id") {
+    entry.tiles.template_id = kTemplates[ParseChoice("template", field.text(), kTemplates)];
+  }
+  for (const auto& [key, size] : kMatmulSizes) {
+    if (keys.emplace_back(key) == field.key) entry.product.*size = ReadPositive(field, 1LL << 48);
+  }
+  for (const auto& [key, parameter] : kTileParameters) {
+    if (keys.emplace_back(key) == field.key)
+      entry.tiles.*parameter = ReadPositive(field, kMaxTileParameter);
+  }
+  if (std::ranges::count(keys, field.key) == 0) Fail("unknown key{}", Suggest(field.key, keys));
+}
+
+MatmulEntry ReadEntry(const YamlFile& file, const Yaml& item) {
+  MatmulEntry entry{.place = file.PlaceOf(item)};
+  file.ForEach(item.entries(), [&](const Yaml& field) { ReadField(field, entry); });
+  if (std::ranges::count(item.children, "op", &Yaml::key) == 0) Fail("the entry has no 'op'");
+  if (entry.product.batch > 0 && entry.product.op != MatmulOp::kBmm) Fail("only bmm has a 'batch'");
+  return entry;
+}
+
+TuningTable ReadTable(const YamlFile& file) {
+  TuningTable table;
+  file.ForEach(file.root.children, [&](const Yaml& section) {
+    if (section.key == "decisions") {
+      file.ForEach(section.entries(),
+                   [&](const Yaml& entry) { table.decisions[entry.key] = ReadVerdict(entry); });
+    } else if (section.key == "otherwise") {
+      table.otherwise = ReadVerdict(section);
+    } else if (section.key == "matmuls") {
+      file.ForEach(section.items(),
+                   [&](const Yaml& item) { table.matmuls.push_back(ReadEntry(file, item)); });
+    } else {
+      Fail("unknown key{}", Suggest(section.key, {"version", "decisions", "otherwise", "matmuls"}));
+    }
+  });
+  return table;
+}
+
+// How many of its parts the pattern gives, or -1 if one of them differs.
+int Closeness(const Matmul& pattern, const Matmul& product) {
+  if (pattern.op != product.op || (pattern.dtype && pattern.dtype != product.dtype)) return -1;
+  int given = pattern.dtype ? 1 : 0;
+  for (const auto& [key, size] : kMatmulSizes) {
+    if (pattern.*size == 0) continue;
+    if (pattern.*size != product.*size) return -1;
+    ++given;
+  }
+  return given;
+}
+
+std::string PrintDecisions(const Decisions& decisions, std::string_view indent = "  ",
+                           std::string_view newline = "\n") {
+  std::string text;
+  for (const auto& [name, verdict] : decisions) {
+    text += fmt::format("{}{}: {}{}", indent, QuoteYaml(name),
+                        kVerdictNames[static_cast<size_t>(verdict)], newline);
+  }
+  return text;
+}
+
+// Puts the lines at the start of the section `decisions`, as they go in YAML's block style.
+std::string WithLines(std::string text, const YamlFile& file, const Decisions& decisions) {
+  const std::string newline = text.find("\r\n") != std::string::npos ? "\r\n" : "\n";
+  if (!text.ends_with('\n')) text += newline;
+  const auto section = std::ranges::find(file.root.children, "decisions", &Yaml::key);
+  if (section == file.root.children.end())
+    return text + "decisions:" + newline + PrintDecisions(decisions, "  ", newline);
+  const auto start_of = [&](int line) {
+    size_t start = 0;
+    while (--line > 0) start = text.find('\n', start) + 1;
+    return start;
+  };
+  const size_t first = start_of(section->children.empty() ? 0 : section->children.front().line);
+  const std::string indent = text.substr(first, text.find_first_not_of(' ', first) - first);
+  return text.insert(start_of(section->line + 1),
+                     PrintDecisions(decisions, indent.empty() ? "  " : indent, newline));
+}
+
+bool Means(const std::string& text, const std::string& printed) {
+  try {
+    return PrintTable(ReadTable(ParseYaml(text, ""))) == printed;
+  } catch (const Invalid&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::vector<const MatmulEntry*> TuningTable::EntriesFor(const Matmul& product) const {
+  std::vector<const MatmulEntry*> entries;
+  int best = 0;
+  for (const MatmulEntry& entry : matmuls) {
+    const int closeness = Closeness(entry.product, product);
+    if (closeness > best) entries.clear();
+    if (closeness >= best) entries.push_back(&entry);
+    best = std::max(best, closeness);
+  }
+  return entries;
+}
+
+TuningTable LoadTable(const std::string& source) { return ReadTable(LoadYaml(source)); }
+
+std::string PrintTable(const TuningTable& table) {
+  std::string text = fmt::format("version: {}\n", kYamlVersion);
+  if (table.otherwise != Verdict::kEstimate)
+    text += fmt::format("otherwise: {}\n", kVerdictNames[static_cast<size_t>(table.otherwise)]);
+  if (!table.decisions.empty()) text += "decisions:\n" + PrintDecisions(table.decisions);
+  if (!table.matmuls.empty()) text += "matmuls:\n";
+  for (const MatmulEntry& entry : table.matmuls) {
+    const std::string tiles = ToString(entry.tiles);
+    text +=
+        fmt::format("  - {{{}{}{}}}\n", ToString(entry.product), tiles.empty() ? "" : ", ", tiles);
+  }
+  return text;
+}
+
+void AddDecisions(const std::string& path, Decisions decisions) {
+  std::error_code ignored;
+  const std::string old = std::filesystem::exists(path, ignored) ? ReadFile(path) : "";
+  const YamlFile file = ParseYaml(old, path);
+  TuningTable table = ReadTable(file);
+  std::erase_if(decisions, [&](const auto& each) { return table.decisions.contains(each.first); });
+  if (decisions.empty() && !old.empty()) return;
+  table.decisions.insert(decisions.begin(), decisions.end());
+  const std::string printed = PrintTable(table);
+  if (old.empty()) return ReplaceFile(path, printed);
+  // Lines cannot go into a file in flow style, so that one is written anew.
+  const std::string edited = WithLines(old, file, decisions);
+  ReplaceFile(path, Means(edited, printed) ? edited : printed);
+}
+
+}  // namespace graphopt

@@ -1,0 +1,208 @@
+#include "tuning/tiles.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace graphopt {
+namespace {
+
+using Parameter = int64_t Tiles::*;
+
+constexpr std::string_view kMm = kTemplates[0], kBmm = kTemplates[1], kTma = kTemplates[2];
+// The least that Triton's dot takes, and the most that one of its tensors holds.
+constexpr int64_t kMinBlock = 16, kMaxElements = 1 << 20;
+
+int64_t Ceiling(int64_t size) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(size)); }
+int64_t Floor(int64_t size) { return static_cast<int64_t>(std::bit_floor<uint64_t>(size)); }
+
+std::string WithCommas(int64_t number) { return fmt::to_string(fmt::group_digits(number)); }
+
+int64_t MinBlockK(const Matmul& product) {
+  return ByteWidth(*product.dtype) == 1 ? 2 * kMinBlock : kMinBlock;
+}
+
+int64_t BytesOf(const Tiles& tiles, const Matmul& product, int64_t buffers) {
+  const int64_t width = ByteWidth(*product.dtype);
+  const int64_t loads = buffers * width * tiles.block_k * (tiles.block_m + tiles.block_n);
+  if (tiles.template_id != kTma) return loads;
+  // A persistent kernel changes its result's layout while it loads the next tile.
+  const int64_t stored = product.op == MatmulOp::kAddmm ? 4 : width;
+  return loads + tiles.block_m * (stored * tiles.block_n + 16);
+}
+
+// What Inductor expects: a buffer for every stage, and barriers.
+int64_t UpperEstimate(const Tiles& tiles, const Matmul& product) {
+  return BytesOf(tiles, product, tiles.stages) + 128;
+}
+
+std::optional<std::string> Obstacle(const Tiles& tiles, const Matmul& product,
+                                    const Target& target) {
+  const bool is_scaled = product.op == MatmulOp::kScaledMm;
+  const DType dtype = *product.dtype;
+  if (target.shared_memory_bytes == 0 || target.max_warps == 0) {
+    return fmt::format("target {} runs no tiles (shared_memory_bytes: {}, max_warps: {})",
+                       target.name, target.shared_memory_bytes, target.max_warps);
+  }
+  const bool takes_dtype =
+      is_scaled ? dtype == DType::kFloat8E4M3Fn || dtype == DType::kFloat8E5M2
+                : dtype == DType::kFloat16 || dtype == DType::kBFloat16 || dtype == DType::kFloat32;
+  const std::string_view op = kMatmulOpNames[static_cast<size_t>(product.op)];
+  if (!takes_dtype) return fmt::format("the templates of {} do not take {}", op, Name(dtype));
+  if ((tiles.template_id == kBmm) != (product.op == MatmulOp::kBmm) ||
+      (tiles.template_id == kTma && is_scaled)) {
+    return fmt::format("{} is no template of {}", tiles.template_id, op);
+  }
+  if (product.has_mx_scales) {
+    return Lacking(target, &Target::multiplies_mxfp8)
+        .value_or("Inductor's Triton templates do not take MXFP8 scales");
+  }
+  if (is_scaled) return Lacking(target, &Target::multiplies_fp8);
+  return tiles.template_id == kTma ? Lacking(target, &Target::has_tma) : std::nullopt;
+}
+
+// Makes each given parameter one that Triton and the target take, and says why.
+std::vector<std::string> Legalize(Tiles& tiles, const Matmul& product, const Target& target) {
+  std::vector<std::string> reasons;
+  for (const auto& [name, parameter] : kTileParameters) {
+    int64_t& value = tiles.*parameter;
+    if (value == 0 || parameter == &Tiles::stages || parameter == &Tiles::group_m) continue;
+    const int64_t least = parameter == &Tiles::warps     ? 1
+                          : parameter == &Tiles::block_k ? MinBlockK(product)
+                                                         : kMinBlock;
+    if (value < least || value != Floor(value)) {
+      reasons.push_back(fmt::format("{} must be a power of two, from {}", name, least));
+      value = std::max(Floor(value), least);
+    }
+  }
+  if (tiles.warps > target.max_warps) {
+    reasons.push_back(fmt::format("it needs {} warps, and {} has {}", tiles.warps, target.name,
+                                  target.max_warps));
+    tiles.warps = Floor(target.max_warps);
+  }
+  return reasons;
+}
+
+// A tile of up to 128 by 128 that covers no more than the product, with rows of 128 bytes.
+Tiles WithDefaults(Tiles tiles, const Matmul& product) {
+  const auto fill = [](int64_t& value, int64_t fallback) { value = value > 0 ? value : fallback; };
+  fill(tiles.block_m, std::clamp<int64_t>(Ceiling(product.m), kMinBlock, 128));
+  fill(tiles.block_n, std::clamp<int64_t>(Ceiling(product.n), kMinBlock, 128));
+  fill(tiles.block_k, std::clamp<int64_t>(Ceiling(product.k), MinBlockK(product),
+                                          128 / ByteWidth(*product.dtype)));
+  fill(tiles.stages, 3);
+  fill(tiles.group_m, 8);
+  return tiles;
+}
+
+bool Fits(const Tiles& tiles, const Matmul& product, const Target& target) {
+  return SharedMemoryOf(tiles, product) <= target.shared_memory_bytes &&
+         tiles.block_m * tiles.block_n <= kMaxElements;
+}
+
+// Shrinks until even the upper estimate fits, or nothing can shrink. A deep pipeline goes first,
+// and the result's tile last, since that decides how often the operands are read.
+Tiles Shrunk(Tiles tiles, const Tiles& fixed, const Matmul& product, const Target& target) {
+  const auto shrink = [&](Parameter parameter, int64_t least) {
+    int64_t& value = tiles.*parameter;
+    if (fixed.*parameter > 0 || value <= least) return false;
+    value = parameter == &Tiles::stages ? value - 1 : value / 2;
+    return true;
+  };
+  const auto shrink_result = [&](int64_t least) {
+    return (tiles.block_m > tiles.block_n && shrink(&Tiles::block_m, least)) ||
+           shrink(&Tiles::block_n, least) || shrink(&Tiles::block_m, least);
+  };
+  while (tiles.block_m * tiles.block_n > kMaxElements && shrink_result(kMinBlock)) {
+  }
+  while (UpperEstimate(tiles, product) > target.shared_memory_bytes &&
+         (shrink(&Tiles::stages, 3) || shrink(&Tiles::block_k, 32) || shrink_result(64) ||
+          shrink(&Tiles::stages, 1) || shrink(&Tiles::block_k, MinBlockK(product)) ||
+          shrink_result(kMinBlock))) {
+  }
+  return tiles;
+}
+
+std::string Changes(const Tiles& given, const Tiles& fitted) {
+  std::vector<std::string> changed, added;
+  for (const auto& [name, parameter] : kTileParameters) {
+    if (given.*parameter == 0) {
+      added.push_back(fmt::format("{} {}", name, fitted.*parameter));
+    } else if (given.*parameter != fitted.*parameter) {
+      changed.push_back(fmt::format("{} {} -> {}", name, given.*parameter, fitted.*parameter));
+    }
+  }
+  return fmt::format("{}{}{}{}", changed.empty() ? "" : "; ", fmt::join(changed, ", "),
+                     added.empty() ? "" : "; completed with ", fmt::join(added, ", "));
+}
+
+}  // namespace
+
+std::string ToString(const Matmul& product) {
+  std::string text = fmt::format("op: {}", kMatmulOpNames[static_cast<size_t>(product.op)]);
+  if (product.dtype) text += fmt::format(", dtype: {}", Name(*product.dtype));
+  for (const auto& [name, size] : kMatmulSizes) {
+    if (product.*size > 0) text += fmt::format(", {}: {}", name, product.*size);
+  }
+  return text;
+}
+
+std::string ToString(const Tiles& tiles) {
+  std::vector<std::string> parts;
+  if (!tiles.template_id.empty())
+    parts.push_back(fmt::format("template_id: \"{}\"", tiles.template_id));
+  for (const auto& [name, parameter] : kTileParameters) {
+    if (tiles.*parameter > 0) parts.push_back(fmt::format("{}: {}", name, tiles.*parameter));
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
+}
+
+// One buffer fewer than stages, as in the 147,456 bytes reported for a tile of 64 x 32 x 256 in
+// FP8.
+int64_t SharedMemoryOf(const Tiles& tiles, const Matmul& product) {
+  return BytesOf(tiles, product, std::max<int64_t>(tiles.stages - 1, 1));
+}
+
+Fitting Fit(const Tiles& given, const Matmul& product, const Target& target) {
+  Tiles legal = given;
+  if (legal.template_id.empty()) legal.template_id = product.op == MatmulOp::kBmm ? kBmm : kMm;
+  if (const std::optional<std::string> obstacle = Obstacle(legal, product, target))
+    return {.is_notable = true, .report = "rejected: " + *obstacle};
+  std::vector<std::string> reasons = Legalize(legal, product, target);
+  const auto needs = [&](const Tiles& tiles) {
+    return fmt::format("needs {} bytes of shared memory, and {} has {}",
+                       WithCommas(SharedMemoryOf(tiles, product)), target.name,
+                       WithCommas(target.shared_memory_bytes));
+  };
+
+  // What the user left out gives way before anything that they gave.
+  const Tiles start = WithDefaults(legal, product);
+  Tiles tiles = Shrunk(start, legal, product, target);
+  if (!Fits(tiles, product, target)) {
+    reasons.push_back(
+        tiles.block_m * tiles.block_n > kMaxElements
+            ? fmt::format("a tile holds at most {} elements", WithCommas(kMaxElements))
+            : "it " + needs(tiles));
+    tiles = Shrunk(start, {}, product, target);
+    if (!Fits(tiles, product, target))
+      return {.is_notable = true, .report = "rejected: even the smallest tile " + needs(tiles)};
+  }
+  if (tiles.warps == 0) {
+    const int64_t warps = std::clamp<int64_t>(tiles.block_m * tiles.block_n / 2048, 2, 8);
+    tiles.warps = std::min(warps, Floor(target.max_warps));
+  }
+
+  std::string report =
+      reasons.empty()
+          ? fmt::format("kept: it {}{}", needs(tiles), Changes(given, tiles))
+          : fmt::format("fitted: {}{}; it now needs {} bytes", fmt::join(reasons, "; "),
+                        Changes(given, tiles), WithCommas(SharedMemoryOf(tiles, product)));
+  const int64_t upper = UpperEstimate(tiles, product);
+  const bool is_in_doubt = upper > target.shared_memory_bytes;
+  if (is_in_doubt)
+    report += fmt::format("; Inductor estimates {}, so it may not launch", WithCommas(upper));
+  return {tiles, !reasons.empty() || is_in_doubt, report};
+}
+
+}  // namespace graphopt

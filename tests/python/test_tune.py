@@ -1,0 +1,173 @@
+"""`graphopt.tune`, its table and its log. A stand-in for the clock makes the winner certain."""
+
+import copy
+import json
+import re
+
+import pytest
+import torch
+
+import graphopt
+from compiling import watching
+from graphopt import _core, _timing
+from support import read_json, run_command
+from workloads.models import critics
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def time_by(monkeypatch, cost):
+    """A step takes as long as `cost` says of the names of the ATen calls that it makes."""
+    timed = []
+
+    def seconds_of(step, _number=1):
+        timed.append(step)
+        with torch.autograd.profiler.profile() as profile:
+            step()
+        return cost([event.name for event in profile.function_events])
+
+    monkeypatch.setattr(_timing, "seconds_of", seconds_of)
+    return timed
+
+
+def products(calls):
+    return sum(bool(re.search(r"mm\b", str(call))) for call in calls)
+
+
+def products_under(options, model, inputs):
+    torch.compiler.reset()
+    with watching() as seen, torch.no_grad():
+        result = torch.compile(model, backend="graphopt_eager", options=options)(*inputs)
+        torch.testing.assert_close(result, model(*inputs))
+    return products(seen[-1].after)
+
+
+def test_the_faster_choice_is_obeyed_and_not_measured_again(tmp_path, monkeypatch):
+    model, inputs = critics(width=4, batch=8)
+    assert products_under({}, model, inputs) == 3
+    timed = time_by(monkeypatch, lambda calls: 100 - products(calls))  # Batching is slow here.
+    options = graphopt.tune(model, inputs, "t.yaml", options={"strict": True})
+    assert timed and options == {"strict": True, "tuning_table": str(tmp_path / "t.yaml")}
+    assert products_under(options, model, inputs) == 12
+
+    with torch.no_grad():
+        graphopt.capture(model, inputs).save("model.json")
+    run = run_command("opt", "model.json", "--table", "t.yaml", "--check")
+    assert re.search(r"batch_linear +0 applied; declined \d+ tuned-off", run.stderr)
+
+    table = (tmp_path / "t.yaml").stat()
+    timed.clear()
+    graphopt.tune(model, inputs, "t.yaml")
+    assert not timed and (tmp_path / "t.yaml").stat().st_ino == table.st_ino
+
+    text = (tmp_path / "t.yaml").read_text()
+    graphopt.tune(*critics(width=4, batch=16), "t.yaml", seconds=0)
+    assert timed and set(text.splitlines()) < set((tmp_path / "t.yaml").read_text().splitlines())
+
+
+def two_kinds(x, y, u, v):
+    torch._dynamo.graph_break()
+    waves = x.sin() + (x + 1).sin()
+    torch._dynamo.graph_break()
+    return waves, y.exp() * u.exp() * v.exp()
+
+
+def test_it_finds_a_mixture_that_beats_everything_and_nothing(tmp_path, monkeypatch, capsys):
+    time_by(monkeypatch, lambda calls: 10 + calls.count("aten::exp") - calls.count("aten::sin"))
+    monkeypatch.setenv("GRAPHOPT_TUNING_LOG", "log.json")
+    monkeypatch.setenv("GRAPHOPT_TUNING_CHOICES", "2")
+    inputs = [torch.randn(4) for _ in range(4)]
+    graphopt.tune(two_kinds, inputs, "t.yaml")
+    table = (tmp_path / "t.yaml").read_text()
+    assert '"batch: 3 x exp(f32[4])": always\n' in table
+    assert re.search(r'"batch: 2 x sin\(f32\[4\]\)": (never|estimate)\n', table)
+
+    (contest,) = read_json(tmp_path / "log.json")["contests"]
+    chosen, *others = contest["choices"]
+    assert chosen["outcome"] == "chosen" and len(others) >= 2
+    assert all(chosen["seconds"] < other["seconds"] for other in others)
+    shown = capsys.readouterr().err
+    assert shown.count(" ms  ") == 2 and f"and {len(others) - 1} more" in shown
+
+    graphopt.tune(two_kinds, inputs, "hurried.yaml", seconds=0)
+    hurried = read_json(tmp_path / "log.json")["contests"][1]
+    assert hurried["subject"].endswith("the time ran out")
+    assert len(hurried["choices"]) < len(contest["choices"])
+
+
+class Stateful(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(4)
+        self.heads = torch.nn.ModuleList(torch.nn.Linear(4, 4) for _ in range(3))
+
+    def forward(self, x):
+        hidden = torch.dropout(self.norm(x.add_(1)), 0.5, True)
+        return sum(head(hidden) for head in self.heads)
+
+
+def test_tuning_a_training_step_leaves_the_model_as_it_was(tmp_path):
+    model, x = Stateful(), torch.randn(8, 4)
+    before = copy.deepcopy((model.state_dict(), x, torch.get_rng_state()))
+    options = graphopt.tune(model, {"x": x}, training=True, seconds=0)
+    torch.testing.assert_close((model.state_dict(), x, torch.get_rng_state()), before)
+    assert all(parameter.grad is None for parameter in model.parameters())
+    assert re.search(r'linear.* for training": ', (tmp_path / "graphopt-tuning.yaml").read_text())
+    torch.compile(model, backend="graphopt_eager", options=options)(x).sum().backward()
+
+
+def test_it_tunes_under_inductor(tmp_path):
+    def pair(x, u, v):
+        return x @ u + x @ v
+
+    graphopt.tune(pair, torch.randn(3, 8, 8).unbind(), "t.yaml", backend="graphopt", seconds=0)
+    assert '"batch: 2 x matmul(f32[8, 8], f32[8, 8])": ' in (tmp_path / "t.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Mine.\nmatmuls:\n- op: mm  # Any size.",
+        "\ufeff# Mine.\r\ndecisions:\r\n    # Old.\r\n    old: never\r\nmatmuls: [{op: mm}]\r\n",
+        "decisions:  # Mine.\nmatmuls: [{op: mm}]\n",
+    ],
+)
+def test_adding_to_a_table_keeps_its_lines(text, tmp_path):
+    path = tmp_path / "t.yaml"
+    path.write_bytes(text.encode())
+    _core.add_decisions(str(path), {'a: "b" #c': "always"})
+    assert set(text.splitlines()) < set(path.read_text().splitlines())
+    files = _core.Files(_core.Context([]), [("tuning_table", str(path))])
+    assert files.decisions()['a: "b" #c'] == "always" and files.has_matmuls()
+    assert [each.name for each in tmp_path.iterdir()] == ["t.yaml"]
+
+
+def test_a_table_in_flow_style_is_written_anew(tmp_path):
+    (tmp_path / "t.yaml").write_text(json.dumps({"decisions": {"a": "never"}}))
+    _core.add_decisions("t.yaml", {"a": "always", "b": "always"})
+    assert (tmp_path / "t.yaml").read_text() == "version: 1\ndecisions:\n  a: never\n  b: always\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "variables", "message"),
+    [
+        ({"table": "notes.txt"}, {}, "notes.txt:1: version: this graphopt reads version 1, not 2"),
+        ({"table": "gone/t.yaml"}, {}, "cannot write .*gone/t.yaml"),
+        ({"backend": "graphopt_eagre"}, {}, "did you mean 'graphopt_eager'"),
+        ({"seconds": -1}, {}, "must not be negative"),
+        ({"options": {"profit": "always"}}, {}, "nothing to tune"),
+        ({"training": True}, {}, "no result of the model requires a gradient"),
+        ({}, {"GRAPHOPT_TUNING_CHOICES": "few"}, "expected a count or 'all'"),
+        ({}, {"GRAPHOPT_TUNING_LOG": "notes.txt"}, "notes.txt is not a tuning log"),
+    ],
+)
+def test_a_mistake_stops_it_and_loses_nothing(settings, variables, message, tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("version: 2")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(ValueError, match=message):
+        graphopt.tune(torch.exp, torch.ones(1), **settings)
+    assert (tmp_path / "notes.txt").read_text() == "version: 2"

@@ -1,0 +1,66 @@
+// `graphopt targets` and `graphopt tune`.
+#include <filesystem>
+#include <iostream>
+#include <set>
+
+#include "api/job.h"
+#include "tools/cli/commands.h"
+#include "tuning/fitted_table.h"
+
+namespace graphopt::cli {
+
+int Commands::Targets(const std::string& name, const OptionFlags& flags) {
+  const std::string folder = SettingsFor(flags).Get<std::string>("target_folder");
+  if (!name.empty()) {
+    Write("-", PrintTarget(*LoadTarget(name, folder)));
+    return kSuccess;
+  }
+  std::vector<std::string> names = BuiltInTargetNames();
+  std::set<std::string> own;
+  std::error_code ignored;
+  for (const auto& file : std::filesystem::directory_iterator(folder, ignored)) {
+    if (file.path().extension() == ".yaml") own.insert(file.path().stem());
+  }
+  for (const std::string& each : names) own.erase(each);
+  names.insert(names.end(), own.begin(), own.end());
+
+  constexpr std::string_view kRow = "{:<10} {:>12} {:>4} {:>6} {:>7} {:>8} {:>7} {:>8}  {}\n";
+  std::string text = fmt::format(kRow, "name", "shared bytes", "FP8", "MXFP8", "gather", "scatter",
+                                 "GB/s", "TFLOPS", "summary");
+  const auto word = [](bool has) { return has ? "yes" : "no"; };
+  for (const std::string& each : names) {
+    const std::shared_ptr<const Target> target = LoadTarget(each, folder);
+    text +=
+        fmt::format(kRow, each, target->shared_memory_bytes, word(target->multiplies_fp8),
+                    word(target->multiplies_mxfp8), word(target->gathers), word(target->scatters),
+                    fmt::format("{:.4g}", target->memory_bytes_per_second / 1e9),
+                    fmt::format("{:.4g}", target->flops_per_second / 1e12), target->summary);
+  }
+  Write("-", text);
+  return kSuccess;
+}
+
+int Commands::Tune(const TuneArguments& arguments) {
+  // The settings are for Inductor, which gets the products that the `graphopt` backend leaves.
+  const Settings settings = SettingsFor(arguments.flags, {{"assume_fusion", "true"}});
+  if (settings.tuning_table() == nullptr) Fail("tune needs a table; name one with --table");
+  const TuningLog log;
+  Progress progress(logs_.is_quiet());
+  progress.Show("reading");
+  Module module = Read(arguments.input);
+  const Job job = RunJob(module, catalog_, settings, {&logs_, &progress});
+  progress.End();
+  const Target& target = *job.pipeline.target;
+  if (target.shared_memory_bytes == 0)
+    Fail("target {} has no shared memory to fit tiles to; name a GPU with --target", target.name);
+
+  const FittedTable fitted = FitTable(*settings.tuning_table(), module, target);
+  std::cerr << log.Record(fitted.contests);
+  if (settings.tuning_table()->matmuls.empty())
+    std::cerr << "warning: the table has no 'matmuls' to fit\n";
+  if (!arguments.lookup_table.empty()) Write(arguments.lookup_table, fitted.lookup_table);
+  Write(arguments.output, PrintTable(fitted.table));
+  return kSuccess;
+}
+
+}  // namespace graphopt::cli

@@ -1,0 +1,11 @@
+# Turns each file of src/target/built_in into a name and a string literal, for src/target/target.cc.
+file(GLOB target_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/target/built_in/*.yaml)
+list(SORT target_files COMPARE NATURAL)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${target_files})
+set(target_literals "")
+foreach(path IN LISTS target_files)
+  get_filename_component(target_name ${path} NAME_WE)
+  file(READ ${path} target_text)
+  string(APPEND target_literals "{\"${target_name}\", R\"yaml(${target_text})yaml\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/built_in_targets.inc CONTENT "@target_literals@" @ONLY)
