@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from graphopt import _core
 from graphopt._backends import compile_eagerly, compile_with_inductor
-from graphopt._capture import Inputs, _as_call
+from graphopt._capture import Inputs, as_call
 from graphopt._logs import listener
 from graphopt._plugins import Plugins
 
@@ -55,7 +55,7 @@ class Bench:
         self._backend = BACKENDS[backend]
         self._options = options
         self._training = training
-        self._args, self._kwargs = tree_map_only(torch.Tensor, _copy, _as_call(inputs))
+        self._args, self._kwargs = tree_map_only(torch.Tensor, _copy, as_call(inputs))
         self._operands: list[torch.Tensor] = []
         self._trial = Trial("", {}, "")
         model = copy.deepcopy(model)
