@@ -167,9 +167,11 @@ YamlFile ParseYaml(std::string_view text, std::string name) {
          error.msg);
   }
   At([&] { return file.PlaceOf(file.root); }, [&] { file.root.entries(); });
-  file.ForEach(file.root.children, [](const Yaml& entry) {
-    if (entry.key == "version" && ParseInteger(entry.text()) != kYamlVersion)
+  file.ForEach(file.root.children, [&](const Yaml& entry) {
+    if (entry.key != "version") return;
+    if (ParseInteger(entry.text()) != kYamlVersion)
       Fail("this graphopt reads version {}, not {}", kYamlVersion, entry.text());
+    file.has_version = true;
   });
   std::erase_if(file.root.children, [](const Yaml& entry) {
     return entry.key == "version" || entry.key.starts_with("x-");
@@ -203,6 +205,7 @@ double ParseNumber(std::string_view text, bool may_be_negative) {
 
 int64_t ParseInteger(std::string_view text, bool may_be_negative) {
   const double number = ParseNumber(text, may_be_negative);
+  if (int64_t exact = 0; absl::SimpleAtoi(std::string(text), &exact)) return exact;
   if (number != std::trunc(number) || std::abs(number) > 0x1p53)
     Fail("expected an integer, not '{}'", text);
   return static_cast<int64_t>(number);

@@ -27,6 +27,7 @@ struct Yaml {
 struct YamlFile {
   std::string name;
   Yaml root;  // A mapping, without `version` and the `x-` keys that only hold anchors.
+  bool has_version = false;
 
   std::string PlaceOf(const Yaml& node) const { return fmt::format("{}:{}", name, node.line); }
   // Calls `visit` on each child, and prefixes a failure with the innermost place.

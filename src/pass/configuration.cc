@@ -67,8 +67,9 @@ void Configuration::ReadEnvironment() {
 
 void Configuration::Set(const std::string& key, const std::string& value, std::string_view source) {
   if (key == "config") return Read(value);
-  settings_.Set(key, Locate(key, value, {}), source);
-  assignments_.emplace_back(key, Locate(key, value, {}));
+  const std::string located = Locate(key, value, {});
+  settings_.Set(key, located, source);
+  assignments_.emplace_back(key, located);
   const std::string pass = key.substr(0, key.find('.'));
   if (!settings_.WasSet(pass)) settings_.Set(pass, "true", source);
   if (key != "passes") return;

@@ -202,11 +202,14 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
   const Clock::time_point start = Clock::now();
   NameNewNodes(module);
   runner.VerifyAfter<std::logic_error>("the pipeline");
-  if (context.referee().was_of_no_use())
-    context.Warn(
-        "the tuning table lists none of this graph's decisions; were its shapes or its grad mode "
-        "different?");
   result.decisions = context.referee().decisions();
+  if (context.referee().was_of_no_use()) {
+    result.unused_table = fmt::format(
+        "the tuning table lists none of this graph's decisions, such as \"{}\"; it may have been "
+        "tuned for other shapes, another grad mode or another backend",
+        result.decisions.begin()->first);
+    context.Warn(*result.unused_table);
+  }
   result.warnings = std::move(context.warnings());
   result.remarks = std::move(context.remarks());
   for (const Remark& remark : result.remarks) {

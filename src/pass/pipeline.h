@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,7 @@ struct PipelineResult {
   std::deque<Remark> remarks;
   std::vector<std::string> warnings;
   Decisions decisions;  // With a tuning table: each that came up, and how it went.
+  std::optional<std::string> unused_table;  // The warning, if it listed none of them.
 };
 
 // One run of a pass, or of an engine.

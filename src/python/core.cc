@@ -1,6 +1,7 @@
 // The extension module graphopt._core. Graphs cross as JSON text; _core.pyi has the signatures.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -168,6 +169,7 @@ void DefineClasses(nanobind::module_& module) {
       .def("steady_nodes", SteadyNodes)
       .def("summary", [](const Run& run) { return Summarize(run.job); })
       .def("decisions", [](const Run& run) { return SpellVerdicts(run.job.pipeline.decisions); })
+      .def("unused_table", [](const Run& run) { return run.job.pipeline.unused_table; })
       .def("logs", [](const Run& run) { return run.logs; });
   nanobind::class_<Artifacts>(module, "Artifacts")
       .def(nanobind::init<>())

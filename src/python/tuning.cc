@@ -66,15 +66,20 @@ std::pair<std::string, std::vector<std::pair<std::string, bool>>> FitCall(
   return {WriteLookupEntries(call, fitted.settings), reports};
 }
 
-void AddSpelled(const std::string& path, const Spelled& spelled) {
+Decisions ParseVerdicts(const Spelled& spelled) {
   Decisions decisions;
-  for (const auto& [name, verdict] : spelled)
-    decisions[name] = Verdict(ParseChoice("verdict", verdict, kVerdictNames));
-  AddDecisions(path, decisions);
+  for (const auto& [name, verdict] : spelled) decisions[name] = ParseVerdict(verdict);
+  return decisions;
 }
 
+std::string TableWith(const Settings& settings, const Spelled& verdicts,
+                      const std::string& otherwise) {
+  return PrintTable({ParseVerdicts(verdicts), ParseVerdict(otherwise), TableOf(settings).matmuls});
+}
+
+using ChoiceTuple = std::tuple<std::string, std::string, std::optional<double>>;
 std::string Record(const TuningLog& log, const std::string& subject,
-                   const std::vector<std::tuple<std::string, std::string, double>>& choices) {
+                   const std::vector<ChoiceTuple>& choices) {
   Contest contest{subject};
   for (const auto& [name, outcome, seconds] : choices)
     contest.choices.push_back({name, outcome, seconds});
@@ -103,12 +108,15 @@ void DefineTuning(nanobind::module_& module) {
   module.def("save_target", [](const std::string& source, const std::string& path) {
     ReplaceFile(path, PrintTarget(*LoadTarget(source)));
   });
-  module.def("add_decisions", AddSpelled);
+  module.def("add_decisions", [](const std::string& path, const Spelled& verdicts) {
+    AddDecisions(path, ParseVerdicts(verdicts));
+  });
   nanobind::class_<Settings>(module, "Files")
       .def(nanobind::new_(&SettingsOf))
       .def("contents", PrintFiles)
       .def("decisions",
            [](const Settings& settings) { return SpellVerdicts(TableOf(settings).decisions); })
+      .def("table_with", TableWith)
       .def("has_matmuls",
            [](const Settings& settings) { return !TableOf(settings).matmuls.empty(); })
       .def("fit", FitCall);

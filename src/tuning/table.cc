@@ -9,10 +9,6 @@
 namespace graphopt {
 namespace {
 
-Verdict ReadVerdict(const Yaml& node) {
-  return Verdict(ParseChoice("verdict", node.text(), kVerdictNames));
-}
-
 int64_t ReadPositive(const Yaml& node, int64_t most) {
   const int64_t number = ParseInteger(node.text());
   if (number < 1 || number > most) Fail("expected 1 to {}, not {}", most, node.text());
@@ -51,9 +47,9 @@ TuningTable ReadTable(const YamlFile& file) {
   file.ForEach(file.root.children, [&](const Yaml& section) {
     if (section.key == "decisions") {
       file.ForEach(section.entries(),
-                   [&](const Yaml& entry) { table.decisions[entry.key] = ReadVerdict(entry); });
+                   [&](const Yaml& entry) { table.decisions[entry.key] = ParseVerdict(entry.text()); });
     } else if (section.key == "otherwise") {
-      table.otherwise = ReadVerdict(section);
+      table.otherwise = ParseVerdict(section.text());
     } else if (section.key == "matmuls") {
       file.ForEach(section.items(),
                    [&](const Yaml& item) { table.matmuls.push_back(ReadEntry(file, item)); });
@@ -90,6 +86,7 @@ std::string PrintDecisions(const Decisions& decisions, std::string_view indent =
 std::string WithLines(std::string text, const YamlFile& file, const Decisions& decisions) {
   const std::string newline = text.find("\r\n") != std::string::npos ? "\r\n" : "\n";
   if (!text.ends_with('\n')) text += newline;
+  if (!file.has_version) text += fmt::format("version: {}{}", kYamlVersion, newline);
   const auto section = std::ranges::find(file.root.children, "decisions", &Yaml::key);
   if (section == file.root.children.end())
     return text + "decisions:" + newline + PrintDecisions(decisions, "  ", newline);
@@ -126,6 +123,10 @@ std::vector<const MatmulEntry*> TuningTable::EntriesFor(const Matmul& product) c
   return entries;
 }
 
+Verdict ParseVerdict(std::string_view text) {
+  return Verdict(ParseChoice("verdict", text, kVerdictNames));
+}
+
 TuningTable LoadTable(const std::string& source) { return ReadTable(LoadYaml(source)); }
 
 std::string PrintTable(const TuningTable& table) {
@@ -152,9 +153,11 @@ void AddDecisions(const std::string& path, Decisions decisions) {
   table.decisions.insert(decisions.begin(), decisions.end());
   const std::string printed = PrintTable(table);
   if (old.empty()) return ReplaceFile(path, printed);
-  // Lines cannot go into a file in flow style, so that one is written anew.
   const std::string edited = WithLines(old, file, decisions);
-  ReplaceFile(path, Means(edited, printed) ? edited : printed);
+  if (Means(edited, printed)) return ReplaceFile(path, edited);
+  // Lines cannot go into flow style or UTF-16. Writing it anew drops comments, so a copy stays.
+  if (old.find('#') != std::string::npos) ReplaceFile(path + ".old", old);
+  ReplaceFile(path, printed);
 }
 
 }  // namespace graphopt

@@ -24,6 +24,9 @@ struct TuningTable {
   std::vector<const MatmulEntry*> EntriesFor(const Matmul& product) const;
 };
 
+// Throws Invalid.
+Verdict ParseVerdict(std::string_view text);
+
 // Takes a path or YAML. Throws Invalid, naming the line and the cause.
 TuningTable LoadTable(const std::string& source);
 std::string PrintTable(const TuningTable& table);

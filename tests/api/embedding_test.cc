@@ -84,6 +84,25 @@ TEST(EmbeddingTest, ABadDescriptionNamesTheNodeAndItsLine) {
   EXPECT_THAT(std::string(Program::Build(description).status().message()), HasSubstr("UTF-8"));
 }
 
+TEST(EmbeddingTest, AConfigurationIsOneOfTheOptionsInOrder) {
+  const auto batches = [](const Options& options) {
+    Program program = *Program::Build(Heads(3));
+    return std::ranges::any_of(RunPasses(program, options)->remarks, [](const auto& remark) {
+      return remark.pass == "batch_linear" && remark.applied;
+    });
+  };
+  const std::string config = "profit: always\nbatch_linear: False\n";
+  EXPECT_FALSE(batches({{"batch_linear", "true"}, {"config", config}}));
+  EXPECT_TRUE(batches({{"config", config}, {"batch_linear", "true"}}));
+  EXPECT_FALSE(batches({{"tuning_table", "{otherwise: never}"}}));
+
+  Program program = *Program::Build(Heads(3));
+  const absl::Status status = RunPasses(program, {{"config", "\nproft: always"}}).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(status));
+  EXPECT_THAT(std::string(status.message()),
+              HasSubstr(":2: unknown option 'proft'; did you mean 'profit'?"));
+}
+
 TEST(EmbeddingTest, AHostAssemblesPipelines) {
   Context context;
   const Context untouched = context;

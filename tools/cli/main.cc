@@ -141,9 +141,8 @@ int Run(int argc, char** argv) {
   app.set_version_flag("--version", "graphopt " GRAPHOPT_VERSION);
   app.require_subcommand(0, 1);
   app.footer(
-      "Exit status: 0 success, 1 a check or a diff found a difference, 2 bad input or usage, 3 a "
-      "fault of "
-      "ours.");
+      "Exit status: 0 success, 1 a check or a diff found a difference, 2 bad input or usage, "
+      "3 a fault of ours.");
 
   OptArguments opt_arguments;
   const CLI::App* opt = AddOpt(app, opt_arguments);

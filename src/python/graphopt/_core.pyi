@@ -1,5 +1,7 @@
 """The C++ core. Graphs cross as JSON text, and bad input raises ValueError."""
 
+from collections.abc import Sequence
+
 def canonicalize(json_text: str, /) -> str:
     """Reads and verifies a graph, infers its types, and writes it back."""
 
@@ -20,6 +22,9 @@ class Run:
 
     def decisions(self) -> dict[str, str]:
         """With a tuning table: each decision that came up, and its verdict."""
+
+    def unused_table(self) -> str | None:
+        """A warning, if the tuning table lists none of them."""
 
     def summary(self) -> str: ...
     def logs(self) -> list[tuple[str, int, str]]:
@@ -61,6 +66,9 @@ class Files:
     def __init__(self, context: Context, options: list[tuple[str, str]], /) -> None: ...
     def contents(self) -> str: ...
     def decisions(self) -> dict[str, str]: ...
+    def table_with(self, decisions: dict[str, str], otherwise: str, /) -> str:
+        """The table as YAML, with these verdicts in place of its own."""
+
     def has_matmuls(self) -> bool: ...
     def fit(
         self,
@@ -76,7 +84,7 @@ class Files:
 class TuningLog:
     """As the environment sets it."""
 
-    def record(self, subject: str, choices: list[tuple[str, str, float]], /) -> str:
+    def record(self, subject: str, choices: Sequence[tuple[str, str, float | None]], /) -> str:
         """Takes each choice's name, outcome and seconds, and returns the lines to show."""
 
 def expand_options(context: Context, options: list[tuple[str, str]], /) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -30,6 +31,8 @@ def run_logged(
     )
     if hear := listener.get():
         hear(json_text, options, run)
+    elif warning := run.unused_table():
+        warnings.warn(f"graphopt: {warning}", stacklevel=1)
     for component, level, message in run.logs():
         log.getChild(component).log(_LEVELS[level], "%s", message)
     if log.isEnabledFor(logging.INFO):

@@ -1,7 +1,6 @@
 """Traces a model once, and runs it as a backend compiles it under any tuning table."""
 
 import copy
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +20,7 @@ BACKENDS: dict[str, Callable[..., Any]] = {
     "graphopt": compile_with_inductor,
     "graphopt_eager": compile_eagerly,
 }
+_QUIET = 6  # spdlog's `off`.
 
 
 @dataclass(eq=False)
@@ -32,9 +32,6 @@ class Trial:
     # Of each run of the core: its graph, its options and the graph that it gave.
     runs: list[tuple[str, list[tuple[str, str]], str]] = field(default_factory=list)
     met: dict[str, str] = field(default_factory=dict)  # The verdicts that were needed.
-
-    def table(self) -> str:
-        return json.dumps({"otherwise": self.otherwise, "decisions": self.verdicts})
 
     def hear(self, graph: str, options: list[tuple[str, str]], run: _core.Run) -> None:
         self.runs.append((graph, options, run.graph(False)))
@@ -50,10 +47,11 @@ class Bench:
         inputs: Inputs,
         backend: str,
         options: Mapping[str, Any],
+        files: _core.Files,
         training: bool,
     ) -> None:
         self._backend = BACKENDS[backend]
-        self._options = options
+        self._options, self._files = options, files
         self._training = training
         self._args, self._kwargs = tree_map_only(torch.Tensor, _copy, as_call(inputs))
         self._operands: list[torch.Tensor] = []
@@ -95,11 +93,14 @@ class Bench:
     def gives_the_same(self, trial: Trial, earlier: Trial) -> bool:
         """Asks the core alone, which takes a hundredth of the time of compiling."""
         context = Plugins.named(self._options.get("plugins", ())).context
-        table = ("tuning_table", trial.table())
+        table = ("tuning_table", self._table_of(trial))
         return all(
             context.run(graph, [*options, table], _QUIET, True).graph(False) == optimized
             for graph, options, optimized in earlier.runs
         )
+
+    def _table_of(self, trial: Trial) -> str:
+        return self._files.table_with(trial.verdicts, trial.otherwise)
 
     def _defer(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The backend for Dynamo. Each trial compiles its own copy of the graph when it runs."""
@@ -108,7 +109,7 @@ class Bench:
         def run(*operands: Any) -> Any:
             trial = self._trial
             if module not in trial.compiled:
-                options = {**self._options, "tuning_table": trial.table()}
+                options = {**self._options, "tuning_table": self._table_of(trial)}
                 with tracing(context):
                     compiled = self._backend(copy.deepcopy(module), inputs, options)
                 trial.compiled[module] = compiled
@@ -117,9 +118,6 @@ class Bench:
             return trial.compiled[module](*operands)
 
         return run
-
-
-_QUIET = 6  # spdlog's `off`.
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

@@ -23,7 +23,7 @@ _MARGIN = 0.98  # A smaller gain may be noise.
 def tune(
     model: Callable[..., Any],
     example_inputs: Inputs,
-    table: str | os.PathLike[str] = "graphopt-tuning.yaml",
+    table: str | os.PathLike[str] | None = None,
     *,
     seconds: float = 60,
     backend: str = "graphopt_eager",
@@ -35,6 +35,7 @@ def tune(
     Decisions that the table already holds are not measured again.
 
     Args:
+        table: By default the option `tuning_table`, or else `graphopt-tuning.yaml`.
         seconds: No trial starts after this time, except "rewrite everything" and "nothing".
         training: Time the forward and the backward. Otherwise gradients are off.
 
@@ -46,13 +47,14 @@ def tune(
     check_spelling("backend", backend, BACKENDS)
     if not seconds >= 0:
         raise ValueError(f"seconds must not be negative, got {seconds!r}")
-    path, options = os.path.abspath(table), dict(options or {})
+    options, generates_code = dict(options or {}), backend == "graphopt"
     log = _core.TuningLog()
-    parsed = parse_options(options | {"tuning_table": ""}, generates_code=backend == "graphopt")
+    path = _choose_path(table, options, generates_code)
+    parsed = parse_options(options | {"tuning_table": ""}, generates_code)
     if parsed.settings["profit"] == "always":
         raise ValueError("option 'profit' is 'always', which leaves nothing to tune")
     _core.add_decisions(path, {})  # A table that cannot be written shows before time is spent.
-    known = _core.Files(parsed.plugins.context, [("tuning_table", path)]).decisions()
+    files = _core.Files(parsed.plugins.context, [("tuning_table", path)])
 
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     bar_format = "{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}"
@@ -62,14 +64,24 @@ def tune(
             total=max(seconds, 1), desc="tuning", bar_format=bar_format, leave=False, disable=None
         ) as bar,
     ):
-        bench = Bench(model, example_inputs, backend, options, training)
-        search = _Search(bench, known, seconds, bar)
+        bench = Bench(model, example_inputs, backend, options, files, training)
+        search = _Search(bench, files.decisions(), seconds, bar)
         search.run()
-    if search.choices:
-        _core.add_decisions(path, search.best.met)
-        name = getattr(model, "__name__", type(model).__name__)
-        print(log.record(search.describe(name), search.ranking()), end="", file=sys.stderr)
+    _core.add_decisions(path, search.best.met)
+    name = getattr(model, "__name__", type(model).__name__)
+    print(log.record(search.describe(name), search.ranking()), end="", file=sys.stderr)
     return options | {"tuning_table": path}
+
+
+def _choose_path(
+    table: str | os.PathLike[str] | None, options: Mapping[str, Any], generates_code: bool
+) -> str:
+    named = table or options.get("tuning_table")
+    named = named or str(parse_options(options, generates_code).settings["tuning_table"])
+    path = os.fspath(named or "graphopt-tuning.yaml")
+    if path.startswith("{") or "\n" in path:
+        raise ValueError("tune writes to its table, so that must be a file's name, and not YAML")
+    return os.path.abspath(path)
 
 
 class _Search:
@@ -101,11 +113,13 @@ class _Search:
     def describe(self, model: str) -> str:
         ending = "; the time ran out" if self._was_cut_short else ""
         return (
-            f"{model}: {len(self._open_decisions())} decisions, {len(self.choices)} choices "
-            f"timed in {time.monotonic() - self._start:.0f} s{ending}"
+            f"{model}: {len(self._open_decisions())} of {len(self.best.met)} decisions are new; "
+            f"{len(self.choices)} choices timed in {time.monotonic() - self._start:.0f} s{ending}"
         )
 
-    def ranking(self) -> list[tuple[str, str, float]]:
+    def ranking(self) -> list[tuple[str, str, float | None]]:
+        if not self.choices:
+            return [("the table as it is", "nothing to measure", None)]
         best = self.choices[self.best]
         ranked = sorted(self.choices.items(), key=lambda each: (each[0] is not self.best, each[1]))
         return [
