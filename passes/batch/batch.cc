@@ -120,7 +120,7 @@ class Engine {
   }
 
   // A chain goes by its first group that computes, since each tracer spells views its own way.
-  Verdict Judge(const std::vector<Group>& chain) {
+  Ruling Judge(const std::vector<Group>& chain) {
     const auto computes = [this](const Group& group) {
       return !ViewedOperand(graph_, group.members.front());
     };
@@ -146,12 +146,12 @@ class Engine {
     };
     std::vector<Choice> choices;
     for (const auto& [name, chain] : chains) {
-      const Verdict verdict = Judge(chain);
-      if (verdict == Verdict::kNever) {
+      const Ruling ruling = Judge(chain);
+      if (ruling == Ruling::kNever) {
         for (const Group& group : chain) Refuse(group, TunedOff(), /*would_pay=*/false);
         continue;
       }
-      Choice choice = ChooseGroups(rewriter_, chain, verdict, stage);
+      Choice choice = ChooseGroups(rewriter_, chain, ruling, stage);
       for (const Group& group : choice.groups) {
         for (const NodeId member : group.members) is_settled[member] = true;
       }

@@ -94,13 +94,13 @@ std::vector<Group> InTiles(const Graph& graph, const std::vector<Group>& groups,
 
 }  // namespace
 
-Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Verdict verdict,
+Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Ruling ruling,
                     const std::function<bool(const Group&)>& stage) {
   size_t nodes = 0;
   for (const Group& group : chain) nodes += group.members.size();
   Trial best = Price(rewriter, std::move(chain), stage);
   const Trade whole = best.whole;
-  if (verdict == Verdict::kAlways) return {std::move(best.groups), whole, whole};
+  if (ruling == Ruling::kAlways) return {std::move(best.groups), whole, whole};
 
   const auto improves = [&](std::vector<Group> groups) {
     Trial trial = Price(rewriter, std::move(groups), stage);

@@ -20,8 +20,8 @@ struct Choice {
 };
 
 // `stage` stages one group, or returns false and leaves nothing behind. Nothing stays staged.
-// Verdict::kAlways takes every group that can be staged.
-Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Verdict verdict,
+// Ruling::kAlways takes every group that can be staged.
+Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Ruling ruling,
                     const std::function<bool(const Group&)>& stage);
 
 }  // namespace graphopt

@@ -42,9 +42,9 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
 
   const Type& type = rewriter.tensor(rows);
   PassContext& context = rewriter.context();
-  const Verdict verdict = context.referee().Judge(context.pass().name, graph, id);
-  if (verdict == Verdict::kNever) return TunedOff();
-  if (verdict == Verdict::kEstimate &&
+  const Ruling ruling = context.referee().Judge(context.pass().name, graph, id);
+  if (ruling == Ruling::kNever) return TunedOff();
+  if (ruling == Ruling::kEstimate &&
       !IsMostlyCopying(call.tensor("mat2"), graph.num_operands(cat), context)) {
     return Missed(
         "unprofitable",

@@ -62,9 +62,9 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
     result = rewriter.Emit("add.Tensor", {result, call["self"], call["beta"]});
   rewriter.ReplaceWithFresh(graph.result(id), rewriter.Cast(result, dtype));
   PassContext& context = rewriter.context();
-  const Verdict verdict = context.referee().Judge(context.pass().name, graph, id);
-  if (verdict == Verdict::kNever) return TunedOff();
-  if (verdict == Verdict::kAlways || context.option<bool>("assume_fusion"))
+  const Ruling ruling = context.referee().Judge(context.pass().name, graph, id);
+  if (ruling == Ruling::kNever) return TunedOff();
+  if (ruling == Ruling::kAlways || context.option<bool>("assume_fusion"))
     return Applied("memory-bound");
   const Trade trade = rewriter.Estimate();
   if (trade.added.seconds * kMargin < trade.removed.seconds) return Applied("memory-bound");

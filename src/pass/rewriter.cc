@@ -269,9 +269,9 @@ void Rewriter::Reorder(absl::Span<const NodeId> order) {
 }
 
 std::optional<Outcome> Rewriter::RefuseIfUnprofitable() {
-  const Verdict verdict = context_.referee().Judge(context_.pass().name, graph_, anchor_);
-  if (verdict == Verdict::kAlways) return std::nullopt;
-  if (verdict == Verdict::kNever) return TunedOff();
+  const Ruling ruling = context_.referee().Judge(context_.pass().name, graph_, anchor_);
+  if (ruling == Ruling::kAlways) return std::nullopt;
+  if (ruling == Ruling::kNever) return TunedOff();
   const Trade trade = Estimate();
   if (trade.pays()) return std::nullopt;
   return Outcome{.code = "unprofitable", .message = trade.ToString()};

@@ -34,7 +34,7 @@ struct Trade {
   std::string ToString() const;
 };
 
-// The refusal for Verdict::kNever.
+// The refusal for Ruling::kNever.
 Outcome TunedOff();
 
 class Rewriter final : public Builder {

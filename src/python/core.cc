@@ -168,7 +168,7 @@ void DefineClasses(nanobind::module_& module) {
       .def("edits", [](const Run& run) { return WriteEdits(run.before, run.after); })
       .def("steady_nodes", SteadyNodes)
       .def("summary", [](const Run& run) { return Summarize(run.job); })
-      .def("decisions", [](const Run& run) { return SpellVerdicts(run.job.pipeline.decisions); })
+      .def("decisions", [](const Run& run) { return SpellRulings(run.job.pipeline.decisions); })
       .def("unused_table", [](const Run& run) { return run.job.pipeline.unused_table; })
       .def("logs", [](const Run& run) { return run.logs; });
   nanobind::class_<Artifacts>(module, "Artifacts")

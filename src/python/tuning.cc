@@ -66,15 +66,15 @@ std::pair<std::string, std::vector<std::pair<std::string, bool>>> FitCall(
   return {WriteLookupEntries(call, fitted.settings), reports};
 }
 
-Decisions ParseVerdicts(const Spelled& spelled) {
+Decisions ParseRulings(const Spelled& spelled) {
   Decisions decisions;
-  for (const auto& [name, verdict] : spelled) decisions[name] = ParseVerdict(verdict);
+  for (const auto& [name, ruling] : spelled) decisions[name] = ParseRuling(ruling);
   return decisions;
 }
 
-std::string TableWith(const Settings& settings, const Spelled& verdicts,
+std::string TableWith(const Settings& settings, const Spelled& rulings,
                       const std::string& otherwise) {
-  return PrintTable({ParseVerdicts(verdicts), ParseVerdict(otherwise), TableOf(settings).matmuls});
+  return PrintTable({ParseRulings(rulings), ParseRuling(otherwise), TableOf(settings).matmuls});
 }
 
 using ChoiceTuple = std::tuple<std::string, std::string, std::optional<double>>;
@@ -88,10 +88,10 @@ std::string Record(const TuningLog& log, const std::string& subject,
 
 }  // namespace
 
-Spelled SpellVerdicts(const Decisions& decisions) {
+Spelled SpellRulings(const Decisions& decisions) {
   Spelled spelled;
-  for (const auto& [name, verdict] : decisions)
-    spelled[name] = kVerdictNames[static_cast<size_t>(verdict)];
+  for (const auto& [name, ruling] : decisions)
+    spelled[name] = kRulingNames[static_cast<size_t>(ruling)];
   return spelled;
 }
 
@@ -108,14 +108,14 @@ void DefineTuning(nanobind::module_& module) {
   module.def("save_target", [](const std::string& source, const std::string& path) {
     ReplaceFile(path, PrintTarget(*LoadTarget(source)));
   });
-  module.def("add_decisions", [](const std::string& path, const Spelled& verdicts) {
-    AddDecisions(path, ParseVerdicts(verdicts));
+  module.def("add_decisions", [](const std::string& path, const Spelled& rulings) {
+    AddDecisions(path, ParseRulings(rulings));
   });
   nanobind::class_<Settings>(module, "Files")
       .def(nanobind::new_(&SettingsOf))
       .def("contents", PrintFiles)
       .def("decisions",
-           [](const Settings& settings) { return SpellVerdicts(TableOf(settings).decisions); })
+           [](const Settings& settings) { return SpellRulings(TableOf(settings).decisions); })
       .def("table_with", TableWith)
       .def("has_matmuls",
            [](const Settings& settings) { return !TableOf(settings).matmuls.empty(); })

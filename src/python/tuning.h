@@ -10,7 +10,7 @@
 
 namespace graphopt {
 
-std::map<std::string, std::string> SpellVerdicts(const Decisions& decisions);
+std::map<std::string, std::string> SpellRulings(const Decisions& decisions);
 void DefineTuning(nanobind::module_& module);
 
 }  // namespace graphopt

@@ -39,9 +39,9 @@ std::string DescribeCall(const Graph& graph, NodeId node) {
 
 }  // namespace
 
-Verdict Referee::Judge(std::string_view pass, const Graph& graph, NodeId node, Extent chain) {
-  if (ignores_cost_) return Verdict::kAlways;
-  if (table_ == nullptr) return Verdict::kEstimate;
+Ruling Referee::Judge(std::string_view pass, const Graph& graph, NodeId node, Extent chain) {
+  if (ignores_cost_) return Ruling::kAlways;
+  if (table_ == nullptr) return Ruling::kEstimate;
   std::string name = fmt::format("{}: ", pass);
   if (chain.siblings > 0) name += fmt::format("{} x ", chain.siblings);
   name += DescribeCall(graph, node);

@@ -12,12 +12,12 @@ namespace graphopt {
 
 struct TuningTable;
 
-enum class Verdict : uint8_t { kEstimate, kAlways, kNever };
-inline constexpr std::array<std::string_view, 3> kVerdictNames = {"estimate", "always", "never"};
+enum class Ruling : uint8_t { kEstimate, kAlways, kNever };
+inline constexpr std::array<std::string_view, 3> kRulingNames = {"estimate", "always", "never"};
 
 // A decision is named by ops and shapes, which every tracer agrees on, and not by nodes:
 // "decompose_matmul: bmm(f32[512, 1, 8], f32[512, 8, 32])".
-using Decisions = std::map<std::string, Verdict>;
+using Decisions = std::map<std::string, Ruling>;
 
 class Referee {
  public:
@@ -29,7 +29,7 @@ class Referee {
       : module_(module), table_(table), ignores_cost_(ignores_cost) {}
 
   // On a rewrite at `node`, or on a chain of groups that starts there.
-  Verdict Judge(std::string_view pass, const Graph& graph, NodeId node, Extent chain = {});
+  Ruling Judge(std::string_view pass, const Graph& graph, NodeId node, Extent chain = {});
 
   // Those that came up. They are named only if there is a table.
   const Decisions& decisions() const { return decisions_; }

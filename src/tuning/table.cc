@@ -46,10 +46,11 @@ TuningTable ReadTable(const YamlFile& file) {
   TuningTable table;
   file.ForEach(file.root.children, [&](const Yaml& section) {
     if (section.key == "decisions") {
-      file.ForEach(section.entries(),
-                   [&](const Yaml& entry) { table.decisions[entry.key] = ParseVerdict(entry.text()); });
+      file.ForEach(section.entries(), [&](const Yaml& entry) {
+        table.decisions[entry.key] = ParseRuling(entry.text());
+      });
     } else if (section.key == "otherwise") {
-      table.otherwise = ParseVerdict(section.text());
+      table.otherwise = ParseRuling(section.text());
     } else if (section.key == "matmuls") {
       file.ForEach(section.items(),
                    [&](const Yaml& item) { table.matmuls.push_back(ReadEntry(file, item)); });
@@ -75,9 +76,9 @@ int Closeness(const Matmul& pattern, const Matmul& product) {
 std::string PrintDecisions(const Decisions& decisions, std::string_view indent = "  ",
                            std::string_view newline = "\n") {
   std::string text;
-  for (const auto& [name, verdict] : decisions) {
+  for (const auto& [name, ruling] : decisions) {
     text += fmt::format("{}{}: {}{}", indent, QuoteYaml(name),
-                        kVerdictNames[static_cast<size_t>(verdict)], newline);
+                        kRulingNames[static_cast<size_t>(ruling)], newline);
   }
   return text;
 }
@@ -123,16 +124,16 @@ std::vector<const MatmulEntry*> TuningTable::EntriesFor(const Matmul& product) c
   return entries;
 }
 
-Verdict ParseVerdict(std::string_view text) {
-  return Verdict(ParseChoice("verdict", text, kVerdictNames));
+Ruling ParseRuling(std::string_view text) {
+  return Ruling(ParseChoice("ruling", text, kRulingNames));
 }
 
 TuningTable LoadTable(const std::string& source) { return ReadTable(LoadYaml(source)); }
 
 std::string PrintTable(const TuningTable& table) {
   std::string text = fmt::format("version: {}\n", kYamlVersion);
-  if (table.otherwise != Verdict::kEstimate)
-    text += fmt::format("otherwise: {}\n", kVerdictNames[static_cast<size_t>(table.otherwise)]);
+  if (table.otherwise != Ruling::kEstimate)
+    text += fmt::format("otherwise: {}\n", kRulingNames[static_cast<size_t>(table.otherwise)]);
   if (!table.decisions.empty()) text += "decisions:\n" + PrintDecisions(table.decisions);
   if (!table.matmuls.empty()) text += "matmuls:\n";
   for (const MatmulEntry& entry : table.matmuls) {

@@ -17,7 +17,7 @@ struct MatmulEntry {
 
 struct TuningTable {
   Decisions decisions;
-  Verdict otherwise = Verdict::kEstimate;
+  Ruling otherwise = Ruling::kEstimate;
   std::vector<MatmulEntry> matmuls;
 
   // Of the entries that match, those that leave out the least.
@@ -25,7 +25,7 @@ struct TuningTable {
 };
 
 // Throws Invalid.
-Verdict ParseVerdict(std::string_view text);
+Ruling ParseRuling(std::string_view text);
 
 // Takes a path or YAML. Throws Invalid, naming the line and the cause.
 TuningTable LoadTable(const std::string& source);

@@ -21,7 +21,7 @@ class Run:
         """Those of the optimized graph that depend on frozen weights alone."""
 
     def decisions(self) -> dict[str, str]:
-        """With a tuning table: each decision that came up, and its verdict."""
+        """With a tuning table: each decision that came up, and its ruling."""
 
     def unused_table(self) -> str | None:
         """A warning, if the tuning table lists none of them."""
@@ -67,7 +67,7 @@ class Files:
     def contents(self) -> str: ...
     def decisions(self) -> dict[str, str]: ...
     def table_with(self, decisions: dict[str, str], otherwise: str, /) -> str:
-        """The table as YAML, with these verdicts in place of its own."""
+        """The table as YAML, with these rulings in place of its own."""
 
     def has_matmuls(self) -> bool: ...
     def fit(

@@ -26,12 +26,12 @@ _QUIET = 6  # spdlog's `off`.
 @dataclass(eq=False)
 class Trial:
     name: str
-    verdicts: dict[str, str]
+    rulings: dict[str, str]
     otherwise: str
     compiled: dict[GraphModule, Callable[..., Any]] = field(default_factory=dict)
     # Of each run of the core: its graph, its options and the graph that it gave.
     runs: list[tuple[str, list[tuple[str, str]], str]] = field(default_factory=list)
-    met: dict[str, str] = field(default_factory=dict)  # The verdicts that were needed.
+    met: dict[str, str] = field(default_factory=dict)  # The rulings that were needed.
 
     def hear(self, graph: str, options: list[tuple[str, str]], run: _core.Run) -> None:
         self.runs.append((graph, options, run.graph(False)))
@@ -100,7 +100,7 @@ class Bench:
         )
 
     def _table_of(self, trial: Trial) -> str:
-        return self._files.table_with(trial.verdicts, trial.otherwise)
+        return self._files.table_with(trial.rulings, trial.otherwise)
 
     def _defer(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The backend for Dynamo. Each trial compiles its own copy of the graph when it runs."""

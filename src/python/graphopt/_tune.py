@@ -16,7 +16,7 @@ from graphopt._spelling import check_spelling
 from graphopt._timing import duel, median_seconds
 from graphopt._trials import BACKENDS, Bench, Trial
 
-_VERDICTS = ("estimate", "always", "never")
+_RULINGS = ("estimate", "always", "never")
 _MARGIN = 0.98  # A smaller gain may be noise.
 
 
@@ -30,7 +30,7 @@ def tune(
     training: bool = False,
     options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Measures which rewrites pay on this machine, and adds the verdicts to a tuning table.
+    """Measures which rewrites pay on this machine, and adds the rulings to a tuning table.
 
     Decisions that the table already holds are not measured again.
 
@@ -100,14 +100,14 @@ class _Search:
         self._compile(self.best)
         if not self._open_decisions():
             return
-        for name, verdict in (("rewrite everything", "always"), ("rewrite nothing", "never")):
-            self._challenge(Trial(name, self._known, verdict))
+        for name, ruling in (("rewrite everything", "always"), ("rewrite nothing", "never")):
+            self._challenge(Trial(name, self._known, ruling))
         for trial in self._variations():
             if time.monotonic() > self._deadline:
                 self._was_cut_short = True
                 break
             self._challenge(trial)
-        if not self.choices:  # Every verdict gives the same graph.
+        if not self.choices:  # Every ruling gives the same graph.
             self.choices[self.best] = median_seconds(self._step_of(self.best), rounds=3)
 
     def describe(self, model: str) -> str:
@@ -140,10 +140,10 @@ class _Search:
             if subject is None:
                 return
             done.add(subject)
-            for verdict in _VERDICTS:
-                changes = {n: verdict for n in names if subject in (n, n.partition(": ")[0])}
-                verdicts = self._known | self.best.met | changes
-                yield Trial(f"{verdict} {subject}", verdicts, self.best.otherwise)
+            for ruling in _RULINGS:
+                changes = {n: ruling for n in names if subject in (n, n.partition(": ")[0])}
+                rulings = self._known | self.best.met | changes
+                yield Trial(f"{ruling} {subject}", rulings, self.best.otherwise)
 
     def _challenge(self, trial: Trial) -> None:
         if any(self._bench.gives_the_same(trial, earlier) for earlier in self._tried):
