@@ -12,6 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import build_tree  # noqa: F401  (each rank is a new process)
+import graphopt
 from compiling import BACKENDS, compiled, watching
 
 RANKS = 2
@@ -39,7 +40,7 @@ def fsdp2(model):
     return model
 
 
-def losses(parallelize, rewrite):
+def losses(parallelize, rewrite=lambda model: model):
     torch.manual_seed(0)
     model = parallelize(torch.nn.Sequential(Block(), Block(), Block()))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
@@ -57,7 +58,7 @@ def losses(parallelize, rewrite):
 def train(parallelize, backend):
     with watching() as seen:
         ours = losses(parallelize, compiled(backend, fullgraph=False))
-    return losses(parallelize, lambda model: model), ours, seen
+    return losses(parallelize), ours, seen
 
 
 def interleaved_collectives(x, weights):
@@ -95,6 +96,26 @@ SCENARIOS = {
 }
 
 
+def optimized(model, weights):
+    return graphopt.optimize_module(model, torch.randn(8, 16), weights=weights)
+
+
+OPTIMIZED_MODULES = {
+    "ddp, packed": lambda model: ddp(optimized(model, "packed")),
+    "ddp, kept": lambda model: ddp(optimized(model, "keep")),
+    "fsdp2, kept": lambda model: fsdp2(optimized(model, "keep")),
+    "fsdp2, packed": lambda model: fsdp2(optimized(model, "packed")),
+    "packed, fsdp2": lambda model: optimized(fsdp2(model), "packed"),
+}
+
+
+def losses_or_refusal(parallelize):
+    try:
+        return losses(parallelize)
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+
+
 def names(targets):
     return [getattr(target, "__name__", target) for target in targets]
 
@@ -112,6 +133,7 @@ def run_rank(rank, folder):
             want, got, seen = scenario(backend)
             graphs = [(names(graph.before), names(graph.after)) for graph in seen]
             results[name, backend] = want, got, graphs
+    results |= {name: losses_or_refusal(wrap) for name, wrap in OPTIMIZED_MODULES.items()}
     (folder / f"{rank}.pickle").write_bytes(pickle.dumps(results))
     dist.destroy_process_group()
 
@@ -137,3 +159,15 @@ def test_ranks_make_the_same_rewrites(ranks, name, backend):
     first, second = (results[name, backend][2] for results in ranks)
     assert first == second
     assert any(after.count("linear") < before.count("linear") for before, after in first)
+
+
+@pytest.mark.parametrize("name", ["ddp, packed", "ddp, kept", "fsdp2, kept"])
+def test_optimized_modules_agree_with_eager(ranks, name):
+    for results in ranks:
+        assert results[name] == pytest.approx(results["ddp", "graphopt"][0], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["fsdp2, packed", "packed, fsdp2"])
+def test_fsdp_refuses_packed_weights(ranks, name):
+    for results in ranks:
+        assert "FSDP" in results[name]

@@ -1,0 +1,25 @@
+"""Draws speed-ups as bars."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def plot_speed_ups(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
+    """One panel for each title. Its last bar is the mean of the others."""
+    import matplotlib  # Only plots need it.
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(2.6 * len(panels), 2.5), layout="constrained")
+    (row,) = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)
+    for axes, (title, ratios) in zip(row, panels.items(), strict=True):
+        colours = ["#8fb3d9"] * (len(ratios) - 1) + ["#1f5a99"]
+        bars = axes.barh(list(ratios), list(ratios.values()), color=colours)
+        axes.bar_label(bars, fmt="%.1f\N{MULTIPLICATION SIGN}", padding=2, fontsize=9)
+        axes.axvline(1, color="#555555", linewidth=0.8, linestyle=":")
+        axes.set_title(title, fontsize=10)
+        axes.margins(x=0.2)
+        axes.spines[["top", "right"]].set_visible(False)
+    row[0].invert_yaxis()
+    figure.supxlabel("Speed-up on the fastest peer for each model, on one CPU thread", fontsize=10)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "graphopt"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
