@@ -19,19 +19,38 @@ Inputs InputsByName(const Graph& graph) {
   return inputs;
 }
 
+void CheckDeclaration(const Graph& graph, const Pack& pack) {
+  if (pack.members.size() < graph[pack.declared].syntax->members.size())
+    Fail("only some of its members are among the inputs");
+  const Type& whole = graph.type(graph.result(pack.declared));
+  Size elements = 0;
+  for (const NodeId member : pack.members) {
+    const Type& part = graph.type(graph.result(member));
+    if (!part.is_tensor() || std::tie(part.dtype, part.device, part.requires_grad) !=
+                                 std::tie(whole.dtype, whole.device, whole.requires_grad))
+      Fail("'{}' differs from it in dtype, device or requires_grad", graph[member].label.name);
+    elements += part.numel();
+  }
+  if (elements != whole.numel()) Fail("its members do not fill it exactly");
+}
+
 // The packs that the graph declares, and whose members it still has.
 std::vector<Pack> DeclaredPacks(const Graph& graph) {
   const Inputs inputs = InputsByName(graph);
   std::vector<Pack> packs;
+  SideTable<NodeId, bool> is_taken;
   for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder; id = graph.next(id)) {
     Pack pack{.shape = graph.type(graph.result(id)).shape, .declared = id};
     for (const std::string& name : graph[id].syntax->members) {
-      if (const auto member = inputs.find(name); member != inputs.end())
-        pack.members.push_back(member->second);
+      const auto member = inputs.find(name);
+      if (member == inputs.end() || IsPack(graph, graph.result(member->second))) continue;
+      if (std::exchange(is_taken[member->second], true))
+        Fail("'{}' is packed more than once", name);
+      pack.members.push_back(member->second);
     }
     if (pack.members.empty()) continue;
-    if (pack.members.size() < graph[id].syntax->members.size())
-      Fail("the pack '{}' has only some of its members among the inputs", graph[id].label.name);
+    At([&] { return fmt::format("the pack '{}'", graph[id].label.name); },
+       [&] { CheckDeclaration(graph, pack); });
     packs.push_back(std::move(pack));
   }
   return packs;
@@ -60,7 +79,6 @@ void Install(Rewriter& rewriter, Graph& graph, const Pack& pack, NodeId body) {
   Types types;
   for (const NodeId member : pack.members) {
     const std::string_view name = graph[member].label.name;
-    if (graph.is_erased(member)) Fail("'{}' is in two packs", name);
     if (rewriter.facts().storage().IsWritten(graph.result(member)))
       Fail("the graph may write to '{}'", name);
     if (GetsSparseGradient(graph, graph.result(member))) Fail("'{}' has a sparse gradient", name);

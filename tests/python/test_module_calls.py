@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import graphopt
 from modules import Heads, assert_close, assert_same_step, count_products, optimized, rows
 from workloads.agreement import expect_agreement
-from workloads.hazards import HAZARDS
+from workloads.hazards import CASES
 from workloads.idioms import IDIOMS
 from workloads.models import MODELS
 
@@ -60,12 +60,13 @@ class Wrapped(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore:graphopt")
-@pytest.mark.parametrize("name", HAZARDS)
+@pytest.mark.parametrize("name", CASES)
 def test_hazards_agree_with_eager(name):
     def rewrite(function, inputs):
-        return graphopt.optimize_module(Wrapped(function), inputs, options={"profit": "always"})
+        model = function if isinstance(function, nn.Module) else Wrapped(function)
+        return graphopt.optimize_module(model, inputs, options={"profit": "always"})
 
-    expect_agreement(HAZARDS[name], rewrite)
+    expect_agreement(CASES[name], rewrite)
 
 
 @dataclasses.dataclass

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 import torch
 
+import graphopt
 from modules import Heads, assert_close, assert_same_step, optimized, rows
 
 WEIGHTS = pytest.mark.parametrize("weights", ["keep", "packed"])
@@ -55,3 +56,17 @@ def test_onnx(dynamo, weights, tmp_path):
     (result,) = onnxruntime.InferenceSession(path).run(None, {"x": x.numpy()})
     assert_close(torch.from_numpy(result), model(x))
     assert_same_step(ours, model, x)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_captured_program_gets_packed_inputs(training):
+    model, x = Heads(), rows()
+    options = {"pack_weights": True, "training": training}
+    program = graphopt.optimize(graphopt.capture(model, (x,)), options)
+    assert len(program.example_inputs) == 5
+    assert_close(program.to_fx()(*program.example_inputs), (model(x),))
+
+
+def test_a_backend_cannot_pack():
+    with pytest.raises(Exception, match="use optimize_module"):
+        torch.compile(Heads(), backend="graphopt_eager", options={"pack_weights": True})(rows())

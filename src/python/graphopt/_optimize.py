@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, overload
@@ -11,8 +12,8 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ExportGraphSignature, InputKind, InputSpec, TensorArgument
 from torch.fx import GraphModule, Node
 
-from graphopt import _core
 from graphopt._example_values import example_value
+from graphopt._graph_writer import Json
 from graphopt._live.description import is_guarded
 from graphopt._live.optimizer import Optimizer
 from graphopt._logs import run_logged
@@ -38,12 +39,7 @@ def optimize(program: object, options: Tree = None) -> object:
     """
     parsed = parse_options(options)
     if isinstance(program, Program):
-        run = run_logged(program._json_text, parsed.pairs, parsed.plugins, is_traced=False)
-        if parsed.artifacts:
-            artifacts = _core.Artifacts()
-            artifacts.add(run, [])
-            artifacts.save(str(parsed.artifacts))
-        return Program(run.graph(True), program.example_inputs, program._supplied)
+        return _optimize_program(program, parsed)
     if isinstance(program, ExportedProgram):
         return _optimize_exported(program, parsed)
     if isinstance(program, GraphModule):
@@ -51,6 +47,32 @@ def optimize(program: object, options: Tree = None) -> object:
     raise TypeError(
         f"expected a Program, an ExportedProgram or a GraphModule, got {type(program).__name__}"
     )
+
+
+def _optimize_program(program: Program, options: Options) -> Program:
+    run = run_logged(program._json_text, options.pairs, options.plugins, is_traced=False)
+    options.save_artifacts(run)
+    text, inputs = run.graph(True), program.example_inputs
+    if options.settings["pack_weights"] and inputs:
+        names = (node["name"] for node in _placeholders(program._json_text))
+        given = dict(zip(names, inputs, strict=True))
+        inputs = tuple(
+            given[node["name"]] if node["name"] in given else _pack(node, given)
+            for node in _placeholders(text)
+        )
+    return Program(text, inputs, program._supplied)
+
+
+def _placeholders(text: str) -> list[Json]:
+    document = json.loads(text)
+    nodes = document.get("forward", document)["nodes"]
+    return [node for node in nodes if node["op"] == "placeholder"]
+
+
+def _pack(placeholder: Json, weights: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    members = [weights[name] for name in placeholder["members"]]
+    whole = torch.cat([member.detach().flatten() for member in members])
+    return whole.view(placeholder["type"]["shape"]).requires_grad_(members[0].requires_grad)
 
 
 def _optimize_module(

@@ -30,6 +30,12 @@ class Options:
     def strict(self) -> bool:
         return bool(self.settings["strict"])
 
+    def save_artifacts(self, run: _core.Run) -> None:
+        if self.artifacts:
+            artifacts = _core.Artifacts()
+            artifacts.add(run, [])
+            artifacts.save(str(self.artifacts))
+
     def read_files(self) -> _core.Files:
         return _core.Files(self.plugins.context, self.pairs)
 

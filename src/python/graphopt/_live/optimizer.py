@@ -57,6 +57,8 @@ class Optimizer:
     ) -> None:
         if options.settings["differentiate"]:
             raise ValueError("option 'training' is for captured programs; autograd does that here")
+        if options.settings["pack_weights"]:
+            raise ValueError("option 'pack_weights' would change the inputs; use optimize_module")
         self._options = options
         self._weights = weights
         self._stage = stage

@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Tensor
 
-from graphopt import _core
 from graphopt._export import Export, export_graph
 from graphopt._graph_writer import Json
 from graphopt._logs import run_logged
@@ -87,10 +86,7 @@ def optimize_capture(
         pairs.append(("pack_weights", "true"))
         pairs += [(key, f"pack_weights,{value}") for key, value in pairs if key == "passes"]
     run = run_logged(json.dumps(export.document), pairs, options.plugins, is_traced=True)
-    if options.artifacts:
-        artifacts = _core.Artifacts()
-        artifacts.add(run, [])
-        artifacts.save(str(options.artifacts))
+    options.save_artifacts(run)
     document = json.loads(run.graph(False))
     weights = {
         node["name"]: packs[node["members"][0]] if "members" in node else inputs[node["name"]]

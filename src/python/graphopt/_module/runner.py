@@ -120,7 +120,11 @@ class Runner:
             )
         variant: Variant | Refusal = Refusal(self.model)
         try:
-            variant = self._compile(call, dynamic=len(current) >= _STATIC_GRAPHS)
+            if len(current) >= _STATIC_GRAPHS:
+                with contextlib.suppress(ValueError):
+                    variant = self._compile(call, dynamic=True)
+            if isinstance(variant, Refusal):
+                variant = self._compile(call, dynamic=False)
         finally:
             self._families.setdefault((rest, kinds), []).append(_Entry(variant, types, size))
             known.append(variant)
