@@ -145,12 +145,18 @@ bool DeclarePacks(Module& module, const Module& packed) {
   for (NodeId id = graph.first(); graph[id].kind() == NodeKind::kPlaceholder; id = graph.next(id)) {
     const Syntax& syntax = *graph[id].syntax;
     if (syntax.members.empty() || !inputs.contains(syntax.members.front())) continue;
+    has_declared = true;
+    const auto is_this_pack = [&](const auto& input) {
+      return module.graph[input.second].syntax->members == syntax.members;
+    };
+    if (std::ranges::any_of(inputs, is_this_pack)) continue;
     Node pack{.syntax = module.pool->Intern(syntax)};
     pack.label.name = module.pool->Store(graph[id].label.name);
     pack.label.origin = module.origins.Add({.node = pack.label.name});
-    module.graph.Insert(pack, {}, {module.pool->Intern(graph.type(graph.result(id)))},
-                        module.graph.first());
-    has_declared = true;
+    Type type = graph.type(graph.result(id));  // A training program's types need no gradients.
+    const NodeId member = inputs.at(syntax.members.front());
+    type.requires_grad = module.graph.type(module.graph.result(member)).requires_grad;
+    module.graph.Insert(pack, {}, {module.pool->Intern(type)}, module.graph.first());
   }
   return has_declared;
 }

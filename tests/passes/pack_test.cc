@@ -45,7 +45,7 @@ std::string Heads(std::string_view last = "f32[4, 8] grad @parameter",
 
 TEST_F(PackTest, LeavesOneCallOnOneInput) {
   EXPECT_THAT(PacksOf(Heads()), ElementsAre(Names{"t", "u", "v", "w"}));
-  ExpectOps(Heads(), {"linear"});
+  ExpectOps(Heads("f32[4, 8] grad @parameter", "z = relu(y)  return z"), {"linear", "relu"});
 }
 
 TEST_F(PackTest, PacksWeightsOfUnequalHeight) {
