@@ -3,13 +3,16 @@
 import copy
 import json
 import re
+import sys
+import warnings
+from unittest import mock
 
 import pytest
 import torch
 
 import graphopt
 from compiling import watching
-from graphopt import _core, _timing
+from graphopt import _core, _timing, _trials
 from support import read_json, run_command
 from workloads.models import critics
 
@@ -66,6 +69,58 @@ def test_the_faster_choice_is_obeyed_and_not_measured_again(tmp_path, monkeypatc
     text = (tmp_path / "t.yaml").read_text()
     graphopt.tune(*critics(width=4, batch=16), "t.yaml", seconds=0)
     assert timed and set(text.splitlines()) < set((tmp_path / "t.yaml").read_text().splitlines())
+
+
+@pytest.mark.parametrize("weights", ["keep", "packed"])
+def test_optimize_module_obeys_the_table_and_the_configuration(weights, tmp_path, monkeypatch):
+    def products_in_module(options):
+        model, inputs = critics(width=4, batch=8)
+        with torch.no_grad():
+            expected = model(*inputs)
+            fast = graphopt.optimize_module(model, inputs, weights=weights, options=options)
+            with torch.autograd.profiler.profile() as profile:
+                torch.testing.assert_close(fast(*inputs), expected)
+        return products(event.name for event in profile.function_events)
+
+    time_by(monkeypatch, lambda calls: 100 - products(calls))
+    options = graphopt.tune(*critics(width=4, batch=8), "t.yaml", options={"strict": True})
+    assert (products_in_module({}), products_in_module(options)) == (3, 12)
+    (tmp_path / "site.yaml").write_text("tuning_table: t.yaml")
+    monkeypatch.setenv("GRAPHOPT_CONFIG", "site.yaml")
+    assert products_in_module({}) == 12
+
+
+def test_a_table_for_other_shapes_is_not_passed_over_in_silence():
+    table = '{decisions: {"batch: 2 x exp(f32[4])": never}}'
+    fast = torch.compile(
+        lambda x, y: x.exp() * y.exp(),
+        backend="graphopt_eager",
+        options={"tuning_table": table},
+        dynamic=False,
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "graphopt")
+        fast(torch.ones(4), torch.ones(4))
+    with pytest.warns(UserWarning, match=re.escape('such as "batch: 2 x exp(f32[5])"')):
+        fast(torch.ones(5), torch.ones(5))
+
+
+def test_it_adds_to_the_table_in_force_and_runs_with_its_settings(tmp_path, monkeypatch):
+    (tmp_path / "mine.yaml").write_text("matmuls:\n- {op: mm, BLOCK_M: 32}\n")
+    monkeypatch.setenv("GRAPHOPT_OPTIONS", "tuning_table=mine.yaml")
+    backend = mock.Mock(wraps=_trials.compile_eagerly)
+    monkeypatch.setitem(_trials.BACKENDS, "graphopt_eager", backend)
+    graphopt.tune(*critics(width=2, batch=2), seconds=0)
+    assert [each.name for each in tmp_path.iterdir()] == ["mine.yaml"]
+    assert '\nversion: 1\ndecisions:\n  "batch: ' in (tmp_path / "mine.yaml").read_text()
+    tables = [call.args[2]["tuning_table"] for call in backend.call_args_list]
+    assert len(tables) > 1 and all("{op: mm, BLOCK_M: 32}" in table for table in tables)
+
+
+def test_a_terminal_shows_a_progress_bar(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    graphopt.tune(*critics(width=2, batch=2), seconds=0)
+    assert re.search(r"\rtuning: +\d+%.*trial 2: rewrite", capsys.readouterr().err)
 
 
 def two_kinds(x, y, u, v):
@@ -149,6 +204,11 @@ def test_a_table_in_flow_style_is_written_anew(tmp_path):
     (tmp_path / "t.yaml").write_text(json.dumps({"decisions": {"a": "never"}}))
     _core.add_decisions("t.yaml", {"a": "always", "b": "always"})
     assert (tmp_path / "t.yaml").read_text() == "version: 1\ndecisions:\n  a: never\n  b: always\n"
+    assert not (tmp_path / "t.yaml.old").exists()
+    (tmp_path / "t.yaml").write_text("decisions: {}  # Mine.")
+    _core.add_decisions("t.yaml", {"a": "always"})
+    assert (tmp_path / "t.yaml").read_text() == "version: 1\ndecisions:\n  a: always\n"
+    assert (tmp_path / "t.yaml.old").read_text() == "decisions: {}  # Mine."
 
 
 @pytest.mark.parametrize(
@@ -157,6 +217,7 @@ def test_a_table_in_flow_style_is_written_anew(tmp_path):
         ({"table": "notes.txt"}, {}, "notes.txt:1: version: this graphopt reads version 1, not 2"),
         ({"table": "gone/t.yaml"}, {}, "cannot write .*gone/t.yaml"),
         ({"backend": "graphopt_eagre"}, {}, "did you mean 'graphopt_eager'"),
+        ({"options": {"tuning_table": "{}"}}, {}, "must be a file's name"),
         ({"seconds": -1}, {}, "must not be negative"),
         ({"options": {"profit": "always"}}, {}, "nothing to tune"),
         ({"training": True}, {}, "no result of the model requires a gradient"),

@@ -2,12 +2,14 @@
 
 import argparse
 import functools
+import json
 import os
 import statistics
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -22,8 +24,8 @@ def report(name: str, batch: int, table: Path, options: argparse.Namespace) -> N
     model, inputs = MODELS[name](batch=batch)
     model.train(options.training)
     torch.compiler.reset()
-    start = time.monotonic()
-    tuned = graphopt.tune(
+    tune = functools.partial(
+        graphopt.tune,
         model,
         inputs,
         table,
@@ -32,7 +34,16 @@ def report(name: str, batch: int, table: Path, options: argparse.Namespace) -> N
         training=options.training,
         options={"strict": True},
     )
-    spent = time.monotonic() - start
+    log = table.with_name("log.json")
+    with mock.patch.dict(os.environ, GRAPHOPT_TUNING_LOG=str(log), GRAPHOPT_TUNING_CHOICES=options.choices):
+        start = time.monotonic()
+        tuned = tune()
+        spent = time.monotonic() - start
+        tune()
+    timed, timed_again = (
+        sum("seconds" in choice for choice in contest["choices"])
+        for contest in json.loads(log.read_text())["contests"]
+    )
     contenders: list[dict[str, Any]] = [tuned, {"profit": "always"}, PASSES_OFF]
     steps: list[Step] = []
     for settings in contenders:
@@ -43,8 +54,8 @@ def report(name: str, batch: int, table: Path, options: argparse.Namespace) -> N
         rounds = take_turns(steps, options.seconds, options.rounds)
     everything, nothing = (statistics.median(each[i] / each[0] for each in rounds) for i in (1, 2))
     print(
-        f"{name:14}{batch:6}{spent:8.0f}{everything:13.2f}x{nothing:10.2f}x"
-        f"{min(everything, nothing):13.2f}x",
+        f"{name:14}{batch:6}{spent:8.0f}{timed:6}{timed_again:6}"
+        f"{everything:13.2f}x{nothing:10.2f}x{min(everything, nothing):13.2f}x",
         flush=True,
     )
 
@@ -58,13 +69,14 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=10, help="the tuner's seconds for each row")
     parser.add_argument("--seconds", type=float, default=1.0, help="time spent checking each row")
     parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--choices", default="0", help="how many of the tuner's to show, or all")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    os.environ.setdefault("GRAPHOPT_TUNING_CHOICES", "0")
 
-    print("The tuned model's speed-up. The last column should be 0.95 or more.")
-    print("model          batch seconds on everything on nothing on the faster")
+    print("The choices that a first and a second run timed, and the tuned model's speed-up.")
+    print("The second should time none, and the last column should be 0.95 or more.")
+    print("model          batch seconds timed again on everything on nothing on the faster")
     for name in options.models:
         for batch in options.batches:
             with tempfile.TemporaryDirectory() as folder:
