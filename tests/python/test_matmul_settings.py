@@ -3,11 +3,13 @@
 import contextlib
 import json
 import subprocess
+import types
 from unittest import mock
 
 import pytest
 import torch
-from torch._inductor import config
+from torch._inductor import choices, config
+from torch._inductor.heuristics.template.triton import BaseConfigHeuristic
 from torch._inductor.kernel import bmm, mm
 from torch._inductor.lookup_table.choices import LookupTableChoices
 from torch._inductor.select_algorithm import TritonTemplate
@@ -40,7 +42,7 @@ def test_a_fitted_table_is_a_table_and_needs_no_more_fitting(tmp_path):
     once = run_command(*TUNE, "--target", "sm_121").stdout
     (tmp_path / "t.yaml").write_text(once)
     again = run_command(*TUNE[:3], tmp_path / "t.yaml", "--target", "sm_121")
-    assert again.stdout == once and "fitted" not in again.stderr
+    assert again.stdout == once and ": fitted: " not in again.stderr
 
 
 def test_the_closest_entry_wins_and_the_others_are_reported(tmp_path):
@@ -75,24 +77,34 @@ def test_a_bad_entry_names_its_line_and_writes_nothing(entry, message, tmp_path)
 
 
 @contextlib.contextmanager
-def pretending_a_gpu():
+def pretending_a_gpu(has_tma=False):
     """Inductor offers Triton's templates, looks them up, and lists each one that it would build."""
     built = []
 
     def build(template, *, input_nodes, **parameters):
         built.append({"template_id": template.uid, **parameters})
 
-    def get_table(choices):
+    def get_table(handler):
         with mock.patch.object(torch.cuda, "is_available", lambda: True):
-            return real_get_table(choices)
+            return real_get_table(handler)
+
+    def describe_config(_, num_stages, num_warps, **kwargs):  # Triton may not be installed.
+        return types.SimpleNamespace(num_stages=num_stages, num_warps=num_warps, kwargs=kwargs)
+
+    def get_heuristic(template, device, op):  # Only a GPU has one for TMA.
+        return real_get_heuristic(template.removesuffix("_persistent_tma"), device, op)
 
     real_get_table = LookupTableChoices._get_lookup_table
+    real_get_heuristic = choices.get_template_heuristic
     with contextlib.ExitStack() as stack:
         for owner, name, value in (
             (LookupTableChoices, "_get_device_key", staticmethod(lambda _: "NVIDIA H100")),
             (LookupTableChoices, "_get_lookup_table", get_table),
             (mm, "use_triton_template", lambda *_, **__: True),
             (bmm, "use_triton_template", lambda *_, **__: True),
+            (mm, "use_triton_tma_template", lambda *_, **__: has_tma),
+            (choices, "get_template_heuristic", get_heuristic),
+            (BaseConfigHeuristic, "triton_config", describe_config),
             (TritonTemplate, "choice_or_none", build),
         ):
             stack.enter_context(mock.patch.object(owner, name, value))
@@ -130,31 +142,41 @@ PRODUCTS = {
     "scaled_mm with a bias": (scaled, lambda: (*scaled_inputs(), bf16(48))),
 }
 OPS = ("mm", "addmm", "bmm", "scaled_mm")
-TABLE = json.dumps({"matmuls": [{"op": op, "BLOCK_K": k} for op in OPS for k in (32, 64)]})
+
+
+def table_of(**parameters):
+    entries = [{"op": op, "BLOCK_K": k, **parameters} for op in OPS for k in (32, 64)]
+    return json.dumps({"matmuls": entries})
+
+
+TABLE = table_of()
 
 
 def parameters_of(built, like):
     return [{name: each[name] for name in like} for each in built]
 
 
-@pytest.mark.parametrize("name", PRODUCTS)
-def test_inductor_accepts_each_exported_entry_and_the_backend_installs_the_same(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "tma"), [*((name, False) for name in PRODUCTS), ("mm", True), ("addmm", True)]
+)
+def test_inductor_accepts_each_exported_entry_and_the_backend_installs_it(name, tma, tmp_path):
     function, inputs = PRODUCTS[name][0], PRODUCTS[name][1]()
+    table = table_of(template_id="triton::mm_persistent_tma") if tma else TABLE
     graphopt.capture(function, inputs, stage="post_grad").save(tmp_path / "g.json")
-    flags = ["--table", TABLE, "--target", "sm_90", "--inductor", tmp_path / "lookup.json"]
+    flags = ["--table", table, "--target", "sm_90", "--inductor", tmp_path / "lookup.json"]
     run_command("tune", tmp_path / "g.json", *flags)
     exported = read_json(tmp_path / "lookup.json")
     (entries,) = exported.values()
     k = inputs[1 if "addmm" in name else 0].shape[-1]
     assert [(e["BLOCK_K"], e["EVEN_K"]) for e in entries] == [(b, k % b == 0) for b in (32, 64)]
 
-    with pretending_a_gpu() as built, V.set_choices_handler(LookupTableChoices()):
+    with pretending_a_gpu(tma) as built, V.set_choices_handler(LookupTableChoices()):
         options = {"max_autotune_gemm": True, "lookup_table.table": exported}
         compile_until_chosen(function, inputs, options=options)
     assert parameters_of(built, entries[0]) == entries
 
-    with pretending_a_gpu() as built:
-        options = {"max_autotune_gemm": True, "tuning_table": TABLE, "target": "sm_90"}
+    with pretending_a_gpu(tma) as built:
+        options = {"max_autotune_gemm": True, "tuning_table": table, "target": "sm_90"}
         compile_until_chosen(function, inputs, backend="graphopt", options=options)
     assert parameters_of(built, entries[0]) == entries
 
@@ -173,6 +195,21 @@ def compile_until_chosen(function, inputs, **settings):
         pytest.raises(Exception, match="ChosenError"),
     ):
         torch.compile(lambda *each: function(*each), **settings)(*inputs)
+
+
+def test_the_backend_installs_settings_for_the_backward():
+    table = "{matmuls: [{op: mm, m: 128, n: 48, k: 40, GROUP_M: 5}]}"  # The weight's gradient.
+    options = {"max_autotune_gemm": True, "tuning_table": table, "target": "sm_90"}
+    product = torch.compile(lambda x, w: x @ w, backend="graphopt", options=options)
+    with pretending_a_gpu() as built:
+        result = product(bf16(40, 128), bf16(128, 48).requires_grad_())
+        built.clear()
+        with (
+            mock.patch.object(mm, "autotune_select_algorithm", side_effect=ChosenError),
+            pytest.raises(Exception, match="ChosenError"),
+        ):
+            result.sum().backward()
+    assert [each["GROUP_M"] for each in built] == [5]
 
 
 def test_a_size_that_may_change_is_never_even(tmp_path):

@@ -24,13 +24,14 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def time_by(monkeypatch, cost):
     """A step takes as long as `cost` says of the names of the ATen calls that it makes."""
-    timed = []
+    timed = {}
 
     def seconds_of(step, _number=1):
-        timed.append(step)
-        with torch.autograd.profiler.profile() as profile:
-            step()
-        return cost([event.name for event in profile.function_events])
+        if step not in timed:
+            with torch.autograd.profiler.profile() as profile:
+                step()
+            timed[step] = cost([event.name for event in profile.function_events])
+        return timed[step]
 
     monkeypatch.setattr(_timing, "seconds_of", seconds_of)
     return timed
