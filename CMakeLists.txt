@@ -23,7 +23,7 @@ target_compile_features(graphopt_plugin INTERFACE cxx_std_17)
 
 # The command line, the extension and the tests link these, since a shared library hides its insides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc passes/*.cc)
-list(FILTER library_sources EXCLUDE REGEX "/src/python/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(kernels|python)/")
 add_library(graphopt_objects OBJECT ${library_sources})
 target_include_directories(graphopt_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(graphopt_objects PUBLIC src ${PROJECT_SOURCE_DIR})
@@ -31,12 +31,15 @@ target_link_libraries(graphopt_objects PUBLIC graphopt_plugin graphopt_warnings
   ${public_libraries} ${private_libraries} nlohmann_json::nlohmann_json)
 target_precompile_headers(graphopt_objects PRIVATE tools/cmake/precompiled.h)
 
-add_library(graphopt $<TARGET_OBJECTS:graphopt_objects>)
+include(tools/cmake/kernels.cmake)
+
+add_library(graphopt $<TARGET_OBJECTS:graphopt_objects> $<TARGET_OBJECTS:graphopt_kernels>)
 add_library(graphopt::graphopt ALIAS graphopt)
 set_target_properties(graphopt PROPERTIES LINKER_LANGUAGE CXX
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(graphopt PUBLIC cxx_std_20)
-target_link_libraries(graphopt PUBLIC graphopt_plugin ${public_libraries} PRIVATE ${private_libraries})
+target_link_libraries(graphopt PUBLIC graphopt_plugin ${public_libraries}
+  PRIVATE ${private_libraries} hwy::hwy)
 
 if(GRAPHOPT_CLI)
   file(GLOB cli_sources CONFIGURE_DEPENDS tools/cli/*.cc)

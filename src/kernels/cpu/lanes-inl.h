@@ -1,0 +1,182 @@
+// Loads, stores and conversions on one vector. Highway includes this once for each target.
+#if defined(GRAPHOPT_KERNELS_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPHOPT_KERNELS_LANES_INL_H
+#undef GRAPHOPT_KERNELS_LANES_INL_H
+#else
+#define GRAPHOPT_KERNELS_LANES_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include "kernels/cpu/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphopt::fp8::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<uint8_t> d8;
+constexpr hn::ScalableTag<int16_t> d16;
+constexpr hn::ScalableTag<uint16_t> du16;
+constexpr hn::ScalableTag<int32_t> d32;
+constexpr hn::ScalableTag<float> df;
+using V8 = hn::Vec<decltype(d8)>;
+using V16 = hn::Vec<decltype(d16)>;
+using V32 = hn::Vec<decltype(d32)>;
+using VF = hn::Vec<decltype(df)>;
+constexpr int kLanes = hn::MaxLanes(d16);  // Of 16 bits. So a vector never straddles two blocks.
+static_assert(kBlock % kLanes == 0);
+
+// Highway's own conversions of float16 are exact only where the hardware does them.
+constexpr bool kConvertsHalves = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+
+template <Wide kDType>
+using Element = std::conditional_t<kDType == Wide::kFloat32, int32_t, int16_t>;
+
+// The floats of kLanes elements.
+struct Floats {
+  VF low, high;
+};
+
+HWY_INLINE V16 Splat(int value) { return hn::Set(d16, static_cast<int16_t>(value)); }
+HWY_INLINE V16 Magnitude(V16 bits) { return hn::And(bits, Splat(0x7FFF)); }
+
+template <class V>
+HWY_INLINE V SubtractToZero(V a, V b) {
+  const hn::DFromV<V> d;
+  const hn::RebindToUnsigned<decltype(d)> du;
+  return hn::BitCast(d, hn::SaturatedSub(hn::BitCast(du, a), hn::BitCast(du, b)));
+}
+
+// For indices under 16. Each lane's upper byte reads entry 0, so that must be zero.
+HWY_INLINE V16 LookUp(V8 table, V16 indices) {
+  return hn::BitCast(d16, hn::TableLookupBytes(table, hn::BitCast(d8, indices)));
+}
+
+HWY_INLINE V16 UpperHalves(V32 low, V32 high) {
+  return hn::ConcatOdd(d16, hn::BitCast(d16, high), hn::BitCast(d16, low));
+}
+HWY_INLINE V16 LowerHalves(V32 low, V32 high) {
+  return hn::ConcatEven(d16, hn::BitCast(d16, high), hn::BitCast(d16, low));
+}
+
+template <class D, class T>
+HWY_INLINE void Put(hn::Vec<D> value, D d, T* to, bool streams) {
+  streams ? hn::Stream(value, d, to) : hn::StoreU(value, d, to);
+}
+
+// Minifloat::Decode. Read as if it were normal, a subnormal is halfway to the least normal number.
+template <int kMantissa, int kBias>
+HWY_INLINE VF DecodeMagnitude(V32 bits) {
+  const VF normal = hn::BitCast(
+      df, hn::Add(hn::ShiftLeft<23 - kMantissa>(bits), hn::Set(d32, (127 - kBias) << 23)));
+  const VF least = hn::BitCast(df, hn::Set(d32, (128 - kBias) << 23));
+  return hn::Min(normal, hn::MulSub(normal, hn::Set(df, 2), least));
+}
+
+HWY_INLINE VF LoadHalves(const int16_t* from) {
+  if constexpr (kConvertsHalves) {
+    const hn::Rebind<hwy::float16_t, decltype(df)> half;
+    return hn::PromoteTo(df, hn::LoadU(half, reinterpret_cast<const hwy::float16_t*>(from)));
+  }
+  const V32 bits = hn::PromoteTo(d32, hn::LoadU(hn::Half<decltype(d16)>(), from));
+  const V32 rest = hn::And(bits, hn::Set(d32, 0x7FFF));
+  const V32 top = hn::IfThenElseZero(hn::Gt(rest, hn::Set(d32, 0x7BFF)), hn::Set(d32, kInfinityBits));
+  return hn::CopySignToAbs(hn::Or(DecodeMagnitude<10, 15>(rest), hn::BitCast(df, top)),
+                           hn::BitCast(df, bits));
+}
+
+// In the lower half of each lane. Adding a number whose last place is a half's does the rounding.
+HWY_INLINE V32 RoundToHalves(VF x) {
+  const V32 rest = hn::BitCast(d32, hn::Abs(x));
+  const V32 exponent = hn::Max(hn::ShiftRight<23>(rest), hn::Set(d32, 113));
+  const V32 magic = hn::Add(hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(d32, 13))),
+                            hn::ShiftLeft<10>(hn::Sub(exponent, hn::Set(d32, 113))));
+  const V32 finite = hn::BitCast(d32, hn::Add(hn::Abs(x), hn::BitCast(df, magic)));
+  const V32 other = hn::And(hn::ShiftRight<13>(rest), hn::Set(d32, 0x7FFF));
+  const V32 sign = hn::And(hn::ShiftRight<16>(hn::BitCast(d32, x)), hn::Set(d32, 0x8000));
+  return hn::Or(sign, hn::IfThenElse(hn::Lt(rest, hn::Set(d32, kInfinityBits)), finite, other));
+}
+
+// In the upper half of each lane.
+HWY_INLINE V32 RoundToBFloats(VF x) {
+  const V32 bits = hn::BitCast(d32, x);
+  return hn::Add(hn::Add(bits, hn::Set(d32, 0x7FFF)),
+                 hn::And(hn::ShiftRight<16>(bits), hn::Set(d32, 1)));
+}
+
+template <Wide kDType>
+HWY_INLINE VF LoadFloat(const Element<kDType>* from) {
+  if constexpr (kDType == Wide::kFloat32) {
+    return hn::BitCast(df, hn::LoadU(d32, from));
+  } else if constexpr (kDType == Wide::kFloat16) {
+    return LoadHalves(from);
+  } else {
+    const V32 bits = hn::PromoteTo(d32, hn::LoadU(hn::Half<decltype(d16)>(), from));
+    return hn::BitCast(df, hn::ShiftLeft<16>(bits));
+  }
+}
+
+template <Wide kDType>
+HWY_INLINE void StoreFloats(Floats x, Element<kDType>* to, bool streams) {
+  if constexpr (kDType == Wide::kFloat32) {
+    Put(hn::BitCast(d32, x.low), d32, to, streams);
+    Put(hn::BitCast(d32, x.high), d32, to + kLanes / 2, streams);
+  } else if constexpr (kDType == Wide::kBFloat16) {
+    Put(UpperHalves(RoundToBFloats(x.low), RoundToBFloats(x.high)), d16, to, streams);
+  } else if constexpr (kConvertsHalves) {
+    const hn::Rebind<hwy::float16_t, decltype(df)> half;
+    const hn::Half<decltype(d16)> bits;
+    Put(hn::Combine(d16, hn::BitCast(bits, hn::DemoteTo(half, x.high)),
+                    hn::BitCast(bits, hn::DemoteTo(half, x.low))),
+        d16, to, streams);
+  } else {
+    Put(LowerHalves(RoundToHalves(x.low), RoundToHalves(x.high)), d16, to, streams);
+  }
+}
+
+// A key is a bfloat16 whose last bit is set if any was dropped. It gives the scale and the code that
+// the float would, so all dtypes go on in 16-bit lanes. That fails only for subnormal floats.
+HWY_INLINE V16 Sticky(V16 upper, V16 lower) {
+  return hn::Or(upper, hn::BitCast(d16, hn::Min(hn::BitCast(du16, lower), hn::Set(du16, 1))));
+}
+
+HWY_INLINE V16 ToKeys(VF low, VF high) {
+  const V32 a = hn::BitCast(d32, low), b = hn::BitCast(d32, high);
+  return Sticky(UpperHalves(a, b), LowerHalves(a, b));
+}
+
+template <Wide kDType>
+HWY_INLINE V16 LoadKeys(const Element<kDType>* from) {
+  if constexpr (kDType == Wide::kBFloat16) return hn::LoadU(d16, from);
+  return ToKeys(LoadFloat<kDType>(from), LoadFloat<kDType>(from + kLanes / 2));
+}
+
+template <Wide kDType>
+HWY_INLINE V16 LoadQuotientKeys(const Element<kDType>* from, VF divisor) {
+  if constexpr (kDType == Wide::kBFloat16) {  // Even and odd elements need no shuffle to widen.
+    const V32 bits = hn::BitCast(d32, hn::LoadU(d16, from));
+    const V32 even = hn::BitCast(d32, hn::Div(hn::BitCast(df, hn::ShiftLeft<16>(bits)), divisor));
+    const V32 odd =
+        hn::BitCast(d32, hn::Div(hn::BitCast(df, hn::And(bits, hn::Set(d32, ~0xFFFF))), divisor));
+    return Sticky(hn::OddEven(hn::BitCast(d16, odd), hn::BitCast(d16, hn::ShiftRight<16>(even))),
+                  hn::OddEven(hn::BitCast(d16, hn::ShiftLeft<16>(odd)), hn::BitCast(d16, even)));
+  }
+  return ToKeys(hn::Div(LoadFloat<kDType>(from), divisor),
+                hn::Div(LoadFloat<kDType>(from + kLanes / 2), divisor));
+}
+
+// Asks for the lines of `count` elements, `ahead` bytes further on. Any address will do.
+template <class T>
+HWY_INLINE void FetchAhead(const T* at, int count, int64_t ahead) {
+  for (size_t byte = 0; byte < count * sizeof(T); byte += 64) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(at) + ahead + byte;
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  }
+}
+
+}  // namespace graphopt::fp8::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

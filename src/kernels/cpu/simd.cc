@@ -1,0 +1,88 @@
+// Compiles the kernels for each target, and lists those that the machine has.
+#include "kernels/cpu/simd.h"
+
+#include <type_traits>
+#include <vector>
+
+// Every further target would add seconds of compiling, and no instruction that these kernels use.
+// Highway insists on one that needs no vector unit; there the reference runs.
+#include <hwy/detect_compiler_arch.h>
+#define GRAPHOPT_SIMD_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON)
+#define HWY_DISABLED_TARGETS (~(GRAPHOPT_SIMD_TARGETS | HWY_EMU128 | HWY_SCALAR))
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd.cc"
+#include <hwy/cache_control.h>
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#if HWY_TARGET & GRAPHOPT_SIMD_TARGETS
+#include "kernels/cpu/dequantize-inl.h"
+#include "kernels/cpu/quantize-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphopt::fp8::HWY_NAMESPACE {
+
+template <template <Wide, Format> class Kernel, Wide kDType>
+void RunAs(const Tile& tile) {
+  tile.recipe.format == Format::kE4M3 ? Kernel<kDType, Format::kE4M3>(tile).Run()
+                                      : Kernel<kDType, Format::kE5M2>(tile).Run();
+}
+
+template <template <Wide, Format> class Kernel>
+void Run(const Tile& tile) {
+  switch (tile.dtype) {
+    case Wide::kBFloat16:
+      return RunAs<Kernel, Wide::kBFloat16>(tile);
+    case Wide::kFloat16:
+      return RunAs<Kernel, Wide::kFloat16>(tile);
+    case Wide::kFloat32:
+      return RunAs<Kernel, Wide::kFloat32>(tile);
+  }
+}
+
+float Largest(const Tile& tile) {
+  if (tile.dtype == Wide::kFloat32) return LargestOfTile<Wide::kFloat32>(tile);
+  return tile.dtype == Wide::kFloat16 ? LargestOfTile<Wide::kFloat16>(tile)
+                                      : LargestOfTile<Wide::kBFloat16>(tile);
+}
+
+constexpr Kernels kKernels{nullptr, Largest, Run<Quantizer>, Run<Dequantizer>};
+
+}  // namespace graphopt::fp8::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+#include <hwy/targets.h>
+
+namespace graphopt::fp8 {
+
+std::span<const Kernels> SupportedKernels() {
+  static const auto* const kSupported = [] {
+    auto* supported = new std::vector<Kernels>;
+    [[maybe_unused]] const auto offer = [&](int64_t target, const char* name, Kernels kernels) {
+      kernels.name = name;
+      if (hwy::SupportedTargets() & target) supported->push_back(kernels);
+    };
+#if HWY_TARGETS & HWY_AVX3
+    offer(HWY_AVX3, "avx512", N_AVX3::kKernels);
+#endif
+#if HWY_TARGETS & HWY_AVX2
+    offer(HWY_AVX2, "avx2", N_AVX2::kKernels);
+#endif
+#if HWY_TARGETS & HWY_SSE4
+    offer(HWY_SSE4, "sse4", N_SSE4::kKernels);
+#endif
+#if HWY_TARGETS & HWY_NEON
+    offer(HWY_NEON, "neon", N_NEON::kKernels);
+#endif
+    return supported;
+  }();
+  return *kSupported;
+}
+
+void FinishStreams() { hwy::FlushStream(); }
+
+}  // namespace graphopt::fp8
+#endif
