@@ -21,6 +21,7 @@
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
+#include "python/casts.h"
 #include "python/op_schemas.h"
 #include "python/tuning.h"
 #include "python/unchanged.h"
@@ -196,6 +197,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.def("are_unchanged", graphopt::AreUnchanged);
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
+  graphopt::DefineCasts(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
   module.def(

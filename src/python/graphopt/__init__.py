@@ -3,6 +3,7 @@
 from graphopt._backends import inductor_options
 from graphopt._calibrate import calibrate
 from graphopt._capture import capture
+from graphopt._casts.entry import dequantize, quantize
 from graphopt._module.entry import optimize_module
 from graphopt._module.twin import OptimizedModule
 from graphopt._optimize import optimize
@@ -14,10 +15,12 @@ __all__ = [
     "Program",
     "calibrate",
     "capture",
+    "dequantize",
     "inductor_options",
     "load",
     "optimize",
     "optimize_module",
+    "quantize",
     "save",
     "tune",
 ]

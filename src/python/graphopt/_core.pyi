@@ -120,3 +120,19 @@ def are_unchanged(
 
     The tuples repeat (dict or list, key, value), (object, name, value) and (container, length).
     """
+
+_Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
+_Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.
+
+def cast_on_cpu(
+    wide: _Matrix, stored: list[_Stored], writes_wide: bool, threads: int, instruction_set: int, /
+) -> None:
+    """Column blocks may be followed by row blocks. The last argument indexes `instruction_sets`."""
+
+def cast_on_gpu(wide: _Matrix, stored: list[_Stored], writes_wide: bool, stream: int, /) -> bool:
+    """Does nothing, and returns False, if this build has no kernels for the current device."""
+
+def instruction_sets() -> list[str]:
+    """Those that this machine runs, best first. The scalar reference comes after them."""
+
+def advise_huge_pages(address: int, size: int, /) -> None: ...

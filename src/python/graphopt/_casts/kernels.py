@@ -1,0 +1,47 @@
+"""Hands tensors to the core's kernels, by their addresses."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from graphopt import _core
+from graphopt._casts.recipe import WIDE_DTYPES, Recipe
+
+# Contiguous data and scales, and how they were made.
+Stored = tuple[Tensor, Tensor, Recipe]
+
+# Smaller results mostly get recycled memory, which has no faults to save.
+_HUGE_BYTES = 4 << 20
+
+instruction_set = 0  # Indexes `_core.instruction_sets()`. Only tests and benchmarks change it.
+
+
+def allocate(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """The faults of small pages would take several times as long as the cast."""
+    result = like.new_empty(shape, dtype=dtype)
+    if result.nbytes >= _HUGE_BYTES and result.is_cpu:
+        _core.advise_huge_pages(result.data_ptr(), result.nbytes)
+    return result
+
+
+def as_matrix(tensor: Tensor) -> Tensor:
+    """A copy only if no one stride steps through all its rows."""
+    *leading, columns = tensor.shape
+    return tensor if len(leading) == 1 else tensor.reshape(math.prod(leading), columns)
+
+
+def run(matrix: Tensor, stored: Sequence[Stored], writes_wide: bool) -> bool:
+    """Returns False, having done nothing, if the device has no kernels."""
+    if not matrix.is_cpu and not matrix.is_cuda:
+        return False
+    (rows, columns), (row_stride, column_stride) = matrix.shape, matrix.stride()
+    dtype = WIDE_DTYPES.index(matrix.dtype)
+    wide = matrix.data_ptr(), dtype, rows, columns, row_stride, column_stride
+    sides = [(data.data_ptr(), scales.data_ptr(), how.fields) for data, scales, how in stored[::-1]]
+    if matrix.is_cpu:
+        _core.cast_on_cpu(wide, sides, writes_wide, torch.get_num_threads(), instruction_set)
+        return True
+    with torch.cuda.device(matrix.device):
+        return _core.cast_on_gpu(wide, sides, writes_wide, torch.cuda.current_stream().cuda_stream)
