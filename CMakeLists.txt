@@ -5,6 +5,7 @@ option(GRAPHOPT_CLI "Build the command line" ON)
 option(GRAPHOPT_INSTALL "Install the CMake package" ${PROJECT_IS_TOP_LEVEL})
 option(GRAPHOPT_TESTS "Build the C++ tests" OFF)
 option(GRAPHOPT_PYTHON "Build the Python extension" OFF)
+option(GRAPHOPT_CUDA "Build the CUDA casts, graphopt::cuda" OFF)
 option(GRAPHOPT_WERROR "Treat warnings as errors" OFF)
 
 include(GNUInstallDirs)

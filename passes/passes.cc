@@ -17,6 +17,7 @@
 #include "passes/normalize/normalize.h"
 #include "passes/pack/pack_weights.h"
 #include "passes/quantize/activation_quantization.h"
+#include "passes/quantize/fp8_linear.h"
 #include "passes/saved/pack_masks.h"
 #include "passes/saved/recompute_saved.h"
 
@@ -33,6 +34,7 @@ Registry MakeRegistry() {
       MakeSimplifyLayout(),
       MakeRemoveWrites(),
       MakePackWeights(),
+      MakeFp8Linear(),
       MakeContractProducts(),
       MakeMergeSums(),
       MakeMergeVectors(),
@@ -60,6 +62,7 @@ Registry MakeRegistry() {
        {"normalize",
         "remove_writes",
         "pack_weights",
+        "fp8_linear",
         "cleanup",
         "contract_products",
         "batch",

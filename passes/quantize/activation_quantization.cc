@@ -4,6 +4,7 @@
 
 #include "passes/quantize/selection.h"
 #include "passes/quantize/stand_in.h"
+#include "passes/quantize/storage_options.h"
 
 namespace graphopt {
 namespace {
@@ -67,9 +68,10 @@ ValueId TraceBack(const Graph& graph, SavedView& view) {
 
 class Quantizer {
  public:
-  Quantizer(PassContext& context, const Selection& selection)
+  Quantizer(PassContext& context, const StorageOptions& options)
       : context_(context),
-        selection_(selection),
+        options_(options),
+        selection_(context),
         module_(context.module()),
         forward_(module_.graph),
         backward_(module_.backward->graph),
@@ -120,7 +122,7 @@ class Quantizer {
   void FindActivations() {
     absl::flat_hash_map<ValueId, size_t> indices;
     for (const Link& link : editor_.Links()) {
-      if (!selection_.Takes(forward_.type(link.sent))) continue;
+      if (!options_.Takes(forward_.type(link.sent))) continue;
       SavedView view{link};
       const ValueId base = TraceBack(forward_, view);
       const auto [entry, is_new] = indices.try_emplace(base, activations_.size());
@@ -208,9 +210,9 @@ class Quantizer {
   Arg RoundTrip(const Arg& value, NodeId reader) {
     const Term wide(editor_.forward(), value);
     Args received;
-    for (const Arg& part : selection_.codec().Encode(wide)) received.push_back(editor_.Save(part));
+    for (const Arg& part : options_.codec.Encode(wide)) received.push_back(editor_.Save(part));
     editor_.backward().InsertBefore(reader);
-    return selection_.codec().Decode(editor_.backward(), received, wide.type().dtype);
+    return options_.codec.Decode(editor_.backward(), received, wide.type());
   }
 
   Outcome Store(const Activation& activation) {
@@ -232,7 +234,7 @@ class Quantizer {
       editor_.backward().ReplaceWithFresh(view.link.received, restored);
     }
     return Applied("fp8", fmt::format("{} is saved as {}", ToString(forward_.type(activation.base)),
-                                      Name(selection_.codec().format)));
+                                      Name(options_.codec.format)));
   }
 
   Outcome StoreStandIn(const Activation& activation) {
@@ -243,11 +245,12 @@ class Quantizer {
     editor_.backward().ReplaceWithFresh(activation.stand_in, RoundTrip(value, maker));
     return Applied("fp8", fmt::format("the {} of {} is saved as {}", OpName(backward_, maker),
                                       ToString(forward_.type(activation.base)),
-                                      Name(selection_.codec().format)));
+                                      Name(options_.codec.format)));
   }
 
   PassContext& context_;
-  const Selection& selection_;
+  const StorageOptions& options_;
+  const Selection selection_;
   Module& module_;
   const Graph &forward_, &backward_;
   PairEditor editor_;
@@ -257,18 +260,16 @@ class Quantizer {
 };
 
 void QuantizeActivations(PassContext& context) {
-  const Selection selection(context);
+  const StorageOptions options(context);
   const Graph& graph = context.module().graph;
   const Label output = graph[graph.last()].label;
   if (!context.module().backward) {
     return context.Report(context.pass(), output,
                           Missed("no-backward", "only a training program saves activations"));
   }
-  for (const std::string& pattern : selection.UnmatchedPatterns()) {
-    context.Warn(fmt::format("activation_quantization: no module matches '{}'", pattern));
-  }
-  Quantizer(context, selection).PrepareBackward();
-  Quantizer(context, selection).Quantize();
+  Selection(context).WarnOfUnmatchedPatterns();
+  Quantizer(context, options).PrepareBackward();
+  Quantizer(context, options).Quantize();
 }
 
 }  // namespace
@@ -278,7 +279,7 @@ Pass MakeActivationQuantization() {
           .summary = "Stores the activations that a training program saves in FP8",
           .stages = {Stage::kPostGrad},
           .numerics = Numerics::kLossy,
-          .options = QuantizationOptions(),
+          .options = StorageOptions::Declared(),
           .run = QuantizeActivations,
           .is_opt_in = true};
 }

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/entries/common/lanes.h"
 #include "ops/rules.h"
 #include "passes/saved/padding.h"
 
@@ -9,6 +10,7 @@ namespace graphopt {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 // With this many elements to a scale, the scales add 3% to the bytes.
 constexpr double kMinElementsPerScale = 128;
 constexpr int64_t kBlock = 32;
@@ -34,7 +36,6 @@ Range RangeOf(DType format) {
 }
 
 std::vector<int> AxesOfOneScale(const Type& type, Scaling scaling) {
-  if (scaling == Scaling::kBlock) return {type.rank() - 1};
   std::vector<int> axes;
   double elements = 1;
   for (int axis = type.rank() - 1; axis >= 0; --axis) {
@@ -53,9 +54,9 @@ Term InfiniteWhere(const Term& values, const Term& marks, double magnitude) {
 }
 
 // Only finite elements count, so that an infinity or a NaN spoils no neighbour.
-Term ScaleOf(const Term& x, Scaling scaling, double max) {
+Term ScaleOf(const Term& x, const std::vector<int>& axes, double max) {
   const Term finite = x.Call("nan_to_num", 0.0, 0.0, 0.0).Call("abs");
-  const Term largest = finite.Call("amax", Arg::List(AxesOfOneScale(x.type(), scaling)), true);
+  const Term largest = finite.Call("amax", Arg::List(axes), true);
   return (largest.Cast(DType::kFloat32) / max)
       .Call("clamp_min", double{std::numeric_limits<float>::min()});
 }
@@ -84,20 +85,76 @@ Term InRows(const Term& blocks, const Size& length) {
   return Trim(blocks.Reshape(shape), static_cast<int>(shape.size()) - 1, length);
 }
 
+bool RunsKernels(const Fp8Codec& codec, const Type& wide) {
+  return codec.uses_kernels && wide.device == "cpu" && codec.scaling != Scaling::kNone &&
+         (codec.format == DType::kFloat8E4M3Fn || codec.format == DType::kFloat8E5M2);
+}
+
+std::string KernelFormat(const Fp8Codec& codec) {
+  if (codec.scaling != Scaling::kBlock) return std::string(ShortName(codec.format));
+  return codec.format == DType::kFloat8E5M2 ? "mxfp8_e5m2" : "mxfp8_e4m3";
+}
+
+std::string KernelScaling(Scaling scaling) { return scaling == Scaling::kTensor ? "tensor" : "row"; }
+
+// The views between a tensor and the rows that the kernels scale. Those follow its order in memory,
+// so that neither cast has to copy, and it comes back with the strides that it had.
+class KernelRows {
+ public:
+  KernelRows(const Type& wide, Scaling scaling) : order_(AxisRange(0, wide.rank())) {
+    const std::optional<std::vector<int>> dense = DenseOrder(wide);
+    if (dense && (scaling != Scaling::kBlock || dense->back() == order_.back())) order_ = *dense;
+    for (const int axis : order_) permuted_.push_back(wide.shape[axis]);
+    merged_ = permuted_;
+    while (scaling == Scaling::kRow && merged_.size() > 1 &&
+           merged_.back().Estimate() < kMinElementsPerScale) {
+      merged_.end()[-2] *= merged_.back();
+      merged_.pop_back();
+    }
+  }
+
+  Term From(const Term& x) const {
+    return Term(x.builder(), x.builder().Permute(x, order_)).Reshape(merged_);
+  }
+  Term Back(const Term& rows) const {
+    std::vector<int> inverse(order_.size());
+    for (size_t i = 0; i < order_.size(); ++i) inverse[order_[i]] = static_cast<int>(i);
+    return {rows.builder(), rows.builder().Permute(rows.Reshape(permuted_), inverse)};
+  }
+
+ private:
+  std::vector<int> order_;
+  Shape permuted_, merged_;
+};
+
+Args CallKernel(const Fp8Codec& codec, const Term& rows, bool keeps_infinity) {
+  const Term results = rows.Call("graphopt.quantize", KernelFormat(codec),
+                                 KernelScaling(codec.scaling), /*floor=*/false,
+                                 /*swizzled=*/false, keeps_infinity);
+  return {results.items().begin(), results.items().end()};
+}
+
 }  // namespace
 
 Args Fp8Codec::Encode(const Term& x) const {
+  if (RunsKernels(*this, x.type())) {
+    const KernelRows rows(x.type(), scaling);
+    Args stored = CallKernel(*this, rows.From(x), /*keeps_infinity=*/true);
+    stored.front() = rows.Back({x.builder(), stored.front()});
+    return stored;
+  }
   const auto [max, infinity] = RangeOf(format);
   Args stored(1);
   Term in_range = x;
   if (scaling == Scaling::kNone) {
     in_range = InfiniteWhere(x.Call("clamp", -max, max), x, kInfinity);
   } else if (scaling == Scaling::kBlock) {
-    const Term blocks = InBlocks(x), exponent = ToExponent(ScaleOf(blocks, scaling, max));
+    const Term blocks = InBlocks(x);
+    const Term exponent = ToExponent(ScaleOf(blocks, {blocks.type().rank() - 1}, max));
     in_range = InRows(blocks / FromExponent(exponent), x.type().shape.back());
     stored.push_back(exponent);
   } else {
-    stored.push_back(ScaleOf(x, scaling, max));
+    stored.push_back(ScaleOf(x, AxesOfOneScale(x.type(), scaling), max));
     in_range = x / stored.back();
   }
   // What a cast makes of an overflow differs between formats, and between releases of PyTorch.
@@ -106,7 +163,14 @@ Args Fp8Codec::Encode(const Term& x) const {
   return stored;
 }
 
-Term Fp8Codec::Decode(Builder& builder, const Args& stored, DType dtype) const {
+Term Fp8Codec::Decode(Builder& builder, const Args& stored, const Type& wide) const {
+  const DType dtype = wide.dtype;
+  if (RunsKernels(*this, wide)) {
+    const KernelRows rows(wide, scaling);
+    return rows.Back(rows.From({builder, stored.front()})
+                         .Call("graphopt.dequantize", stored.back(), dtype, KernelScaling(scaling),
+                               /*swizzled=*/false, /*keeps_infinity=*/true));
+  }
   const Term codes =
       Term(builder, stored.front()).Cast(scaling == Scaling::kNone ? dtype : DType::kFloat32);
   Term x = codes;
@@ -118,6 +182,15 @@ Term Fp8Codec::Decode(Builder& builder, const Args& stored, DType dtype) const {
                LargestFinite(dtype));  // It may have been rounded up.
   }
   return InfiniteWhere(x, codes, RangeOf(format).infinity).Cast(dtype);
+}
+
+Args Fp8Codec::EncodeFactor(const Term& matrix) const {
+  if (RunsKernels(*this, matrix.type())) return CallKernel(*this, matrix, /*keeps_infinity=*/false);
+  const Range range = RangeOf(format);
+  const Term x = matrix.type().is_contiguous() ? matrix : matrix.Call("contiguous");
+  const Term scale = ScaleOf(x, {1}, range.infinity == kInfinity ? range.max : range.infinity);
+  const Term is_infinite = x.Call("abs").Call("eq.Scalar", kInfinity);
+  return {(x / scale).Call("masked_fill.Scalar", is_infinite, kNaN).Cast(format), scale};
 }
 
 }  // namespace graphopt

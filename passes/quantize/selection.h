@@ -1,34 +1,32 @@
-// Which saved tensors the user's options ask to have quantized, and how.
+// Which tensors the options of the running pass ask to have quantized.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "pass/pass.h"
-#include "passes/quantize/fp8_codec.h"
 
 namespace graphopt {
 
-std::vector<Option> QuantizationOptions();
+// `things` is what the pass quantizes, for the help.
+std::vector<Option> SelectionOptions(std::string_view things, double size_in_mb);
+
+// The items of an option that has commas between them.
+std::vector<std::string> ListOption(const PassContext& context, std::string_view name);
 
 class Selection {
  public:
-  // Throws Invalid for a bad option.
   explicit Selection(PassContext& context);
 
-  const Fp8Codec& codec() const { return codec_; }
   bool names_modules() const { return !included_.empty() || !excluded_.empty(); }
-  bool Takes(const Type& type) const;
   // Each says nothing, or why not. `places` are where the tensor is made, and where it is read.
   Outcome CheckSize(const Type& type) const;
   Outcome CheckModules(const std::vector<LocationId>& places) const;
-  // A pattern that is likely a typo: it matches no module of the program.
-  std::vector<std::string> UnmatchedPatterns() const;
+  // A pattern that matches no module of the program is likely a typo.
+  void WarnOfUnmatchedPatterns() const;
 
  private:
   PassContext& context_;
-  Fp8Codec codec_;
-  std::vector<DType> dtypes_;
   std::vector<std::string> included_, excluded_;
 };
 

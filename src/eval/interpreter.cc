@@ -72,6 +72,7 @@ Value Interpreter::Current(Value value) const {
   if (found == writes_.end()) return value;
   if (found->second.gap) return {.gap = found->second.gap, .may_share = {value.tensor.storage}};
   value.precision.tolerance = std::max(value.precision.tolerance, found->second.tolerance);
+  value.precision.fp8_products = std::max(value.precision.fp8_products, found->second.fp8_products);
   value.type.requires_grad |= found->second.gained_gradient;
   return value;
 }
@@ -151,8 +152,9 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
   for (const uint32_t written : effects.writes) {
     if (!operands[written].type.is_tensor()) continue;
     Writes& writes = writes_[operands[written].tensor.storage];
-    writes.tolerance =
-        std::max(writes.tolerance, PrecisionOf(op, operands, operands[written]).tolerance);
+    const Precision precision = PrecisionOf(op, operands, operands[written]);
+    writes.tolerance = std::max(writes.tolerance, precision.tolerance);
+    writes.fp8_products = std::max(writes.fp8_products, precision.fp8_products);
     writes.gained_gradient |= op.functional != nullptr && results[0].type.requires_grad &&
                               !operands[written].type.requires_grad;
   }

@@ -43,6 +43,7 @@ class Interpreter {
   struct Writes {
     std::shared_ptr<const Gap> gap;
     double tolerance = 0;
+    int fp8_products = 0;
     bool gained_gradient = false;
   };
 

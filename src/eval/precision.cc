@@ -83,10 +83,12 @@ std::string DescribeElement(const Value& value, int64_t position) {
 
 Precision PrecisionOf(const Op& op, absl::Span<const Value> operands, const Value& result) {
   double tolerance = ToleranceOf(result.type);
+  int fp8_products = 0;
   for (const Value& operand : operands) {
     tolerance = std::max(tolerance, operand.precision.tolerance);
+    fp8_products = std::max(fp8_products, operand.precision.fp8_products);
   }
-  return {tolerance, FloorOf(op, operands, result)};
+  return {tolerance, FloorOf(op, operands, result), fp8_products + (op.name == "_scaled_mm")};
 }
 
 bool HasFiniteElement(const Value& value) {
@@ -105,6 +107,8 @@ std::optional<std::string> FindDisagreement(const Value& expected, const Value& 
                                             Closeness closeness) {
   const Elements wanted = ElementsOf(expected), got = ElementsOf(actual);
   if (!expected.type.is_tensor() || !IsFloat(expected.type.dtype)) closeness = Closeness::kEqual;
+  const bool gains_fp8_products = actual.precision.fp8_products > expected.precision.fp8_products;
+  if (closeness == Closeness::kRounded && gains_fp8_products) closeness = Closeness::kQuantized;
   const double tolerance = std::max(expected.precision.tolerance, ToleranceOf(expected.type));
   const double scale = std::max(TypicalSize(wanted), expected.precision.floor);
   const auto describe = [&](int64_t at) {

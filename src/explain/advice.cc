@@ -49,8 +49,11 @@ std::string_view AdviceFor(std::string_view code) {
       {"no-backward", "Add --training, or capture with training=True."},
       {"too-small", "Lower the pass's size_in_mb to include it."},
       {"size-undecided",
-       "Give the symbolic size a lower bound, or set activation_quantization.if_undecided=apply."},
-      {"excluded", "Change activation_quantization.include or exclude to take it."},
+       "Give the symbolic size a lower bound, or set the pass's if_undecided=apply."},
+      {"excluded", "Change the pass's include or exclude to take it."},
+      {"target-lacks", "Choose a target that has the feature: `graphopt targets` lists them."},
+      {"needs-gradient", "Run the model under torch.no_grad(), or freeze its weights."},
+      {"unaligned", "Pad the layer's features to a multiple of 16."},
       {"statistic", "It is small beside what it scales, so leave it."},
       {"needs-precision",
        "Rounding it would spoil the gradient. To free it, put this layer under activation "

@@ -92,6 +92,10 @@ double RoundTo(DType dtype, double value) {
       return RoundToFormat(value, {3, -7, 240, kNaN}) + 0.0;  // Adding zero clears a zero's sign.
     case DType::kFloat8E5M2Fnuz:
       return RoundToFormat(value, {2, -15, 57344, kNaN}) + 0.0;
+    case DType::kFloat8E8M0Fnu:  // It has no zero, no sign and no infinity, and ties go up.
+      return !(std::abs(value) < 0x1.8p127) ? kNaN
+             : std::abs(value) <= 0x1p-127  ? 0x1p-127
+                                            : std::ldexp(1, std::ilogb(value / 0.75));
     case DType::kFloat16:
       return RoundToFormat(value, {10, -14, 65504, kInfinity});
     case DType::kBFloat16:

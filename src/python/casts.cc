@@ -10,7 +10,7 @@
 #include "kernels/arguments.h"
 #include "kernels/cpu/tiling.h"
 #ifdef GRAPHOPT_CUDA
-#include "kernels/cuda/launch.h"
+#include "graphopt/casts_cuda.h"
 #endif
 
 namespace graphopt {
@@ -53,10 +53,18 @@ bool CastOnGpu([[maybe_unused]] const Matrix& matrix,
                [[maybe_unused]] const std::vector<Stored>& sides, [[maybe_unused]] bool writes_wide,
                [[maybe_unused]] uintptr_t stream) {
 #ifdef GRAPHOPT_CUDA
-  if (!cuda::HasKernelsForDevice()) return false;
+  if (!cuda::SupportsDevice()) return false;
   const std::vector<Cast> casts = ToCasts(matrix, sides);
-  RaiseIf(cuda::Launch(casts.at(0), casts.size() > 1 ? &casts[1] : nullptr, writes_wide,
-                       reinterpret_cast<CUstream_st*>(stream)));
+  const auto& [wide, layout, recipe, codes, scales] = casts.at(0);
+  auto* queue = reinterpret_cast<CUstream_st*>(stream);
+  if (writes_wide) {
+    RaiseIf(cuda::Dequantize(codes, scales, recipe, wide, layout, queue));
+  } else if (casts.size() == 1) {
+    RaiseIf(cuda::Quantize(wide, layout, recipe, {codes, scales}, queue));
+  } else {
+    const Output by_rows{casts[1].codes, casts[1].scales};
+    RaiseIf(cuda::QuantizeBoth(wide, layout, recipe, by_rows, {codes, scales}, queue));
+  }
   return true;
 #else
   return false;

@@ -91,7 +91,7 @@ struct Sample {
              recipe.keeps_infinity}) {
       text += " " + std::to_string(number);
     }
-    return text;
+    return text + "\n";
   }
 
   Layout layout;
@@ -175,22 +175,52 @@ inline std::string Compare(const Sample& input, void (*reference)(const Cast&),
   return differences;
 }
 
-// Calls `check` with each input for quantizing, and `check_inverse` with each for dequantizing.
-template <class Check, class CheckInverse>
-void ForEachCase(Wide dtype, const Recipe& recipe, const Check& check,
-                 const CheckInverse& check_inverse) {
-  for (const int step : {1, 37, 129, 12345}) {
-    if (dtype != Wide::kFloat32) check(AllValues(dtype, recipe, step));
+// The same for every recipe, on every kind of input.
+inline std::string CompareAll(Wide dtype, const std::vector<Caster>& quantizers,
+                              const std::vector<Caster>& dequantizers) {
+  std::string differences;
+  const auto check = [&](const Sample& input) {
+    differences += Compare(input, reference::Quantize, quantizers);
+  };
+  const auto check_inverse = [&](const Sample& input) {
+    differences += Compare(input, reference::Dequantize, dequantizers);
+  };
+  for (const Recipe& recipe : AllRecipes()) {
+    for (const int step : {1, 37, 129, 12345}) {
+      if (dtype != Wide::kFloat32) check(AllValues(dtype, recipe, step));
+    }
+    check(Seeded({dtype, 256, 1024}, recipe));
+    for (const bool is_finite : {false, true}) check_inverse(AllCodes(dtype, recipe, is_finite));
+    for (const Layout& layout : OddLayouts(dtype)) {
+      // A GPU takes only floats that are aligned.
+      for (const int offset : {0, recipe.has_blocks() ? 1 : 4}) {
+        Sample sample = Seeded(layout, recipe, offset);
+        check(sample);
+        reference::Quantize(sample.cast());
+        check_inverse(sample);
+      }
+    }
   }
-  check(Seeded({dtype, 256, 1024}, recipe));
-  for (const bool only_finite : {false, true}) check_inverse(AllCodes(dtype, recipe, only_finite));
-  int offset = 0;
+  return differences;
+}
+
+// The same for a caster of both directions at once. Its two samples hold equal matrices.
+inline std::string CompareBoth(Wide dtype, const std::function<void(Sample&, Sample&)>& caster) {
+  std::string differences;
   for (const Layout& layout : OddLayouts(dtype)) {
-    Sample sample = Seeded(layout, recipe, offset++ % 3 * 4);
-    check(sample);
-    reference::Quantize(sample.cast());
-    check_inverse(sample);
+    for (const int variant : {0, 1, 2, 3}) {
+      const Recipe recipe{Format(variant / 2), Scaling::kRowBlocks, false, variant % 2 == 1};
+      const int offset = variant == 3 ? 1 : 0;
+      Sample rows = Seeded(layout, recipe, offset), wanted_rows = rows;
+      Sample columns = Seeded(layout, WithScaling(recipe, Scaling::kColumnBlocks), offset);
+      Sample wanted_columns = columns;
+      caster(rows, columns);
+      reference::Quantize(wanted_rows.cast());
+      reference::Quantize(wanted_columns.cast());
+      differences += rows.Difference(wanted_rows) + columns.Difference(wanted_columns);
+    }
   }
+  return differences;
 }
 
 }  // namespace graphopt::fp8

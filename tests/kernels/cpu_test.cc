@@ -32,32 +32,23 @@ TEST_P(CastTest, KernelsGiveTheBitsOfTheReference) {
     forward.push_back([=](Sample& sample) { executor.Quantize(std::array{sample.cast()}); });
     backward.push_back([=](Sample& sample) { executor.Dequantize(sample.cast()); });
   }
-  for (const Recipe& recipe : AllRecipes()) {
-    ForEachCase(
-        GetParam(), recipe,
-        [&](const Sample& input) { EXPECT_EQ(Compare(input, reference::Quantize, forward), ""); },
-        [&](const Sample& input) {
-          EXPECT_EQ(Compare(input, reference::Dequantize, backward), "");
-        });
-  }
+  EXPECT_EQ(CompareAll(GetParam(), forward, backward), "");
 }
 
 TEST_P(CastTest, BothDirectionsAtOnceEqualEachAlone) {
-  for (const Layout& layout : OddLayouts(GetParam())) {
-    for (const bool swizzled : {false, true}) {
-      const Recipe recipe{.swizzled = swizzled};
-      Sample rows = Seeded(layout, recipe, 1), wanted_rows = rows;
-      Sample columns = Seeded(layout, WithScaling(recipe, Scaling::kColumnBlocks), 1);
-      Sample wanted_columns = columns;
-      ASSERT_TRUE(QuantizeBoth(rows.wide.data(), layout, recipe,
-                               {rows.codes.data(), rows.scales.data()},
-                               {columns.codes.data(), columns.scales.data()})
-                      .ok());
-      reference::Quantize(wanted_rows.cast());
-      reference::Quantize(wanted_columns.cast());
-      EXPECT_EQ(rows.Difference(wanted_rows) + columns.Difference(wanted_columns), "");
-    }
+  for (const Executor& executor : Executors()) {
+    const auto both = [&](Sample& rows, Sample& columns) {
+      executor.Quantize(std::array{columns.cast(), rows.cast()});
+    };
+    EXPECT_EQ(CompareBoth(GetParam(), both), "") << executor.kernels->name;
   }
+  const auto in_public = [](Sample& rows, Sample& columns) {
+    EXPECT_TRUE(QuantizeBoth(rows.wide.data(), rows.layout, rows.recipe,
+                             {rows.codes.data(), rows.scales.data()},
+                             {columns.codes.data(), columns.scales.data()})
+                    .ok());
+  };
+  EXPECT_EQ(CompareBoth(GetParam(), in_public), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(DTypes, CastTest, testing::ValuesIn(kDTypes));

@@ -8,6 +8,10 @@ file(GLOB extension_sources CONFIGURE_DEPENDS src/python/*.cc)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${extension_sources})
 target_link_libraries(_core PRIVATE graphopt_objects graphopt_kernels)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY python)
+if(GRAPHOPT_CUDA)
+  target_link_libraries(_core PRIVATE graphopt_cuda)
+  target_compile_definitions(_core PRIVATE GRAPHOPT_CUDA)
+endif()
 
 # Hidden visibility still exports templates of the standard library and of fmt, which would then
 # bind to PyTorch's copies, or theirs to ours.
@@ -18,6 +22,10 @@ endif()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION graphopt)
+  if(GRAPHOPT_CUDA)
+    install(TARGETS graphopt_cuda LIBRARY DESTINATION graphopt NAMELINK_SKIP)
+    set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+  endif()
   install(FILES include/graphopt/plugin.h DESTINATION graphopt/include/graphopt)
   install(DIRECTORY include/graphopt/plugin DESTINATION graphopt/include/graphopt)
   install(TARGETS graphopt_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})

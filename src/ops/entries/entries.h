@@ -38,6 +38,7 @@ void AddAttentionOps(OpTable& table);
 void AddEmbeddingOps(OpTable& table);
 void AddRankingOps(OpTable& table);
 void AddLossOps(OpTable& table);
+void AddFp8Ops(OpTable& table);
 
 inline void AddBuiltInOps(OpTable& table) {
   AddArithmeticOps(table);
@@ -73,6 +74,7 @@ inline void AddBuiltInOps(OpTable& table) {
   AddEmbeddingOps(table);
   AddRankingOps(table);
   AddLossOps(table);
+  AddFp8Ops(table);
 }
 
 }  // namespace graphopt
