@@ -3,6 +3,13 @@
 
 #include "kernels/scalar.h"
 
+// Unrolled, a rare case would take registers from the kernel that it is part of.
+#ifdef __CUDA_ARCH__
+#define GRAPHOPT_KEEP_LOOP _Pragma("unroll 1")
+#else
+#define GRAPHOPT_KEEP_LOOP
+#endif
+
 namespace graphopt::fp8 {
 
 // The two sides of a cast, in either direction. The side that is read is never written.
@@ -71,7 +78,9 @@ struct Region {
   }
   template <class Visit>
   GRAPHOPT_HOST_DEVICE void ForEach(const Visit& visit) const {
+    GRAPHOPT_KEEP_LOOP
     for (int64_t r = row; r < row + rows; ++r) {
+      GRAPHOPT_KEEP_LOOP
       for (int64_t c = column; c < column + columns; ++c) visit(r, c);
     }
   }

@@ -8,10 +8,8 @@
 
 #ifdef __CUDACC__
 #define GRAPHOPT_INLINE __host__ __device__ __forceinline__
-#define GRAPHOPT_OUTLINE inline __host__ __device__ __noinline__
 #else
 #define GRAPHOPT_INLINE inline
-#define GRAPHOPT_OUTLINE inline
 #endif
 
 #ifdef __CUDA_ARCH__

@@ -27,23 +27,6 @@ GRAPHOPT_INLINE Region RegionOf(int64_t thread, const Layout& layout, int height
   return {down * height, static_cast<int64_t>(thread - down * across) * width, height, width};
 }
 
-// One copy of each serves all kernels, and takes no register from their usual way.
-GRAPHOPT_OUTLINE void QuantizeSlowly(const Cast& cast, int64_t row, int64_t column, int blocks) {
-  const int height = cast.recipe.scaling == Scaling::kColumnBlocks ? kBlock : 1;
-  for (int64_t at = column; at < column + blocks && at < cast.layout.columns; ++at)
-    reference::QuantizeGroup(cast, Region{row, at, height, kBlock / height}.Within(cast.layout));
-}
-GRAPHOPT_OUTLINE float LargestSlowly(const Cast& cast, int64_t row, int64_t column) {
-  return reference::Largest(cast, Region{row, column, 1, kBlock}.Within(cast.layout));
-}
-GRAPHOPT_OUTLINE void EncodeSlowly(const Cast& cast, int64_t row, int64_t column) {
-  reference::EncodeAll(cast, Region{row, column, 1, kBlock}.Within(cast.layout),
-                       cast.ScaleAt(row, column));
-}
-GRAPHOPT_OUTLINE void DecodeSlowly(const Cast& cast, int64_t row, int64_t column) {
-  reference::DecodeAll(cast, Region{row, column, 1, kBlock}.Within(cast.layout));
-}
-
 // Neighbours in a row, as they lie in memory.
 template <Wide kDType, int kCount>
 struct Run {
@@ -111,15 +94,21 @@ GRAPHOPT_INLINE float StoreScale(const Recipe& recipe, float largest, uint8_t* t
 }
 
 template <Wide kDType, Format kFormat>
-GRAPHOPT_INLINE void QuantizeRowBlock(const Job& job, int64_t row, int64_t column) {
-  if (!job.has_vectors) return QuantizeSlowly(job, row, column, 1);
+GRAPHOPT_INLINE bool QuantizeRowBlockIfFinite(const Job& job, int64_t row, int64_t column) {
   const auto x = Run<kDType, kBlock>::At(job, row, column);
   const float largest = x.Largest();
-  if (!(largest <= FLT_MAX)) return QuantizeSlowly(job, row, column, 1);
+  if (!(largest <= FLT_MAX)) return false;
   const float factor =
       StoreScale<kDType>(job.recipe, largest, job.scale_bytes() + job.ScaleIndex(row, column));
   x.template EncodeTo<kFormat>(job.codes + job.CodeIndex(row, column),
                                [=](Pair pair, int) { return Multiply(pair, {factor, factor}); });
+  return true;
+}
+
+template <Wide kDType, Format kFormat>
+GRAPHOPT_INLINE void QuantizeRowBlock(const Job& job, int64_t row, int64_t column) {
+  if (job.has_vectors && QuantizeRowBlockIfFinite<kDType, kFormat>(job, row, column)) return;
+  reference::QuantizeGroup(job, Region{row, column, 1, kBlock}.Within(job.layout));
 }
 
 template <Wide kDType, Format kFormat>
@@ -144,8 +133,10 @@ struct QuantizeColumnBlocks {
 
   GRAPHOPT_INLINE void operator()(int64_t thread) const {
     const Region region = RegionOf(thread, job.layout, kBlock, kWidth).Within(job.layout);
-    if (!job.has_vectors || region.rows < kBlock || !QuantizeIfFinite(region.row, region.column))
-      QuantizeSlowly(job, region.row, region.column, kWidth);
+    if (!job.has_vectors || region.rows < kBlock || !QuantizeIfFinite(region.row, region.column)) {
+      for (int64_t column = region.column; column < region.column + region.columns; ++column)
+        reference::QuantizeGroup(job, {region.row, column, region.rows, 1});
+    }
     if (!does_both) return;
     const int place = static_cast<int>(region.column % kBlock);
     for (int row = place / kWidth; row < region.rows; row += kBlock / kWidth)
@@ -190,7 +181,7 @@ struct FindMaxima {
     const Region block = RegionOf(thread, job.layout, 1, kBlock);
     float largest =
         job.has_vectors ? Run<kDType, kBlock>::At(job, block.row, block.column).Largest() : NAN;
-    if (!(largest <= FLT_MAX)) largest = LargestSlowly(job, block.row, block.column);
+    if (!(largest <= FLT_MAX)) largest = reference::Largest(job, block.Within(job.layout));
     RaiseTo(static_cast<uint32_t*>(job.scales) + job.ScaleIndex(block.row, block.column),
             Reinterpret<uint32_t>(largest));
   }
@@ -216,13 +207,18 @@ struct DivideByScales {
 
   GRAPHOPT_INLINE void operator()(int64_t thread) const {
     const Region block = RegionOf(thread, job.layout, 1, kBlock);
-    if (!job.has_vectors) return EncodeSlowly(job, block.row, block.column);
-    const auto x = Run<kDType, kBlock>::At(job, block.row, block.column);
-    if (!(x.Largest() <= FLT_MAX)) return EncodeSlowly(job, block.row, block.column);
     const float scale = FloatScaleAt(job, block);
+    if (job.has_vectors && EncodeIfFinite(block, scale)) return;
+    reference::EncodeAll(job, block.Within(job.layout), scale);
+  }
+
+  GRAPHOPT_INLINE bool EncodeIfFinite(const Region& block, float scale) const {
+    const auto x = Run<kDType, kBlock>::At(job, block.row, block.column);
+    if (!(x.Largest() <= FLT_MAX)) return false;
     x.template EncodeTo<kFormat>(
         job.codes + job.CodeIndex(block.row, block.column),
         [=](Pair pair, int) { return Pair{pair.first / scale, pair.second / scale}; });
+    return true;
   }
 };
 
@@ -234,7 +230,7 @@ struct MultiplyByScales {
     const Region block = RegionOf(thread, job.layout, 1, kBlock);
     if (!job.has_vectors || !(job.recipe.scaling == Scaling::kColumnBlocks ? WithEachScale(block)
                                                                            : WithOneScale(block))) {
-      DecodeSlowly(job, block.row, block.column);
+      reference::DecodeAll(job, block.Within(job.layout));
     }
   }
 

@@ -30,6 +30,8 @@ def quantize(
         out: Tensors to write the results to.
     """
     _check_tensors(x=x)
+    if not isinstance(format, str):
+        raise TypeError(f"format must be a string such as 'mxfp8_e4m3', got {format!r}")
     if out is not None:
         if not isinstance(out, tuple | list):
             raise TypeError(f"out must be a tuple of tensors, got {type(out).__name__}")

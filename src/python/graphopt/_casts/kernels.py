@@ -32,14 +32,24 @@ def as_matrix(tensor: Tensor) -> Tensor:
     return tensor if len(leading) == 1 else tensor.reshape(math.prod(leading), columns)
 
 
+def read_address(tensor: Tensor) -> int:
+    """`data_ptr` counts as a write: it copies a lazy clone, and makes folded weights look changed."""
+    start: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    return start + int(tensor.storage_offset()) * tensor.element_size()
+
+
 def run(matrix: Tensor, stored: Sequence[Stored], writes_wide: bool) -> bool:
     """Returns False, having done nothing, if the device has no kernels."""
     if not matrix.is_cpu and not matrix.is_cuda:
         return False
     (rows, columns), (row_stride, column_stride) = matrix.shape, matrix.stride()
     dtype = WIDE_DTYPES.index(matrix.dtype)
-    wide = matrix.data_ptr(), dtype, rows, columns, row_stride, column_stride
-    sides = [(data.data_ptr(), scales.data_ptr(), how.fields) for data, scales, how in stored[::-1]]
+    if writes_wide:
+        address, locate = matrix.data_ptr(), read_address
+    else:
+        address, locate = read_address(matrix), Tensor.data_ptr
+    wide = address, dtype, rows, columns, row_stride, column_stride
+    sides = [(locate(data), locate(scales), recipe.fields) for data, scales, recipe in stored[::-1]]
     if matrix.is_cpu:
         _core.cast_on_cpu(wide, sides, writes_wide, torch.get_num_threads(), instruction_set)
         return True

@@ -161,11 +161,13 @@ def _deliver(results: Sequence[Tensor], out: Sequence[Tensor]) -> None:
 
 
 def _check_apart(written: Sequence[Tensor], read: Sequence[Tensor]) -> None:
-    for a, b in (*itertools.combinations(written, 2), *itertools.product(written, read)):
-        if a.numel() and b.numel() and a.data_ptr() < _end(b) and b.data_ptr() < _end(a):
+    for pair in (*itertools.combinations(written, 2), *itertools.product(written, read)):
+        a, b = map(_addresses, pair)
+        if a and b and a.start < b.stop and b.start < a.stop:
             raise ValueError("out overlaps another argument in memory")
 
 
-def _end(tensor: Tensor) -> int:
+def _addresses(tensor: Tensor) -> range:
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr() + (last + 1) * tensor.element_size()
+    start = kernels.read_address(tensor)
+    return range(start, start + (last + 1) * tensor.element_size() if tensor.numel() else start)

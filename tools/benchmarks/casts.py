@@ -1,0 +1,111 @@
+"""The bytes that each CPU cast reads and writes in a second, beside a copy and compiled PyTorch."""
+
+import argparse
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
+import graphopt
+from graphopt import _core
+from graphopt._casts import kernels
+from models import median_seconds
+
+Step = Callable[[], Any]
+
+_CASTS: dict[str, dict[str, Any]] = {
+    "MXFP8 by rows": {"format": "mxfp8_e4m3"},
+    "MXFP8 by rows, swizzled": {"format": "mxfp8_e4m3", "swizzled": True},
+    "MXFP8 by columns": {"format": "mxfp8_e4m3", "scaling": "column"},
+    "MXFP8 by both": {"format": "mxfp8_e4m3", "scaling": "both"},
+    "e4m3fn by row": {"format": "e4m3fn"},
+    "e4m3fn by tensor": {"format": "e4m3fn", "scaling": "tensor"},
+}
+_DATA: dict[str, Callable[[int], Tensor]] = {
+    "normal": lambda size: torch.randn(size, size),
+    # Most blocks then hold results that are subnormal, or that round to zero.
+    "heavy-tailed": lambda size: torch.randn(size, size) * torch.randn(size, size).mul(4).exp(),
+}
+
+
+def mxfp8_in_pytorch(x: Tensor) -> tuple[Tensor, Tensor]:
+    """As cheap as it can be written: integers for the scale, and no care for infinities."""
+    blocks = x.unflatten(-1, (-1, 32)).float()
+    largest = blocks.abs().amax(-1, keepdim=True)
+    exponents = ((largest.view(torch.int32) + 0x1FFFFF >> 23) - 8).clamp_min(0)
+    data = (blocks * (254 - exponents << 23).view(torch.float32)).to(torch.float8_e4m3fn)
+    return data.flatten(-2), exponents.squeeze(-1).to(torch.uint8)
+
+
+def with_instruction_set(name: str, step: Step) -> Step:
+    index = _core.instruction_sets().index(name)
+
+    def run() -> None:
+        kernels.instruction_set = index
+        step()
+        kernels.instruction_set = 0
+
+    return run
+
+
+def report_touched(x: Tensor, sets: Sequence[str], seconds: float) -> None:
+    """The peer is the faster of PyTorch's copy and the C library's, timed in turns with each cast."""
+    wide = torch.zeros_like(x)
+    arrays = [tensor.view(torch.uint8).numpy() for tensor in (wide, x)]
+    copies: list[Step] = [lambda: wide.copy_(x), lambda: numpy.copyto(*arrays)]
+
+    def report(name: str, way: str, step: Step, stored: Sequence[Tensor]) -> None:
+        times = median_seconds([*copies, *(with_instruction_set(s, step) for s in sets)], seconds)
+        copy = 2 * x.nbytes / min(times[: len(copies)])
+        rates = [sum(t.nbytes for t in (x, *stored)) / time for time in times[len(copies) :]]
+        cells = "".join(f"{rate / 1e9:8.1f}{rate / copy:6.2f}x" for rate in rates)
+        print(f"{way:11}{name:25}{copy / 1e9:6.1f}{cells}", flush=True)
+
+    print(f"{'GB/s, into touched memory':36}{'copy':>6}" + "".join(f"{s:>15}" for s in sets))
+    for name, how in _CASTS.items():
+        out = [t.clone() for t in graphopt.quantize(x, **how)]  # On small pages, like the copy's.
+        report(name, "quantize", functools.partial(graphopt.quantize, x, **how, out=out), out)
+        if len(out) == 2:
+            back = {key: value for key, value in how.items() if key != "format"}
+            restore = functools.partial(graphopt.dequantize, *out, **back, out=wide)
+            report(name, "dequantize", restore, out)
+
+
+def report_fresh(x: Tensor, peer: Callable[..., Any], sets: Sequence[str], seconds: float) -> None:
+    ours = functools.partial(graphopt.quantize, x, "mxfp8_e4m3")
+    for got, want in zip(ours(), peer(x), strict=True):
+        assert torch.equal(got.view(torch.uint8), want.view(torch.uint8))
+    steps = [functools.partial(peer, x), *(with_instruction_set(name, ours) for name in sets)]
+    theirs, *times = median_seconds(steps, seconds)
+    print(f"{'ms, into fresh memory':35}{'PyTorch':>7}")
+    cells = "".join(f"{time * 1e3:8.1f}{theirs / time:6.1f}x" for time in times)
+    print(f"{'quantize':11}{'MXFP8 by rows':25}{theirs * 1e3:6.0f}{cells}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=8192, help="of each side of the matrix")
+    parser.add_argument("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
+    parser.add_argument("--data", nargs="+", choices=_DATA, default=list(_DATA))
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--peer", default="inductor", help="the backend that compiles PyTorch's")
+    parser.add_argument("--seconds", type=float, default=0.5, help="time spent timing each line")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    torch.manual_seed(0)
+    sets = _core.instruction_sets()[:2]
+    peer = torch.compile(mxfp8_in_pytorch, backend=options.peer, fullgraph=True)
+    for name in options.data:
+        dtype = getattr(torch, options.dtype)
+        x = _DATA[name](options.size).clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(dtype)
+        print(f"\n{name} {options.dtype}, {options.size} x {options.size}")
+        report_touched(x, sets, options.seconds)
+        report_fresh(x, peer, sets, options.seconds)
+
+
+if __name__ == "__main__":
+    main()
