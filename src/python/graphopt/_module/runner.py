@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _disable_current_modes
 
 from graphopt._modes import ModeState
 from graphopt._module.arguments import Call, describe, flatten, repeats
@@ -48,6 +49,7 @@ class Runner:
         self._by_key: dict[Hashable, list[Variant | Refusal]] = {}
         self._families: dict[Hashable, list[_Entry]] = {}  # Calls that differ in sizes at most.
         self._recent: list[Variant] = []
+        self._scripted: tuple[Hashable, Variant] | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_compiling() or _C._get_tracing_state():
@@ -152,8 +154,8 @@ class Runner:
         """Lets an exporter record the optimized graph. Dynamo gets the model's own code."""
         if not torch.compiler.is_dynamo_compiling():
             state, is_script = ModeState.ambient(), bool(_C._get_tracing_state())
-            # An exporter's modes belong to its thread.
-            with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            # Most of an exporter's modes belong to its thread.
+            with _disable_current_modes(), concurrent.futures.ThreadPoolExecutor(1) as pool:
                 attempt = pool.submit(self._compile_for_export, call, state, is_script)
             try:
                 variant, tensors = attempt.result(), call.tensors()
@@ -165,14 +167,25 @@ class Runner:
         return self._run_eagerly(call.args, call.kwargs)
 
     def _compile_for_export(self, call: Call, state: ModeState, is_script: bool) -> Variant:
-        # TorchScript's tracer follows sizes that are read from tensors, and may get others later.
-        sizes = (size for tensor in call.tensors() for size in tensor.shape)
-        dynamic = is_script or not all(isinstance(size, int) for size in sizes)
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(state.grad))
             for device, dtype in state.autocast.items():
                 stack.enter_context(torch.autocast(device, dtype))
+            if is_script:
+                return self._compile_for_script(call)
+            sizes = (size for tensor in call.tensors() for size in tensor.shape)
+            dynamic = not all(isinstance(size, int) for size in sizes)
             return self._compile(call, dynamic=dynamic, folds=False)
+
+    def _compile_for_script(self, call: Call) -> Variant:
+        """TorchScript traces twice, and compares even the names of the code's files."""
+        tensors: list[Tensor] = []
+        rest = flatten((call.args, call.kwargs), tensors)
+        key = rest, repeats(tensors), tuple(map(describe, tensors)), _modes()
+        if self._scripted is None or self._scripted[0] != key or not self._scripted[1].holds():
+            # Its tracer follows sizes that are read from tensors, and may get others later.
+            self._scripted = key, self._compile(call, dynamic=True, folds=False)
+        return self._scripted[1]
 
 
 def _modes() -> Hashable:
