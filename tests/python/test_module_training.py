@@ -70,6 +70,8 @@ def _doubles():
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_whole_run_reaches_the_originals_weights(name):
     model, data = WORKLOADS[name]()[0], batches(name)
+    for bag in getattr(model, "bags", ()):
+        bag.sparse = False  # AdamW takes no sparse gradients.
     want = train(lambda: copy.deepcopy(model), data)
     assert_close(train(lambda: optimized(model, data[0]), data), want, 1e-7)
 
