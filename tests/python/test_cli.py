@@ -153,7 +153,7 @@ def test_the_readme_shows_what_opt_does():
 
 
 def test_the_manual_covers_every_pass_and_option():
-    pages = ("passes.md", "training.md")
+    pages = ("passes.md", "training.md", "casts.md")
     manual = "".join((build_tree.REPOSITORY / "docs" / page).read_text() for page in pages)
     names = re.findall(r"^  (?:  ([\w.]+)=|(\w+) )", graphopt("passes").stdout, re.MULTILINE)
     assert len(names) > 20

@@ -36,6 +36,11 @@ def on_x(body, x="f32[4]"):
     return f"graph(x: {x}, u: {x}) {{ {body} }}"
 
 
+def linear(weight="bf16[16, 32]"):
+    return f"graph(x: bf16[4, 32], w: {weight}) {{ y = linear(x, w) @here  return y }}"
+
+
+FP8_LINEAR = "--set fp8_linear.size_in_mb=0 --target "
 KEEP_WRITES = "--set remove_writes=false"
 MISSES = {
     "unprofitable": (
@@ -171,6 +176,9 @@ MISSES = {
         "written in place at model.py:41",
     ),
     "frees-nothing": (pair(forward="y = alias(h)"), FP8, "keeps its storage alive"),
+    "target-lacks": (linear(), FP8_LINEAR + "sm_80", "target sm_80 has no FP8 products"),
+    "needs-gradient": (linear("bf16[16, 32] grad"), FP8_LINEAR + "sm_90", "requires a gradient"),
+    "unaligned": (linear("bf16[24, 32]"), FP8_LINEAR + "sm_90", "the size 24 .* multiple of 16"),
 }
 
 

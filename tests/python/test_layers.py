@@ -4,7 +4,9 @@ import re
 
 import build_tree
 
-LAYERS = "ir ops analysis io target tuning eval provenance explain pass plugin passes api".split()
+LAYERS = (
+    "kernels ir ops analysis io target tuning eval provenance explain pass plugin passes api"
+).split()
 
 
 def test_no_folder_includes_a_later_one():

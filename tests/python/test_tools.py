@@ -27,6 +27,7 @@ from write_example import example_programs
         ("models.py", "--models critics --batches 2 --seconds 0", ["critics"]),
         ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
         ("fp8_storage.py", "--models vit --stock-kernels --seconds 0", ["vit"]),
+        ("casts.py", "--size 64 --peer eager --seconds 0", ["quantize", "dequantize"]),
         ("fp8_training.py", "--steps 2 --backend graphopt_eager", ["steps"]),
         ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),
         ("tuning.py", "--models critics --batches 2 --budget 0 --seconds 0", ["critics"]),
@@ -108,7 +109,7 @@ def test_comparison_with_eager_notices(wrong, complaint):
         expect_agreement(build, lambda *_: wrong)
 
 
-@pytest.mark.parametrize("page", ["python.md", "compile.md", "optimus.md", "tuning.md"])
+@pytest.mark.parametrize("page", ["python.md", "compile.md", "optimus.md", "tuning.md", "casts.md"])
 def test_python_examples_in_the_manual_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual = (build_tree.REPOSITORY / "docs" / page).read_text()
