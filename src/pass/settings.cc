@@ -1,9 +1,9 @@
 #include "pass/settings.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "io/yaml.h"
+#include "target/folder.h"
 #include "tuning/table.h"
 
 namespace graphopt {
@@ -67,11 +67,7 @@ void Settings::LoadFiles() {
        [&] { load(Get<std::string>(key)); });
   };
   const auto& folder = Get<std::string>("target_folder");
-  with("target_folder", [](const std::string& path) {
-    std::error_code ignored;
-    if (!path.empty() && !std::filesystem::is_directory(path, ignored))
-      Fail("{} is not a folder", path);
-  });
+  with("target_folder", TargetFilesIn);
   with("target", [&](const std::string& name) {
     cpu_target_ = gpu_target_ = LoadTarget(name == "auto" ? "cpu" : name, folder);
   });

@@ -13,6 +13,7 @@
 #include "api/boundary.h"
 #include "io/files.h"
 #include "pass/configuration.h"
+#include "target/folder.h"
 #include "tuning/fitted_table.h"
 
 namespace graphopt {
@@ -105,6 +106,7 @@ void DefineTuning(nanobind::module_& module) {
   });
   module.def("expand_options", ExpandOptions);
   module.def("built_in_targets", BuiltInTargetNames);
+  module.def("target_files", TargetFilesIn);
   module.def("save_target", [](const std::string& source, const std::string& path) {
     ReplaceFile(path, PrintTarget(*LoadTarget(source)));
   });

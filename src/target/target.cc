@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "io/yaml.h"
+#include "target/folder.h"
 
 namespace graphopt {
 namespace {
@@ -74,6 +75,10 @@ const Figure& FindFigure(const std::string& key) {
   Fail("unknown figure{}", Suggest(key, keys));
 }
 
+[[noreturn]] void RejectName(std::string_view name, const std::vector<std::string>& known) {
+  Fail("unknown target '{}'{}", name, Suggest(name, known));
+}
+
 std::shared_ptr<const Target> BuiltInNamed(std::string_view name);
 
 // What is taken from another machine is no longer measured or published.
@@ -130,8 +135,7 @@ std::shared_ptr<const Target> BuiltInNamed(std::string_view name) {
   };
   static auto* const kSlots = new std::array<Slot, kBuiltIn.size()>;
   const auto* found = std::ranges::find(kBuiltIn, name, &BuiltIn::name);
-  if (found == kBuiltIn.end())
-    Fail("unknown target '{}'{}", name, Suggest(name, BuiltInTargetNames()));
+  if (found == kBuiltIn.end()) RejectName(name, BuiltInTargetNames());
   Slot& slot = (*kSlots)[found - kBuiltIn.begin()];
   std::call_once(slot.once, [&] {
     slot.target = std::make_shared<Target>(ReadTarget(ParseYaml(found->text, std::string(name))));
@@ -149,10 +153,12 @@ std::vector<std::string> BuiltInTargetNames() {
 
 std::shared_ptr<const Target> LoadTarget(const std::string& source, const std::string& folder) {
   if (!IsTargetName(source)) return std::make_shared<Target>(ReadTarget(LoadYaml(source)));
-  const std::filesystem::path path = std::filesystem::path(folder) / (source + ".yaml");
-  std::error_code ignored;
-  if (!folder.empty() && std::filesystem::exists(path, ignored)) return LoadTarget(path.string());
-  return BuiltInNamed(source);
+  const std::map<std::string, std::string> files = TargetFilesIn(folder);
+  if (files.contains(source)) return LoadTarget(files.at(source));
+  std::vector<std::string> names = BuiltInTargetNames();
+  if (std::ranges::count(names, source) > 0) return BuiltInNamed(source);
+  for (const auto& [name, path] : files) names.push_back(name);
+  RejectName(source, names);
 }
 
 std::string PrintTarget(const Target& target) {

@@ -84,7 +84,7 @@ def test_an_empty_file_sets_nothing(text):
         ("passes: [normalise]", r"a.yaml:1: .*did you mean 'normalize'"),
         ("\n\ntarget: sm90", r"a.yaml:3: .*did you mean 'sm_90'"),
         ("tuning_table: gone.yaml", r"a.yaml:1: .*cannot read .*gone.yaml"),
-        ("target_folder: gone", r"a.yaml:1: .*gone is not a folder"),
+        ("target_folder: gone", r"a.yaml:1: .*cannot read the folder .*gone"),
         ("strict: true\nstrict: false", r"a.yaml:2: duplicate key 'strict', first on line 1"),
         ("pack_masks: {size_in_mb: 1}\npack_masks.size_in_mb: 2", r"a.yaml:2: duplicate key"),
         ("strict: true\n---\nstrict: false", r"a.yaml:3: a second document"),
@@ -152,6 +152,17 @@ def test_own_targets_are_listed_and_inherit_nothing_as_measured():
     rows = run_command("targets", "--set", "target_folder=.").stdout.splitlines()[1:]
     assert [row.split()[0] for row in rows] == ["cpu", *GPUS, "board"]
     assert rows[-2].split()[:7] == ["sm_121", "101376", "yes", "yes", "yes", "no", "273"]
+
+
+def test_a_folder_takes_either_ending_but_not_both():
+    folder = ["--set", "target_folder=."]
+    write("._sm_121.yaml", b"\0\5\26\7")  # As macOS leaves beside a copied file.
+    write("sm_121.yml", "base: sm_121\nmeasured: {shared_memory_bytes: 4096}")
+    write("board.yml", "base: cpu")
+    assert re.search(r"sm_121 +4096 .*\nboard .*\n$", run_command("targets", *folder).stdout)
+    assert "did you mean 'board'" in error_of("targets", "bord", *folder)
+    write("board.yaml", "base: cpu")
+    assert "both board.yaml and board.yml" in error_of("targets", *folder)
 
 
 @pytest.mark.parametrize(

@@ -235,3 +235,17 @@ def test_the_backend_says_what_it_changes_and_what_inductor_passes_over():
     assert "BLOCK_K must be a power of two" in text and "sm_121 has 101,376" in text
     assert "needs the option max_autotune" in text
     assert "cannot carry the tuning table's matmul settings" in text
+
+
+@pytest.mark.parametrize(
+    ("backend", "reason"), [("graphopt", "only on a GPU"), ("graphopt_eager", "no kernels")]
+)
+def test_settings_that_cannot_apply_are_not_dropped_in_silence(backend, reason):
+    torch.compiler.reset()
+    product = torch.compile(lambda x: x @ x, backend=backend, options={"tuning_table": TABLE})
+    x = torch.randn(8, 8)
+    with (
+        config.patch(fx_graph_cache=False),
+        pytest.warns(UserWarning, match=f"matmul settings are unused.*{reason}"),
+    ):
+        torch.testing.assert_close(product(x), x @ x)

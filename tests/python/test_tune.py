@@ -118,6 +118,13 @@ def test_it_adds_to_the_table_in_force_and_runs_with_its_settings(tmp_path, monk
     assert len(tables) > 1 and all("{op: mm, BLOCK_M: 32}" in table for table in tables)
 
 
+def test_it_creates_the_table_that_a_configuration_names(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/all.yaml").write_text("tuning_table: new.yaml")
+    graphopt.tune(*critics(width=2, batch=2), seconds=0, options={"config": "site/all.yaml"})
+    assert '"batch: ' in (tmp_path / "site/new.yaml").read_text()
+
+
 def test_a_terminal_shows_a_progress_bar(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     graphopt.tune(*critics(width=2, batch=2), seconds=0)
@@ -219,7 +226,8 @@ def test_a_table_in_flow_style_is_written_anew(tmp_path):
         ({"table": "gone/t.yaml"}, {}, "cannot write .*gone/t.yaml"),
         ({"backend": "graphopt_eagre"}, {}, "did you mean 'graphopt_eager'"),
         ({"options": {"tuning_table": "{}"}}, {}, "must be a file's name"),
-        ({"seconds": -1}, {}, "must not be negative"),
+        ({"seconds": -1}, {}, "must be finite and not negative"),
+        ({"seconds": float("inf")}, {}, "must be finite and not negative"),
         ({"options": {"profit": "always"}}, {}, "nothing to tune"),
         ({"training": True}, {}, "no result of the model requires a gradient"),
         ({}, {"GRAPHOPT_TUNING_CHOICES": "few"}, "expected a count or 'all'"),

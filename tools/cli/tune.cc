@@ -1,9 +1,9 @@
 // `graphopt targets` and `graphopt tune`.
-#include <filesystem>
+#include <algorithm>
 #include <iostream>
-#include <set>
 
 #include "api/job.h"
+#include "target/folder.h"
 #include "tools/cli/commands.h"
 #include "tuning/fitted_table.h"
 
@@ -16,13 +16,9 @@ int Commands::Targets(const std::string& name, const OptionFlags& flags) {
     return kSuccess;
   }
   std::vector<std::string> names = BuiltInTargetNames();
-  std::set<std::string> own;
-  std::error_code ignored;
-  for (const auto& file : std::filesystem::directory_iterator(folder, ignored)) {
-    if (file.path().extension() == ".yaml") own.insert(file.path().stem());
+  for (const auto& [own, path] : TargetFilesIn(folder)) {
+    if (std::ranges::count(names, own) == 0) names.push_back(own);
   }
-  for (const std::string& each : names) own.erase(each);
-  names.insert(names.end(), own.begin(), own.end());
 
   constexpr std::string_view kRow = "{:<10} {:>12} {:>4} {:>6} {:>7} {:>8} {:>7} {:>8}  {}\n";
   std::string text = fmt::format(kRow, "name", "shared bytes", "FP8", "MXFP8", "gather", "scatter",

@@ -67,6 +67,11 @@ def compile_eagerly(
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options)
+    if parsed.read_files().has_matmuls():
+        warnings.warn(
+            "the tuning table's matmul settings are unused: 'graphopt_eager' generates no kernels",
+            stacklevel=1,
+        )
     Optimizer(parsed, "pre_grad", on_trace=log_for_tlparse).optimize(module, ModeState.ambient())
     after_autograd = Optimizer(parsed, "post_grad", on_trace=log_for_tlparse)
 

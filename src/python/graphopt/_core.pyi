@@ -90,6 +90,7 @@ class TuningLog:
 def expand_options(context: Context, options: list[tuple[str, str]], /) -> list[tuple[str, str]]:
     """Puts the environment's options first, and a file's in the place of each `config`."""
 
+def target_files(folder: str, /) -> dict[str, str]: ...
 def built_in_targets() -> list[str]: ...
 def save_target(source: str, path: str, /) -> None:
     """Writes a target's every figure, atomically."""

@@ -1,7 +1,6 @@
 """Finds the target for this machine's GPU."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,13 +8,13 @@ import torch
 from graphopt import _core
 
 
-def detect_gpu(folder: str | None) -> str | None:
+def detect_gpu(folder: str) -> str | None:
     """The value of the option `gpu_target`: a name, or else a target in YAML."""
     if not torch.cuda.is_available():
         return None
     target = describe_gpu(torch.cuda.current_device())
     name = target["name"]
-    is_known = name == target["base"] or (folder and Path(folder, f"{name}.yaml").exists())
+    is_known = name == target["base"] or name in _core.target_files(folder)
     return name if is_known else json.dumps(target)
 
 

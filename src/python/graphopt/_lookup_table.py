@@ -40,8 +40,14 @@ class TableChoices(LookupTableChoices):
     def lookup_template_configs(
         self, kernel_inputs: Any, op_name: str, template_uids: list[str], *args: Any, **kwargs: Any
     ) -> dict[str, list[dict[str, Any]]]:
-        key = self.make_lookup_key(kernel_inputs, op_name)  # None on anything but a GPU.
-        if key is not None and op_name in ("mm", "addmm", "bmm", "scaled_mm"):
+        key = self.make_lookup_key(kernel_inputs, op_name)
+        if key is None:
+            warnings.warn(
+                "the tuning table's matmul settings are unused on "
+                f"{kernel_inputs.device().type}: Inductor looks them up only on a GPU",
+                stacklevel=1,
+            )
+        elif op_name in ("mm", "addmm", "bmm", "scaled_mm"):
             entries = self._fit(kernel_inputs, op_name)
             _warn_of_unused(entries, template_uids, key)
             self._table = {key: entries} if entries else {}

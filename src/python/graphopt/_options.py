@@ -72,7 +72,7 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
 def _defaults(given: Mapping[str, str], generates_code: bool) -> list[tuple[str, str]]:
     pairs = [("assume_fusion", "true")] if generates_code else []
     is_wanted = given.get("target", "auto") == "auto" and "gpu_target" not in given
-    if is_wanted and (gpu := detect_gpu(given.get("target_folder"))):
+    if is_wanted and (gpu := detect_gpu(given.get("target_folder", ""))):
         pairs.append(("gpu_target", gpu))
     return pairs
 

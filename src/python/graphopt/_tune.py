@@ -1,6 +1,7 @@
 """`tune`: times the alternatives to the cost model's decisions, and writes down the fastest."""
 
 import functools
+import math
 import os
 import sys
 import time
@@ -45,12 +46,12 @@ def tune(
     from tqdm.auto import tqdm
 
     check_spelling("backend", backend, BACKENDS)
-    if not seconds >= 0:
-        raise ValueError(f"seconds must not be negative, got {seconds!r}")
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"seconds must be finite and not negative, got {seconds!r}")
     options, generates_code = dict(options or {}), backend == "graphopt"
     log = _core.TuningLog()
-    path = _choose_path(table, options, generates_code)
-    parsed = parse_options(options | {"tuning_table": ""}, generates_code)
+    parsed = parse_options(options | {"tuning_table": ""}, generates_code)  # It may not exist yet.
+    path = _choose_path(table or options.get("tuning_table"), parsed.pairs)
     if parsed.settings["profit"] == "always":
         raise ValueError("option 'profit' is 'always', which leaves nothing to tune")
     _core.add_decisions(path, {})  # A table that cannot be written shows before time is spent.
@@ -73,12 +74,9 @@ def tune(
     return options | {"tuning_table": path}
 
 
-def _choose_path(
-    table: str | os.PathLike[str] | None, options: Mapping[str, Any], generates_code: bool
-) -> str:
-    named = table or options.get("tuning_table")
-    named = named or str(parse_options(options, generates_code).settings["tuning_table"])
-    path = os.fspath(named or "graphopt-tuning.yaml")
+def _choose_path(table: str | os.PathLike[str] | None, pairs: list[tuple[str, str]]) -> str:
+    configured = [value for key, value in pairs if key == "tuning_table" and value]
+    path = os.fspath(table or ["graphopt-tuning.yaml", *configured][-1])
     if path.startswith("{") or "\n" in path:
         raise ValueError("tune writes to its table, so that must be a file's name, and not YAML")
     return os.path.abspath(path)
