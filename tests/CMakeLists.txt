@@ -1,5 +1,5 @@
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cc)
-list(FILTER test_sources EXCLUDE REGEX "/tests/kernels/")
+list(FILTER test_sources EXCLUDE REGEX "/tests/(kernels/|fuzz/libfuzzer_entry)")
 add_executable(graphopt_tests ${test_sources})
 set_target_properties(graphopt_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_link_libraries(graphopt_tests PRIVATE graphopt_objects GTest::gmock GTest::gtest_main)
@@ -8,6 +8,13 @@ target_precompile_headers(graphopt_tests PRIVATE ../tools/cmake/precompiled.h <g
 target_compile_options(graphopt_tests PRIVATE -O0)
 
 add_test(NAME graphopt_tests COMMAND graphopt_tests --gtest_brief=1)
+set_source_files_properties(fuzz/seeds_test.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_DEFINITIONS GRAPHOPT_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+
+add_executable(graphopt_fuzzer EXCLUDE_FROM_ALL
+  fuzz/libfuzzer_entry.cc fuzz/graphs.cc fuzz/options.cc fuzz/sizes.cc)
+set_target_properties(graphopt_fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_link_libraries(graphopt_fuzzer PRIVATE graphopt_objects -fsanitize=fuzzer)
 
 # These take millions of numbers through the reference, so they are optimized.
 file(GLOB kernel_test_sources CONFIGURE_DEPENDS kernels/*.cc)

@@ -1,5 +1,7 @@
 #include "analysis/typer.h"
 
+#include "ir/limits.h"
+
 namespace graphopt {
 namespace {
 
@@ -11,6 +13,14 @@ class TypeList final : public Scope {
  private:
   const Types& types_;
 };
+
+// A file could not state such a type, and PyTorch could not make such a tensor.
+const Type& WithinLimits(const Type& type) {
+  if (type.rank() > kMaxRank) Fail("the rank {} is over the limit of {}", type.rank(), kMaxRank);
+  type.numel();  // These two throw if they overflow.
+  ContiguousStrides(type.shape);
+  return type;
+}
 
 // A graph in which nothing repeats would only fill the tables, and slow each lookup.
 template <class Table>
@@ -41,11 +51,11 @@ const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
     const TypeList scope(operands);
     const Type* last = nullptr;  // The pieces of a split are mostly alike.
     for (const Type& result : InferResults(ops_, Invocation(*call->op, call->args, scope, mode))) {
-      if (last == nullptr || result != *last) last = pool_.Intern(result);
+      if (last == nullptr || result != *last) last = pool_.Intern(WithinLimits(result));
       typing.results.push_back(last);
     }
   } catch (const Undecided& reason) {
-    typing.undecided = reason.what();
+    typing = {.undecided = reason.what()};
   }
   return WithRoom(typings_)[std::move(key)] = std::move(typing);
 }

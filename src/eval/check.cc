@@ -8,9 +8,11 @@
 #include <numeric>
 #include <ranges>
 
+#include "eval/footprint.h"
 #include "eval/inputs.h"
 #include "eval/precision.h"
 #include "eval/trial.h"
+#include "ir/limits.h"
 
 namespace graphopt {
 namespace {
@@ -47,6 +49,16 @@ std::optional<std::string> CompareSignatures(const Module& expected, const Modul
                        ToString(wanted_type));
   }
   return std::nullopt;
+}
+
+// The first run's results are held during the second.
+std::optional<std::string> ExcessMemory(const Module& expected, const Module& actual,
+                                        const SizeBinding& sizes) {
+  const double bytes = PeakEvaluatorBytes(expected, sizes) + PeakEvaluatorBytes(actual, sizes);
+  if (bytes <= kMaxEvaluatorBytes) return std::nullopt;
+  const std::string at = sizes.ToString();
+  return fmt::format("everything{}{}: it needs {:.1f} GiB, and the evaluator's limit is {} GiB",
+                     at.empty() ? "" : " with ", at, bytes / 0x1p30, kMaxEvaluatorBytes >> 30);
 }
 
 // Names the first observation that was seen in each storage.
@@ -211,6 +223,10 @@ Comparison Compare(const OpTable& ops, const Module& expected, const Module& act
   for (const SizeBinding& sizes : candidates) {
     if (std::optional<std::string> mismatch = CompareSignatures(expected, actual, sizes)) {
       verdict.differences.push_back(*std::move(mismatch));
+      return verdict;
+    }
+    if (std::optional<std::string> excess = ExcessMemory(expected, actual, sizes)) {
+      verdict.unchecked.push_back(*std::move(excess));
       return verdict;
     }
     const TrialSetup setup{ops, expected, sizes, seed, dropouts};

@@ -71,24 +71,26 @@ void CheckArtifactsVersion(Json document) {
 void SaveFolder(const fs::path& folder, const Files& files) {
   MakeFolder(folder);
   std::error_code ignored;
-  if (fs::exists(folder / kManifest, ignored)) {
-    const auto earlier = ReadManifest(folder / kManifest);
-    if (!earlier)
-      Fail("{} is not graphopt's; choose another folder", (folder / kManifest).string());
-    fs::remove(folder / kManifest, ignored);  // Half of one run and half of another would mislead.
-    for (const std::string& name : *earlier) {
-      if (files.contains(name) || !IsInside(name)) continue;
-      fs::remove(folder / name, ignored);
-      if (const fs::path parent = fs::path(name).parent_path(); !parent.empty()) {
-        fs::remove(folder / parent, ignored);  // Only if that left it empty.
-      }
-    }
-  }
+  std::optional<std::vector<std::string>> earlier(std::in_place);
+  if (fs::exists(folder / kManifest, ignored)) earlier = ReadManifest(folder / kManifest);
+  if (!earlier) Fail("{} is not graphopt's; choose another folder", (folder / kManifest).string());
+
+  std::vector<NewContents> written;
   for (const auto& [name, contents] : files) {
     MakeFolder((folder / name).parent_path());
-    ReplaceFile(folder / name, contents);
+    written.push_back({folder / name, contents});
   }
-  ReplaceFile(folder / kManifest, WriteManifest(files));
+  const std::string manifest = WriteManifest(files);
+  written.push_back({folder / kManifest, manifest});
+  ReplaceFiles(written);  // Half of one run and half of another would mislead.
+
+  for (const std::string& name : *earlier) {
+    if (files.contains(name) || name == kManifest || !IsInside(name)) continue;
+    fs::remove(folder / name, ignored);
+    if (const fs::path parent = fs::path(name).parent_path(); !parent.empty()) {
+      fs::remove(folder / parent, ignored);  // Only if that left it empty.
+    }
+  }
 }
 
 std::vector<fs::path> FindFolders(const fs::path& root) {

@@ -84,7 +84,7 @@ class NodeReader {
   Size ReadSize(Json json) {
     if (json.kind() != Kind::kString) return json.integer();
     met_symbols_ = true;
-    return At([&] { return fmt::format("the size '{}'", json.string()); },
+    return At([&] { return fmt::format("the size '{:.200}'", json.string()); },
               [&] {
                 Scanner scanner(json.string());
                 Size size = ScanSize(scanner, module_.symbols);
@@ -138,7 +138,9 @@ class NodeReader {
     for (const auto& [field, places] :
          {std::pair(writes, &effects.writes), std::pair(aliases, &effects.aliases)}) {
       if (!field) continue;
-      for (const Json name : field->items()) node.FindOperand(name.string(), *places);
+      std::vector<std::string_view> names;
+      for (const Json name : field->items()) names.push_back(name.string());
+      node.FindOperands(names, *places);
     }
     return effects;
   }

@@ -1,13 +1,14 @@
 #include "io/json_text.h"
 
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "io/scanner.h"
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace graphopt {
 namespace {
@@ -24,7 +25,7 @@ std::string_view Describe(Kind kind) {
 // Receives nlohmann's events, whose names it dictates.
 class TapeRecorder {
  public:
-  explicit TapeRecorder(const JsonStream& stream) : stream_(stream) {}
+  TapeRecorder(std::string_view text, const JsonStream& stream) : text_(text), stream_(stream) {}
   JsonTape Finish() && { return std::move(tape_); }
 
   bool null() { return Leaf(Kind::kNull); }
@@ -60,12 +61,18 @@ class TapeRecorder {
     return Close();
   }
 
-  static bool parse_error(size_t, const std::string&, const nlohmann::json::exception& error) {
-    const std::string_view message = error.what();
+  bool parse_error(size_t position, const std::string& token,
+                   const nlohmann::json::exception& error) const {
+    std::string_view message = error.what();
+    const bool has_place = message.find(", column ") < message.find(": ");
+    message.remove_prefix(has_place ? message.find(": ") + 2 : message.find("] ") + 2);
+    // The library echoes all that it has read since the last string, which need not be text.
+    const std::string cause = absl::StrReplaceAll(
+        std::string(message), {{fmt::format("; last read: '{}'", token), ""}});
     Fail(
-        "{}. A graph is UTF-8 JSON, with infinity and NaN written {{\"float\": \"inf\"}} and "
+        "{}: {:.200}. A graph is UTF-8 JSON, with infinity and NaN written {{\"float\": \"inf\"}} and "
         "{{\"float\": \"nan\"}}",
-        message.substr(message.find("] ") + 2));
+        DescribePlace(text_, position - 1), cause);
   }
 
  private:
@@ -107,6 +114,7 @@ class TapeRecorder {
     return stream_.is_long(path);
   }
 
+  std::string_view text_;
   const JsonStream& stream_;
   JsonTape tape_;
   std::vector<uint32_t> open_;
@@ -134,9 +142,25 @@ std::string Quote(std::string_view text) {
   return quoted;
 }
 
+std::string DescribePlace(std::string_view text, size_t offset) {
+  const std::string_view before = text.substr(0, offset);
+  const auto starts_character = [](unsigned char byte) { return (byte & 0xC0) != 0x80; };
+  return fmt::format("line {}, column {}", std::ranges::count(before, '\n') + 1,
+                     std::ranges::count_if(before.substr(before.rfind('\n') + 1), starts_character) + 1);
+}
+
+void CheckUtf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return;
+  try {
+    static_cast<void>(nlohmann::json(text).dump());
+  } catch (const nlohmann::json::type_error&) {
+    Fail("{} is not UTF-8", Quote(text));
+  }
+}
+
 std::string Unquote(std::string_view quoted) {
   const nlohmann::json parsed = nlohmann::json::parse(quoted, nullptr, false);
-  if (!parsed.is_string()) Fail("a string is not closed, or has a bad escape");
+  if (!parsed.is_string()) Fail("a string is not closed, has a bad escape, or is not UTF-8");
   return parsed.get<std::string>();
 }
 
@@ -257,7 +281,7 @@ void Json::AppendTo(std::string& out) const {
 }
 
 JsonTape ParseJson(std::string_view text, const JsonStream& stream) {
-  TapeRecorder recorder(stream);
+  TapeRecorder recorder(text, stream);
   nlohmann::json::sax_parse(text.begin(), text.end(), &recorder);
   return std::move(recorder).Finish();
 }

@@ -17,6 +17,8 @@ namespace graphopt {
 void AppendQuoted(std::string& out, std::string_view text);
 std::string Quote(std::string_view text);
 std::string Unquote(std::string_view quoted);
+void CheckUtf8(std::string_view text);
+std::string DescribePlace(std::string_view text, size_t offset);  // "line 3, column 7"
 // A finite number that reads back as the same float, and never as an integer.
 void AppendFloat(std::string& out, double value);
 

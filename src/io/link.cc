@@ -11,6 +11,7 @@
 #include "io/history.h"
 #include "io/names.h"
 #include "io/record.h"
+#include "io/whole_numbers.h"
 #include "ops/binding.h"
 
 namespace graphopt {
@@ -77,8 +78,8 @@ bool Contradict(const Type& a, const Type& b) {
 // Passes go by a plugin's word, which must then cover the file's.
 void CheckDeclaredEffects(const Effects& stated, const Effects& known) {
   const auto covers = [](const auto& all, const auto& some) {
-    return std::ranges::all_of(some,
-                               [&](uint32_t each) { return std::ranges::count(all, each) > 0; });
+    const absl::flat_hash_set<uint32_t> covered(all.begin(), all.end());
+    return std::ranges::all_of(some, [&](uint32_t each) { return covered.contains(each); });
   };
   if (known.barrier ||
       (covers(known.writes, stated.writes) && covers(known.aliases, stated.aliases) &&
@@ -288,6 +289,8 @@ class Linker {
 
   Types TypeByRule(const NodeRecord& record, const Types& operands, Node& node) {
     node.call = typer_.Bind(node.syntax, operands);
+    if (node.call != nullptr && !record_.is_traced)
+      node.syntax = WithIntegers(node.syntax, node.call, operands, typer_, pool_);
     if (node.call != nullptr && node.call->op->family == Family::kCustom && node.syntax->effects)
       CheckDeclaredEffects(*node.syntax->effects, typer_.EffectsOf(node.call, operands));
     const Typing* typing =

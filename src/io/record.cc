@@ -1,14 +1,14 @@
 #include "io/record.h"
 
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/hash/hash.h>
 
 #include "io/scanner.h"
+#include "ir/limits.h"
 
 namespace graphopt {
 namespace {
-
-constexpr int kMaxRank = 64;  // PyTorch's own limit.
 
 // Strides, once written, are believed. The flag is written where leaving it out would infer it.
 StatedType State(const Type& type, bool is_inferred, bool operands_require_grad) {
@@ -20,13 +20,16 @@ StatedType State(const Type& type, bool is_inferred, bool operands_require_grad)
 
 }  // namespace
 
-void NodeRecord::FindOperand(std::string_view name,
-                             absl::InlinedVector<uint32_t, 2>& places) const {
-  const size_t before = places.size();
-  for (uint32_t i = 0; i < operands.size(); ++i) {
-    if (operands[i] == name) places.push_back(i);
+void NodeRecord::FindOperands(absl::Span<const std::string_view> names,
+                              absl::InlinedVector<uint32_t, 2>& places) const {
+  if (names.empty()) return;
+  absl::flat_hash_map<std::string_view, absl::InlinedVector<uint32_t, 2>> by_name;
+  for (uint32_t i = 0; i < operands.size(); ++i) by_name[operands[i]].push_back(i);
+  for (const std::string_view name : names) {
+    const auto found = by_name.find(name);
+    if (found == by_name.end()) Fail("its effects name '{}', which is not an operand", name);
+    std::ranges::copy(std::exchange(found->second, {}), std::back_inserter(places));
   }
-  if (places.size() == before) Fail("its effects name '{}', which is not an operand", name);
 }
 
 std::vector<std::string_view> NodeRecord::OperandNames(absl::Span<const uint32_t> places) const {
@@ -55,7 +58,7 @@ void CheckSymbol(const Symbol& symbol) {
 }
 
 void CheckTensorType(const Type& type) {
-  if (type.rank() > kMaxRank) Fail("the rank {} is over {}", type.rank(), kMaxRank);
+  if (type.rank() > kMaxRank) Fail("the rank {} is over the limit of {}", type.rank(), kMaxRank);
   if (type.strides.size() != type.shape.size()) {
     Fail("the shape {} and the strides {} differ in length", ToString(type.shape),
          ToString(type.strides));

@@ -49,8 +49,9 @@ struct NodeRecord {
     operands.push_back(name);
     return {static_cast<uint32_t>(operands.size() - 1)};
   }
-  // Appends each place where `name` is an operand.
-  void FindOperand(std::string_view name, absl::InlinedVector<uint32_t, 2>& places) const;
+  // Appends each place where one of `names` is an operand.
+  void FindOperands(absl::Span<const std::string_view> names,
+                    absl::InlinedVector<uint32_t, 2>& places) const;
   // The reverse: each name once.
   std::vector<std::string_view> OperandNames(absl::Span<const uint32_t> places) const;
 };

@@ -6,6 +6,8 @@
 
 #include "io/json_text.h"
 #include "ir/error.h"
+#include "ir/limits.h"
+#include "ops/binding.h"
 
 namespace graphopt {
 namespace {
@@ -23,16 +25,18 @@ class SizeParser {
   SizeParser(Scanner& scanner, const Symbols& symbols) : in_(scanner), symbols_(symbols) {}
 
   Size Sum() {
-    Size sum = Term();
-    while (true) {
-      if (in_.Take("+")) {
-        sum += Term();
-      } else if (in_.Take("-")) {
-        sum = sum - Term();
-      } else {
-        return sum;
-      }
+    Shape terms = {Term()};
+    while (in_.Peek() == '+' || in_.Peek() == '-') {
+      const int sign = in_.Peek() == '+' ? 1 : -1;
+      in_.Expect(sign > 0 ? "+" : "-");
+      terms.push_back(Term() * sign);
     }
+    // In pairs, since adding one at a time would copy the sum for each.
+    for (size_t step = 1; step < terms.size(); step *= 2) {
+      for (size_t i = 0; i + step < terms.size(); i += 2 * step)
+        terms[i] += std::exchange(terms[i + step], 0);
+    }
+    return terms.front();
   }
 
  private:
@@ -57,6 +61,7 @@ class SizeParser {
 
   Size Power() {
     const Scanner::Nested nested(in_);
+    if (in_.Take("-9223372036854775808")) return INT64_MIN;  // Its digits alone would not fit.
     if (in_.Take("-")) return Power() * -1;
     Size base = Primary();
     if (!in_.Take("**")) return base;
@@ -90,7 +95,8 @@ class SizeParser {
     }
     in_.Expect("(");
     Size extreme = Sum();
-    for (int count = 0; count < kMaxNesting && in_.Take(","); ++count) {
+    for (int count = 0; in_.Take(","); ++count) {
+      if (count == kMaxNesting) Fail("a size has over {} arguments in one {}", kMaxNesting, name);
       extreme = is_min ? Min(extreme, Sum()) : Max(extreme, Sum());
     }
     in_.Expect(")");
@@ -138,6 +144,7 @@ std::string_view Scanner::PeekIdentifier() {
 std::string_view Scanner::Identifier() {
   const std::string_view word = PeekIdentifier();
   if (word.empty()) Expected("a name");
+  CheckUtf8(word);
   position_ += word.size();
   return word;
 }
@@ -167,8 +174,9 @@ Arg Scanner::Number() {
 
 int64_t Scanner::Integer() {
   const Arg number = Number();
-  if (!number.is<Size>()) Fail("expected an integer, not {}", number.get<Float>().value);
-  return number.get<Size>().constant();
+  const std::optional<int64_t> whole = AsWholeNumber(number);
+  if (!whole) Fail("expected an integer, not {}", number.get<Float>().value);
+  return *whole;
 }
 
 std::string_view Scanner::Parenthesized() {
@@ -179,7 +187,9 @@ std::string_view Scanner::Parenthesized() {
     if (text_[position_] == '(') ++open;
     if (text_[position_] == ')') --open;
   }
-  return text_.substr(begin, position_ - begin);
+  const std::string_view text = text_.substr(begin, position_ - begin);
+  CheckUtf8(text);
+  return text;
 }
 
 Scanner::Nested::Nested(Scanner& scanner) : depth_(scanner.depth_) {
@@ -189,14 +199,11 @@ Scanner::Nested::Nested(Scanner& scanner) : depth_(scanner.depth_) {
 void Scanner::Expected(std::string_view what) {
   if (AtEnd()) Fail("expected {}, but the text ends", what);
   const std::string_view word = PeekIdentifier();
+  CheckUtf8(word);
   Fail("expected {}, not '{}'", what, word.empty() ? text_.substr(position_, 1) : word);
 }
 
-std::string Scanner::Where() const {
-  const std::string_view read = text_.substr(0, position_);
-  return fmt::format("line {}, column {}", std::ranges::count(read, '\n') + 1,
-                     read.size() - read.rfind('\n'));
-}
+std::string Scanner::Where() const { return DescribePlace(text_, position_); }
 
 bool IsIdentifier(std::string_view text) {
   return !text.empty() && !IsDigit(text.front()) && std::ranges::all_of(text, IsWordPart);

@@ -9,9 +9,6 @@
 
 namespace graphopt {
 
-// Deeper input is refused, since parsers and printers recurse over it.
-inline constexpr int kMaxNesting = 200;
-
 // Each call first skips white space and `#` comments. Failures throw Invalid.
 class Scanner {
  public:
@@ -27,7 +24,7 @@ class Scanner {
   std::string_view Identifier();
   std::string String();  // In JSON's syntax.
   Arg Number();          // An integer, or a float if it has a point or an exponent.
-  int64_t Integer();
+  int64_t Integer();     // Also takes 8.0.
   // From an opening parenthesis to its partner, both included.
   std::string_view Parenthesized();
 

@@ -1,3 +1,5 @@
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <map>
 
@@ -19,6 +21,20 @@ std::optional<size_t> IndexOf(const Range& names, std::string_view name) {
   const auto found = std::ranges::find(names, name);
   return found == names.end() ? std::nullopt : std::optional<size_t>(found - names.begin());
 }
+
+// As in JSON, saying a thing twice is an error, since either might be the one that is meant.
+class Once {
+ public:
+  explicit Once(std::string_view what) : what_(what) {}
+  std::string_view operator()(std::string_view name) {
+    if (!seen_.emplace(name).second) Fail("the {} '{}' is repeated", what_, name);
+    return name;
+  }
+
+ private:
+  std::string_view what_;
+  absl::flat_hash_set<std::string> seen_;
+};
 
 class Parser {
  public:
@@ -51,10 +67,11 @@ class Parser {
       module_.numerics = Numerics(ParseChoice("class", in_.Identifier(), kNumericsNames));
     }
     if (in_.Take("meta")) module_.meta = ParseMeta();
-    while (in_.Take("symbol")) {
-      Symbol symbol{std::string(in_.Identifier())};
+    for (Once symbols("symbol"); in_.Take("symbol");) {
+      Symbol symbol{std::string(symbols(in_.Identifier()))};
+      Once facts("fact");
       ParenthesizedList([&] {
-        const size_t fact = ParseChoice("fact", in_.Identifier(), {"min", "max", "example"});
+        const size_t fact = ParseChoice("fact", facts(in_.Identifier()), {"min", "max", "example"});
         in_.Expect("=");
         if (fact == 0) symbol.min = in_.Integer();
         if (fact != 0) (fact == 1 ? symbol.max : symbol.example) = in_.Integer();
@@ -89,7 +106,8 @@ class Parser {
       in_.Expect(":");
       Origin origin;
       std::vector<OriginId> consumed;
-      while (in_.Take("@")) ParseOriginField(in_.Identifier(), origin, consumed);
+      for (Once fields("annotation"); in_.Take("@");)
+        ParseOriginField(fields(in_.Identifier()), origin, consumed);
       AddOrigin(origin, consumed, module_.origins);
     }
   }
@@ -119,9 +137,9 @@ class Parser {
       Finish(node, {.kind = NodeKind::kPlaceholder}, graph);
     });
     in_.Expect("{");
-    while (!in_.Take("}")) {
+    for (Once subgraphs("subgraph"); !in_.Take("}");) {
       if (in_.Take("subgraph")) {
-        std::string name = in_.String();
+        std::string name(subgraphs(in_.String()));
         graph.subgraphs.emplace_back(ParseGraph()).name = std::move(name);
       } else {
         ParseStatement(graph);
@@ -179,9 +197,11 @@ class Parser {
       if (in_.Peek() != '.') syntax.target.insert(0, "aten.");
       while (in_.Take(".")) syntax.target += fmt::format(".{}", in_.Identifier());
     }
+    Once keywords("keyword");
     ParenthesizedList([&] {
-      if (std::optional<std::string> keyword = TakeKeyword()) {
-        syntax.kwargs.emplace_back(*std::move(keyword), ParseArg(node));
+      if (const std::optional<std::string> keyword = TakeKeyword()) {
+        keywords(*keyword);
+        syntax.kwargs.emplace_back(*keyword, ParseArg(node));
       } else {
         if (!syntax.kwargs.empty()) in_.Expected("a keyword");
         syntax.args.push_back(ParseArg(node));
@@ -200,7 +220,11 @@ class Parser {
   }
 
   void Finish(NodeRecord& node, Syntax syntax, GraphRecord& graph) {
-    while (in_.Take("@")) ParseAnnotation(in_.Identifier(), node, syntax);
+    for (Once annotations("annotation"); in_.Take("@");) {
+      const std::string_view word = in_.Identifier();
+      const bool adds_up = word == "writes" || word == "aliases" || word == "members";
+      ParseAnnotation(adds_up ? word : annotations(word), node, syntax);
+    }
     node.syntax = pool_.Intern(std::move(syntax));
     graph.nodes.push_back(node);
   }
@@ -217,19 +241,20 @@ class Parser {
       effects().random |= word == "random";
       effects().ordered |= word == "ordered";
     } else if (word == "writes" || word == "aliases") {
-      auto& places = word == "writes" ? effects().writes : effects().aliases;
-      ParenthesizedList([&] { node.FindOperand(ParseName(), places); });
+      std::vector<std::string_view> names;
+      ParenthesizedList([&] { names.push_back(ParseName()); });
+      node.FindOperands(names, word == "writes" ? effects().writes : effects().aliases);
     } else if (word == "autocast") {
-      ParenthesizedList([&] { node.mode.autocast = ParseDType(in_.Identifier()); });
+      Parenthesized([&] { node.mode.autocast = ParseDType(ParseTypeName()); });
     } else if (word == "target" || word == "alias_group") {
-      ParenthesizedList(
+      Parenthesized(
           [&] { (word == "target" ? syntax.target : syntax.alias_group) = in_.String(); });
     } else if (word == "members") {
       ParenthesizedList([&] { syntax.members.push_back(in_.String()); });
     } else if (word == "meta") {
-      ParenthesizedList([&] { node.label.meta = pool_.Store(ParseMeta()); });
+      Parenthesized([&] { node.label.meta = pool_.Store(ParseMeta()); });
     } else if (word == "origin") {
-      ParenthesizedList([&] { node.label.origin = {AsIndex(in_.Integer())}; });
+      Parenthesized([&] { node.label.origin = {AsIndex(in_.Integer())}; });
     } else if (word == "at") {
       node.label.location = ParseLocation();
     } else {
@@ -242,8 +267,8 @@ class Parser {
     Location location{.file = in_.String()};
     in_.Expect(",");
     location.line = in_.Integer();
-    while (in_.Take(",")) {
-      const bool is_code = ParseChoice("field", in_.Identifier(), {"module", "code"}) == 1;
+    for (Once fields("field"); in_.Take(",");) {
+      const bool is_code = ParseChoice("field", fields(in_.Identifier()), {"module", "code"}) == 1;
       in_.Expect("=");
       (is_code ? location.code : location.module) = in_.String();
     }
@@ -259,9 +284,14 @@ class Parser {
     return Json(tape, 0).Dump();
   }
 
+  std::string_view ParseTypeName() {
+    if (in_.Take("torch")) in_.Expect(".");
+    return in_.Identifier();
+  }
+
   // A type in text is complete: what it does not mention is the default, not inferred.
   StatedType ParseType() {
-    const std::string_view word = in_.Identifier();
+    const std::string_view word = ParseTypeName();
     Type type;
     if (in_.Take("[")) {
       type = Type::Tensor(ParseDType(word), ParseSizes("]"));
@@ -325,8 +355,10 @@ class Parser {
                       ParseItems(")", node)};
     const size_t count = compound.items.size();
     bool is_valid = (word != "slice" || count == 3) && (word != "complex" || count == 2);
+    Once keys("key");
     for (size_t i = 0; word == "dict" && i < count; i += 2) {
       is_valid &= i + 1 < count && compound.items[i].is<std::string>();
+      if (is_valid) keys(compound.items[i].get<std::string>());
     }
     if (!is_valid) Fail("the {} has the wrong parts", word);
     return compound;
@@ -347,6 +379,13 @@ class Parser {
   void ParenthesizedList(const Item& item) {
     in_.Expect("(");
     in_.ListUntil(")", item);
+  }
+
+  template <class Item>
+  void Parenthesized(const Item& item) {
+    in_.Expect("(");
+    item();
+    in_.Expect(")");
   }
 
   Scanner in_;

@@ -8,15 +8,12 @@
 #include <limits>
 
 #include "ir/error.h"
+#include "ir/limits.h"
 
 namespace graphopt {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// Products of sums grow exponentially; real sizes have a handful of terms.
-constexpr size_t kMaxTerms = 4096;
-constexpr size_t kMaxDegree = 64;
-constexpr size_t kMaxAtomLength = 2000;  // Nested minima double in length at each level.
 // What the cost model assumes of a symbol without an example: a typical batch.
 constexpr int64_t kAssumedSize = 32;
 
@@ -24,14 +21,23 @@ struct Range {
   double low = -kInfinity, high = kInfinity;
 };
 
+// Doubles round large integers, so there a bound gives way by more than any rounding.
+Range Outward(Range range) {
+  const auto margin = [](double bound) {
+    return std::abs(bound) < 0x1p50 || std::isinf(bound) ? 0 : std::abs(bound) * 0x1p-50;
+  };
+  return {std::min(range.low - margin(range.low), std::numeric_limits<double>::max()),
+          std::max(range.high + margin(range.high), std::numeric_limits<double>::lowest())};
+}
+
 Range operator*(Range a, Range b) {
   const auto times = [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; };
   const auto [low, high] = std::minmax(
       {times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
-  return {low, high};
+  return Outward({low, high});
 }
 
-Range Exactly(int64_t value) { return {static_cast<double>(value), static_cast<double>(value)}; }
+Range Around(int64_t value) { return Outward({static_cast<double>(value), static_cast<double>(value)}); }
 
 int64_t CheckedAdd(int64_t a, int64_t b) {
   int64_t sum = 0;
@@ -85,6 +91,11 @@ struct Polynomial {
 
   static Size Sum(std::vector<SizeTerm> terms) {
     std::ranges::sort(terms, {}, &SizeTerm::factors);
+    return SumSorted(std::move(terms));
+  }
+
+  // The constants may stand anywhere.
+  static Size SumSorted(std::vector<SizeTerm> terms) {
     Size sum;
     std::vector<SizeTerm> merged;
     for (SizeTerm& term : terms) {
@@ -97,17 +108,28 @@ struct Polynomial {
       }
     }
     std::erase_if(merged, [](const SizeTerm& term) { return term.coefficient == 0; });
+    if (merged.size() > kMaxTerms) GiveUp("a size has over {} terms", kMaxTerms);
     if (!merged.empty()) sum.terms_ = std::make_shared<std::vector<SizeTerm>>(std::move(merged));
-    return sum;
+    return Printable(std::move(sum));
+  }
+
+  // The text of a term is a sign and a magnitude, and the least integer's magnitude does not fit.
+  static Size Printable(Size size) {
+    const auto is_least = [](int64_t each) { return each == std::numeric_limits<int64_t>::min(); };
+    if (size.terms_ && (is_least(size.constant_) ||
+                        std::ranges::any_of(*size.terms_, is_least, &SizeTerm::coefficient))) {
+      Fail("the size {} overflows 64 bits", size);
+    }
+    return size;
   }
 
   static Range RangeOf(const Size& size) {
-    Range sum = Exactly(size.constant_);
+    Range sum = Around(size.constant_);
     if (!size.terms_) return sum;
     for (const SizeTerm& term : *size.terms_) {
-      Range product = Exactly(term.coefficient);
+      Range product = Around(term.coefficient);
       for (const SizeFactor& factor : term.factors) product = product * factor.atom->range;
-      sum = {sum.low + product.low, sum.high + product.high};
+      sum = Outward({sum.low + product.low, sum.high + product.high});
     }
     return sum;
   }
@@ -164,8 +186,7 @@ std::optional<int64_t> EvaluateAtom(const SizeAtom& atom, const Size::Binding& v
 }  // namespace
 
 Size Size::Of(const Symbol& symbol) {
-  const Range range = {static_cast<double>(symbol.min),
-                       symbol.max ? static_cast<double>(*symbol.max) : kInfinity};
+  const Range range = {Around(symbol.min).low, symbol.max ? Around(*symbol.max).high : kInfinity};
   return FromAtom({.text = symbol.name, .range = range, .symbol = symbol});
 }
 
@@ -251,11 +272,12 @@ Size operator+(const Size& a, const Size& b) {
   if (a.is_constant() || b.is_constant()) {
     Size sum = a.is_constant() ? b : a;
     sum.constant_ = CheckedAdd(a.constant_, b.constant_);
-    return sum;
+    return Polynomial::Printable(std::move(sum));
   }
-  std::vector<SizeTerm> terms = Polynomial::Terms(a);
-  std::ranges::move(Polynomial::Terms(b), std::back_inserter(terms));
-  return Polynomial::Sum(std::move(terms));
+  std::vector<SizeTerm> terms = {{CheckedAdd(a.constant_, b.constant_), {}}};
+  std::ranges::merge(*a.terms_, *b.terms_, std::back_inserter(terms), {}, &SizeTerm::factors,
+                     &SizeTerm::factors);
+  return Polynomial::SumSorted(std::move(terms));
 }
 
 Size operator*(const Size& a, const Size& b) {

@@ -6,12 +6,13 @@
 #include <limits>
 #include <numeric>
 
+#include "ir/limits.h"
+
 namespace graphopt {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr int64_t kMaxElements = int64_t{1} << 28;  // 2 GB of doubles.
 
 struct FloatFormat {
   int mantissa_bits;

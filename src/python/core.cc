@@ -1,5 +1,6 @@
 // The extension module graphopt._core. Graphs cross as JSON text; _core.pyi has the signatures.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -32,7 +33,8 @@ namespace {
 // nanobind turns these into ValueError and RuntimeError.
 void Raise(const absl::Status& status) {
   if (status.ok()) return;
-  const std::string message(status.message());
+  // Python takes only UTF-8, which a path need not be.
+  const std::string message = Unquote(Quote(std::string(status.message())));
   if (absl::IsInvalidArgument(status)) throw std::invalid_argument(message);
   throw std::runtime_error(message);
 }
@@ -136,7 +138,7 @@ void AddRun(Artifacts& artifacts, const Run& run, const std::vector<TraceTuple>&
   artifacts.Add(run.before, run.after, run.job, traces);
 }
 
-void SaveArtifacts(const Artifacts& artifacts, const std::string& folder) {
+void SaveArtifacts(const Artifacts& artifacts, const std::filesystem::path& folder) {
   Raise(Guarded<absl::Status>([&] {
     SaveFolder(folder, artifacts.Write());
     return absl::OkStatus();
@@ -202,13 +204,13 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
   module.def(
       "save",
-      [](std::string_view text, const std::string& path) {
+      [](std::string_view text, const std::filesystem::path& path) {
         graphopt::Raise(Parse(text).Save(path));
       },
       unlocked);
   module.def(
       "load",
-      [](const std::string& path) {
+      [](const std::filesystem::path& path) {
         return graphopt::ValueOf(graphopt::Program::Load(path)).ToJson();
       },
       unlocked);

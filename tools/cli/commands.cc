@@ -4,9 +4,10 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <iostream>
 #include <map>
-#include <sstream>
 
 #include "api/artifacts.h"
 #include "explain/dossier_files.h"
@@ -17,6 +18,7 @@
 #include "io/json.h"
 #include "io/text.h"
 #include "tools/cli/graphviz.h"
+#include "tools/cli/outputs.h"
 
 namespace graphopt::cli {
 namespace {
@@ -75,16 +77,21 @@ Settings Commands::SettingsFor(const OptionFlags& flags, const Assignments& defa
 Module Commands::Read(const std::string& path) {
   logs_["io"].info("reading {}", path);
   if (path != "-") return LoadModule(path, *catalog_.ops);
-  std::ostringstream text;
-  text << std::cin.rdbuf();
+  const std::string text = ReadStandardInput();
   return At([] { return "standard input"; },
-            [&] { return ParseModule(text.view(), *catalog_.ops); });
+            [&] { return ParseModule(text, *catalog_.ops); });
 }
 
 void Commands::Write(const std::string& path, std::string_view contents) {
   logs_["io"].info("writing {} bytes to {}", contents.size(), path);
   if (path != "-") return ReplaceFile(path, contents);
-  if (!(std::cout << contents << std::flush)) Fail("cannot write to standard output");
+  if (std::cout << contents << std::flush) return;
+  const std::error_code cause(errno, std::generic_category());
+  if (cause == std::errc::broken_pipe) {  // As after `| head`, where filters end without a word.
+    std::signal(SIGPIPE, SIG_DFL);
+    std::raise(SIGPIPE);
+  }
+  Fail("cannot write to standard output: {}", cause.message());
 }
 
 std::pair<int, std::string> Commands::Judge(const Module& expected, const Module& actual,
@@ -116,6 +123,9 @@ int Commands::Opt(const OptArguments& arguments) {
     return kSuccess;
   }
   if (arguments.input.empty()) Fail("IN is required: a graph, or - for standard input");
+  CheckOutputs({{"--stats", arguments.statistics}}, {{"IN", arguments.input}});
+  CheckOutputs({{"--stats", arguments.statistics}, {"-o", arguments.output}},
+               {{"the tuning table", settings.Get<std::string>("tuning_table")}}, arguments.flags);
   CheckForArtifacts(settings, !arguments.artifacts.empty());
   Progress progress(logs_.is_quiet() && !arguments.print_after_each && !arguments.remarks);
   progress.Show("reading");
@@ -182,9 +192,13 @@ int Commands::Verify(const std::string& input, bool is_strict) {
 
 int Commands::Print(const PrintArguments& arguments) {
   const Module module = Read(arguments.input);
-  const bool keeps_history = arguments.history == 0 ? arguments.as_json : arguments.history > 0;
+  // Over its input it drops the history only if it is told to.
+  const bool keeps_history =
+      arguments.history == 0 ? arguments.as_json || IsSameFile(arguments.output, arguments.input)
+                             : arguments.history > 0;
   const History history = keeps_history ? History::kKeep : History::kOmit;
   if (arguments.as_dot) {
+    CheckOutputs({{"-o", arguments.output}}, {{"IN", arguments.input}});
     Write(arguments.output, DrawDataflow(ListNodes(module)).dot);
   } else {
     Write(arguments.output,

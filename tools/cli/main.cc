@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "ir/error.h"
 #include "tools/cli/commands.h"
@@ -216,6 +217,8 @@ int Run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
+  // The write fails instead, so a closed log costs no output. Children would inherit SIG_IGN.
+  for (const int each : {SIGPIPE, SIGXFSZ}) std::signal(each, [](int) {});
   spdlog::set_default_logger(spdlog::stderr_logger_st("graphopt"));
   spdlog::set_pattern("%v");
   try {
@@ -225,6 +228,9 @@ int main(int argc, char** argv) {
     return graphopt::cli::kBadInput;
   } catch (const graphopt::PluginFault& fault) {
     spdlog::error("error: {}", fault.what());
+    return graphopt::cli::kBadInput;
+  } catch (const std::bad_alloc&) {
+    spdlog::error("error: out of memory");
     return graphopt::cli::kBadInput;
   } catch (const std::exception& error) {
     spdlog::critical("internal error: {}", error.what());

@@ -5,6 +5,7 @@
 
 #include "api/job.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/outputs.h"
 #include "tuning/fitted_table.h"
 
 namespace graphopt::cli {
@@ -44,6 +45,10 @@ int Commands::Tune(const TuneArguments& arguments) {
   // The settings are for Inductor, which gets the products that the `graphopt` backend leaves.
   const Settings settings = SettingsFor(arguments.flags, {{"assume_fusion", "true"}});
   if (settings.tuning_table() == nullptr) Fail("tune needs a table; name one with --table");
+  CheckOutputs({{"--inductor", arguments.lookup_table}},
+               {{"the tuning table", settings.Get<std::string>("tuning_table")}});
+  CheckOutputs({{"--inductor", arguments.lookup_table}, {"-o", arguments.output}},
+               {{"GRAPH", arguments.input}}, arguments.flags);
   const TuningLog log;
   Progress progress(logs_.is_quiet());
   progress.Show("reading");

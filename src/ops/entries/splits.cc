@@ -1,14 +1,12 @@
 // Ops that cut a tensor into views along one axis.
 #include <numeric>
 
+#include "ir/limits.h"
 #include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
 
 namespace graphopt {
 namespace {
-
-// Each piece costs a type, and one short line could ask for billions.
-constexpr int64_t kMaxPieces = int64_t{1} << 22;
 
 size_t CountPieces(const Size& count) {
   if (!count.is_constant()) GiveUp("the number of pieces, {}, is symbolic", count);

@@ -16,6 +16,8 @@ def main() -> None:
     capture.add_argument("archive", type=Path, help="A file from torch.export.save that you trust")
     capture.add_argument("-o", "--output", default="-", help="By default, standard output")
     arguments = parser.parse_args()
+    if arguments.output != "-" and Path(arguments.output).resolve() == arguments.archive.resolve():
+        parser.exit(2, f"error: -o would overwrite the archive {arguments.archive}\n")
     try:
         with arguments.archive.open("rb") as archive:
             exported = torch.export.load(archive)

@@ -1,0 +1,24 @@
+// What graphopt refuses, so that no input can exhaust the stack or the memory: docs/format.md.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace graphopt {
+
+inline constexpr size_t kMaxFileBytes = size_t{2} << 30;
+inline constexpr int kMaxNesting = 200;  // Parsers and printers recurse over it.
+inline constexpr int kMaxRank = 64;      // Most of PyTorch's kernels stop there too.
+// Each piece of a split costs a type, and one short line could ask for billions.
+inline constexpr int64_t kMaxPieces = int64_t{1} << 22;
+
+// Products of sums grow exponentially; real sizes have a handful of terms.
+inline constexpr size_t kMaxTerms = 4096;
+inline constexpr size_t kMaxDegree = 64;
+inline constexpr size_t kMaxAtomLength = 2000;  // Nested minima double in length at each level.
+
+// The evaluator holds eight bytes for each element.
+inline constexpr int64_t kMaxElements = int64_t{1} << 28;
+inline constexpr int64_t kMaxEvaluatorBytes = int64_t{16} << 30;
+
+}  // namespace graphopt

@@ -1,0 +1,20 @@
+// Keeps the fuzzers working without a build of their own: each must accept its seeds.
+#include <gmock/gmock.h>
+
+#include "io/files.h"
+#include "tests/fuzz/targets.h"
+
+namespace graphopt {
+namespace {
+
+TEST(FuzzTest, TargetsAcceptTheirSeeds) {
+  const std::filesystem::path seeds = GRAPHOPT_TESTS_FOLDER "/fuzz/seeds";
+  for (const FuzzTarget& target : kFuzzTargets) {
+    for (const auto& file : std::filesystem::directory_iterator(seeds / target.name)) {
+      EXPECT_TRUE(target.run(ReadFile(file))) << file;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace graphopt
