@@ -10,6 +10,7 @@ import graphopt
 from graphopt._arguments import encode_argument
 
 X = {"node": "x"}
+BACKEND = "torch.nn.attention._backend_from_string"
 
 
 def placeholder(name="x", shape=("n", 4)):
@@ -77,6 +78,35 @@ def test_negative_base_keeps_its_sign(load):
 def test_size_arguments_are_computed_from_the_inputs(load, size, expected):
     module = load(placeholder(), call("new_ones", X, [{"size": size}], op="call_method")).to_fx()
     assert module(torch.ones(7, 4))[0].shape == (expected,)
+
+
+@pytest.mark.parametrize("symbol", ["lambda", "批", "én", "\N{MICRO SIGN}", "n\N{DEGREE SIGN}"])
+def test_any_symbol_may_name_a_size(load, symbol):
+    ones = call("torch.ones", [{"size": f"2*{symbol} + min(n, 9)"}])
+    module = load(placeholder(shape=[symbol, "n"]), ones).to_fx()
+    assert module(torch.ones(7, 3))[0].shape == (17,)
+
+
+def test_whole_floats_run_where_the_op_wants_integers(load):
+    total = call("torch.sum", X, [1.0], name="total")
+    doubled = call("operator.mul", {"node": "total"}, 2.0, name="doubled")
+    column = call("torch.unsqueeze", {"node": "doubled"}, kwargs={"dim": -1.0})
+    (y,) = load(placeholder(), total, doubled, column).to_fx()(torch.ones(3, 4))
+    assert torch.equal(y, torch.full((3, 1), 8.0))
+
+
+def test_an_attention_backend_may_be_named(load):
+    (backend,) = load(call(BACKEND, "MATH")).to_fx()()
+    assert backend == torch.nn.attention.SDPBackend.MATH
+
+
+def test_a_subgraph_that_is_named_twice_is_built_once(tmp_path):
+    graph = {"nodes": [{"name": "out", "op": "output", "args": [[]]}]}
+    for _ in range(40):
+        uses = [{"name": name, "op": "get_attr", "target": "inner"} for name in "ab"]
+        graph = {"nodes": [*uses, graph["nodes"][-1]], "subgraphs": {"inner": graph}}
+    (tmp_path / "graph.json").write_text(json.dumps(graph))
+    assert graphopt.load(tmp_path / "graph.json").to_fx()() == ()
 
 
 def test_size_argument_from_an_integer_placeholder(load):
@@ -154,6 +184,8 @@ def test_supplied_functions_modules_and_attributes(load):
         "torch.save",
         "torch.from_file",
         "torch._VF.from_file",
+        "torch._from_blob",
+        "torch.Tensor.storage_type",
         "torch.hub.list",
         "torch.nn.functional.handle_torch_function",
         "torch.ops.load_library",
@@ -175,10 +207,20 @@ def test_target_outside_the_safe_set_is_refused(load, target):
     [
         (call("__reduce_ex__", X, 2, op="call_method"), "no tensor method"),
         (call("numpy", X, op="call_method"), "no tensor method"),
+        (call("storage_type", X, op="call_method"), "no tensor method"),
         (call("sin().cos", X, op="call_method"), "no tensor method"),
         (call("builtins.getattr", X, "__class__"), "getattr may only read"),
         (call("torch.erf", X, kwargs={"out=None, other": 1}), "cannot be a keyword"),
         (call("torch.erf", X, kwargs={"lambda": 1}), "cannot be a keyword"),
+        (call("torch.erf", X, kwargs={"__debug__": 1}), "cannot be a keyword"),
+        (call("torch.erf", X, kwargs={"\N{FULLWIDTH LATIN SMALL LETTER O}ut": X}), "cannot be a"),
+        (call(BACKEND, "__class__"), "may only read an attention backend"),
+        (call(BACKEND, X), "may only read an attention backend"),
+        (call(BACKEND, kwargs={"name": "__class__"}), "may only read an attention backend"),
+        (call(BACKEND, op="get_attr"), "is no PyTorch op"),
+        (call("builtins.getattr", op="get_attr"), "is no PyTorch op"),
+        (call("operator.ilshift", "text", X), "needs a node"),
+        (call("operator.lshift", X, 1, 2), "takes 2 positional"),
     ],
 )
 def test_text_that_would_become_code_is_refused(load, node, cause):

@@ -17,7 +17,7 @@ from write_example import example_programs
 @pytest.mark.parametrize(
     ("script", "arguments", "rows"),
     [
-        ("scaling.py", "--nodes 300 600 --repeats 1", ["towers", "flat", "chain"]),
+        ("scaling.py", "--nodes 300 600 --repeats 1", ["towers", "flat", "chain", "signatures"]),
         (
             "optimizer_speed.py",
             "--width 5 --repeats 1 --backend graphopt_eager",

@@ -31,8 +31,8 @@ def call(name: str, target: str, *args: Any) -> Json:
     return {"name": name, "op": "call_function", "target": target, "args": args}
 
 
-def output(name: str) -> Json:
-    return {"name": "out", "op": "output", "args": [[ref(name)]]}
+def output(*names: str) -> Json:
+    return {"name": "out", "op": "output", "args": [[ref(name) for name in names]]}
 
 
 def towers(nodes: int) -> Iterator[Json]:
@@ -96,7 +96,69 @@ def chain(nodes: int) -> Iterator[Json]:
     yield output(f"v{nodes}")
 
 
-SHAPES: dict[str, Callable[[int], Iterator[Json]]] = {f.__name__: f for f in (towers, flat, chain)}
+def fan_out(users: int) -> Iterator[Json]:
+    """One value that every call reads, each with a weight of its own."""
+    yield placeholder("x", _BATCH, _DIM)
+    yield from (placeholder(f"w{i}", _DIM, weight=True) for i in range(users))
+    yield call("shared", "torch.relu", ref("x"))
+    yield from (call(f"y{i}", "operator.mul", ref("shared"), ref(f"w{i}")) for i in range(users))
+    yield output(*(f"y{i}" for i in range(users)))
+
+
+def wide_cat(pieces: int) -> Iterator[Json]:
+    """A split whose pieces are joined again, with each pair swapped."""
+    yield placeholder("x", _BATCH, pieces * 2)
+    yield call("parts", "torch.split", ref("x"), 2, 1)
+    yield from (call(f"p{i}", "operator.getitem", ref("parts"), i) for i in range(pieces))
+    order = sorted(range(pieces), key=lambda i: i ^ 1)
+    yield call("y", "torch.cat", [ref(f"p{i}") for i in order], 1)
+    yield output("y")
+
+
+def writes(count: int) -> Iterator[Json]:
+    """Statements that all write one tensor, with a read after every tenth."""
+    yield placeholder("x", _BATCH, _DIM)
+    yield call("h", "torch.relu", ref("x"))
+    for i in range(count):
+        yield call(f"w{i}", ("aten.add_.Tensor", "aten.mul_.Tensor")[i % 2], ref("h"), ref("x"))
+        if i % 10 == 0:
+            yield call(f"r{i}", "torch.sin", ref("h"))
+    yield output("h", *(f"r{i}" for i in range(0, count, 10)))
+
+
+def row_writes(count: int) -> Iterator[Json]:
+    """A buffer that is filled a row at a time."""
+    yield from (placeholder(f"x{i}", _DIM) for i in range(count))
+    yield call("buffer", "torch.zeros", [count, _DIM])
+    for i in range(count):
+        yield call(f"w{i}", "operator.setitem", ref("buffer"), i, ref(f"x{i}"))
+    yield output("buffer")
+
+
+def view_writes(count: int) -> Iterator[Json]:
+    """Each write goes through a view of the one before it."""
+    yield placeholder("x", _DIM, _DIM)
+    yield call("w0", "torch.relu", ref("x"))
+    for i in range(count):
+        yield call(f"v{i}", "torch.transpose", ref(f"w{i}"), 0, 1)
+        yield call(f"w{i + 1}", "aten.add_.Tensor", ref(f"v{i}"), ref("x"))
+    yield output("w0", f"w{count}")
+
+
+def signatures(count: int) -> Iterator[Json]:
+    """Independent calls, of which no two have the same shape or the same argument."""
+    yield from (placeholder(f"x{i}", _BATCH, i + 1) for i in range(count))
+    for i in range(count):
+        yield call(f"y{i}", "torch.nn.functional.leaky_relu", ref(f"x{i}"), 1 / (i + 2))
+    yield output(*(f"y{i}" for i in range(count)))
+
+
+Shapes = dict[str, Callable[[int], Iterator[Json]]]
+SHAPES: Shapes = {f.__name__: f for f in (towers, flat, chain)}
+# Each has one feature far beyond any model's, and its size counts that feature.
+EXTREMES: Shapes = {
+    f.__name__: f for f in (fan_out, wide_cat, writes, row_writes, view_writes, signatures)
+}
 
 
 def write_graph(path: Path, nodes: Iterator[Json]) -> None:
@@ -108,29 +170,33 @@ def write_graph(path: Path, nodes: Iterator[Json]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, nargs="+", default=[100_000, 1_000_000])
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    shapes = SHAPES | EXTREMES
+    parser.add_argument("--nodes", type=int, nargs="+", default=[10_000, 100_000], help="the sizes")
+    parser.add_argument("--shapes", nargs="+", choices=shapes, default=list(shapes))
     parser.add_argument("--repeats", type=int, default=3, help="runs of each; the median counts")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     flags = [word for setting in options.set for word in ("--set", setting)]
 
     print(
-        f"{'graph':8}{'nodes':>11}{'seconds':>9}{'ratio':>8}{'in passes':>11}{'peak MB':>9}  calls"
+        f"{'graph':12}{'size':>11}{'seconds':>9}{'ratio':>8}{'in passes':>11}{'peak MB':>9}"
+        f"{'ratio':>8}  calls"
     )
     for shape in options.shapes:
-        times = []
+        times, peaks = [], []
         for nodes in options.nodes:
             with tempfile.TemporaryDirectory() as folder:
                 source = Path(folder, "graph.json")
-                write_graph(source, SHAPES[shape](nodes))
+                write_graph(source, shapes[shape](nodes))
                 runs = [run_optimizer(source, *flags) for _ in range(options.repeats)]
             times.append(statistics.median(run.seconds for run in runs))
             in_passes = statistics.median(run.stats["pass_seconds"] for run in runs)
-            peak, stats = max(run.peak_bytes for run in runs), runs[0].stats
+            peaks.append(max(run.peak_bytes for run in runs))
+            stats = runs[0].stats
             print(
-                f"{shape:8}{nodes:11,}{times[-1]:9.3f}{times[-1] / times[0]:7.1f}x{in_passes:11.3f}"
-                f"{peak / 1e6:9.0f}  {stats['calls_before']:,} -> {stats['calls_after']:,}",
+                f"{shape:12}{nodes:11,}{times[-1]:9.3f}{times[-1] / times[0]:7.1f}x{in_passes:11.3f}"
+                f"{peaks[-1] / 1e6:9.0f}{peaks[-1] / peaks[0]:7.1f}x"
+                f"  {stats['calls_before']:,} -> {stats['calls_after']:,}",
                 flush=True,
             )
 

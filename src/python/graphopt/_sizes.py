@@ -18,6 +18,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Mod: operator.mod,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": torch.sym_min, "max": torch.sym_max}
+# As the core reads one: whatever is not ASCII counts as a letter.
+_WORD = re.compile(r"[A-Za-z_\x80-\U0010ffff][\w\x80-\U0010ffff]*")
+
+
+def _word(name: str) -> str:
+    return bytes.fromhex(name[1:]).decode()
 
 
 class SizeBuilder:
@@ -46,13 +52,13 @@ class SizeBuilder:
         return self._graph.call_function(torch.ops.aten.sym_size.int, self._dimensions[size])
 
     def _parse(self, size: str) -> Node | int:
-        if size.isidentifier():
+        if _WORD.fullmatch(size):
             raise ValueError(f"no placeholder gives the size '{size}'")
         try:
-            # The prefix lets a symbol be one of Python's keywords. The tree is walked, never run.
-            tree = ast.parse(re.sub(r"\b(?=[A-Za-z_])", "_", size.strip()), mode="eval")
-            return self._walk(tree.body)
-        except (SyntaxError, ValueError) as error:
+            # In hexadecimal, any symbol is a name to Python. The tree is walked, never run.
+            source = _WORD.sub(lambda word: "_" + word[0].encode().hex(), size.strip())
+            return self._walk(ast.parse(source, mode="eval").body)
+        except (RecursionError, SyntaxError, ValueError) as error:
             raise ValueError(f"cannot compute the size '{size}': {error}") from error
 
     def _walk(self, tree: ast.expr) -> Node | int:
@@ -61,11 +67,11 @@ class SizeBuilder:
             case ast.Constant(value=int(value)):
                 return value
             case ast.Name(id=name):
-                return self.build(name[1:])
+                return self.build(_word(name))
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return call(operator.neg, (self._walk(operand),))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return call(_OPERATORS[type(op)], (self._walk(left), self._walk(right)))
-            case ast.Call(func=ast.Name(id=name), args=[a, b]) if name[1:] in _FUNCTIONS:
-                return call(_FUNCTIONS[name[1:]], (self._walk(a), self._walk(b)))
+            case ast.Call(func=ast.Name(id=name), args=[a, b]) if _word(name) in _FUNCTIONS:
+                return call(_FUNCTIONS[_word(name)], (self._walk(a), self._walk(b)))
         raise ValueError("it is more than integer arithmetic")

@@ -8,12 +8,13 @@ import functools
 import math
 import operator
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.nn.attention
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch.nn.attention import SDPBackend
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert getitem setitem".split()
@@ -39,9 +40,10 @@ _TENSOR_ATTRIBUTES = frozenset(
     "T mT H mH real imag data grad shape ndim dtype device layout requires_grad".split()
 )
 
-# These reach files, or return objects that do.
+# These reach files or raw memory, or return objects that do.
 _UNSAFE_NAMES = frozenset(
-    "from_file save load_tensor storage untyped_storage numpy share_memory_".split()
+    """from_file save load_tensor storage storage_type untyped_storage numpy share_memory_
+    _from_blob""".split()
 )
 _UNSAFE_NAMESPACES = frozenset({"prim", "debugprims"})
 
@@ -74,8 +76,18 @@ def is_safe_method(name: str) -> bool:
     return (public or name in _operator_methods()) and callable(getattr(torch.Tensor, name, None))
 
 
-def is_safe_attribute(name: Any) -> bool:
-    return isinstance(name, str) and name in _TENSOR_ATTRIBUTES
+def reads_by_name(function: Any) -> bool:
+    """Such a function could reach any Python object, so a file may only call it, on a fixed name."""
+    return function is getattr or function is torch.nn.attention._backend_from_string
+
+
+def check_name_read(function: Any, args: Sequence[Any]) -> None:
+    if function is getattr:
+        count, names, what = 2, _TENSOR_ATTRIBUTES, "a tensor's attributes"
+    else:
+        count, names, what = 1, frozenset(SDPBackend.__members__), "an attention backend"
+    if len(args) != count or not isinstance(args[-1], str) or args[-1] not in names:
+        raise ValueError(f"{function.__name__} may only read {what}, not {args[count - 1 :]!r}")
 
 
 def _find_op(namespace: str, name: str = "", *overload: str) -> Any | None:

@@ -4,21 +4,24 @@ FX generates Python source and pastes names, keywords and attribute paths into i
 is checked or replaced here.
 """
 
+import inspect
 import keyword
 import operator
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.graph import inplace_methods
 from torch.utils.checkpoint import checkpoint
 
 from graphopt._arguments import decode_argument, find_constant
 from graphopt._compat import make_autocast_traceable, printable_in
 from graphopt._modes import ModeSwitcher, disable_autocast, preserve_modes
 from graphopt._sizes import SizeBuilder
-from graphopt._targets import find_target, is_safe_attribute, is_safe_method
+from graphopt._targets import check_name_read, find_target, is_safe_method, reads_by_name
 
 Json = Mapping[str, Any]
 
@@ -57,6 +60,7 @@ class _Builder:
         self.root = torch.nn.Module()
         self.graph = Graph()
         self._subgraphs = graph.get("subgraphs", {})
+        self._built_subgraphs: dict[str, GraphModule] = {}
         self._supplied = supplied
         self._nodes: dict[str, Node] = {}
         self._types: dict[Node, Any] = {}
@@ -110,8 +114,7 @@ class _Builder:
 
         kwargs = {key: self._decode(value) for key, value in written.get("kwargs", {}).items()}
         for key in kwargs:
-            if not (key.isascii() and key.isidentifier()) or keyword.iskeyword(key):
-                raise ValueError(f"{key!r} cannot be a keyword argument")
+            _check_keyword(key)
         if op == "call_method":
             _check_method(target, args)
         elif op == "call_module":
@@ -121,6 +124,7 @@ class _Builder:
             op, target = "call_module", self._hold(name, _Supplied(self._supplied[target]))
         else:
             target = self._find_function(target, args)
+            _check_operator(target, args, kwargs)
         node = self.graph.create_node(op, target, args, kwargs, name)
         with self.graph.inserting_before(node):
             self._enter_mode(node, written)
@@ -132,8 +136,11 @@ class _Builder:
         if "value" in written:
             value = _constant(self._decode(written["value"]), written["type"])
         elif target in self._subgraphs:
-            value = build_module(self._subgraphs[target], self._supplied)
-        elif target in self._supplied or (value := find_target(target)) in (None, getattr):
+            if target not in self._built_subgraphs:
+                built = build_module(self._subgraphs[target], self._supplied)
+                self._built_subgraphs[target] = built
+            value = self._built_subgraphs[target]
+        elif target in self._supplied or not (value := find_target(target)) or reads_by_name(value):
             value = self._find_supplied(target)
         node = self.graph.create_node("get_attr", self._hold(name, value), name=name)
         if isinstance(value, GraphModule):
@@ -148,8 +155,8 @@ class _Builder:
 
     def _find_function(self, target: str, args: tuple[Any, ...]) -> Any:
         function = find_target(target) or self._find_supplied(target)
-        if function is getattr and not (len(args) == 2 and is_safe_attribute(args[1])):
-            raise ValueError(f"getattr may only read a tensor's attributes, not {args[1:]!r}")
+        if reads_by_name(function):
+            check_name_read(function, args)
         if function is torch.ops.higher_order.tag_activation_checkpoint:
             return _checkpoint
         if function is operator.pow and args and not isinstance(args[0], Node):
@@ -197,6 +204,23 @@ def _identifier(name: str) -> str:
     return cleaned if re.match(r"_?[A-Za-z]", cleaned) and cleaned != "self" else f"v_{cleaned}"
 
 
+def _check_keyword(key: str) -> None:
+    is_kept = unicodedata.normalize("NFKC", key) == key  # Python would read another name.
+    if not (key.isidentifier() and is_kept) or keyword.iskeyword(key) or key == "__debug__":
+        raise ValueError(f"{key!r} cannot be a keyword argument")
+
+
+def _check_operator(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    """FX writes these as Python's own syntax, which would drop or garble what does not fit."""
+    if getattr(function, "__module__", None) != "_operator":
+        return
+    count = len(inspect.signature(function).parameters)
+    if kwargs or len(args) != count:
+        raise ValueError(f"operator.{function.__name__} takes {count} positional arguments")
+    if function.__name__ in inplace_methods and not isinstance(args[0], Node):
+        raise ValueError(f"operator.{function.__name__} needs a node as its first argument")
+
+
 def _check_method(name: str, args: tuple[Any, ...]) -> None:
     if not is_safe_method(name):
         raise ValueError(f"{name!r} is no tensor method that a file may call")
@@ -206,9 +230,12 @@ def _check_method(name: str, args: tuple[Any, ...]) -> None:
 
 def _constant(values: list[Any], written_type: Json) -> torch.Tensor:
     dtype = find_constant("dtype", written_type["dtype"])
-    tensor = torch.tensor(values, dtype=dtype, device=written_type.get("device", "cpu"))
-    tensor = tensor.reshape(written_type["shape"])
-    return _with_strides(tensor, tuple(written_type.get("strides", tensor.stride())))
+    try:
+        tensor = torch.tensor(values, dtype=dtype, device=written_type.get("device", "cpu"))
+        tensor = tensor.reshape(written_type["shape"])
+        return _with_strides(tensor, tuple(written_type.get("strides", tensor.stride())))
+    except Exception as error:  # PyTorch has a different type for each missing device.
+        raise ValueError(f"PyTorch cannot make this constant: {error}") from error
 
 
 def _with_strides(tensor: torch.Tensor, strides: tuple[int, ...]) -> torch.Tensor:

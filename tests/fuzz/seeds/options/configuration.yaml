@@ -1,0 +1,1 @@
+../../../io/released/configuration.v1.yaml

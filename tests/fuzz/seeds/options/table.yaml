@@ -1,0 +1,1 @@
+../../../io/released/table.v1.yaml

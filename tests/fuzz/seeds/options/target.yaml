@@ -1,0 +1,1 @@
+../../../io/released/target.v1.yaml
