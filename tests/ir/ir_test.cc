@@ -54,6 +54,13 @@ TEST(SizeTest, OverflowAndDivisionByZeroAreErrors) {
   EXPECT_THROW(FloorDiv(kN, 0), Invalid);
 }
 
+TEST(SizeTest, ProofsDoNotRoundLargeBounds) {
+  constexpr int64_t kLastExact = int64_t{1} << 53;
+  const Size size = Size::Of({.name = "n", .max = kLastExact + 1});
+  EXPECT_EQ(ProveLessEqual(size, kLastExact), Truth::kUnknown);
+  EXPECT_EQ(ProveLessEqual(size, 2 * kLastExact), Truth::kYes);
+}
+
 TEST(TypeTest, OnlyStridesThatAddressSomethingCount) {
   const Type row = Type::Tensor(DType::kFloat32, {1, 4});
   Type other = row;
