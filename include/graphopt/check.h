@@ -26,7 +26,7 @@ struct RewriteTrial {
   Program result;
   Report report;
   Verdict verdict;
-  // Nodes whose provenance is lost, and a second run on the saved result that changes it.
+  // Nodes whose provenance is lost, and whatever changes the result: saving, printing or a second run.
   std::vector<std::string> flaws;
 };
 GRAPHOPT_EXPORT absl::StatusOr<RewriteTrial> TryRewrite(std::string_view graph,

@@ -55,6 +55,7 @@ class Engine {
   }
 
   void Run() {
+    if (context_.is_spent()) return;
     Signatures signatures =
         FindSignatures(context_, unit_, round_, [this](const Op& op) { return SelectionOf(op); });
     if (signatures.counts.size() == 1) return;

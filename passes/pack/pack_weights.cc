@@ -120,6 +120,7 @@ void PackWeights(PassContext& context) {
   const std::vector<Pack> packs = has_layout ? DeclaredPacks(unit.graph) : PlanPacks(context);
   Rewriter rewriter(context, unit);
   for (const Pack& pack : packs) {
+    if (context.is_spent() && !pack.declared) return;
     const std::string first(unit.graph[pack.members.front()].label.name);
     At([&] { return fmt::format("the pack of '{}'", first); },
        [&] { Install(rewriter, unit.graph, pack, body); });
@@ -135,7 +136,8 @@ Pass MakePackWeights() {
                       {"group_by", "", "Patterns; only parameters that match the same ones mix"}},
           .run = PackWeights,
           .is_opt_in = true,
-          .needs_normal_form = true};
+          .needs_normal_form = true,
+.runs_when_spent = true};
 }
 
 bool DeclarePacks(Module& module, const Module& packed) {

@@ -69,6 +69,7 @@ Module TryBatching(PassContext& context) {
     if (pass.is_opt_in) settings.Set(pass.name, "false");
   }
   settings.Set("passes", kTrial);
+  settings.Set("rewrite_limit", "-1");
   settings.Set("provenance", "false");
   RunPipeline(trial, context.typer().ops(), BuiltInPasses(), settings);
   return trial;

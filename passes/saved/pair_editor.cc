@@ -115,6 +115,7 @@ OriginId PairEditor::ReaderOfInput(ValueId value) const {
 }
 
 bool PairEditor::Try(ValueId subject, const std::function<Outcome()>& edit) {
+  if (context_.is_spent()) return false;
   const size_t before = links_.size();
   const Label label = module_.graph.label(subject);
   const OriginId reader = ReaderOfInput(subject);

@@ -49,8 +49,13 @@ absl::StatusOr<RewriteTrial> TryRewrite(std::string_view graph, const Options& o
 
   const std::string saved = after.ToJson();
   absl::StatusOr<Program> again = Program::Parse(saved, context);
-  const absl::Status status = again.ok() ? RunPasses(*again, options).status() : again.status();
-  if (!status.ok()) return status;
+  if (!again.ok()) return again.status();
+  if (again->ToJson() != saved) flaws.emplace_back("saving and loading it changes it");
+  const absl::StatusOr<Program> printed =
+      Program::Parse(PrintText(ProgramAccess::Unwrap(after)), context);
+  if (!printed.ok()) return printed.status();
+  if (printed->ToJson() != saved) flaws.emplace_back("printing and parsing it changes it");
+  if (const absl::Status status = RunPasses(*again, options).status(); !status.ok()) return status;
   if (again->ToJson() != saved) flaws.push_back("a second run changes it to\n" + again->ToText());
   return RewriteTrial{std::move(after), *std::move(report), *std::move(verdict), std::move(flaws)};
 }

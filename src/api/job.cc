@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/saved_bytes.h"
+#include "api/logs.h"
 #include "explain/narrate.h"
 #include "passes/pack/pack_weights.h"
 #include "passes/passes.h"
@@ -17,7 +18,7 @@ namespace {
 class Recorder final : public PassObserver {
  public:
   Recorder(const Module& module, const Settings& settings, Job& job)
-      : target_(*settings.TargetFor(module)), dumps_(settings.Get<bool>("dump_passes")), job_(job) {
+      : target_(*settings.TargetFor(module)), dumps_(settings.Get<bool>("dump_passes")), limit_(settings.Get<int64_t>("rewrite_limit")), job_(job) {
     OpenPhase(module);
   }
 
@@ -27,6 +28,12 @@ class Recorder final : public PassObserver {
   void AfterPass(const PassRun& run) override {
     if (run.module.backward && !job_.has_backward) OpenPhase(run.module);
     if (dumps_ && run.changed) job_.dumps.emplace_back(run.name, run.Print());
+    for (const Remark& remark : run.remarks) {
+      if (remark.applied && ++job_.rewrites == limit_) {
+        job_.reached_limit =
+            "the last rewrite within rewrite_limit: " + DescribeRemark(run.module, remark);
+      }
+    }
   }
   void ClosePhase(const Module& module) { job_.phases.back().after = Measure(module); }
 
@@ -44,6 +51,7 @@ class Recorder final : public PassObserver {
 
   const Target& target_;
   bool dumps_;
+  int64_t limit_;
   Job& job_;
 };
 
@@ -79,6 +87,7 @@ Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
   job.pipeline =
       RunPipeline(module, *catalog.ops, catalog.registry, settings, observers, std::move(stop));
   recorder.ClosePhase(module);
+  if (job.reached_limit) job.pipeline.warnings.push_back(*job.reached_limit);
   return job;
 }
 

@@ -13,6 +13,8 @@ struct Job {
   std::vector<Phase> phases;  // One, or two if it differentiated.
   bool has_backward = false;
   PipelineResult pipeline;
+  int64_t rewrites = 0;
+  std::optional<std::string> reached_limit;  // A warning that names the last rewrite allowed.
   std::vector<std::pair<std::string, std::string>>
       dumps;  // For `dump_passes`: a pass, and its graph.
 };

@@ -12,6 +12,7 @@ PassContext::PassContext(Module& module, const OpTable& ops, const Settings& set
       ignores_cost_(settings.Get<std::string>("profit") == "always"),
       fuses_(settings.Get<bool>("assume_fusion")),
       folds_(settings.Get<bool>("assume_folding")),
+      rewrites_left_(settings.Get<int64_t>("rewrite_limit")),
       referee_(module, settings.tuning_table(), ignores_cost_),
       stop_(std::move(stop)),
       typer_(ops, *module.pool) {
@@ -52,6 +53,7 @@ void PassContext::Report(const Pass& pass, const Label& node, Outcome outcome) {
   if (outcome.code.empty()) return;
   if (outcome.applied) {
     module_.numerics = std::max(module_.numerics, pass.numerics);
+    if (rewrites_left_ > 0) --rewrites_left_;
   } else if (!refusals_.emplace(&pass, outcome.code.data(), node.origin).second) {
     return;
   }

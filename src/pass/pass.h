@@ -33,6 +33,7 @@ struct Pass {
   bool is_opt_in = false;          // It runs only when asked for, as every lossy pass must.
   bool needs_normal_form = false;  // `normalize` then runs first, even if it is not listed.
   bool removes_calls = false;      // So a refusal forgoes the time of the call that it is about.
+  bool runs_when_spent = false;    // Its caller counts on it, whatever `rewrite_limit` says.
   std::optional<Stage> produces;
   // Neighbours in a pipeline that name the same engine are selections of one run.
   std::string engine;
@@ -130,6 +131,8 @@ class PassContext {
     if (stop_.stop_requested()) throw Cancelled();
   }
 
+  // Whether `rewrite_limit` allows no more.
+  bool is_spent() const { return rewrites_left_ == 0; }
   // Records the outcome, unless it says nothing or repeats a refusal.
   void Report(const Pass& pass, const Label& node, Outcome outcome);
   std::deque<Remark>& remarks() { return remarks_; }
@@ -143,6 +146,7 @@ class PassContext {
   const Settings& settings_;
   const Target& target_;
   bool ignores_cost_, fuses_, folds_;
+  int64_t rewrites_left_;
   Referee referee_;
   std::stop_token stop_;
   Typer typer_;

@@ -123,7 +123,7 @@ class Runner {
 
   void RunOnce(const Step& step) {
     const Pass& pass = *step.passes.front();
-    if (pass.produces > until_) return;
+    if (pass.produces > until_ || (context_.is_spent() && !pass.runs_when_spent)) return;
     if (std::ranges::count(pass.stages, module_.stage) == 0) {
       if (step.was_named) {
         context_.Warn(fmt::format("{} did not run: it does not take {} graphs", pass.name,

@@ -63,6 +63,7 @@ Outcome Rewriter::Attempt(const std::function<Outcome()>& rule) {
 }
 
 bool Rewriter::Try(const Pass& pass, NodeId root, const std::function<Outcome()>& rule) {
+  if (context_.is_spent()) return false;
   InsertBefore(root);
   const Label label = graph_[root].label;
   Outcome outcome = Attempt(rule);

@@ -18,7 +18,7 @@
 #include "api/boundary.h"
 #include "api/edits.h"
 #include "api/logs.h"
-#include "graphopt/program.h"
+#include "graphopt/check.h"
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
@@ -157,6 +157,9 @@ void DefineClasses(nanobind::module_& module) {
              return schemas;
            })
       .def("run", RunOn, unlocked)
+      .def("try_rewrite", [](const Context& context, std::string_view text, const Options& options) {
+        return ValueOf(TryRewrite(text, options, context));
+      }, unlocked)
       .def("resolve_options", ResolveOptions, unlocked)
       .def("log_components",
            [](const Context& context) {
@@ -173,7 +176,21 @@ void DefineClasses(nanobind::module_& module) {
       .def("summary", [](const Run& run) { return Summarize(run.job); })
       .def("decisions", [](const Run& run) { return SpellRulings(run.job.pipeline.decisions); })
       .def("unused_table", [](const Run& run) { return run.job.pipeline.unused_table; })
+      .def("rewrites", [](const Run& run) { return run.job.rewrites; })
+      .def("reached_limit", [](const Run& run) { return run.job.reached_limit; })
       .def("logs", [](const Run& run) { return run.logs; });
+  nanobind::class_<RewriteTrial>(module, "Trial")
+      .def("graph", [](const RewriteTrial& trial) { return trial.result.ToJson(); })
+      .def("compared", [](const RewriteTrial& trial) { return trial.verdict.compared; })
+      .def("differences", [](const RewriteTrial& trial) { return trial.verdict.differences; })
+      .def("flaws", [](const RewriteTrial& trial) { return trial.flaws; })
+      .def("remarks", [](const RewriteTrial& trial) {
+        std::vector<std::tuple<std::string, std::string, bool>> remarks;
+        remarks.reserve(trial.report.remarks.size());
+        for (const Report::Remark& remark : trial.report.remarks)
+          remarks.emplace_back(remark.pass, remark.code, remark.applied);
+        return remarks;
+      });
   nanobind::class_<Artifacts>(module, "Artifacts")
       .def(nanobind::init<>())
       .def("add", AddRun)

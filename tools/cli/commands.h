@@ -56,6 +56,14 @@ struct CheckArguments {
   uint64_t seed = 0;
 };
 
+struct CulpritArguments {
+  std::string input;
+  std::string output = "-";
+  OptionFlags flags;
+  std::vector<std::string> command;  // The user's own check.
+  uint64_t seed = 0;
+};
+
 struct PrintArguments {
   std::string input;
   std::string output = "-";
@@ -69,6 +77,8 @@ class Commands {
 
   int Opt(const OptArguments& arguments);
   int Check(const CheckArguments& arguments);
+  int Bisect(const CulpritArguments& arguments);
+  int Reduce(const CulpritArguments& arguments);
   int Print(const PrintArguments& arguments);
   int Verify(const std::string& input, bool is_strict);
   int Explain(const std::string& folder, const std::string& what);

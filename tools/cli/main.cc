@@ -124,6 +124,21 @@ CLI::App* AddCheck(CLI::App& app, CheckArguments& arguments) {
   return check;
 }
 
+CLI::App* AddCulpritSearch(CLI::App& app, const std::string& name, const std::string& summary,
+                           CulpritArguments& arguments) {
+  CLI::App* search = app.add_subcommand(name, summary);
+  search->add_option("IN", arguments.input, kInputHelp)->required();
+  search->add_option("COMMAND", arguments.command,
+                     "After --, your own check. It gets the graph's file and the optimized one's, "
+                     "and exits with 0 if all is well (default: the evaluator)");
+  AddOptionFlags(*search, arguments.flags);
+  search->add_option("--seed", arguments.seed, "For the evaluator's inputs (default: 0)");
+  search->footer(fmt::format(
+      "Examples:\n  graphopt {0} model.json --plugin libacme.so\n"
+      "  graphopt {0} model.json -- python compare.py", name));
+  return search;
+}
+
 CLI::App* AddPrint(CLI::App& app, PrintArguments& arguments) {
   CLI::App* print = app.add_subcommand("print", "Show a graph in the text form, with every type");
   print->add_option("IN", arguments.input, kInputHelp)->required();
@@ -174,6 +189,12 @@ int Run(int argc, char** argv) {
 
   CheckArguments check_arguments;
   const CLI::App* check = AddCheck(app, check_arguments);
+  CulpritArguments culprit_arguments;
+  const CLI::App* bisect = AddCulpritSearch(
+      app, "bisect", "Name the first rewrite after which a check fails", culprit_arguments);
+  CLI::App* reduce = AddCulpritSearch(
+      app, "reduce", "Shrink a graph for as long as a check of its optimization fails", culprit_arguments);
+  reduce->add_option("-o,--output", culprit_arguments.output, kOutputHelp)->type_name("OUT");
   const CLI::App* passes =
       app.add_subcommand("passes", "List the passes, pipelines, options and targets");
 
@@ -204,6 +225,8 @@ int Run(int argc, char** argv) {
   if (*explain) return commands.Explain(input, what);
   if (*report) return commands.Report(input, output);
   if (*check) return commands.Check(check_arguments);
+  if (*bisect) return commands.Bisect(culprit_arguments);
+  if (*reduce) return commands.Reduce(culprit_arguments);
   if (*passes) return commands.ListPasses();
   if (*targets) return commands.Targets(what, target_flags);
   if (*tune) return commands.Tune(tune_arguments);

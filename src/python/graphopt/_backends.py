@@ -14,6 +14,7 @@ from graphopt._live.optimizer import Optimizer
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import parse_options
+from graphopt._rewrite_limit import shared_budget
 
 
 def inductor_options(options: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def compile_with_inductor(
     from graphopt._inductor import compile_and_log, make_inductor_options
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
-    parsed = parse_options(tree, generates_code=True)
+    parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
     patches = make_inductor_options(parsed)
     if FREEZING_DROPS_SHAPES and patches.get("freezing", config.freezing):
         patches["pre_grad_custom_pass"].optimize(module)
@@ -66,7 +67,7 @@ def compile_eagerly(
 ) -> Callable[..., Any]:
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
-    parsed = parse_options(options)
+    parsed = parse_options(options, make_budget=shared_budget)
     if parsed.read_files().has_matmuls():
         warnings.warn(
             "the tuning table's matmul settings are unused: 'graphopt_eager' generates no kernels",
@@ -92,3 +93,7 @@ def compile_eagerly(
         partition_fn=partition,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+
+
+for _backend in (compile_with_inductor, compile_eagerly):  # For `torch.compiler.reset()`.
+    _backend.reset = shared_budget.cache_clear  # type: ignore[attr-defined]

@@ -26,9 +26,23 @@ class Run:
     def unused_table(self) -> str | None:
         """A warning, if the tuning table lists none of them."""
 
+    def reached_limit(self) -> str | None:
+        """A warning that names the last rewrite within `rewrite_limit`, if it was this run's."""
+
+    def rewrites(self) -> int: ...
     def summary(self) -> str: ...
     def logs(self) -> list[tuple[str, int, str]]:
         """Each record's component, level and message."""
+
+class Trial:
+    """The RewriteTrial of graphopt/check.h."""
+
+    def graph(self) -> str: ...
+    def compared(self) -> int: ...
+    def differences(self) -> list[str]: ...
+    def flaws(self) -> list[str]: ...
+    def remarks(self) -> list[tuple[str, str, bool]]:
+        """Each one's pass and code, and whether it was applied."""
 
 class Artifacts:
     """What explains one run, or several that follow each other."""
@@ -48,6 +62,7 @@ class Context:
     ) -> Run:
         """Levels are spdlog's. A traced graph has no invalid call."""
 
+    def try_rewrite(self, graph: str, options: list[tuple[str, str]], /) -> Trial: ...
     def resolve_options(
         self, options: list[tuple[str, str]], writes_artifacts: bool, /
     ) -> dict[str, bool | int | float | str]:

@@ -69,7 +69,7 @@ class _Hook:
     def uuid(self) -> Any:
         """Keys Inductor's caches. None turns them off, as a hook without a key demands."""
         others = [getattr(hook, "uuid", lambda: None)() for hook in self._previous]
-        if None in others:
+        if None in others or self._options.budget.is_limited:  # A hit would not be counted.
             return None
         ours = (self._options.settings, self._options.pairs, self._options.artifacts)
         code = (_library_hash(), *self._options.plugins.digests)

@@ -1,8 +1,8 @@
 """Checks an option tree, and sorts it into what the core, the bridge and Inductor each take."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from graphopt._gpu import detect_gpu
 from graphopt._logs import follow_environment
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
 from graphopt._plugins import Plugins
+from graphopt._rewrite_limit import RewriteBudget
 from graphopt._spelling import check_spelling
 
 _OWN_KEYS = ("artifacts", "config", "plugins")
@@ -25,6 +26,7 @@ class Options:
     artifacts: Path | None
     inductor: dict[str, Any]
     plugins: Plugins
+    budget: RewriteBudget = field(compare=False)
 
     @property
     def strict(self) -> bool:
@@ -40,7 +42,11 @@ class Options:
         return _core.Files(self.plugins.context, self.pairs)
 
 
-def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) -> Options:
+def parse_options(
+    tree: Mapping[str, Any] | None,
+    generates_code: bool = False,
+    make_budget: Callable[[int], RewriteBudget] = RewriteBudget,
+) -> Options:
     """Inductor's own options are taken only if it generates code."""
     if not isinstance(tree, Mapping | None):
         raise TypeError(f"options must be a dict, got {type(tree).__name__}")
@@ -66,7 +72,8 @@ def parse_options(tree: Mapping[str, Any] | None, generates_code: bool = False) 
     pairs = _defaults(dict(pairs), generates_code) + pairs
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
     follow_environment(plugins)
-    return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor, plugins)
+    budget = make_budget(int(settings["rewrite_limit"]))
+    return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor, plugins, budget)
 
 
 def _defaults(given: Mapping[str, str], generates_code: bool) -> list[tuple[str, str]]:

@@ -138,8 +138,10 @@ class Optimizer:
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False)
-        artifacts.write_input(text, self._pairs, self._options.plugins.libraries)
-        run = run_logged(text, self._pairs, self._options.plugins, is_traced=True)
+        pairs = self._pairs + self._options.budget.pairs()
+        artifacts.write_input(text, pairs, self._options.plugins.libraries)
+        run = run_logged(text, pairs, self._options.plugins, is_traced=True)
+        self._options.budget.spend(run)
         return run, json.loads(run.graph(False)), json.loads(run.edits())
 
     @contextlib.contextmanager

@@ -1,0 +1,43 @@
+"""The options that each generated program is optimized with."""
+
+import functools
+import random
+
+from graphopt import _core
+
+Pairs = list[tuple[str, str]]
+
+# These run only where a test asks for them.
+_OPT_IN = ("differentiate", "pack_weights", "activation_quantization", "fp8_linear")
+
+
+@functools.cache
+def pass_names() -> list[str]:
+    settings = _core.Context([]).resolve_options([], False)
+    components = _core.Context([]).log_components()
+    return [name for name in components if isinstance(settings.get(name), bool)]
+
+
+def choose_options(seed: int, for_evaluator: bool) -> Pairs:
+    rng = random.Random(f"options {seed}")
+    pairs = [("verify_each", "true")]
+
+    def maybe(chance: float, *more: tuple[str, str]) -> bool:
+        is_chosen = rng.random() < chance
+        pairs.extend(more * is_chosen)
+        return is_chosen
+
+    maybe(0.8, ("profit", "always"))
+    maybe(0.2, ("assume_fusion", "true"))
+    maybe(0.3, ("decompose_matmul.min_rows", "2"))
+    maybe(0.1, ("target", "sm_90"))
+    maybe(0.1, ("pack_weights", "true"))
+    if maybe(0.25):
+        names = [name for name in pass_names() if name not in _OPT_IN] + ["batch", "cleanup"] * 3
+        pairs.append(("passes", ",".join(rng.choices(names, k=rng.choice([1, 3, 8, 20])))))
+    if maybe(0.25, ("training", "true")):
+        maybe(0.1 * for_evaluator, ("activation_quantization.size_in_mb", "0"))
+    else:
+        maybe(0.35, ("until", "pre_grad"))
+        maybe(0.02 * for_evaluator, ("fp8_linear.size_in_mb", "0"), ("target", "sm_90"))
+    return pairs

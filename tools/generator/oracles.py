@@ -1,0 +1,128 @@
+"""Two judges of an optimized program: the reference evaluator, and eager PyTorch."""
+
+import hashlib
+import json
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import graphopt
+from generator.motifs import generate
+from generator.options import choose_options
+from generator.program import ROWS, Program
+from graphopt import _core
+from workloads.agreement import expect_agreement
+
+Function = Callable[..., Sequence[Tensor]]
+_CONTEXT = _core.Context([])
+
+
+@dataclass
+class Finding:
+    seed: int
+    faults: list[str] = field(default_factory=list)
+    skipped: str | None = None  # Why nothing could be compared.
+    remarks: list[tuple[str, str, bool]] = field(default_factory=list)  # Pass, code, applied.
+    digest: str = ""  # Of the optimized graph.
+
+
+def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.Trial | None:
+    options = choose_options(finding.seed, for_evaluator)
+    try:
+        trial = _CONTEXT.try_rewrite(program.to_json(), options)
+    except (ValueError, RuntimeError) as error:
+        if isinstance(error, ValueError) and "differentiate" in str(error):
+            finding.skipped = "cannot be differentiated"
+        else:
+            finding.faults.append(f"optimizing raised: {error}")
+        return None
+    finding.remarks = trial.remarks()
+    finding.digest = hashlib.sha256(trial.graph().encode()).hexdigest()
+    return trial
+
+
+def judge_by_evaluator(seed: int) -> Finding:
+    """Also holds the run to the properties that every one has."""
+    finding = Finding(seed)
+    if trial := _optimize(finding, generate(seed, for_evaluator=True), for_evaluator=True):
+        finding.faults += trial.differences() + trial.flaws()
+        finding.skipped = None if trial.compared() else "the evaluator compared nothing"
+    return finding
+
+
+def judge_by_eager(seed: int) -> Finding:
+    finding, program = Finding(seed), generate(seed, for_evaluator=False)
+    trial = _optimize(finding, program, for_evaluator=False)
+    if trial is None:
+        return finding
+    optimized, has_packs = _as_function(program, trial.graph())
+    # A pack gives zeros to the members that a loss leaves out.
+    losses: list[int | None] = [None] if has_packs else [None, seed]
+    sizes = {None: ROWS[:1], 2: (*ROWS, 2), 0: (*ROWS, 1, 0)}[program.min_rows]
+    finding.skipped = "eager PyTorch raises"
+    for rows in sizes:
+        for loss in losses:
+            try:
+                if _compare(program, optimized, rows, loss):
+                    finding.skipped = None
+            except Exception as error:
+                finding.faults.append(f"with {rows} rows: {type(error).__name__}: {error}")
+                return finding
+    return finding
+
+
+def _compare(program: Program, optimized: Function, rows: int, loss: int | None) -> bool:
+    """False if the original does not run."""
+    original, optimized = _for_loss(program, loss), _for_loss(optimized, loss)
+    try:
+        roots = [root.sum() for root in original(*program.make_inputs(rows)) if root.requires_grad]
+    except (RuntimeError, IndexError, ValueError):
+        return False
+    try:
+        torch.autograd.backward(roots)
+    except RuntimeError:  # A write has spoilt something that the backward needs.
+        original, optimized = _without_backward(original), _without_backward(optimized)
+    expect_agreement(
+        lambda: (original, program.make_inputs(rows)),
+        lambda *_: optimized,
+        autocast=program.has_halves,
+    )
+    return True
+
+
+def _for_loss(function: Function, loss: int | None) -> Function:
+    """Detaches the results that this loss leaves out."""
+
+    def call(*inputs: Tensor) -> Sequence[Tensor]:
+        rng = random.Random(loss)
+        return [x.detach() if rng.random() < 0.5 else x for x in function(*inputs)]
+
+    return function if loss is None else call
+
+
+def _without_backward(function: Function) -> Function:
+    return lambda *inputs: [result.detach() for result in function(*inputs)]
+
+
+def _as_function(program: Program, text: str) -> tuple[Function, bool]:
+    """Takes the original's inputs. Also says whether it packs any."""
+    document, module = json.loads(text), graphopt.Program(text).to_fx()
+    nodes = [n for n in document.get("forward", document)["nodes"] if n["op"] == "placeholder"]
+
+    def call(*inputs: Tensor) -> Any:
+        given = {each.name: x for each, x in zip(program.inputs, inputs, strict=True)}
+
+        def pack(node: Any) -> Tensor:
+            members = [given[name].flatten() for name in node["members"]]
+            return torch.cat(members).view(node["type"]["shape"])
+
+        return module(*(pack(n) if "members" in n else given[n["name"]] for n in nodes))
+
+    return call, any("members" in node for node in nodes)
+
+
+ORACLES = {"evaluator": judge_by_evaluator, "eager": judge_by_eager}
