@@ -26,7 +26,8 @@ struct RewriteTrial {
   Program result;
   Report report;
   Verdict verdict;
-  // Nodes whose provenance is lost, and whatever changes the result: saving, printing or a second run.
+  // Nodes whose provenance is lost, and whatever changes the result: saving, printing or a second
+  // run.
   std::vector<std::string> flaws;
 };
 GRAPHOPT_EXPORT absl::StatusOr<RewriteTrial> TryRewrite(std::string_view graph,

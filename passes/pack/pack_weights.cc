@@ -137,7 +137,7 @@ Pass MakePackWeights() {
           .run = PackWeights,
           .is_opt_in = true,
           .needs_normal_form = true,
-.runs_when_spent = true};
+          .runs_when_spent = true};
 }
 
 bool DeclarePacks(Module& module, const Module& packed) {

@@ -52,7 +52,8 @@ std::optional<Culprit> Bisect(const Experiment& experiment, const Module& module
   Experiment::Result failing = experiment.Run(module);
   if (!failing.failure) return std::nullopt;
   // A pass that raised has not said how far it came. Runs that raise never reach the oracle.
-  size_t low = 0, high = failing.has_raised ? std::numeric_limits<int32_t>::max() : failing.rewrites;
+  size_t low = 0,
+         high = failing.has_raised ? std::numeric_limits<int32_t>::max() : failing.rewrites;
   while (low < high) {
     const size_t middle = std::midpoint(low, high);
     Experiment::Result result = experiment.Run(module, middle);

@@ -18,7 +18,10 @@ namespace {
 class Recorder final : public PassObserver {
  public:
   Recorder(const Module& module, const Settings& settings, Job& job)
-      : target_(*settings.TargetFor(module)), dumps_(settings.Get<bool>("dump_passes")), limit_(settings.Get<int64_t>("rewrite_limit")), job_(job) {
+      : target_(*settings.TargetFor(module)),
+        dumps_(settings.Get<bool>("dump_passes")),
+        limit_(settings.Get<int64_t>("rewrite_limit")),
+        job_(job) {
     OpenPhase(module);
   }
 

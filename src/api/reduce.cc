@@ -43,7 +43,8 @@ class Excerpt {
       operands.push_back(Find(value));
     }
     Node output = graph_[graph_.last()];
-    output.syntax = part_.pool->Intern(Syntax{.kind = NodeKind::kOutput, .args = {Arg::List(refs)}});
+    output.syntax =
+        part_.pool->Intern(Syntax{.kind = NodeKind::kOutput, .args = {Arg::List(refs)}});
     part_.graph.Insert(output, operands, {});
     NameNewNodes(part_);
     return WriteJson(part_, History::kOmit);
@@ -56,7 +57,8 @@ class Excerpt {
     Types types;
     for (const ValueId result : graph_.results(id)) types.push_back(&graph_.type(result));
     const bool is_input = graph_[id].kind() == NodeKind::kPlaceholder;
-    const NodeId copy = part_.graph.Insert(graph_[id], operands, types, is_input ? body_ : NodeId());
+    const NodeId copy =
+        part_.graph.Insert(graph_[id], operands, types, is_input ? body_ : NodeId());
     if (!is_input && !body_) body_ = copy;
     for (uint32_t i = 0; i < types.size(); ++i) {
       copies_[graph_.result(id, i)] = part_.graph.result(copy, i);
@@ -151,8 +153,9 @@ class Reducer {
     for (const Graph* graph : {&pair.graph, &pair.backward->graph}) {
       if (Try(Excerpt(pair, *graph, NodesOf(*graph)).ToJson(ResultsOf(*graph)))) return;
     }
-    Fail("neither the forward nor the backward fails alone; reduce the graph that they came from, "
-         "with --training");
+    Fail(
+        "neither the forward nor the backward fails alone; reduce the graph that they came from, "
+        "with --training");
   }
 
   // A candidate goes through its file, so that the reproducer is sure to reproduce.

@@ -157,9 +157,12 @@ void DefineClasses(nanobind::module_& module) {
              return schemas;
            })
       .def("run", RunOn, unlocked)
-      .def("try_rewrite", [](const Context& context, std::string_view text, const Options& options) {
-        return ValueOf(TryRewrite(text, options, context));
-      }, unlocked)
+      .def(
+          "try_rewrite",
+          [](const Context& context, std::string_view text, const Options& options) {
+            return ValueOf(TryRewrite(text, options, context));
+          },
+          unlocked)
       .def("resolve_options", ResolveOptions, unlocked)
       .def("log_components",
            [](const Context& context) {

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -12,16 +11,10 @@ import torch
 import build_tree
 import graphopt
 from compiling import ALWAYS, BACKENDS, compiled, watching
+from plugins import CLANG, build_library, run, with_rule
 from workloads.agreement import expect_agreement
 
 DOCS = build_tree.REPOSITORY / "docs"
-CLANG = "clang++-19"
-
-
-def run(*command, status=0, **settings):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **settings)
-    assert result.returncode == status, result.stdout + result.stderr
-    return result.stdout + result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -120,22 +113,6 @@ def test_every_command_takes_a_plugin(acme):
     assert "not inferred: 3 x acme.snake" in run(build_tree.COMMAND, "verify", graph)
     assert "not inferred" not in run(build_tree.COMMAND, "verify", "--plugin", acme, graph)
     assert "passed" in run(build_tree.COMMAND, "check", graph, graph, "--plugin", acme)
-
-
-def build_library(folder, source):
-    path = folder / "libodd.so"
-    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{build_tree.REPOSITORY}/include", "-xc++", "-"]
-    run(CLANG, *flags, "-o", path, input=source)
-    return path
-
-
-def with_rule(body):
-    return f"""#include <graphopt/plugin.h>
-    using namespace graphopt::plugin;
-    GRAPHOPT_PLUGIN(odd, registry) {{
-      const auto rule = [](Rewriter& r, const Call& c) -> Outcome {{ {body} }};
-      registry.AddRules("mine", "", {{{{"mul", rule}}}});
-    }}"""
 
 
 NEWER = """#include <graphopt/plugin/abi.h>

@@ -44,8 +44,9 @@ class UserCommand {
     ReplaceFile(words_.back(), WriteJson(after));
     const int status = RunProcess(words_, STDIN_FILENO, STDERR_FILENO);
     if (status == 0) return std::nullopt;
-    return WIFEXITED(status) ? fmt::format("{} exited with {}", words_[0], WEXITSTATUS(status))
-                             : fmt::format("{} was ended by signal {}", words_[0], WTERMSIG(status));
+    return WIFEXITED(status)
+               ? fmt::format("{} exited with {}", words_[0], WEXITSTATUS(status))
+               : fmt::format("{} was ended by signal {}", words_[0], WTERMSIG(status));
   } catch (const Error& error) {
     throw CommandFault(error.what());
   }

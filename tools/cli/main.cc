@@ -133,9 +133,10 @@ CLI::App* AddCulpritSearch(CLI::App& app, const std::string& name, const std::st
                      "and exits with 0 if all is well (default: the evaluator)");
   AddOptionFlags(*search, arguments.flags);
   search->add_option("--seed", arguments.seed, "For the evaluator's inputs (default: 0)");
-  search->footer(fmt::format(
-      "Examples:\n  graphopt {0} model.json --plugin libacme.so\n"
-      "  graphopt {0} model.json -- python compare.py", name));
+  search->footer(
+      fmt::format("Examples:\n  graphopt {0} model.json --plugin libacme.so\n"
+                  "  graphopt {0} model.json -- python compare.py",
+                  name));
   return search;
 }
 
@@ -193,7 +194,8 @@ int Run(int argc, char** argv) {
   const CLI::App* bisect = AddCulpritSearch(
       app, "bisect", "Name the first rewrite after which a check fails", culprit_arguments);
   CLI::App* reduce = AddCulpritSearch(
-      app, "reduce", "Shrink a graph for as long as a check of its optimization fails", culprit_arguments);
+      app, "reduce", "Shrink a graph for as long as a check of its optimization fails",
+      culprit_arguments);
   reduce->add_option("-o,--output", culprit_arguments.output, kOutputHelp)->type_name("OUT");
   const CLI::App* passes =
       app.add_subcommand("passes", "List the passes, pipelines, options and targets");

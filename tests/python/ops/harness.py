@@ -11,6 +11,9 @@ A case is Python source such as `F.linear(f32(2, 4), f32(3, 4, order=(1, 0)))`. 
         values=[...]        its elements
     call(f, *args)          a call that FX would not record by itself, such as `operator.iadd`
     store(x, at[1:], y)     `x[1:] = y`, and then `x`
+    given(tensor)           an operand that is this tensor
+
+In place of source, a case may be a function of a dict of these names.
 """
 
 import contextlib
@@ -94,25 +97,26 @@ class Case:
         tracer = fx.proxy.GraphAppendingTracer(self.graph)
         operands = []
 
-        def operand(dtype, *shape, **layout):
+        def operand(make, *args, **kwargs):
             position = len(own)
             if position in shared and position < len(operands):
                 own.append(operands[position])
                 return own[-1]
-            self.inputs.append(make_operand(dtype, *shape, **layout))
+            self.inputs.append(make(*args, **kwargs))
             last = operands[-1].node if operands else self.graph._root
             with self.graph.inserting_after(last):
                 own.append(tracer.create_proxy("placeholder", f"x{len(operands)}", (), {}))
             operands.append(own[-1])
             return own[-1]
 
-        names = _NAMES | {name: functools.partial(operand, dtype) for name, dtype in DTYPES.items()}
+        names = _NAMES | {n: functools.partial(operand, make_operand, d) for n, d in DTYPES.items()}
+        names["given"] = functools.partial(operand, torch.Tensor.detach)
         names["call"] = lambda f, *args, **kw: tracer.create_proxy("call_function", f, args, kw)
         names["store"] = lambda x, *rest: (names["call"](operator.setitem, x, *rest), x)[1]
         results = []
         for _ in range(copies or 1):
             own = []
-            results.append(eval(source, names))
+            results.append(source(names) if callable(source) else eval(source, names))
         result = torch.stack(results) if copies else results[0]
         output = self.graph.output(result.node)
         if is_valid and isinstance(value := self._run(self._fresh_inputs()), tuple | list):
@@ -122,7 +126,7 @@ class Case:
     def _fresh_inputs(self, requires_grad=False):
         def copy(x):
             storage = x.untyped_storage().clone()
-            fresh = torch.empty(0, dtype=x.dtype).set_(storage, 0, x.shape, x.stride())
+            fresh = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
             return fresh.requires_grad_(requires_grad and x.is_floating_point())
 
         return [copy(x) for x in self.inputs]
@@ -260,7 +264,13 @@ def _returning_copies(nodes, names, numbers):
 
 def expect_values(source, **options):
     """The reference evaluator gives PyTorch's results, and leaves the operands as it does."""
-    case = Case(source, **options)
+    unchecked = evaluate_beside_eager(Case(source, **options))
+    # Results that are all NaN or infinite are compared, but draw a warning.
+    assert all("no element is finite" in line for line in unchecked), unchecked
+
+
+def evaluate_beside_eager(case):
+    """Raises if they differ. Returns the evaluator's warnings."""
     results, inputs = case.run()
     *nodes, output = case.nodes()
     operands = [node["name"] for node in nodes[: len(inputs)]]
@@ -274,9 +284,7 @@ def expect_values(source, **options):
         ours.write_text(_returning_copies(nodes, tensors, [{"node": n} for n in numbers]))
         theirs.write_text(_returning_copies(constants, tensors, numbers.values()))
         report = run_command("check", ours, theirs, "--numerics", "reassociating")
-    # Results that are all NaN or infinite are compared, but draw a warning.
-    warnings = [line for line in report.stderr.splitlines() if "warning" in line]
-    assert all("no element is finite" in line for line in warnings), report.stderr
+    return [line for line in report.stderr.splitlines() if "warning" in line]
 
 
 def _expect_close(actual, expected):
@@ -291,7 +299,7 @@ def _sharing(values):
     return [storages.index(storage) for storage in storages]
 
 
-def _expect_equivalent(case, requires_grad):
+def expect_equivalent(case, requires_grad):
     module, document = case.optimize(requires_grad)
     runs = [case.run(m, requires_grad) for m in (module, None)]
     (actual, actual_inputs), (expected, expected_inputs) = runs
@@ -315,7 +323,7 @@ def _expect_equivalent(case, requires_grad):
 
 def expect_lowering(source, *, requires_grad=False, **options):
     """Optimized, it behaves the same and holds only ATen overloads. Returns their names."""
-    targets = _expect_equivalent(Case(source, **options), requires_grad)
+    targets = expect_equivalent(Case(source, **options), requires_grad)
     assert all(isinstance(find_target(t), torch._ops.OpOverload) for t in targets), targets
     return [target.removeprefix("aten.").removesuffix(".default") for target in targets]
 
@@ -323,7 +331,7 @@ def expect_lowering(source, *, requires_grad=False, **options):
 def expect_batching(source, *, requires_grad=False, **options):
     """Siblings behave the same once batched, and more of them take no more calls."""
     few, many = (
-        _expect_equivalent(Case(source, copies=copies, **options), requires_grad)
+        expect_equivalent(Case(source, copies=copies, **options), requires_grad)
         for copies in (5, 7)
     )
     _expect_equal(many, few)

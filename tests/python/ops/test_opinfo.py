@@ -1,0 +1,97 @@
+"""The op table against PyTorch's own samples. OPINFO_SAMPLES sets how many each dtype gets."""
+
+import operator
+import os
+import random
+
+import pytest
+import torch
+from harness import (
+    Case,
+    describe_type,
+    describe_value,
+    evaluate_beside_eager,
+    expect_equivalent,
+    inferred_types,
+)
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from graphopt import _core
+
+SAMPLES = int(os.environ.get("OPINFO_SAMPLES", "2"))
+DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
+ERRORS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
+NAMES = {target.split(".")[1] for target in _core.op_schemas() if target.startswith("aten.")}
+KNOWN = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
+
+
+def as_source(op, sample):
+    def source(names):
+        arguments = ([sample.input, *sample.args], sample.kwargs)
+        args, kwargs = tree_map_only(torch.Tensor, names["given"], arguments)
+        if hasattr(torch, op.name.partition(".")[0]):
+            return names["call"](operator.attrgetter(op.name)(torch), *args, **kwargs)
+        return getattr(args[0], op.name)(*args[1:], **kwargs)
+
+    return source
+
+
+def fits_a_graph(sample):
+    leaves = tree_leaves((sample.input, sample.args, sample.kwargs))
+    plain = (bool, int, float, str, slice, type(None), type(...))
+    constants = (torch.dtype, torch.device, torch.memory_format, torch.layout)
+    return all(
+        x.layout == torch.strided and not x.is_complex() and x.numel() < 10_000
+        if torch.is_tensor(x)
+        else isinstance(x, plain + constants)
+        for x in leaves
+    )
+
+
+def valid_cases(op):
+    for dtype in filter(op.supported_dtypes("cpu").__contains__, DTYPES):
+        samples = list(filter(fits_a_graph, op.sample_inputs("cpu", dtype)))
+        samples += [sample.noncontiguous() for sample in samples]
+        for sample in random.Random(op.full_name).sample(samples, min(SAMPLES, len(samples))):
+            yield f"{dtype}: {sample.summary()}", Case(as_source(op, sample))
+
+
+def expect_types_or_unknown(case):
+    for written, value in zip(inferred_types(case.nodes()), case.run()[0], strict=True):
+        assert written == "unknown" or describe_type(written) == describe_value(value)
+
+
+def test_the_table_knows_most_of_what_models_call():
+    assert len(KNOWN) > 120
+
+
+@pytest.mark.parametrize("op", KNOWN, ids=lambda op: op.full_name)
+def test_types_values_and_rewrites_are_pytorchs(op):
+    faults = []
+    checks = [expect_types_or_unknown]
+    if not op.has_nondeterministic_output:
+        checks += [evaluate_beside_eager, lambda case: expect_equivalent(case, False)]
+    for description, case in valid_cases(op):
+        for check in checks:
+            try:
+                check(case)
+            except ERRORS as error:
+                faults.append(f"{description}\n    {check.__name__}: {error}")
+                break
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in KNOWN if op.error_inputs_func], ids=lambda op: op.full_name
+)
+def test_a_call_that_raises_is_refused_or_still_raises(op):
+    for error in op.error_inputs("cpu"):
+        if not fits_a_graph(error.sample_input):
+            continue
+        case = Case(as_source(op, error.sample_input), is_valid=False)
+        try:
+            case.run()
+        except ERRORS:  # One that is about shared memory does not raise on copies.
+            with pytest.raises(ERRORS):
+                case.run(case.optimize()[0])
