@@ -178,7 +178,7 @@ const JsonTape::Token& Json::Expect(Kind expected) const {
 int64_t Json::integer() const {
   if (kind() != Kind::kFloat) return Expect(Kind::kInteger).integer;
   const double value = token().real;
-  if (value != std::trunc(value) || std::abs(value) > 0x1p53) {
+  if (value != std::trunc(value) || std::abs(value) >= 0x1p53) {  // There it may have been rounded.
     Fail("expected an integer of 64 bits, not {}", text());
   }
   return static_cast<int64_t>(value);
@@ -283,6 +283,9 @@ void Json::AppendTo(std::string& out) const {
 JsonTape ParseJson(std::string_view text, const JsonStream& stream) {
   TapeRecorder recorder(text, stream);
   nlohmann::json::sax_parse(text.begin(), text.end(), &recorder);
+  // The library takes a zero byte for the end, and would skip whatever follows.
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos)
+    Fail("{}: a zero byte follows the JSON", DescribePlace(text, zero));
   return std::move(recorder).Finish();
 }
 

@@ -12,6 +12,7 @@
 #include "io/names.h"
 #include "io/record.h"
 #include "io/whole_numbers.h"
+#include "ir/limits.h"
 #include "ops/binding.h"
 
 namespace graphopt {
@@ -198,11 +199,17 @@ class Linker {
     } else if (node.kind() != NodeKind::kOutput) {
       results = StatedTypes(record);
     }
+    CountValues(results.size());
     // Placeholders lead, so that a new node can use any of them.
     const bool leads = node.kind() == NodeKind::kPlaceholder;
     const NodeId id = graph_.Insert(node, operands, results, leads ? first_of_body_ : NodeId());
     if (!leads && !first_of_body_) first_of_body_ = id;
     return {graph_.result(id), graph_.num_results(id), node.returns_tuple};
+  }
+
+  void CountValues(size_t count) {
+    values_ += count;
+    if (values_ > kMaxValues) Fail("the graph has over {} results and operands", kMaxValues);
   }
 
   static void CheckForm(const NodeRecord& record) {
@@ -233,12 +240,13 @@ class Linker {
 
   // A tuple that is passed whole becomes a tuple of its results, which takes a new `syntax`.
   Values ResolveOperands(const NodeRecord& record, const Syntax*& syntax) {
-    Values operands;
     absl::InlinedVector<Meaning, 4> places;
-    for (const std::string_view name : record.operands) {
-      const Meaning meaning = Resolve(record, name);
-      places.push_back({{static_cast<uint32_t>(operands.size())}, meaning.count, meaning.is_tuple});
-      for (uint32_t i = 0; i < meaning.count; ++i) operands.push_back({meaning.first.index + i});
+    for (const std::string_view name : record.operands)
+      CountValues(places.emplace_back(Resolve(record, name)).count);
+    Values operands;
+    for (Meaning& place : places) {
+      const ValueId first = std::exchange(place.first, {static_cast<uint32_t>(operands.size())});
+      for (uint32_t i = 0; i < place.count; ++i) operands.push_back({first.index + i});
     }
     if (std::ranges::any_of(places, &Meaning::is_tuple))
       syntax = pool_.Intern(Spread(*syntax, places));
@@ -377,6 +385,7 @@ class Linker {
   absl::flat_hash_map<std::string_view, Meaning> meanings_;
   AmbientMode ambient_;
   NodeId first_of_body_;
+  size_t values_ = 0;
 };
 
 void LinkPair(const ModuleRecord& record, Module& module, Typer& typer) {

@@ -10,7 +10,9 @@ inline constexpr size_t kMaxFileBytes = size_t{2} << 30;
 inline constexpr int kMaxNesting = 200;  // Parsers and printers recurse over it.
 inline constexpr int kMaxRank = 64;      // Most of PyTorch's kernels stop there too.
 // Each piece of a split costs a type, and one short line could ask for billions.
-inline constexpr int64_t kMaxPieces = int64_t{1} << 22;
+inline constexpr int64_t kMaxPieces = int64_t{1} << 20;
+// Likewise a name may stand for all those pieces. The results and operands of one graph, together.
+inline constexpr size_t kMaxValues = size_t{1} << 26;
 
 // Products of sums grow exponentially; real sizes have a handful of terms.
 inline constexpr size_t kMaxTerms = 4096;

@@ -52,6 +52,14 @@ TEST(LimitsTest, TakeTheLargestAndNameThemselvesPastIt) {
   }
 }
 
+TEST(LimitsTest, AShortLineCannotAskForBillionsOfValues) {
+  const Module module = Parse("graph(x: f32[2**20 + 1]) { y = unbind(x) return y }");
+  EXPECT_THAT(PrintText(module), HasSubstr("y: unknown"));
+  EXPECT_THAT(ErrorOf(fmt::format("graph(x: f32[2**13]) {{ s = unbind(x) return {} }}",
+                                  Repeat(1 << 13, "s"))),
+              HasSubstr("the graph has over 67108864 results and operands"));
+}
+
 TEST(LimitsTest, ACheckTooLargeForMemoryIsNotStarted) {
   const Module module = Parse(fmt::format("graph({}) {{ return x0 }}", Repeat(9, "x{}: f32[2**27]")));
   const Comparison verdict = Compare(OpTable::BuiltIn(), module, module, Numerics::kBitExact, 0);
@@ -107,6 +115,11 @@ TEST(PeopleTest, TextThatSaysAThingTwiceIsRefused) {
 TEST(PeopleTest, ANameInAnotherEncodingIsRefused) {
   EXPECT_THAT(ErrorOf("graph(caf\xE9: f32[]) { return None }"),
               HasSubstr("line 1, column 7: \"caf\xEF\xBF\xBD\" is not UTF-8"));
+}
+
+TEST(PeopleTest, NothingHidesBehindAZeroByte) {
+  const std::string json = WriteJson(Parse(WithShape("1")));
+  EXPECT_THAT(ErrorOf(json + '\0' + json), HasSubstr("line 4, column 1: a zero byte follows"));
 }
 
 TEST(PeopleTest, SyntaxErrorsGiveThePlaceAndTheHint) {
