@@ -21,7 +21,7 @@ class Excerpt {
   }
 
   // Those that the graph returned, and those that have lost a reader.
-  std::vector<ValueId> NaturalResults() const {
+  std::vector<ValueId> NaturalResults() {
     std::vector<ValueId> results;
     for (const NodeId id : graph_.nodes()) {
       if (!is_kept_[id] || !graph_[id].is_call()) continue;
