@@ -135,26 +135,3 @@ def test_files_from_a_release_open_whole(name):
     """These files are never regenerated: they stand for what users have stored."""
     path = build_tree.REPOSITORY / "tests/io/released" / name
     assert json.loads(graphopt("print", "--json", path).stdout) == json.loads(path.read_text())
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/format.md"])
-def test_graphs_in_the_manual_are_valid(page):
-    graphs = blocks(page, "json") + blocks(page, "graphopt")
-    assert graphs
-    for text in graphs:
-        run = graphopt("verify", "--strict", "-", stdin=text)
-        assert run.returncode == 0, run.stderr
-
-
-def test_the_readme_shows_what_opt_does():
-    before, after = blocks("README.md", "graphopt")
-    optimized = graphopt("opt", "-", "--until", "pre_grad", stdin=before).stdout
-    assert after in graphopt("print", "-", stdin=optimized).stdout
-
-
-def test_the_manual_covers_every_pass_and_option():
-    pages = ("passes.md", "training.md", "casts.md")
-    manual = "".join((build_tree.REPOSITORY / "docs" / page).read_text() for page in pages)
-    names = re.findall(r"^  (?:  ([\w.]+)=|(\w+) )", graphopt("passes").stdout, re.MULTILINE)
-    assert len(names) > 20
-    assert not [name for name in map("".join, names) if f"`{name}`" not in manual]

@@ -67,7 +67,11 @@ def test_a_graph_that_passes_has_no_culprit(plugin, tmp_path):
 
 def test_the_users_command_is_the_check(tmp_path):
     graph = write_chain(tmp_path, 5)
-    has_lost_t2 = "import sys; a, b = (open(f).read() for f in sys.argv[1:]); sys.exit('t2' in a and '\"t2\", \"op' not in b.replace('\",\"', '\", \"'))"
+    has_lost_t2 = (
+        "import json, sys\n"
+        "names = [{n['name'] for n in json.load(open(f))['nodes']} for f in sys.argv[1:]]\n"
+        "sys.exit('t2' in names[0] - names[1])"
+    )
     command = ("--", sys.executable, "-S", "-c", has_lost_t2)
     assert re.search(r"t2.*\n.*exited with 1", graphopt("bisect", graph, *command, status=1))
     assert "before any rewrite" in graphopt("bisect", graph, "--", "false", status=1)

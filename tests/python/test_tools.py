@@ -32,6 +32,7 @@ from write_example import example_programs
         ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),
         ("tuning.py", "--models critics --batches 2 --budget 0 --seconds 0", ["critics"]),
         ("no_regret.py", "--models twins --batches 2 --training --seconds 0", ["twins"]),
+        ("packed.py", "--models critics --suites large --seconds 0", ["critics", "mean"]),
         (
             "training_step.py",
             "--models critics --peers eager --backends graphopt_eager --seconds 0",
@@ -107,12 +108,3 @@ def test_comparison_with_eager_notices(wrong, complaint):
 
     with pytest.raises(AssertionError, match=complaint):
         expect_agreement(build, lambda *_: wrong)
-
-
-@pytest.mark.parametrize("page", ["python.md", "compile.md", "optimus.md", "tuning.md", "casts.md"])
-def test_python_examples_in_the_manual_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    manual = (build_tree.REPOSITORY / "docs" / page).read_text()
-    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})

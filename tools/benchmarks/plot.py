@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import matplotlib
+from matplotlib.figure import Figure
+
 
 def plot_speed_ups(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
     """One panel for each title. Its last bar is the mean of the others."""
-    import matplotlib  # Only plots need it.
-    from matplotlib.figure import Figure
-
     figure = Figure(figsize=(2.6 * len(panels), 2.5), layout="constrained")
     (row,) = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)
     for axes, (title, ratios) in zip(row, panels.items(), strict=True):
