@@ -9,6 +9,7 @@ import pytest
 import build_tree
 from generator.oracles import judge_by_eager, judge_by_evaluator
 from generator.tally import Tally
+from mutants import CHECKS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -17,8 +18,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def test_generated_programs_agree(judge, count):
     tally = Tally()
     for seed in range(count):
-        tally.add(judge(seed))
-    assert not tally.faulty, [(finding.seed, finding.faults) for finding in tally.faulty]
+        tally.add(finding := judge(seed))
+        assert not finding.faults, f"seed {seed} disagrees"
     assert tally.agreed > 0.9 * count
     if judge is judge_by_evaluator:
         assert not tally.unfired()
@@ -38,3 +39,9 @@ def test_results_do_not_depend_on_hash_seeds():
     ours = " ".join(judge_by_evaluator(seed).digest for seed in range(100))
     assert theirs.split() == ours.split()
     assert len(set(ours.split())) > 90
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_each_check_that_mutants_takes_out_is_still_there(name):
+    file, condition = CHECKS[name]
+    assert (build_tree.REPOSITORY / file).read_text().count(condition) == 1
