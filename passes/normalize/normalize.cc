@@ -6,6 +6,8 @@
 namespace graphopt {
 namespace {
 
+constexpr std::string_view kNormalForm = "normal-form", kViewAsReshape = "view-as-reshape";
+
 // A view that provably succeeds is a reshape, which does not pin its operand's strides.
 Outcome RelaxView(Rewriter& rewriter, NodeId view) {
   const Graph& graph = rewriter.graph();
@@ -14,7 +16,7 @@ Outcome RelaxView(Rewriter& rewriter, NodeId view) {
   const Arg reshaped = rewriter.Emit("reshape", rewriter.ArgumentsOf(view));
   if (rewriter.tensor(reshaped) != graph.type(graph.result(view))) return {};
   rewriter.ReplaceNode(view, reshaped);
-  return Applied("view-as-reshape");
+  return Applied(kViewAsReshape);
 }
 
 Outcome TakeNormalForm(Rewriter& rewriter, NodeId id) {
@@ -33,7 +35,7 @@ Outcome TakeNormalForm(Rewriter& rewriter, NodeId id) {
   const auto is_int = [&](ValueId value) { return graph.type(value).kind == Type::Kind::kInt; };
   if (!node.call->op->normal_form || std::ranges::any_of(graph.results(id), is_int)) return {};
   rewriter.ExpandNode(id, node.call->op->normal_form);
-  return Applied("normal-form");
+  return Applied(kNormalForm);
 }
 
 Outcome Respell(Rewriter& rewriter, NodeId id) {

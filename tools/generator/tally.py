@@ -31,7 +31,9 @@ class Tally:
     def unfired(self) -> list[str]:
         """The passes, and the rules that their source names, which never applied."""
         source = "".join(p.read_text() for p in (build_tree.REPOSITORY / "passes").rglob("*.cc"))
-        literals = "".join(re.findall(r"\bApplied\(([^,;]*)", source))
+        rules = " ".join(re.findall(r"\bApplied\(([^,;]*)", source))
+        constants = dict(re.findall(r'\b(k[A-Z]\w+) = ("[\w-]+")', source))
+        literals = re.sub(r"\w+", lambda word: constants.get(word[0], word[0]), rules)
         fired = {part for name, code, applied in self.remarks if applied for part in (name, code)}
         wanted = {*pass_names(), *re.findall(r'"([\w-]+)"', literals)} - {_NEEDS_PLUGIN}
         return sorted(wanted - fired)
