@@ -126,6 +126,7 @@ bool IsInFormat(const Invocation& call) {
 
 void AddClones(OpTable& table) {
   AddMovement(table, "aten.clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor")
+      .Maps(IndexMap::kReshape)
       .Typed(CopyType, StrideUse::kPropagated)
       .Evaluated(CopySelf)
       .NoOpIf(KeepsValues)
@@ -133,6 +134,7 @@ void AddClones(OpTable& table) {
   AddMovement(table,
               "aten.contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) "
               "-> Tensor(a)")
+      .Maps(IndexMap::kReshape)
       .Strides(StrideUse::kViewOrCopy)
       .NoOpIf(IsInFormat)
       .LoweredAs([](Builder& builder, const Invocation& call) {

@@ -245,6 +245,7 @@ void AddCreationOps(OpTable& table) {
   AddRanges(table);
   AddMovement(
       table, "torch.tensor(Any data, *, ScalarType? dtype=None, Device? device=None) -> Tensor", {})
+      .WithOverhead(2)
       .Spelled("torch.tensor",
                "Any data, *, ScalarType? dtype=None, Device? device=None, "
                "bool requires_grad=False, bool pin_memory=False")

@@ -119,6 +119,7 @@ Arg BatchBags(Builder& builder, const Siblings& siblings) {
 // For each position, which of the counts it belongs to.
 void AddRepeatInterleave(OpTable& table) {
   table.Add("aten.repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor")
+      .WithOverhead(4.5)
       .Typed(
           [](const Invocation& call) {
             if (call.input().rank() != 1) Fail("the counts must be 1-d");

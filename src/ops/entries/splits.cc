@@ -121,6 +121,7 @@ Arg SliceIntoSections(Builder& builder, const Invocation& call) {
 void AddSplitOps(OpTable& table) {
   AddView(table,
           "aten.split_with_sizes(Tensor(a) self, SymInt[] split_sizes, Axis dim=0) -> Tensor(a)[]")
+      .Maps(IndexMap::kCut)
       .Spelled("torch.split",
                "Tensor tensor:self, int[] split_size_or_sections:split_sizes, int dim=0")
       .Spelled(".split", "Tensor self, int[] split_size:split_sizes, int dim=0")
@@ -139,6 +140,7 @@ void AddSplitOps(OpTable& table) {
   AddView(table, "aten.chunk(Tensor(a) self, int chunks, Axis dim=0) -> Tensor(a)[]")
       .NormalizedAs(Chunk);
   AddView(table, "aten.unbind.int(Tensor(a) self, Axis dim=0) -> Tensor(a)[]")
+      .Maps(IndexMap::kCut)
       .Typed(UnbindType, StrideUse::kPropagated)
       .Evaluated(SplitKernel)
       .WrittenBack(WriteSlice)
