@@ -3,7 +3,9 @@
 import copy
 import json
 import re
+import resource
 import sys
+import types
 import warnings
 from unittest import mock
 
@@ -182,6 +184,29 @@ def test_tuning_a_training_step_leaves_the_model_as_it_was(tmp_path):
     torch.compile(model, backend="graphopt_eager", options=options)(x).sum().backward()
 
 
+def test_a_tensor_that_is_passed_twice_is_tuned_as_one(tmp_path):
+    def waves(x, y, z):
+        return x.sin() * y.sin() * z.sin()
+
+    x, z = torch.randn(4, requires_grad=True).exp(), torch.randn(4, requires_grad=True)
+    options = graphopt.tune(waves, (x, x, z), "t.yaml", training=True, seconds=0)
+    assert '"batch: 2 x sin(f32[4]) for training": ' in (tmp_path / "t.yaml").read_text()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "graphopt")
+        torch.compile(waves, backend="graphopt_eager", options=options)(x, x, z)
+
+
+def test_it_copies_what_an_object_or_a_module_holds():
+    class Counting(torch.nn.Linear):
+        def forward(self, state):
+            return super().forward(state.steps.add_(1)) * self.scale
+
+    model, state = Counting(4, 4), types.SimpleNamespace(steps=torch.zeros(4))
+    model.scale = model.bias.exp()  # No leaf, as with `weight_norm`.
+    graphopt.tune(model, (state,), seconds=0)
+    assert not state.steps.any()
+
+
 def test_it_tunes_under_inductor(tmp_path):
     def pair(x, u, v):
         return x @ u + x @ v
@@ -206,6 +231,19 @@ def test_adding_to_a_table_keeps_its_lines(text, tmp_path):
     files = _core.Files(_core.Context([]), [("tuning_table", str(path))])
     assert files.decisions()['a: "b" #c'] == "always" and files.has_matmuls()
     assert [each.name for each in tmp_path.iterdir()] == ["t.yaml"]
+
+
+def test_a_full_disk_leaves_the_table_as_it_was(tmp_path):
+    text = "version: 1\ndecisions:\n  old: never\n"
+    (tmp_path / "t.yaml").write_text(text)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(ValueError, match=r"cannot write t\.yaml: File too large"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(text) + 1, limits[1]))
+        try:
+            _core.add_decisions("t.yaml", {"new": "always"})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [each.read_text() for each in tmp_path.iterdir()] == [text]
 
 
 def test_a_table_in_flow_style_is_written_anew(tmp_path):

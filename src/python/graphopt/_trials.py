@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._guards import TracingContext, tracing
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from graphopt import _core
 from graphopt._backends import compile_eagerly, compile_with_inductor
@@ -53,10 +53,9 @@ class Bench:
         self._backend = BACKENDS[backend]
         self._options, self._files = options, files
         self._training = training
-        self._args, self._kwargs = tree_map_only(torch.Tensor, _copy, as_call(inputs))
+        model, (self._args, self._kwargs) = _copy(model, as_call(inputs))
         self._operands: list[torch.Tensor] = []
         self._trial = Trial("", {}, "")
-        model = copy.deepcopy(model)
 
         def call(*args: Any, **kwargs: Any) -> Any:
             return model(*args, **kwargs)
@@ -120,8 +119,14 @@ class Bench:
         return run
 
 
-def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    return copy.deepcopy(tensor.detach()).requires_grad_(tensor.requires_grad)
+def _copy(model: Callable[..., Any], call: Any) -> tuple[Callable[..., Any], Any]:
+    """Copies both at once: a tensor that is passed twice must stay one, or the graph differs."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    memo: dict[int, Any] = {}
+    for tensor in _differentiable(tree_leaves([call, *map(vars, modules)])):
+        if not tensor.is_leaf:  # `deepcopy` refuses these.
+            memo[id(tensor)] = copy.deepcopy(tensor.detach(), memo).requires_grad_()
+    return copy.deepcopy((model, call), memo)
 
 
 def _differentiable(values: Sequence[Any]) -> list[torch.Tensor]:
