@@ -76,6 +76,19 @@ bool Contradict(const Type& a, const Type& b) {
   return a.kind != b.kind || a.dtype != b.dtype || !MayBeEqual(a.shape, b.shape);
 }
 
+void CheckConstant(const Args& elements, const Type& type) {
+  if (!type.is_tensor() || type.numel() != static_cast<int64_t>(elements.size()))
+    Fail("it has {} values, but its type is {}", elements.size(), ToString(type));
+  const auto is_real = [](const Arg& arg) {
+    return arg.is<bool>() || arg.is<Size>() || arg.is<Float>();
+  };
+  const auto is_number = [&](const Arg& arg) {
+    return arg.is(Compound::Kind::kComplex) ? std::ranges::all_of(arg.items(), is_real)
+                                            : is_real(arg);
+  };
+  if (!std::ranges::all_of(elements, is_number)) Fail("its value must be a flat list of numbers");
+}
+
 // Passes go by a plugin's word, which must then cover the file's.
 void CheckDeclaredEffects(const Effects& stated, const Effects& known) {
   const auto covers = [](const auto& all, const auto& some) {
@@ -217,6 +230,7 @@ class Linker {
     const bool has_arguments = !syntax.args.empty() || !syntax.kwargs.empty();
     if (!syntax.members.empty() && syntax.kind != NodeKind::kPlaceholder)
       Fail("only a placeholder has members");
+    if (syntax.value && syntax.kind != NodeKind::kGetAttr) Fail("only a get_attr has a value");
     if (syntax.kind == NodeKind::kOutput) {
       if (syntax.args.size() != 1 || !syntax.kwargs.empty()) {
         Fail("an output has one argument: what the graph returns");
@@ -231,11 +245,7 @@ class Linker {
     if (record.types.empty() && (syntax.kind == NodeKind::kPlaceholder || syntax.value)) {
       Fail("it needs a type");
     }
-    if (syntax.value &&
-        record.types.front().type->numel() != static_cast<int64_t>(syntax.value->size())) {
-      Fail("it has {} values, but its type is {}", syntax.value->size(),
-           ToString(*record.types.front().type));
-    }
+    if (syntax.value) CheckConstant(*syntax.value, *record.types.front().type);
   }
 
   // A tuple that is passed whole becomes a tuple of its results, which takes a new `syntax`.

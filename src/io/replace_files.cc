@@ -88,7 +88,10 @@ class Draft {
  public:
   explicit Draft(const NewContents& file) : file_(file) {
     std::error_code error;
-    target_ = fs::weakly_canonical(file.path, error);  // A link stays a link.
+    // A link stays a link, even one to a file that is not there yet.
+    target_ = fs::weakly_canonical(file.path, error);
+    for (std::error_code absent; !error && fs::is_symlink(target_, absent);)
+      target_ = fs::weakly_canonical(target_.parent_path() / fs::read_symlink(target_), error);
     if (error) Fail("cannot write {}: {}", file.path.string(), error.message());
   }
   ~Draft() {

@@ -112,6 +112,16 @@ TEST(PeopleTest, TextThatSaysAThingTwiceIsRefused) {
   for (const auto& [text, what] : cases) EXPECT_THAT(ErrorOf(text), HasSubstr(what + " is repeated"));
 }
 
+TEST(PeopleTest, AValueIsAFlatListOfNumbersOnAConstant) {
+  for (const char* value : {"[[1]]", R"(["1"])", "[x]", "[None]", "[complex(x, 1)]"}) {
+    EXPECT_THAT(ErrorOf(fmt::format(R"(graph(x: f32[]) {{ c: c64[1] = attribute "c" {} return c }})",
+                                    value)),
+                HasSubstr("node 'c': its value must be a flat list of numbers"));
+  }
+  EXPECT_THAT(ErrorOf(R"({"nodes": [{"name": "x", "op": "placeholder", "value": [1]}]})"),
+              HasSubstr("node 'x': only a get_attr has a value"));
+}
+
 TEST(PeopleTest, ANameInAnotherEncodingIsRefused) {
   EXPECT_THAT(ErrorOf("graph(caf\xE9: f32[]) { return None }"),
               HasSubstr("line 1, column 7: \"caf\xEF\xBF\xBD\" is not UTF-8"));

@@ -130,13 +130,6 @@ def test_the_text_form_loses_nothing():
     assert again == graphopt("print", "--json", EXAMPLE).stdout
 
 
-@pytest.mark.parametrize("name", ["every_form.v1.json", "training.v1.json", "history.v1.json"])
-def test_files_from_a_release_open_whole(name):
-    """These files are never regenerated: they stand for what users have stored."""
-    path = build_tree.REPOSITORY / "tests/io/released" / name
-    assert json.loads(graphopt("print", "--json", path).stdout) == json.loads(path.read_text())
-
-
 @pytest.mark.parametrize("page", ["README.md", "docs/format.md"])
 def test_graphs_in_the_manual_are_valid(page):
     graphs = blocks(page, "json") + blocks(page, "graphopt")

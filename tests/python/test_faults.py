@@ -122,6 +122,16 @@ def test_an_output_never_replaces_a_file_of_another_kind(folder, line):
     assert contents(folder) == before
 
 
+def test_a_link_stays_a_link_and_a_file_keeps_its_permissions(folder):
+    (folder / "out.json").chmod(0o664)
+    for link, target in [("old", "out.json"), ("new", "absent.json"), ("loop", "loop")]:
+        (folder / link).symlink_to(target)
+        assert run(f"opt in.json -o {link}", umask=0o077).returncode == (2 if link == "loop" else 0)
+        assert (folder / link).is_symlink()
+    assert (folder / "out.json").read_text() == (folder / "absent.json").read_text()
+    assert (folder / "out.json").stat().st_mode & 0o777 == 0o664
+
+
 def test_converting_a_graph_in_place_keeps_its_history():
     assert run("opt in.json -o in.json").returncode == 0
     before = json.loads(run("print --json in.json").stdout)

@@ -219,6 +219,7 @@ def test_target_outside_the_safe_set_is_refused(load, target):
         (call(BACKEND, kwargs={"name": "__class__"}), "may only read an attention backend"),
         (call(BACKEND, op="get_attr"), "is no PyTorch op"),
         (call("builtins.getattr", op="get_attr"), "is no PyTorch op"),
+        (call("torch.mul", X, {"complex": ["1", X]}), "must be numbers"),
         (call("operator.ilshift", "text", X), "needs a node"),
         (call("operator.lshift", X, 1, 2), "takes 2 positional"),
     ],

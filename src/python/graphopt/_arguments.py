@@ -95,7 +95,7 @@ def decode_argument(encoded: Any, nodes: Mapping[str, Any], size: Callable[[str]
             case "float":
                 return float(content)
             case "complex":
-                return complex(*decode(content))
+                return _complex(decode(content))
             case "device":
                 return _device(content)
             case "size":
@@ -103,6 +103,12 @@ def decode_argument(encoded: Any, nodes: Mapping[str, Any], size: Callable[[str]
         return find_constant(tag, content)
 
     return decode(encoded)
+
+
+def _complex(parts: list[Any]) -> complex:
+    if not all(isinstance(part, int | float) for part in parts):
+        raise ValueError(f"the parts of a complex number must be numbers, not {parts!r}")
+    return complex(*parts)
 
 
 def _device(name: str) -> torch.device:
