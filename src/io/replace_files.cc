@@ -1,5 +1,6 @@
 // Writes files so that no failure loses what they held.
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -83,17 +84,22 @@ class HeldSignals {
   sigset_t before_{};
 };
 
+// A link stays a link, even one to a file that is not there yet.
+fs::path FollowLinks(const fs::path& path) {
+  fs::path target = path;
+  for (int links = 0; links <= MAXSYMLINKS; ++links) {
+    std::error_code is_no_link;
+    const fs::path next = fs::read_symlink(target, is_no_link);
+    if (is_no_link) return target;
+    target = target.parent_path() / next;
+  }
+  Fail("cannot write {}: {}", path.string(), std::generic_category().message(ELOOP));
+}
+
 // New contents, beside the file that they are for. It is removed unless it is published.
 class Draft {
  public:
-  explicit Draft(const NewContents& file) : file_(file) {
-    std::error_code error;
-    // A link stays a link, even one to a file that is not there yet.
-    target_ = fs::weakly_canonical(file.path, error);
-    for (std::error_code absent; !error && fs::is_symlink(target_, absent);)
-      target_ = fs::weakly_canonical(target_.parent_path() / fs::read_symlink(target_), error);
-    if (error) Fail("cannot write {}: {}", file.path.string(), error.message());
-  }
+  explicit Draft(const NewContents& file) : file_(file), target_(FollowLinks(file.path)) {}
   ~Draft() {
     if (!draft_.empty()) unlink(draft_.c_str());
   }
