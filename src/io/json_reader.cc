@@ -251,7 +251,10 @@ class FileReader {
       module_.numerics = Numerics(ParseChoice("class", field.string(), kNumericsNames));
     });
     IfPresent(locations, "locations", [&](Json field) {
-      for (const Json item : field.items()) module_.locations.push_back(ReadLocation(item));
+      for (const Json item : field.items()) {
+        At([&] { return fmt::format("entry {}", module_.locations.size()); },
+           [&] { module_.locations.push_back(ReadLocation(item)); });
+      }
     });
     if (history && !history->streamed()) Fail("'history' must be a list");
     if (meta) module_.meta = meta->Dump();
@@ -320,14 +323,20 @@ class FileReader {
   std::optional<std::string> first_failure_;
 };
 
+Symbol ReadSymbol(std::string_view name, Json json) {
+  const auto [min, max, example] = json.Fields({"min", "max", "example"});
+  Symbol symbol{std::string(name)};
+  IfPresent(min, "min", [&](Json field) { symbol.min = field.integer(); });
+  IfPresent(max, "max", [&](Json field) { symbol.max = field.integer(); });
+  IfPresent(example, "example", [&](Json field) { symbol.example = field.integer(); });
+  return symbol;
+}
+
 Symbols ReadSymbols(Json json) {
   Symbols symbols;
   for (const auto& [name, facts] : json.members()) {
-    const auto [min, max, example] = facts.Fields({"min", "max", "example"});
-    Symbol symbol{std::string(name)};
-    if (min) symbol.min = min->integer();
-    if (max) symbol.max = max->integer();
-    if (example) symbol.example = example->integer();
+    const Symbol symbol =
+        At([&] { return fmt::format("'{}'", name); }, [&] { return ReadSymbol(name, facts); });
     CheckSymbol(symbol);
     symbols.emplace(name, symbol);
   }

@@ -186,6 +186,8 @@ TEST(JsonTest, ErrorsNameThePlaceAndTheCause) {
       {File(CallOf("s", "torch.unbind", R"({"node": "x"}, 1)") + "," +
             CallOf("y", "operator.getitem", R"({"node": "s"}, 8)")),
        "node 'y': index 8 is out of range: 's' has 8 results"},
+      {File(Relu("y", "x"), R"("locations": [{}, {"line": null}],)"), "'locations': entry 1: "},
+      {File(Relu("y", "x"), R"("symbols": {"n": {"max": "4"}},)"), "'n': 'max': expected an int"},
       {File(Relu("y", "x"), R"("stage": "mid_grad",)"), "unknown stage 'mid_grad'"},
       {File(Relu("y", "x"), R"("symbols": {"n": {"min": 4, "max": 2}},)"), "min <= example <= max"},
   };
