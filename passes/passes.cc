@@ -57,6 +57,11 @@ Registry MakeRegistry() {
        {"remove_dead_code", "remove_no_ops", "merge_common_subexpressions", "simplify_layout"},
        /*repeats=*/true},
       std::move(batch),
+      {"settle",
+       "The passes that are on by default, until none finds what another has exposed",
+       {"normalize", "remove_writes", "cleanup", "contract_products", "batch", "merge_sums", "merge_vectors", "lower", "decompose_cat", "decompose_matmul", "recompute_saved", "pack_masks", "merge_cuts"},
+       /*repeats=*/true,
+       /*takes_plugins=*/false},
       {"default",
        "From a captured graph to a post-grad one",
        {"normalize",
@@ -83,7 +88,8 @@ Registry MakeRegistry() {
         "activation_quantization",
         "pack_masks",
         "cleanup",
-        "merge_cuts"}},
+        "merge_cuts",
+        "settle"}},
   };
   return registry;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "passes/decompose/decompose_matmul.h"
 #include "passes/layout/layout.h"
 
 namespace graphopt {
@@ -36,6 +37,15 @@ Arg Gather(Rewriter& rewriter, NodeId reader, ValueId factor, const Shape& terms
       return piece.Emit(rewriter, ToArg(piece.source()), /*fresh=*/false);
   }
   return rewriter.Reshape(rewriter.Permute(rewriter.Reshape(ToArg(factor), shape), order), merged);
+}
+
+// In a graph that stays pre-grad, the two passes would take turns wherever cost does not decide.
+bool WouldBeDecomposed(const PassContext& context, const Type& left, const Type& right) {
+  const Settings& settings = context.settings();
+  const bool is_forced =
+      settings.Get<bool>("decompose_matmul") && settings.Get<std::string>("until") == "pre_grad" &&
+      (context.ignores_cost() || settings.Get<bool>("decompose_matmul.assume_fusion"));
+  return is_forced && IsMemoryBound(left, right, context);
 }
 
 Outcome Contract(Rewriter& rewriter, NodeId id) {
@@ -82,8 +92,9 @@ Outcome Contract(Rewriter& rewriter, NodeId id) {
     second.insert(second.begin(), batch);
   }
   const Arg x = Gather(rewriter, id, swaps ? b : a, terms.shape, first);
-  const Arg product = rewriter.Emit(batch.empty() ? "mm" : "bmm",
-                                    {x, Gather(rewriter, id, swaps ? a : b, terms.shape, second)});
+  const Arg y = Gather(rewriter, id, swaps ? a : b, terms.shape, second);
+  if (WouldBeDecomposed(rewriter.context(), rewriter.tensor(x), rewriter.tensor(y))) return {};
+  const Arg product = rewriter.Emit(batch.empty() ? "mm" : "bmm", {x, y});
 
   Axes kept = batch, order(batch.size() + rows.size() + columns.size());
   for (const Axes* axes : {&rows, &columns}) kept.insert(kept.end(), axes->begin(), axes->end());

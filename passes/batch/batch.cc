@@ -180,25 +180,30 @@ class Engine {
   // Keeps as many chains as fit, the smallest first.
   void BoundMemory(std::vector<Choice>& choices, const Dependences& dependences) {
     if (choices.empty()) return;
-    const MemoryBound bound(graph_, dependences,
-                            context_.settings().Get<double>("max_memory_growth"));
-    const auto excess = [&](size_t count) {
-      return bound.Excess(MembersOf(absl::MakeSpan(choices).first(count)));
+    const MemoryBound bound(graph_, dependences);
+    const double share = context_.settings().Get<double>("max_memory_growth");
+    const double allowance = std::max(0.0, bound.Allowance(share) - unit_.peak_growth);
+    const auto growth = [&](size_t count) {
+      return bound.Growth(MembersOf(absl::MakeSpan(choices).first(count)));
     };
-    const double all = excess(choices.size());
-    if (all <= 0) return;
+    const double all = growth(choices.size());
+    if (all <= allowance) {
+      unit_.peak_growth += all;
+      return;
+    }
     std::ranges::stable_sort(choices, {},
                              [](const Choice& choice) { return choice.trade.added.bytes; });
     const auto counts = std::views::iota(size_t{1}, choices.size());
     const size_t kept =
-        std::ranges::partition_point(counts, [&](size_t count) { return excess(count) <= 0; }) -
+        std::ranges::partition_point(counts, [&](size_t count) { return growth(count) <= allowance; }) -
         counts.begin();
     const Outcome refusal =
-        Missed("needs-memory", "the peak of memory would be {:.2f} MB over its bound", all / 1e6);
+        Missed("needs-memory", "the peak of memory would be {:.2f} MB over its bound", (all - allowance) / 1e6);
     for (const Choice& choice : absl::MakeSpan(choices).subspan(kept)) {
       for (const Group& group : choice.groups) Refuse(group, refusal, /*would_pay=*/true);
     }
     choices.resize(kept);
+    unit_.peak_growth += growth(kept);
   }
 
   // Groups were found as if dropouts were free to move, so even those not batched may swap masks.

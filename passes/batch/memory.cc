@@ -18,15 +18,16 @@ struct Block {
 
 }  // namespace
 
-MemoryBound::MemoryBound(const Graph& graph, const Dependences& dependences, double growth)
-    : graph_(graph),
-      dependences_(dependences),
-      before_(Simulate({})),
-      allowance_(std::max(kFreeBytes, growth * before_.keeping)) {}
+MemoryBound::MemoryBound(const Graph& graph, const Dependences& dependences)
+    : graph_(graph), dependences_(dependences), before_(Simulate({})) {}
 
-double MemoryBound::Excess(const Groups& groups) const {
+double MemoryBound::Allowance(double share) const {
+  return std::max(kFreeBytes, share * before_.keeping);
+}
+
+double MemoryBound::Growth(const Groups& groups) const {
   const Peaks after = Simulate(groups);
-  return std::max(after.keeping - before_.keeping, after.freeing - before_.freeing) - allowance_;
+  return std::max({0.0, after.keeping - before_.keeping, after.freeing - before_.freeing});
 }
 
 MemoryBound::Peaks MemoryBound::Simulate(const Groups& groups) const {

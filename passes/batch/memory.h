@@ -12,11 +12,12 @@ class MemoryBound {
  public:
   using Groups = std::vector<absl::Span<const NodeId>>;
 
-  // `growth` is a share of the most that the graph's own results take at once.
-  MemoryBound(const Graph& graph, const Dependences& dependences, double growth);
+  MemoryBound(const Graph& graph, const Dependences& dependences);
 
-  // By how many bytes batching these groups would exceed the bound. Negative if it would not.
-  double Excess(const Groups& groups) const;
+  // The bytes by which the peak may rise, for a share of the most that the graph's results take.
+  double Allowance(double share) const;
+  // The bytes by which batching these groups would raise it.
+  double Growth(const Groups& groups) const;
 
  private:
   // Nothing says which inputs the caller keeps, so there is one for all and one for none.
@@ -28,7 +29,6 @@ class MemoryBound {
   const Graph& graph_;
   const Dependences& dependences_;
   Peaks before_;
-  double allowance_;
 };
 
 }  // namespace graphopt

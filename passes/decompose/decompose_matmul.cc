@@ -9,18 +9,7 @@ namespace {
 
 // Products that were estimated to gain less than this have measured slower.
 constexpr double kMargin = 1.3;
-
-bool IsMemoryBound(const Type& left, const Type& right, const PassContext& context) {
-  const int rank = left.rank();
-  const std::array sizes = {left.shape[rank - 2], left.shape[rank - 1], right.shape[rank - 1]};
-  if (std::ranges::count(sizes, Size(1)) > 0) return true;
-  const auto is_small = [&](const Size& size) {
-    return context.IsAtMost(size, context.option<int64_t>("max_small_size"));
-  };
-  return context.IsAtMost(context.option_or("min_rows", context.target().tall_rows),
-                          left.shape[0]) &&
-         std::ranges::count_if(sizes, is_small) >= 2;
-}
+constexpr std::string_view kName = "decompose_matmul";
 
 // All the terms of the product. If the factors share more than one index, that is the last but one.
 Term Terms(const Term& left, const Term& right) {
@@ -74,8 +63,19 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
 
 }  // namespace
 
+bool IsMemoryBound(const Type& left, const Type& right, const PassContext& context) {
+  const int rank = left.rank();
+  const std::array sizes = {left.shape[rank - 2], left.shape[rank - 1], right.shape[rank - 1]};
+  if (std::ranges::count(sizes, Size(1)) > 0) return true;
+  const auto is_small = [&](const Size& size) {
+    return context.IsAtMost(size, context.option<int64_t>("max_small_size", kName), kName);
+  };
+  const int64_t tall = context.option_or("min_rows", context.target().tall_rows, kName);
+  return context.IsAtMost(tall, left.shape[0], kName) && std::ranges::count_if(sizes, is_small) >= 2;
+}
+
 Pass MakeDecomposeMatmul() {
-  return {.name = "decompose_matmul",
+  return {.name = std::string(kName),
           .summary = "Turns memory-bound mm, bmm, addmm and baddbmm into multiply and sum",
           .numerics = Numerics::kReassociating,
           .options = {OptionByTarget("min_rows", &Target::tall_rows,

@@ -19,4 +19,7 @@ namespace graphopt {
 
 Pass MakeDecomposeMatmul();
 
+// Whether the pass takes a product of these factors, cost aside.
+bool IsMemoryBound(const Type& left, const Type& right, const PassContext& context);
+
 }  // namespace graphopt

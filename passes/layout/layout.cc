@@ -1,7 +1,6 @@
 #include "passes/layout/layout.h"
 
 #include <algorithm>
-#include <array>
 
 namespace graphopt {
 namespace {
@@ -12,15 +11,9 @@ constexpr size_t kMaxChain = 8;
 // Merged parts cost a few views each, so a join that has many is better made whole.
 constexpr size_t kOperandsPerPart = 4;
 
-constexpr auto kCuts = std::to_array<std::string_view>(
-    {"split_with_sizes", "unbind.int", "slice.Tensor", "select.int"});
-// These keep the elements in row-major order.
-constexpr auto kReshapes =
-    std::to_array<std::string_view>({"reshape", "view", "_unsafe_view", "unsqueeze", "squeeze.dims",
-                                     "alias", "clone", "contiguous"});
-
-bool IsAmong(std::string_view name, absl::Span<const std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
+IndexMap IndexMapOf(const Graph& graph, NodeId node) {
+  const Call* call = graph[node].call;
+  return call != nullptr ? call->op->index_map : IndexMap::kNone;
 }
 
 bool IsFilled(const Type& type) {
@@ -38,8 +31,7 @@ std::optional<Size> WrapIndex(const Size& index, const Size& size) {
 }  // namespace
 
 bool IsLayoutOp(const Graph& graph, NodeId node) {
-  const std::string_view name = OpName(graph, node);
-  return name == "permute" || IsAmong(name, kCuts) || IsAmong(name, kReshapes);
+  return IndexMapOf(graph, node) != IndexMap::kNone;
 }
 
 const Shape& Layout::OffsetsOf(NodeId split) {
@@ -56,8 +48,9 @@ const Shape& Layout::OffsetsOf(NodeId split) {
 
 std::optional<Cut> Layout::CutOf(ValueId value) {
   const NodeId node = graph_.producer(value);
+  if (IndexMapOf(graph_, node) != IndexMap::kCut || graph_[node].has_recorded_types)
+    return std::nullopt;
   const std::string_view name = OpName(graph_, node);
-  if (!IsAmong(name, kCuts) || graph_[node].has_recorded_types) return std::nullopt;
   const NodeCall call(graph_, node);
   const int axis = call.axis("dim");
   const uint32_t index = graph_.result_index(value);
@@ -91,12 +84,12 @@ bool Layout::CanSeeThrough(ValueId value, NodeId reader) {
 // Turns the piece for the operand of `value`'s producer into the piece for `value`.
 bool Layout::Apply(ValueId value, Piece& piece) {
   const NodeId node = graph_.producer(value);
-  const std::string_view name = OpName(graph_, node);
-  if (name == "permute") {
+  const IndexMap map = IndexMapOf(graph_, node);
+  if (map == IndexMap::kPermute) {
     piece.Permute(NodeCall(graph_, node).axes("dims"));
     return true;
   }
-  if (IsAmong(name, kCuts)) {
+  if (map == IndexMap::kCut) {
     const std::optional<Cut> cut = CutOf(value);
     if (!cut || !piece.Narrow(cut->axis, cut->start, cut->length, cut->step)) return false;
     if (cut->drops_axis) piece.RemoveAxis(cut->axis);

@@ -149,14 +149,18 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
     Fail("it has {} results, not {}", results.size(), graph.num_results(id));
   }
   for (Value& result : results) result.precision = PrecisionOf(op, operands, result);
+  const auto requires_grad = [](const Value& value) { return value.type.requires_grad; };
+  // A write that returns nothing, as `x[i] = y` does, has only its operands to go by.
+  const bool writes_gradient = op.functional != nullptr ? results[0].type.requires_grad
+      : std::ranges::none_of(results, [](const Value& value) { return value.type.is_tensor(); }) && node.mode.grad && std::ranges::any_of(operands, requires_grad);
   for (const uint32_t written : effects.writes) {
     if (!operands[written].type.is_tensor()) continue;
     Writes& writes = writes_[operands[written].tensor.storage];
     const Precision precision = PrecisionOf(op, operands, operands[written]);
     writes.tolerance = std::max(writes.tolerance, precision.tolerance);
     writes.fp8_products = std::max(writes.fp8_products, precision.fp8_products);
-    writes.gained_gradient |= op.functional != nullptr && results[0].type.requires_grad &&
-                              !operands[written].type.requires_grad;
+    const Type& type = operands[written].type;
+    writes.gained_gradient |= writes_gradient && !type.requires_grad && CategoryOf(type.dtype) >= Category::kFloat;
   }
   return results;
 }

@@ -1,6 +1,7 @@
 // Typed indices, and dense tables keyed by them.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <utility>
@@ -33,7 +34,7 @@ template <class Key, class T>
 class SideTable {
  public:
   T& operator[](Key key) {
-    if (key.index >= slots_.size()) slots_.resize(key.index + 1 + slots_.size() / 2);
+    if (key.index >= slots_.size()) Grow(key.index);
     return slots_[key.index].value;
   }
 
@@ -41,6 +42,14 @@ class SideTable {
   struct Slot {  // Keeps bool out of std::vector's packed form.
     T value{};
   };
+
+  // Room that is only reserved costs no page faults.
+  [[gnu::noinline]] void Grow(size_t index) {
+    const size_t size = index + 1 + std::min<size_t>(index, 256);
+    if (size > slots_.capacity()) slots_.reserve(2 * size);
+    slots_.resize(size);
+  }
+
   std::vector<Slot> slots_;
 };
 

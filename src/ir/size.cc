@@ -269,6 +269,7 @@ size_t Size::HashTerms() const {
 }
 
 Size operator+(const Size& a, const Size& b) {
+  if (a.is_constant() && b.is_constant()) return CheckedAdd(a.constant_, b.constant_);
   if (a.is_constant() || b.is_constant()) {
     Size sum = a.is_constant() ? b : a;
     sum.constant_ = CheckedAdd(a.constant_, b.constant_);
@@ -340,6 +341,7 @@ Size Max(const Size& a, const Size& b) {
 
 std::optional<Size> ExactDiv(const Size& a, const Size& b) {
   if (b == 0) return std::nullopt;
+  if (b == 1) return a;
   if (a.is_constant() && b.is_constant()) {
     return Mod(a, b) == 0 ? std::optional(FloorDiv(a, b)) : std::nullopt;
   }

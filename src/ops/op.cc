@@ -54,6 +54,16 @@ Op& Op::Widened(BatchRule rule, std::vector<Freedom> freedoms) {
   return *this;
 }
 
+Op& Op::WithOverhead(double calls) {
+  overhead = calls;
+  return *this;
+}
+
+Op& Op::Maps(IndexMap map) {
+  index_map = map;
+  return *this;
+}
+
 Op& Op::Gathers() {
   gathers = true;
   return *this;

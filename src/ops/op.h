@@ -87,6 +87,14 @@ enum class StrideUse : uint8_t {
   kObserved,      // Its results' values, or whether it raises.
 };
 
+// How the layout algebra sees through an op.
+enum class IndexMap : uint8_t {
+  kNone,
+  kCut,      // Each result is a range of one axis.
+  kReshape,  // It keeps the elements in row-major order.
+  kPermute,
+};
+
 // Which named selection of the batching engine takes an op.
 enum class Family : uint8_t {
   kLinear,
@@ -151,7 +159,10 @@ struct Op {
   // Arithmetic operations; by default one for each element of the largest operand or result.
   std::function<double(const Invocation&, const Type& result)> flops;
   bool gathers = false;  // It reads only those elements of its first operand that it returns.
+  // What it does before it reaches its data, in plain calls. By default its family decides.
+  std::optional<double> overhead;
 
+  IndexMap index_map = IndexMap::kNone;
   StrideUse stride_use = StrideUse::kObserved;
   Autocast autocast = Autocast::kNone;
   // How many leading results take a gradient from the operands.
@@ -185,6 +196,8 @@ struct Op {
   Op& NoOpIf(std::function<bool(const Invocation&)> rule);
   Op& Costing(std::function<double(const Invocation&, const Type&)> rule);
   Op& Gathers();
+  Op& WithOverhead(double calls);
+  Op& Maps(IndexMap map);
   Op& Strides(StrideUse use);
   Op& UnderAutocast(Autocast policy);
   Op& Differentiable(size_t results, std::vector<std::string> parameters = {});

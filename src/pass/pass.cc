@@ -42,10 +42,10 @@ Option UndecidedOption() {
           {"example", "apply", "decline"}};
 }
 
-bool PassContext::IsAtMost(const Size& a, const Size& b) const {
+bool PassContext::IsAtMost(const Size& a, const Size& b, std::string_view owner) const {
   const Truth truth = ProveLessEqual(a, b);
   if (truth != Truth::kUnknown) return truth == Truth::kYes;
-  const auto& policy = option<std::string>("if_undecided");
+  const auto& policy = option<std::string>("if_undecided", owner);
   return policy == "example" ? a.Estimate() <= b.Estimate() : policy == "apply";
 }
 

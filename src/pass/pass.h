@@ -89,6 +89,7 @@ struct Unit {
   Graph& graph;
   Facts facts;
   uint64_t edits = 0;
+  double peak_growth = 0;  // The bytes by which batching has raised its peak of memory so far.
 };
 
 // One run of a pipeline over one module.
@@ -111,21 +112,21 @@ class PassContext {
   const std::vector<const Pass*>& selections() const { return running_; }
   void SetRunning(std::vector<const Pass*> passes) { running_ = std::move(passes); }
 
+  // An option of the running pass, unless `owner` names another.
   template <class T>
-  const T& option(std::string_view name) const {
-    return settings_.Get<T>(fmt::format("{}.{}", pass().name, name));
+  const T& option(std::string_view name, std::string_view owner = {}) const {
+    return settings_.Get<T>(KeyOf(name, owner));
   }
   // For an option whose default depends on the target.
-  int64_t option_or(std::string_view name, int64_t by_target) const {
-    return settings_.WasSet(fmt::format("{}.{}", pass().name, name)) ? option<int64_t>(name)
-                                                                     : by_target;
+  int64_t option_or(std::string_view name, int64_t by_target, std::string_view owner = {}) const {
+    return settings_.WasSet(KeyOf(name, owner)) ? option<int64_t>(name, owner) : by_target;
   }
   // `profit: always` applies every legal rewrite.
   bool ignores_cost() const { return ignores_cost_; }
   bool folds() const { return folds_; }
   Referee& referee() { return referee_; }
   // For a threshold, which guides profit: a proof, or else what the option `if_undecided` says.
-  bool IsAtMost(const Size& a, const Size& b) const;
+  bool IsAtMost(const Size& a, const Size& b, std::string_view owner = {}) const;
 
   void ThrowIfCancelled() const {
     if (stop_.stop_requested()) throw Cancelled();
@@ -141,6 +142,9 @@ class PassContext {
 
  private:
   void ListUnits();
+  std::string KeyOf(std::string_view name, std::string_view owner) const {
+    return fmt::format("{}.{}", owner.empty() ? std::string_view(pass().name) : owner, name);
+  }
 
   Module& module_;
   const Settings& settings_;

@@ -48,7 +48,7 @@ void Registry::Add(Pass pass) {
     return other != nullptr && other->place == place;
   };
   bool is_placed = false;
-  for (Pipeline& pipeline : pipelines) {
+  for (Pipeline& pipeline : pipelines | std::views::filter(&Pipeline::takes_plugins)) {
     std::vector<std::string> steps;
     for (auto step = pipeline.steps.begin(); step != pipeline.steps.end();) {
       const bool is_neighbour = *step == place.neighbour;

@@ -15,6 +15,7 @@ struct Pipeline {
   std::string summary;
   std::vector<std::string> steps;  // Passes, or pipelines added earlier.
   bool repeats = false;            // Until nothing changes, or `max_rounds` is spent.
+  bool takes_plugins = true;       // Whether a plugin's pass goes beside its neighbour here too.
 };
 
 struct Registry {

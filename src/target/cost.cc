@@ -18,9 +18,8 @@ constexpr double kTrafficOfStridedCopy = 4;
 
 // In plain calls: what an op does before it reaches its data.
 double OverheadOf(const Op& op) {
-  if (op.name == "_native_batch_norm_legit_functional" || op.name == "repeat_interleave.Tensor")
-    return 4.5;
-  if (op.name == "torch.tensor" || op.name.ends_with(".Scalar")) return 2;
+  if (op.overhead) return *op.overhead;
+  if (op.name.ends_with(".Scalar")) return 2;
   if (!op.batch_rule) return 1;
   switch (op.family) {
     case Family::kConvolution:

@@ -85,11 +85,12 @@ def test_the_schema_accepts_what_graphopt_writes():
         ('{"node": "y"}', '{"node": "y", "size": 1}'),
     ],
 )
-def test_the_schema_refuses_what_graphopt_refuses(right, wrong):
+def test_the_schema_refuses_what_graphopt_refuses(right, wrong, tmp_path):
     text = blocks("docs/format.md", "json")[0].replace(right, wrong)
     assert not SCHEMA.is_valid(json.loads(text))
+    (tmp_path / "graph.json").write_text(text)
     with pytest.raises(ValueError, match=r"phase|float33|'op'|one key"):
-        graphopt.Program(text)
+        graphopt.load(tmp_path / "graph.json")
 
 
 def anchors(page):

@@ -1,4 +1,5 @@
 // The command line's grammar.
+#include <malloc.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -242,6 +243,10 @@ int Run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
+#ifdef __GLIBC__
+  // Freed tables are soon made again, so handing their pages back only costs page faults.
+  for (const int threshold : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD}) mallopt(threshold, 16 << 20);
+#endif
   // The write fails instead, so a closed log costs no output. Children would inherit SIG_IGN.
   for (const int each : {SIGPIPE, SIGXFSZ}) std::signal(each, [](int) {});
   spdlog::set_default_logger(spdlog::stderr_logger_st("graphopt"));

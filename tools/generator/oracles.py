@@ -33,23 +33,27 @@ class Finding:
 def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.Trial | None:
     options = choose_options(finding.seed, for_evaluator)
     try:
-        trial = _CONTEXT.try_rewrite(program.to_json(), options)
+        try:
+            trial = _CONTEXT.try_rewrite(program.to_json(), options)
+        except ValueError as error:
+            if "differentiate" not in str(error):
+                raise
+            trial = _CONTEXT.try_rewrite(program.to_json(), [*options, ("training", "false")])
     except (ValueError, RuntimeError) as error:
-        if isinstance(error, ValueError) and "differentiate" in str(error):
-            finding.skipped = "cannot be differentiated"
-        else:
-            finding.faults.append(f"optimizing raised: {error}")
+        finding.faults.append(f"optimizing raised: {error}")
         return None
+    # A list of passes runs once, and only the default pipeline ends when nothing is left.
+    is_listed = "passes" in dict(options)
+    finding.faults += [f for f in trial.flaws() if not (is_listed and f.startswith("a second run"))]
     finding.remarks = trial.remarks()
     finding.digest = hashlib.sha256(trial.graph().encode()).hexdigest()
     return trial
 
 
 def judge_by_evaluator(seed: int) -> Finding:
-    """Also holds the run to the properties that every one has."""
     finding = Finding(seed)
     if trial := _optimize(finding, generate(seed, for_evaluator=True), for_evaluator=True):
-        finding.faults += trial.differences() + trial.flaws()
+        finding.faults += trial.differences()
         finding.skipped = None if trial.compared() else "the evaluator compared nothing"
     return finding
 
@@ -59,10 +63,13 @@ def judge_by_eager(seed: int) -> Finding:
     trial = _optimize(finding, program, for_evaluator=False)
     if trial is None:
         return finding
-    optimized, has_packs = _as_function(program, trial.graph())
-    # A pack gives zeros to the members that a loss leaves out.
-    losses: list[int | None] = [None] if has_packs else [None, seed]
+    text = trial.graph()
+    optimized, is_pair = _as_function(program, text), '"backward"' in text
+    # A pack and a pair send back zeros for the results that a loss leaves out.
+    losses: list[int | None] = [None] if is_pair or '"members"' in text else [None, seed]
     sizes = {None: ROWS[:1], 2: (*ROWS, 2), 0: (*ROWS, 1, 0)}[program.min_rows]
+    if is_pair and "batch_norm" in text:  # docs/training.md: it raises on an empty batch.
+        sizes = tuple(filter(None, sizes))
     finding.skipped = "eager PyTorch raises"
     for rows in sizes:
         for loss in losses:
@@ -79,12 +86,12 @@ def _compare(program: Program, optimized: Function, rows: int, loss: int | None)
     """False if the original does not run."""
     original, optimized = _for_loss(program, loss), _for_loss(optimized, loss)
     try:
-        roots = [root.sum() for root in original(*program.make_inputs(rows)) if root.requires_grad]
+        roots = [root for root in original(*program.make_inputs(rows)) if root.requires_grad]
     except (RuntimeError, IndexError, ValueError):
         return False
     try:
-        torch.autograd.backward(roots)
-    except RuntimeError:  # A write has spoilt something that the backward needs.
+        torch.autograd.backward(roots, [*map(torch.ones_like, roots)])
+    except RuntimeError:  # A write has spoilt what it needs, or a root is a view under no_grad.
         original, optimized = _without_backward(original), _without_backward(optimized)
     expect_agreement(
         lambda: (original, program.make_inputs(rows)),
@@ -108,8 +115,8 @@ def _without_backward(function: Function) -> Function:
     return lambda *inputs: [result.detach() for result in function(*inputs)]
 
 
-def _as_function(program: Program, text: str) -> tuple[Function, bool]:
-    """Takes the original's inputs. Also says whether it packs any."""
+def _as_function(program: Program, text: str) -> Function:
+    """Takes the original's inputs."""
     document, module = json.loads(text), graphopt.Program(text).to_fx()
     nodes = [n for n in document.get("forward", document)["nodes"] if n["op"] == "placeholder"]
 
@@ -122,7 +129,7 @@ def _as_function(program: Program, text: str) -> tuple[Function, bool]:
 
         return module(*(pack(n) if "members" in n else given[n["name"]] for n in nodes))
 
-    return call, any("members" in node for node in nodes)
+    return call
 
 
 ORACLES = {"evaluator": judge_by_evaluator, "eager": judge_by_eager}

@@ -225,6 +225,7 @@ void AddNativeForms(OpTable& table) {
       .Add(schema("_native_batch_norm_legit_functional",
                   "Tensor running_mean, Tensor running_var, bool training",
                   "(Tensor, Tensor, Tensor, Tensor, Tensor)"))
+      .WithOverhead(4.5)
       .Typed(
           [](const Invocation& call) {
             Results results = NativeType(call);
