@@ -148,6 +148,10 @@ class Classifier {
         Refuse({id}, "alias-observable", others, WhyAlias(id));
         continue;
       }
+      if (const ValueId operand = FindUntrackedWrite(id)) {
+        Refuse({id}, "writes-in-place", others, "an operand is " + blame_.Write(operand));
+        continue;
+      }
       const auto next = static_cast<uint32_t>(signatures_.counts.size());
       const auto [entry, is_new] = by_paths.try_emplace(facts_.gradient_paths()[result], next);
       if (is_new) signatures_.counts.push_back(0);
@@ -178,6 +182,16 @@ class Classifier {
                                 TargetOf(graph_[hider]), blame_.Where(hider)));
     }
     Refuse({id}, "writes-in-place", others, blame_.Effect(hider));
+  }
+
+  // Autograd ignores a comparison, but not the stack before a batched one, and it refuses a piece
+  // of a split whose base was written.
+  ValueId FindUntrackedWrite(NodeId id) {
+    if (!graph_[id].mode.grad || graph_.type(graph_.result(id)).requires_grad) return {};
+    for (const ValueId operand : graph_.operands(id)) {
+      if (graph_.type(operand).requires_grad && facts_.storage().IsWritten(operand)) return operand;
+    }
+    return {};
   }
 
   bool CanBecomeCopy(NodeId view) {

@@ -10,7 +10,7 @@ namespace graphopt {
 class Chance {
  public:
   // Each purpose has its own stream, so that one's draws do not shift another's.
-  enum class Purpose : uint8_t { kInputs, kTangents, kOps };
+  enum class Purpose : uint8_t { kInputs, kTangents, kOps, kJitter };
 
   Chance(uint64_t seed, Purpose purpose) {
     std::seed_seq sequence{seed, seed >> 32, static_cast<uint64_t>(purpose)};

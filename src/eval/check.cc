@@ -75,13 +75,20 @@ class StorageOwners {
   absl::flat_hash_map<const Elements*, std::string_view> owners_;
 };
 
+// For each observation whose values disagree, the relative error.
+using Errors = std::map<std::string, double>;
+
 // Compares two trials.
 class Judge {
  public:
-  Judge(const Trial& expected, const Trial& actual, Numerics numerics, GradientLayouts layouts)
-      : expected_(expected), actual_(actual), numerics_(numerics), layouts_(layouts) {}
+  // `noise` says how far rounding alone moves the expected values.
+  Judge(const Trial& expected, const Trial& actual, Numerics numerics, GradientLayouts layouts,
+        Errors noise = {})
+      : expected_(expected), actual_(actual), numerics_(numerics), layouts_(layouts), noise_(std::move(noise)) {}
 
-  Comparison Decide() && {
+  const Errors& errors() const { return errors_; }
+
+  Comparison Decide() {
     if (expected_.structure != actual_.structure) {
       verdict_.differences.emplace_back("the outputs differ in number or in nesting");
       return std::move(verdict_);
@@ -152,6 +159,7 @@ class Judge {
       return;
     }
     if (const auto disagreement = FindDisagreement(wanted, got, ClosenessOf(expected))) {
+      if (IsNoise(name, RelativeError(wanted, got))) return;
       Differ("{}: {}", name, *disagreement);
     } else if (is_untouched) {
       return;
@@ -167,8 +175,17 @@ class Judge {
   void CompareQuantizedGradients() {
     const double total = std::accumulate(gradient_errors_.begin(), gradient_errors_.end(), 0.0);
     const auto count = static_cast<double>(gradient_errors_.size());
-    if (total <= kQuantizedError * count) return;
+    if (total <= kQuantizedError * count || IsNoise("the gradients", total / count)) return;
     Differ("the gradients' mean relative error is {:.3g}", total / count);
+  }
+
+  bool IsNoise(std::string_view name, double error) {
+    constexpr double kMargin = 4;  // A few trials do not find the worst that rounding can do.
+    errors_.emplace(name, error);
+    const auto noise = noise_.find(std::string(name));
+    if (noise == noise_.end() || !std::isfinite(error) || error > kMargin * noise->second) return false;
+    Block("rounding alone moves the values as far as they differ").push_back(name);
+    return true;
   }
 
   Closeness ClosenessOf(const Observation& observation) const {
@@ -196,11 +213,35 @@ class Judge {
   const Trial &expected_, &actual_;
   Numerics numerics_;
   GradientLayouts layouts_;
+  Errors noise_, errors_;
   StorageOwners expected_owners_, actual_owners_;
   std::map<std::string, std::vector<std::string_view>> blocked_;  // Observations, by the reason.
   std::vector<double> gradient_errors_;
   Comparison verdict_;
 };
+
+// Where the reference disagrees with itself under other roundings.
+Errors FindNoise(TrialSetup setup, const Trial& wanted, Numerics numerics) {
+  constexpr int kTrials = 8;
+  Jitter jitter(setup.seed, /*quantizes=*/numerics == Numerics::kLossy);
+  setup.jitter = &jitter;
+  Errors noise;
+  for (int i = 0; i < kTrials; ++i) {
+    const Trial shaken = RunTrial(setup, setup.reference);
+    Judge judge(wanted, shaken, numerics, GradientLayouts::kCompared);
+    judge.Decide();
+    for (const auto& [name, error] : judge.errors()) noise[name] = std::max(noise[name], error);
+  }
+  return noise;
+}
+
+Comparison CompareTrials(const TrialSetup& setup, const Trial& wanted, const Trial& got,
+                         Numerics numerics, GradientLayouts layouts) {
+  Judge judge(wanted, got, numerics, layouts);
+  Comparison verdict = judge.Decide();
+  if (judge.errors().empty() || numerics == Numerics::kBitExact) return verdict;
+  return Judge(wanted, got, numerics, layouts, FindNoise(setup, wanted, numerics)).Decide();
+}
 
 // Adds what a run at other sizes has found, and the first had not.
 void AddFindings(std::vector<std::string>& findings, const std::vector<std::string>& more,
@@ -234,7 +275,7 @@ Comparison Compare(const OpTable& ops, const Module& expected, const Module& act
     const bool is_first = &sizes == &candidates.front();
     if (!is_first && wanted.Find(Gap::Kind::kBadSizes) != nullptr) continue;
     const Trial got = RunTrial(setup, actual);
-    Comparison found = Judge(wanted, got, numerics, layouts).Decide();
+    Comparison found = CompareTrials(setup, wanted, got, numerics, layouts);
     if (!is_first) {
       AddFindings(verdict.differences, found.differences, sizes);
       AddFindings(verdict.unchecked, found.unchecked, sizes);

@@ -148,7 +148,11 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
   if (results.size() != graph.num_results(id)) {
     Fail("it has {} results, not {}", results.size(), graph.num_results(id));
   }
-  for (Value& result : results) result.precision = PrecisionOf(op, operands, result);
+  for (Value& result : results) {
+    result.precision = PrecisionOf(op, operands, result);
+    if (jitter_ != nullptr && effects.aliases.size() == effects.writes.size())
+      jitter_->ShakeResult(result.tensor);
+  }
   const auto requires_grad = [](const Value& value) { return value.type.requires_grad; };
   // A write that returns nothing, as `x[i] = y` does, has only its operands to go by.
   const bool writes_gradient = op.functional != nullptr ? results[0].type.requires_grad

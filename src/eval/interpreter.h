@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "eval/inputs.h"
+#include "eval/jitter.h"
 #include "eval/machine.h"
 #include "eval/sizes.h"
 #include "eval/value.h"
@@ -23,8 +24,8 @@ struct Returned {
 class Interpreter {
  public:
   Interpreter(const OpTable& ops, const Module& module, SizeBinding sizes, uint64_t seed,
-              Dropouts dropouts)
-      : module_(module), sizes_(std::move(sizes)), machine_(ops, seed, dropouts) {}
+              Dropouts dropouts, Jitter* jitter)
+      : module_(module), sizes_(std::move(sizes)), machine_(ops, seed, dropouts), jitter_(jitter) {}
 
   // A backward may follow its forward.
   Returned Run(const Graph& graph, const Inputs& inputs);
@@ -59,6 +60,7 @@ class Interpreter {
   const Module& module_;
   SizeBinding sizes_;
   ReferenceMachine machine_;
+  Jitter* jitter_;  // May be null.
   std::map<std::weak_ptr<Elements>, Writes, std::owner_less<>> writes_;  // Only ever looked up.
   std::shared_ptr<const Gap> missed_draw_;  // After one, no later draw is known.
   std::vector<std::shared_ptr<const Gap>> lasting_gaps_;

@@ -11,7 +11,8 @@ Inputs BackwardInputs(const TrialSetup& setup, const Module& module, const Retur
   std::map<NodeId, Value> values;
   const size_t first_saved = forward.operands.size() - backward.saved.size();
   for (size_t i = 0; i < backward.saved.size(); ++i) {
-    values[backward.saved[i]] = forward.operands[first_saved + i];
+    Value& saved = values[backward.saved[i]] = forward.operands[first_saved + i];
+    if (setup.jitter != nullptr) setup.jitter->ShakeSaved(saved.tensor);
   }
   const Backward& reference = *setup.reference.backward;
   Chance chance(setup.seed, Chance::Purpose::kTangents);
@@ -37,7 +38,7 @@ const Gap* Trial::Find(Gap::Kind kind) const {
 Trial RunTrial(const TrialSetup& setup, const Module& module) {
   using Kind = Observation::Kind;
   const Inputs inputs = MakeInputs(setup.reference, setup.sizes, setup.seed);
-  Interpreter interpreter(setup.ops, module, setup.sizes, setup.seed, setup.dropouts);
+  Interpreter interpreter(setup.ops, module, setup.sizes, setup.seed, setup.dropouts, setup.jitter);
   const Returned forward = interpreter.Run(module.graph, inputs);
   const Returned backward =
       module.backward

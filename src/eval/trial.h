@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "eval/jitter.h"
 #include "eval/machine.h"
 #include "eval/sizes.h"
 #include "eval/value.h"
@@ -37,6 +38,7 @@ struct TrialSetup {
   SizeBinding sizes;
   uint64_t seed;
   Dropouts dropouts;
+  Jitter* jitter = nullptr;
 };
 
 // `module` has the reference's number of inputs, and a tangent wherever that has one.

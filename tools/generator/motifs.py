@@ -134,6 +134,17 @@ def wide_cat(b: Builder) -> None:
     b.call(f"{layers.F}linear", x, weight, b.operand([width], b.dtype) if b.chance(0.5) else None)
 
 
+def frozen_linear(b: Builder) -> None:
+    """Sizes that an FP8 product takes, or nearly."""
+    inner, width = b.choose([16, 32, 24]), b.choose([16, 16, 8])
+    x = b.add_input([*b.any_shape()[:2], inner], b.dtype, requires_grad=False)
+    weight, bias = (
+        b.operand(shape, b.dtype, scale=0.2, requires_grad=b.chance(0.1))
+        for shape in ([width, inner], [width])
+    )
+    b.call(f"{layers.F}linear", x, weight, bias if b.chance(0.5) else None)
+
+
 def oddity(b: Builder) -> None:
     x = b.any_value()
     match b.choose(["same input", "legacy empty", "constant", "unknown op"]):
@@ -148,7 +159,7 @@ def oddity(b: Builder) -> None:
             b.call("torch.special.i0e", x)
 
 
-_MOTIFS = {family: 40, maze: 18, hazard: 12, single: 14, echo: 6, wide_cat: 2, oddity: 6}
+_MOTIFS = {family: 40, maze: 18, hazard: 12, single: 14, echo: 6, wide_cat: 2, frozen_linear: 2, oddity: 6}
 
 
 def generate(seed: int, for_evaluator: bool) -> Program:

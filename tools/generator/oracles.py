@@ -42,9 +42,9 @@ def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.
     except (ValueError, RuntimeError) as error:
         finding.faults.append(f"optimizing raised: {error}")
         return None
-    # A list of passes runs once, and only the default pipeline ends when nothing is left.
-    is_listed = "passes" in dict(options)
-    finding.faults += [f for f in trial.flaws() if not (is_listed and f.startswith("a second run"))]
+    # Only the passes of `settle` run until nothing is left.
+    settles = not dict(options).keys() & {"passes", "pack_weights"}
+    finding.faults += [f for f in trial.flaws() if settles or not f.startswith("a second run")]
     finding.remarks = trial.remarks()
     finding.digest = hashlib.sha256(trial.graph().encode()).hexdigest()
     return trial

@@ -163,17 +163,27 @@ Arg UpdateByCopying(Builder& builder, const Invocation& call) {
 
 // AOTAutograd would choose a form that declares its write. But under autograd that write would
 // invalidate the statistics that an earlier call of the same module has saved.
-Arg LowerBatchNorm(Builder& builder, const Invocation& call) {
+Arg CallNative(Builder& builder, const Invocation& call) {
   if (call.input().numel() == 0) GiveUp("native_batch_norm refuses an empty input");
   const Args args(call.args().begin(), call.args().end() - 1);
   return builder.Emit("native_batch_norm", args).items().front();
 }
 
+void RequireElements(const Invocation& call) {
+  if (!SurelyLessEqual(1, call.input().numel()))
+    GiveUp("its input may be empty, which native_batch_norm refuses");
+}
+
+Arg LowerBatchNorm(Builder& builder, const Invocation& call) {
+  RequireElements(call);
+  return CallNative(builder, call);
+}
+
 // The statistics are updated in a joined copy, which is then handed back.
 Arg BatchBatchNorm(Builder& builder, const Siblings& siblings) {
-  if (siblings.input().numel() == 0) GiveUp("native_batch_norm refuses an empty input");
   const Shape channels = LengthsOf(siblings, "input", 1);
   const bool updates = !EffectsOf(siblings).writes.empty();
+  if (updates) RequireElements(siblings);
   for (const char* name : kRunning) {
     // Another call may have saved them for its backward, which a visible write would invalidate.
     if (updates && !(siblings.has(name) && siblings.AreOnlyReaders(name)))
@@ -273,6 +283,7 @@ void AddBatchNormOps(OpTable& table) {
              StrideUse::kPropagated)
       .WithEffects(WritesStatisticsInTraining)
       .LoweredAs(LowerBatchNorm)
+      .TrainedAs(CallNative)
       .Batched(Family::kPerChannel, BatchBatchNorm,
                {{"input", 1}, {"weight", 0}, {"bias", 0}, {"running_mean", 0}, {"running_var", 0}})
       .Differentiable(1, {"input", "weight", "bias"});
