@@ -76,7 +76,7 @@ class Quantizer {
         forward_(module_.graph),
         backward_(module_.backward->graph),
         editor_(context),
-        tolerance_(context.typer().ops(), *module_.backward),
+        tolerance_(context.typer().ops(), *module_.backward, options.repeats_attention),
         stand_ins_(editor_, tolerance_) {
     FindActivations();
     Judge();
@@ -99,7 +99,7 @@ class Quantizer {
       if (id >= first_new || std::ranges::none_of(backward_.operands(id), reads_rounded)) return;
       is_rounded[id] = !tolerance_.IsGradient(id);
       const Call* call = backward_[id].call;
-      if (call == nullptr || !call->op->rounding_form) return;
+      if (call == nullptr || !call->op->rounding_form || tolerance_.NeedsExactScores(id)) return;
       rewriter.Try(context_.pass(), id, [&] {
         rewriter.ExpandNode(id, call->op->rounding_form);
         return Applied("rounding-form");
@@ -173,9 +173,10 @@ class Quantizer {
       if (!user || activation.stand_in) continue;
       const bool is_known = backward_[user].call != nullptr;
       return Missed(is_known ? "needs-precision" : "unknown-use",
-                    "saved as it is: {} in the backward of {} {} bear its rounding",
+                    "saved as it is: {} in the backward of {} {} bear its rounding{}",
                     TargetOf(backward_[user]), editor_.backward().blame().Where(user),
-                    is_known ? "cannot" : "is not known to");
+                    is_known ? "cannot" : "is not known to",
+                    tolerance_.NeedsExactScores(user) ? " without repeat_attention" : "");
     }
     return {};
   }

@@ -53,12 +53,12 @@ Term EmitProduct(Rewriter& rewriter, const Invocation& call, DType dtype) {
   const bool fuses_bias = call.has("bias") && dtype == kProductDType &&
                           rewriter.tensor(bias).shape == Shape{call.tensor("weight").shape[0]} &&
                           rewriter.tensor(bias).is_contiguous();
-  const Term product =
-      Term(rewriter, x[0])
-          .Call("_scaled_mm", Term(rewriter, w[0]).Transposed(), x[1],
-                Term(rewriter, w[1]).Reshape({1, call.tensor("weight").shape[0]}),
-                fuses_bias ? bias : Arg(), /*scale_result=*/Arg(), kProductDType)
-          .Cast(dtype);
+  const Term columns = Term(rewriter, w[0]).Transposed();
+  const Term column_scales = Term(rewriter, w[1]).Reshape({1, call.tensor("weight").shape[0]});
+  const Term product = Term(rewriter, x[0])
+                           .Call("_scaled_mm", columns, x[1], column_scales,
+                                 fuses_bias ? bias : Arg(), /*scale_result=*/Arg(), kProductDType)
+                           .Cast(dtype);
   return bias.is_none() || fuses_bias ? product : product + bias;
 }
 

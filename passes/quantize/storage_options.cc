@@ -45,13 +45,16 @@ std::vector<Option> StorageOptions::Declared() {
        {kScalingNames.begin(), kScalingNames.end()}},
       {"use_scaling", true, "False is the same as scaling=none"},
       {"use_kernels", true, "On a CPU, cast with graphopt's own ops, and not with ATen's"},
+      {"repeat_attention", false, "Quantize queries and keys too, and repeat attention in the backward"},
       {"dtypes", "bfloat16,float16,float32", "Tensors of other dtypes stay as they are"},
   };
   std::ranges::move(SelectionOptions("tensors", /*size_in_mb=*/1), std::back_inserter(options));
   return options;
 }
 
-StorageOptions::StorageOptions(const PassContext& context) : codec(ChooseCodec(context)) {
+StorageOptions::StorageOptions(const PassContext& context)
+    : codec(ChooseCodec(context)),
+      repeats_attention(context.ignores_cost() || context.option<bool>("repeat_attention")) {
   At([] { return "option 'activation_quantization.dtypes'"; },
      [&] {
        std::ranges::transform(ListOption(context, "dtypes"), std::back_inserter(dtypes),

@@ -18,6 +18,7 @@ struct StorageOptions {
   bool Takes(const Type& type) const;
 
   Fp8Codec codec;
+  bool repeats_attention;
   std::vector<DType> dtypes;
 };
 

@@ -32,7 +32,8 @@ bool MayExtendCurve(const Graph& graph, NodeId id) {
 
 }  // namespace
 
-Tolerance::Tolerance(const OpTable& ops, const Backward& backward) : graph_(backward.graph) {
+Tolerance::Tolerance(const OpTable& ops, const Backward& backward, bool repeats_attention)
+    : graph_(backward.graph), repeats_attention_(repeats_attention) {
   for (const NodeId tangent : backward.tangents) {
     if (tangent) is_gradient_[tangent] = true;
   }
@@ -46,6 +47,16 @@ Tolerance::Tolerance(const OpTable& ops, const Backward& backward) : graph_(back
     if (graph_[id].is_call() && !(graph_.num_results(id) == 1 && IsOnCurve(graph_.result(id))))
       JudgeOperands(id);
   }
+}
+
+bool Tolerance::NeedsExactScores(NodeId node) const {
+  const Call* call = graph_[node].call;
+  const int index = call == nullptr || repeats_attention_ ? -1 : call->op->schema.Find("logsumexp");
+  if (index < 0) return false;
+  // A checkpoint computes it again anyway.
+  NodeId maker = graph_.producer(graph_.operand(node, call->args[index].get<Ref>().index));
+  while (const ValueId base = ViewedOperand(graph_, maker)) maker = graph_.producer(base);
+  return !graph_[maker].is_call();
 }
 
 void Tolerance::FindCurves(const OpTable& ops) {
@@ -88,7 +99,9 @@ void Tolerance::JudgeOperands(NodeId id) {
     if (exact_uses_[result]) downstream = exact_uses_[result];
   }
   for (size_t i = 0; i < call.args().size(); ++i) {
-    const bool is_tolerant = BearsRounding(call, call.op().schema.parameters[i].name);
+    const std::string_view name = call.op().schema.parameters[i].name;
+    const bool is_tolerant =
+        BearsRounding(call, name) && !((name == "query" || name == "key") && NeedsExactScores(id));
     call.args()[i].ForEachRef(
         [&](Ref ref) { Demand(call.value(ref), is_tolerant ? downstream : id); });
   }

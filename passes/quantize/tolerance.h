@@ -13,13 +13,15 @@ namespace graphopt {
 
 class Tolerance {
  public:
-  Tolerance(const OpTable& ops, const Backward& backward);
+  Tolerance(const OpTable& ops, const Backward& backward, bool repeats_attention);
 
   // A node of the backward that needs the value exact, or none.
   NodeId ExactUse(ValueId value) { return exact_uses_[value]; }
   bool IsGradient(NodeId node) { return is_gradient_[node]; }
   // For a value on a curve, the curve's argument is what is judged.
   bool IsOnCurve(ValueId value) { return static_cast<bool>(arguments_[value]); }
+  // Whether it is attention that goes by the forward's log-sum-exp, which fits only exact scores.
+  bool NeedsExactScores(NodeId node) const;
 
  private:
   void FindCurves(const OpTable& ops);
@@ -27,6 +29,7 @@ class Tolerance {
   void Demand(ValueId value, NodeId exact_user);
 
   const Graph& graph_;
+  const bool repeats_attention_;
   SideTable<NodeId, bool> is_gradient_;
   SideTable<ValueId, ValueId> arguments_;
   SideTable<ValueId, bool> is_steep_;

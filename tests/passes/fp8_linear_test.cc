@@ -29,7 +29,7 @@ TEST_F(Fp8LinearTest, CastsBothFactorsAndFusesTheBias) {
       wq, ws = torch.ops.graphopt.quantize.default(w, "e4m3fn")
       wt = permute(wq, [1, 0])
       st = reshape(ws, [1, 48])
-      y = aten._scaled_mm.default(xq, wt, xs, st, b, None, bfloat16)
+      y = aten._scaled_mm.default(xq, wt, xs, st, b, None, torch.bfloat16)
       return y
     })");
 }

@@ -146,8 +146,23 @@ TEST_F(QuantizeTest, TakesOnlyTheListedDTypes) {
 }
 
 TEST_F(QuantizeTest, ShortRowsShareAScale) {
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f32[3, 16, 8]"))),
-            (Names{"e4m3fn[3, 16, 8]", "f32[3, 1, 1]"}));
+  const std::string text = Pair(kForward, kProduct, "f32[3, 16, 8]");
+  EXPECT_EQ(SavedTypes(Optimize(text)), (Names{"e4m3fn[3, 16, 8]", "f32[3, 1]"}));
+  Set("activation_quantization.use_kernels", "false");
+  EXPECT_EQ(SavedTypes(Optimize(text)), (Names{"e4m3fn[3, 16, 8]", "f32[3, 1, 1]"}));
+}
+
+TEST_F(QuantizeTest, CastsWithOurKernelsWhereThereAreSome) {
+  const auto uses_kernels = [&](std::string_view type) {
+    const Module module = Optimize(Pair(kForward, kProduct, type));
+    EXPECT_EQ(SavedTypes(module).size(), 2);
+    return std::ranges::count(OpsOf(module.graph), "graphopt.quantize") == 1 &&
+           std::ranges::count(OpsOf(module.backward->graph), "graphopt.dequantize") == 1;
+  };
+  EXPECT_TRUE(uses_kernels("bf16[4, 256]"));
+  EXPECT_FALSE(uses_kernels("bf16[4, 256] on cuda:0"));
+  Set("activation_quantization.format", "e4m3fnuz");
+  EXPECT_FALSE(uses_kernels("bf16[4, 256]"));
 }
 
 TEST_F(QuantizeTest, StoresSeveralViewsOfOneTensorOnce) {
@@ -211,11 +226,16 @@ TEST_F(QuantizeTest, SaysSoIfThereIsNoBackward) {
 }
 
 TEST_F(QuantizeTest, ScalesByTensorOrByBlock) {
-  Set("activation_quantization.scaling", "tensor");
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))), (Names{"e4m3fn[4, 256]", "f32[1, 1]"}));
-  Set("activation_quantization.format", "mxfp8_e5m2");
-  EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f32[n, 40]"))),
-            (Names{"e5m2[n, 40]", "u8[n, 2, 1]"}));
+  for (const bool uses_kernels : {true, false}) {
+    Set("activation_quantization.use_kernels", uses_kernels ? "true" : "false");
+    Set("activation_quantization.scaling", "tensor");
+    Set("activation_quantization.format", "e4m3fn");
+    EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct))),
+              (Names{"e4m3fn[4, 256]", uses_kernels ? "f32[]" : "f32[1, 1]"}));
+    Set("activation_quantization.format", "mxfp8_e5m2");
+    EXPECT_EQ(SavedTypes(Optimize(Pair(kForward, kProduct, "f32[n, 40]"))),
+              (Names{"e5m2[n, 40]", uses_kernels ? "e8m0fnu[n, 2]" : "u8[n, 2, 1]"}));
+  }
 }
 
 TEST_F(QuantizeTest, JudgesAFunctionOfOneValueAsAWhole) {
@@ -238,7 +258,7 @@ TEST_F(QuantizeTest, QuantizesAfterTheLastUseAndRestoresBeforeTheFirst) {
       Pair("h = mul(x, 3)  s = sin(h)  t = add(s, h)  y = exp(t)", "g = neg(dy)  dx = mul(g, h)"));
   const Names forward = OpsOf(module.graph);
   EXPECT_EQ(Names(forward.begin(), forward.begin() + 4),
-            (Names{"mul.Tensor", "sin", "add.Tensor", "nan_to_num"}));
+            (Names{"mul.Tensor", "sin", "add.Tensor", "graphopt.quantize"}));
   EXPECT_EQ(forward.back(), "exp");
   EXPECT_EQ(OpsOf(module.backward->graph).front(), "neg");
 }

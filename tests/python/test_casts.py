@@ -29,7 +29,7 @@ RECIPES = [
 
 
 def bits(tensor):
-    return tensor.contiguous().flatten().view(torch.uint8)
+    return tensor.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
 
 
 def expect_same(got, want):

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import graphopt
 from compiling import ALWAYS, BACKENDS, compiled
@@ -12,6 +13,7 @@ from workloads.hazards import CASES
 from workloads.saved_activations import relative_error
 
 FORMATS = ["e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz"]
+CODECS = [(name, False) for name in FORMATS] + [("e4m3fn", True), ("e5m2", True)]
 
 
 def fp8(**settings):
@@ -128,15 +130,43 @@ def test_value_is_quantized_and_the_gradient_stays_close(name, way):
     assert relative_error(gradient, step(function, inputs)[0]) < limit
 
 
+@pytest.mark.parametrize("way", ["graphopt_eager", "own"])
+@pytest.mark.parametrize(("repeats", "quantized", "limit"), [(False, 2, 0.06), (True, 3, 0.25)])
+def test_attention_is_repeated_only_on_request(repeats, quantized, limit, way):
+    attend, inputs = sharp_attention()
+
+    def function(*inputs):
+        return attend(*(x.cumsum(0) for x in inputs)).cumsum(0)
+
+    call = through(way, fp8(repeat_attention=repeats))(function)
+    gradient, saved = step(call, inputs)
+    assert shapes_in_fp8(saved) == [list(inputs[0].shape)] * quantized
+    assert relative_error(gradient, step(function, inputs)[0]) < limit
+    if way != "own":
+        with torch.profiler.profile() as profile:
+            step(call, inputs)
+        assert sum(e.name.endswith("attention_for_cpu") for e in profile.events()) == 1 + repeats
+
+
+def test_attention_that_a_checkpoint_repeats_takes_rounded_operands():
+    attend, inputs = sharp_attention()
+
+    def function(*inputs):
+        return checkpoint(attend, *(x.cumsum(0) for x in inputs), use_reentrant=False)
+
+    assert len(shapes_in_fp8(step(compiled(options=fp8())(function), inputs)[1])) == 3
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("scaling", ["none", "tensor", "row", "block"])
-@pytest.mark.parametrize("name", FORMATS)
-def test_format_restores_each_kind_of_number(name, scaling, dtype):
+@pytest.mark.parametrize(("name", "use_kernels"), CODECS)
+def test_format_restores_each_kind_of_number(name, use_kernels, scaling, dtype):
     x = torch.randn(3, 200)
     x[0, :3] = torch.tensor([torch.inf, -torch.inf, torch.nan])
     x[1] = 0
     x, w = x.to(dtype), torch.ones(3, 200, dtype=dtype, requires_grad=True)
-    (y,) = own_pair(ALWAYS | fp8(format=name, scaling=scaling))(torch.mul)(x, w)
+    options = fp8(format=name, scaling=scaling, use_kernels=use_kernels)
+    (y,) = own_pair(ALWAYS | options)(torch.mul)(x, w)
     data, *scales = sorted(y.grad_fn.saved_tensors, key=torch.numel, reverse=True)
     assert data.dtype == getattr(torch, f"float8_{name}")
     assert [s.numel() for s in scales] == {"none": [], "tensor": [1], "row": [3], "block": [21]}[
@@ -149,9 +179,10 @@ def test_format_restores_each_kind_of_number(name, scaling, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("name", ["e4m3fn", "mxfp8_e4m3", "mxfp8_e5m2"])
-def test_largest_number_comes_back_finite(name, dtype):
+@pytest.mark.parametrize("use_kernels", [False, True])
+def test_largest_number_comes_back_finite(use_kernels, name, dtype):
     x, w = torch.full((2, 32), torch.finfo(dtype).min, dtype=dtype), torch.ones(2, 32, dtype=dtype)
-    (y,) = own_pair(ALWAYS | fp8(format=name))(torch.mul)(x, w.requires_grad_())
+    (y,) = own_pair(ALWAYS | fp8(format=name, use_kernels=use_kernels))(torch.mul)(x, w.requires_grad_())
     torch.testing.assert_close(torch.autograd.grad(y, w, torch.ones_like(y))[0], x)
 
 

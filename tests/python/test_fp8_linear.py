@@ -84,9 +84,8 @@ def test_compiled_model_reads_the_current_weights(backend):
     with torch._dynamo.config.patch(error_on_recompile=True):
         for rows in (3, 40):
             x = torch.randn(rows, 5, 64).bfloat16()
-            y, casts, _ = counting(call, x)
-            assert backend == "graphopt" or casts == 4
-            expect_close(y, model(x))
+            expect_close(call(x), model(x))
+            assert backend == "graphopt" or counting(call, x)[1:] == (4, 2)
             model.load_state_dict(mlp().state_dict())
 
 

@@ -3,18 +3,20 @@
 import argparse
 import functools
 import itertools
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
-from models import median_seconds
+from models import take_turns
 from workloads.families import FP8_FAMILIES
 from workloads.optimus import optimus_fp8_options
 from workloads.saved_activations import loss_of, relative_error, training_step
 
 _SIZE_IN_MB = 0.1
+_ROUNDS = 31
 
 
 def peak_bytes(step: Callable[[], Any]) -> int:
@@ -38,14 +40,15 @@ def report(name: str, contenders: dict[str, dict[str, Any]], seconds: float) -> 
         return torch.autograd.grad(loss_of(call(x)[0], x), list(model.parameters()))
 
     steps = [functools.partial(step, call) for call in calls]
-    times = median_seconds(steps, seconds)
-    for contender, result, run, time in zip(contenders, measured, steps, times, strict=True):
+    rounds = take_turns(steps, seconds, _ROUNDS if seconds else 1)
+    ratios = [statistics.median(times[i] / times[0] for times in rounds) for i in range(len(steps))]
+    for contender, result, run, ratio in zip(contenders, measured, steps, ratios, strict=True):
         print(
-            f"{name:12}{contender:10}{result.saved_bytes / 1e6:9.2f}"
+            f"{name:12}{contender:24}{result.saved_bytes / 1e6:9.2f}"
             f"{measured[0].saved_bytes / result.saved_bytes:7.2f}x"
             f"{relative_error(result.gradient, exact):9.4f}"
             f"{result.gradient.isnan().float().mean():6.0%}"
-            f"{peak_bytes(run) / 1e6:9.2f}{time / times[0]:7.2f}x",
+            f"{peak_bytes(run) / 1e6:9.2f}{ratio:7.2f}x",
             flush=True,
         )
 
@@ -54,22 +57,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=FP8_FAMILIES, default=list(FP8_FAMILIES))
     parser.add_argument("--stock-kernels", action="store_true", help="generate no code")
+    parser.add_argument("--variants", action="store_true", help="also try two other options")
     parser.add_argument("--seconds", type=float, default=4, help="time spent timing each model")
     options = parser.parse_args()
     torch.set_num_threads(1)
 
-    fp8 = {"strict": True, "activation_quantization": {"size_in_mb": _SIZE_IN_MB}}
-    contenders: dict[str, dict[str, Any]] = {
-        "Inductor": {},
-        "Optimus": {"options": optimus_fp8_options(_SIZE_IN_MB)},
-        "graphopt": {"backend": "graphopt", "options": fp8},
-    }
-    if options.stock_kernels:
-        contenders = {
-            "aot_eager": {"backend": "aot_eager"},
-            "graphopt": {"backend": "graphopt_eager", "options": fp8},
-        }
-    print(f"{'':22}{'saved MB':>9}{'less by':>8}{'error':>9}{'NaN':>6}{'peak MB':>9}{'time':>8}")
+    backend = "graphopt_eager" if options.stock_kernels else "graphopt"
+
+    def ours(**settings: bool) -> dict[str, Any]:
+        fp8 = {"size_in_mb": _SIZE_IN_MB, **settings}
+        return {"backend": backend, "options": {"strict": True, "activation_quantization": fp8}}
+
+    contenders: dict[str, dict[str, Any]] = (
+        {"graphopt without FP8": {"backend": backend}}
+        if options.stock_kernels
+        else {"Inductor": {}, "Optimus": {"options": optimus_fp8_options(_SIZE_IN_MB)}}
+    )
+    contenders["graphopt"] = ours()
+    if options.variants:
+        contenders["  use_kernels=false"] = ours(use_kernels=False)
+        contenders["  repeat_attention=true"] = ours(repeat_attention=True)
+    print(f"{'':36}{'saved MB':>9}{'less by':>8}{'error':>9}{'NaN':>6}{'peak MB':>9}{'time':>8}")
     for name in options.models:
         report(name, contenders, options.seconds)
 

@@ -15,6 +15,7 @@ template <Wide kDType, Format kFormat>
 class Dequantizer {
   using T = Element<kDType>;
   static constexpr int kMantissa = MinifloatOf(kFormat).mantissa_bits;
+  static constexpr int kMantissaMask = (1 << kMantissa) - 1;
   static constexpr int kBias = MinifloatOf(kFormat).bias;
   // Between these scales, every finite code gives a normal bfloat16.
   static constexpr int kLeastScale = kBias + kMantissa, kMostScale = 253 - kBias;
@@ -86,13 +87,30 @@ class Dequantizer {
     return hn::LoadDup128(d8, kFormat == Format::kE4M3 ? kE4M3 : kE5M2);
   }
 
-  // A power of two adds to the exponent, so a bfloat16 needs no wider lanes.
-  static HWY_INLINE V16 AddExponent(const uint8_t* codes, V16 scale, V8 lifts) {
+  // A code's power of two adds to the exponent, so a bfloat16 needs no wider lanes. `offset` gives
+  // the rest, from a lifted code.
+  template <class Offset>
+  static HWY_INLINE V16 AddExponent(const uint8_t* codes, V8 lifts, const Offset& offset) {
     const V16 code = LoadCodes(d16, codes), rest = hn::And(code, Splat(127));
     const V16 lifted = hn::Add(rest, LookUp(lifts, hn::Min(rest, Splat(1 << kMantissa))));
-    const V16 bits = hn::Add(hn::ShiftLeft<7 - kMantissa>(lifted),
-                             hn::ShiftLeft<7>(hn::Sub(scale, Splat(kLeastScale))));
+    const V16 bits = hn::Add(hn::ShiftLeft<7 - kMantissa>(lifted), offset(lifted));
     return hn::OrAnd(hn::IfThenZeroElse(hn::Eq(rest, hn::Zero(d16)), bits), code, Splat(0x8000));
+  }
+
+  // The offset for each mantissa, in every 128 bits. Its rounded product serves all exponents.
+  static HWY_INLINE V16 OffsetsFor(VF scale) {
+    const auto product = [&](int first) HWY_ATTR {
+      const V32 mantissa = hn::And(hn::Iota(d32, first), hn::Set(d32, kMantissaMask));
+      const VF factor = hn::Or(hn::BitCast(df, hn::ShiftLeft<23 - kMantissa>(mantissa)), hn::Set(df, 1));
+      const V32 own = hn::Add(hn::BitCast(d32, factor), hn::Set(d32, (kLeastScale - 127) * (1 << 23)));
+      return hn::Sub(RoundToBFloats(hn::Mul(factor, scale)), own);
+    };
+    return UpperHalves(product(0), product(kLanes / 2));
+  }
+
+  static HWY_INLINE V16 OffsetOf(V16 lifted, V16 offsets) {
+    const V16 mantissa = hn::And(lifted, Splat(kMantissaMask));
+    return hn::TableLookupBytes(offsets, hn::Or(hn::Mul(mantissa, Splat(0x0202)), Splat(0x0100)));
   }
 
   template <bool kByRows, class D>
@@ -141,7 +159,9 @@ class Dequantizer {
 #pragma GCC unroll 8
           for (int i = 0; i < kStep; i += kLanes) {
             const V16 scale = LoadScales<kByRows>(d16, scales, i);
-            Put(AddExponent(codes + i, scale, lifts), d16, x + i, tile.streams);
+            const auto offset =
+                [&](V16) HWY_ATTR { return hn::ShiftLeft<7>(hn::Sub(scale, Splat(kLeastScale))); };
+            Put(AddExponent(codes + i, lifts, offset), d16, x + i, tile.streams);
           }
         } else {
           const auto values = [&](int i)
@@ -156,19 +176,29 @@ class Dequantizer {
   HWY_NOINLINE HWY_FLATTEN void Rows() const {
     const Tile tile = tile_;
     const Limits limits = limits_;
+    const V8 lifts = Lifts();
     for (int64_t row = 0; row < tile.rows; ++row) {
       const uint8_t* codes = tile.codes + row * tile.code_stride;
       T* x = static_cast<T*>(tile.wide) + row * tile.wide_stride;
       const float scale =
           LoadWide(Wide::kFloat32, tile.scales, tile.recipe.scaling == Scaling::kRow ? row : 0);
-      const bool is_plain = fabsf(scale) * limits.max <= LargestOf(kDType);
+      const bool is_plain =
+          scale >= ValueOfScale(kLeastScale) && scale * limits.max <= LargestOf(kDType);
       const VF factor = hn::Set(df, scale);
       const auto scales = [&](int) HWY_ATTR { return factor; };
+      const V16 offsets = OffsetsFor(factor);
       for (int64_t at = 0; at < tile.columns; at += kStep) {
         FetchAhead(codes + at, kStep, kFetchDistance);
-        is_plain && AreFinite(codes + at, limits)
-            ? MultiplyStep<true>(codes + at, scales, limits, x + at, tile.streams)
-            : MultiplyStep<false>(codes + at, scales, limits, x + at, tile.streams);
+        if (!is_plain || !AreFinite(codes + at, limits)) {
+          MultiplyStep<false>(codes + at, scales, limits, x + at, tile.streams);
+        } else if constexpr (kDType == Wide::kBFloat16) {
+          const auto offset = [&](V16 lifted) HWY_ATTR { return OffsetOf(lifted, offsets); };
+#pragma GCC unroll 8
+          for (int i = 0; i < kStep; i += kLanes)
+            Put(AddExponent(codes + at + i, lifts, offset), d16, x + at + i, tile.streams);
+        } else {
+          MultiplyStep<true>(codes + at, scales, limits, x + at, tile.streams);
+        }
       }
     }
   }

@@ -10,6 +10,15 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/simd.h"
+#ifndef HINT
+#define HINT 2
+#endif
+#ifndef SPAN
+#define SPAN 32
+#endif
+#ifndef DIST
+#define DIST 2048
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace graphopt::fp8::HWY_NAMESPACE {
@@ -40,6 +49,7 @@ struct Floats {
 };
 
 HWY_INLINE V16 Splat(int value) { return hn::Set(d16, static_cast<int16_t>(value)); }
+HWY_INLINE V8 AsBytes(V16 lanes) { return hn::BitCast(d8, lanes); }
 HWY_INLINE V16 Magnitude(V16 bits) { return hn::And(bits, Splat(0x7FFF)); }
 
 template <class V>
@@ -51,7 +61,7 @@ HWY_INLINE V SubtractToZero(V a, V b) {
 
 // For indices under 16. Each lane's upper byte reads entry 0, so that must be zero.
 HWY_INLINE V16 LookUp(V8 table, V16 indices) {
-  return hn::BitCast(d16, hn::TableLookupBytes(table, hn::BitCast(d8, indices)));
+  return hn::BitCast(d16, hn::TableLookupBytes(table, AsBytes(indices)));
 }
 
 HWY_INLINE V16 UpperHalves(V32 low, V32 high) {
@@ -59,6 +69,32 @@ HWY_INLINE V16 UpperHalves(V32 low, V32 high) {
 }
 HWY_INLINE V16 LowerHalves(V32 low, V32 high) {
   return hn::ConcatEven(d16, hn::BitCast(d16, high), hn::BitCast(d16, low));
+}
+
+// Two vectors' lanes, saturated to bytes. x86 leaves them shuffled, and Highway 1.0 would sort them
+// each time. Here `InOrder` does that once, after all the work on the bytes.
+template <class Byte>
+HWY_INLINE V8 PackBytes(V16 low, V16 high) {
+  constexpr bool kIsSigned = std::is_signed_v<Byte>;
+#if HWY_TARGET == HWY_AVX3
+  return {kIsSigned ? _mm512_packs_epi16(low.raw, high.raw) : _mm512_packus_epi16(low.raw, high.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {kIsSigned ? _mm256_packs_epi16(low.raw, high.raw) : _mm256_packus_epi16(low.raw, high.raw)};
+#else
+  const hn::ScalableTag<std::conditional_t<kIsSigned, int8_t, uint8_t>> d;
+  const hn::Half<decltype(d)> half;
+  return hn::BitCast(d8, hn::Combine(d, hn::DemoteTo(half, high), hn::DemoteTo(half, low)));
+#endif
+}
+
+HWY_INLINE V8 InOrder(V8 packed) {
+#if HWY_TARGET == HWY_AVX3
+  return {_mm512_maskz_permutexvar_epi64(0xFF, _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_permute4x64_epi64(packed.raw, _MM_SHUFFLE(3, 1, 2, 0))};
+#else
+  return packed;
+#endif
 }
 
 template <class D, class T>
@@ -172,7 +208,7 @@ template <class T>
 HWY_INLINE void FetchAhead(const T* at, int count, int64_t ahead) {
   for (size_t byte = 0; byte < count * sizeof(T); byte += 64) {
     const uintptr_t address = reinterpret_cast<uintptr_t>(at) + ahead + byte;
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, HINT);
   }
 }
 

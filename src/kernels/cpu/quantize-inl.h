@@ -53,7 +53,8 @@ class Quantizer {
   static constexpr int kLeastScale = MinifloatOf(kFormat).bias + kMantissa + 1;
   static constexpr int kMaxExponent = kFormat == Format::kE4M3 ? 8 : 15;
   static constexpr int kGroup = 8;  // The blocks whose maxima one tree of shuffles finds.
-  static constexpr int kFetchDistance = 2048;
+  static constexpr int kSpan = SPAN;  // The blocks whose scales are chosen together.
+  static constexpr int kFetchDistance = DIST;
 
  public:
   explicit Quantizer(const Tile& tile)
@@ -75,25 +76,38 @@ class Quantizer {
  private:
   // What the inner loops need. A local copy stays in registers while bytes are stored.
   struct Encoder {
-    V16 top, infinity;
-    V8 factors;
+    V8 max_code, factors, specials;
     bool streams;
 
-    // The code comes in each lane's upper byte.
-    template <bool kAllFinite>
-    HWY_INLINE V16 Encode(V16 key, V16 origin) const {
-      const V16 magnitude = Magnitude(key);
-      const V16 scaled = hn::Min(SubtractToZero(magnitude, origin), top);
+    // A magnitude in halves of a code's last place.
+    struct Exact {
+      V16 whole, fraction;
+    };
+
+    // Doubled, a key has its exponent in the upper byte, as an origin does.
+    HWY_INLINE Exact Scale(V16 key, V16 origin) const {
+      const V8 scaled = hn::SaturatedSub(AsBytes(hn::Add(key, key)), AsBytes(origin));
+      const V8 binade = hn::Min(scaled, AsBytes(Splat(kFirstNormal << 8)));
       // A subnormal keeps its leading one, and each binade down halves its factor.
-      const V16 binade = hn::Min(hn::ShiftRight<7>(scaled), Splat(kFirstNormal));
-      const V16 digits = hn::Sub(hn::Add(scaled, Splat(128)), hn::ShiftLeft<7>(binade));
-      const V16 exact = hn::Mul(digits, LookUp(factors, binade));
-      V16 code = hn::Add(hn::Add(exact, Splat(127)), hn::And(hn::ShiftRight<8>(exact), Splat(1)));
+      const V16 digits = hn::Add(hn::BitCast(d16, hn::Sub(scaled, binade)), Splat(1 << 8));
+      const V16 factor = hn::BitCast(d16, hn::TableLookupBytes(factors, binade));
+      return {hn::MulHigh(digits, factor), hn::Mul(digits, factor)};
+    }
+
+    template <bool kAllFinite>
+    HWY_INLINE V8 Encode(V16 low, V16 high, V16 low_origin, V16 high_origin) const {
+      const Exact a = Scale(low, low_origin), b = Scale(high, high_origin);
+      const V8 halves = PackBytes<uint8_t>(a.whole, b.whole);
+      const V8 is_tie = hn::SaturatedSub(hn::And(halves, hn::Set(d8, 1)),
+                                         PackBytes<int8_t>(a.fraction, b.fraction));
+      V8 code = hn::Min(hn::AndNot(is_tie, hn::AverageRound(halves, hn::Zero(d8))), max_code);
       if constexpr (!kAllFinite) {
-        code = hn::IfThenElse(hn::Eq(magnitude, Splat(kInfinityKey)), infinity, code);
-        code = hn::IfThenElse(hn::Gt(magnitude, Splat(kInfinityKey)), Splat(kNaNCode << 8), code);
+        const V16 largest_finite = Splat(2 * (kInfinityKey - 1));
+        const V8 excess = PackBytes<uint8_t>(SubtractToZero(hn::Add(low, low), largest_finite),
+                                             SubtractToZero(hn::Add(high, high), largest_finite));
+        code = hn::Max(code, hn::TableLookupBytes(specials, hn::Min(excess, hn::Set(d8, 4))));
       }
-      return hn::Or(code, hn::Xor(key, magnitude));
+      return InOrder(hn::OrAnd(code, PackBytes<int8_t>(low, high), hn::Set(d8, 0x80)));
     }
 
     // `keys` and `origins` give the vectors at an element of the step.
@@ -101,17 +115,17 @@ class Quantizer {
     HWY_INLINE void Step(uint8_t* codes, const Keys& keys, const Origins& origins) const {
 #pragma GCC unroll 4
       for (int i = 0; i < kStep; i += 2 * kLanes) {
-        const V16 low = Encode<kAllFinite>(keys(i), origins(i));
-        const V16 high = Encode<kAllFinite>(keys(i + kLanes), origins(i + kLanes));
-        Put(hn::ConcatOdd(d8, hn::BitCast(d8, high), hn::BitCast(d8, low)), d8, codes + i, streams);
+        Put(Encode<kAllFinite>(keys(i), keys(i + kLanes), origins(i), origins(i + kLanes)), d8,
+            codes + i, streams);
       }
     }
   };
 
   HWY_INLINE Encoder MakeEncoder() const {
     alignas(16) static constexpr uint8_t kFactors[16] = {0, 1, 2, 4, 8, 16};
-    return {Splat((limits_.max_code << (7 - kMantissa)) + (kFirstNormal - 1) * 128),
-            Splat(limits_.infinity_code << 8), hn::LoadDup128(d8, kFactors), tile_.streams};
+    alignas(16) const uint8_t specials[16] = {0, 0, limits_.infinity_code, 0, kNaNCode};
+    return {hn::Set(d8, limits_.max_code), hn::LoadDup128(d8, kFactors),
+            hn::LoadDup128(d8, specials), tile_.streams};
   }
 
   const T* WideRow(int64_t row) const {
@@ -126,21 +140,23 @@ class Quantizer {
     return hn::IfThenElseZero(hn::Lt(magnitude, Splat(kInfinityKey)), magnitude);
   }
 
-  template <class D>
-  static HWY_INLINE bool AreFinite(D d, hn::Vec<D> magnitudes) {
-    return hn::AllTrue(d, hn::Lt(magnitudes, hn::Set(d, kInfinityKey)));
-  }
+  enum class Found : uint8_t { kNothing, kTinyBlock, kNonFinite };
 
-  // Stores the scale and the origin for each lane's maximum. Returns whether any block is tiny.
-  template <class D>
-  HWY_INLINE bool StoreScales(D d, hn::Vec<D> largest, uint8_t* scales, int16_t* origins) const {
-    const auto scale = SubtractToZero(hn::ShiftRight<7>(hn::Add(largest, hn::Set(d, carry_))),
-                                      hn::Set(d, kMaxExponent));
-    const hn::Rebind<uint8_t, D> bytes;
-    hn::StoreU(hn::DemoteTo(bytes, scale), bytes, scales);
-    hn::StoreU(hn::ShiftLeft<7>(SubtractToZero(scale, hn::Set(d, kLeastScale))), d, origins);
-    return !hn::AllFalse(
-        d, hn::And(hn::Lt(scale, hn::Set(d, kLeastScale)), hn::Gt(largest, hn::Zero(d))));
+  // Turns each block's maximum into its origin, and stores its scale. It takes whole vectors.
+  HWY_INLINE Found ChooseScales(int16_t* maxima, int64_t count, uint8_t* scales) const {
+    V16 largest_of_all = hn::Zero(d16), tiny = hn::Zero(d16);
+    for (int64_t at = 0; at < count; at += kLanes) {
+      const V16 largest = hn::Load(d16, maxima + at);
+      const V16 scale =
+          SubtractToZero(hn::ShiftRight<7>(hn::Add(largest, Splat(carry_))), Splat(kMaxExponent));
+      const hn::Rebind<uint8_t, decltype(d16)> bytes;
+      hn::StoreU(hn::DemoteTo(bytes, scale), bytes, scales + at);
+      hn::Store(hn::ShiftLeft<8>(SubtractToZero(scale, Splat(kLeastScale))), d16, maxima + at);
+      largest_of_all = hn::Max(largest_of_all, largest);
+      tiny = hn::Or(tiny, hn::IfThenElseZero(hn::Lt(scale, Splat(kLeastScale)), largest));
+    }
+    if (!hn::AllTrue(d16, hn::Lt(largest_of_all, Splat(kInfinityKey)))) return Found::kNonFinite;
+    return hn::AllTrue(d16, hn::Eq(tiny, hn::Zero(d16))) ? Found::kNothing : Found::kTinyBlock;
   }
 
   // For a block under 2^-94 at most, whose keys will not do.
@@ -196,13 +212,11 @@ class Quantizer {
     const T* x = WideRow(row) + column;
     uint8_t* codes = CodeRow(row) + column;
     uint8_t scales[kSpan];
-    int16_t origins[kSpan];
-    bool has_tiny = false;
-    for (int block = 0; block < blocks; block += kGroup) {
-      const auto largest = BlockMaxima<kAllFinite>(x + block * kBlock, blocks - block);
-      if (!AreFinite(d, largest)) return false;
-      has_tiny |= StoreScales(d, largest, scales + block, origins + block);
-    }
+    HWY_ALIGN int16_t origins[kSpan] = {};  // At first, the maxima.
+    for (int block = 0; block < blocks; block += kGroup)
+      hn::Store(BlockMaxima<kAllFinite>(x + block * kBlock, blocks - block), d, origins + block);
+    const Found found = ChooseScales(origins, blocks, scales);
+    if (found == Found::kNonFinite) return false;
     for (int at = 0; at < blocks * kBlock; at += kStep) {
       FetchAhead(x + at, kStep, kFetchDistance * sizeof(T));
       const int16_t* own = origins + static_cast<unsigned>(at) / kBlock;
@@ -212,11 +226,10 @@ class Quantizer {
     }
     uint8_t* to = static_cast<uint8_t*>(tile_.scales) + (row * tile_.columns + column) / kBlock;
     blocks == kSpan ? memcpy(to, scales, kSpan) : memcpy(to, scales, blocks);
-    for (int block = 0; has_tiny && block < blocks; ++block)
+    for (int block = 0; found == Found::kTinyBlock && block < blocks; ++block)
       RedoIfTiny({row, column + block * kBlock, 1, kBlock}, scales[block]);
     return true;
   }
-  static constexpr int kSpan = 32;  // In blocks.
 
   HWY_NOINLINE HWY_FLATTEN void RowBlocks() const {
     const Encoder encoder = MakeEncoder();
@@ -245,12 +258,8 @@ class Quantizer {
       }
     }
     auto* scales = static_cast<uint8_t*>(tile_.scales);
-    bool has_tiny = false;
-    for (int64_t at = 0; at < columns; at += kLanes) {
-      const V16 largest = hn::Load(d16, origins + at);
-      if (!AreFinite(d16, largest)) return false;
-      has_tiny |= StoreScales(d16, largest, scales + at, origins + at);
-    }
+    const Found found = ChooseScales(origins, columns, scales);
+    if (found == Found::kNonFinite) return false;
     const Encoder encoder = MakeEncoder();
     for (int64_t row = 0; row < rows; ++row) {
       const T* x = WideRow(row);
@@ -262,7 +271,8 @@ class Quantizer {
             [&](int i) HWY_ATTR { return hn::Load(d16, origins + at + i); });
       }
     }
-    for (int64_t at = 0; has_tiny && at < columns; ++at) RedoIfTiny({0, at, rows, 1}, scales[at]);
+    for (int64_t at = 0; found == Found::kTinyBlock && at < columns; ++at)
+      RedoIfTiny({0, at, rows, 1}, scales[at]);
     return true;
   }
 
@@ -274,20 +284,26 @@ class Quantizer {
     const Encoder encoder = MakeEncoder();
     const int64_t columns = tile_.columns;
     const bool by_rows = tile_.recipe.scaling == Scaling::kRow;
-    const int64_t ahead = HWY_MAX(by_rows ? tile_.wide_stride : 0, kFetchDistance) * sizeof(T);
+    const int64_t ahead = HWY_MAX(by_rows ? 2 * tile_.wide_stride : 0, kFetchDistance) * sizeof(T);
+    const auto scale_of = [&](int64_t row) HWY_ATTR {
+      if (!by_rows) return LoadWide(Wide::kFloat32, tile_.scales, 0);
+      const float scale = FloatScale(tile_.recipe, LargestOfRun<kDType>(WideRow(row), columns));
+      StoreWide(Wide::kFloat32, tile_.scales, row, scale);
+      return scale;
+    };
+    float scale = scale_of(0);
     for (int64_t row = 0; row < tile_.rows; ++row) {
       const T* x = WideRow(row);
       uint8_t* codes = CodeRow(row);
-      const float scale = by_rows ? FloatScale(tile_.recipe, LargestOfRun<kDType>(x, columns))
-                                  : LoadWide(Wide::kFloat32, tile_.scales, 0);
-      if (by_rows) StoreWide(Wide::kFloat32, tile_.scales, row, scale);
       const VF divisor = hn::Set(df, scale);
+      // A scale is a long chain of steps, which a short row would otherwise wait for.
+      if (row + 1 < tile_.rows) scale = scale_of(row + 1);
       for (int64_t at = 0; at < columns; at += kStep) {
         FetchAhead(x + at, kStep, ahead);
         encoder.template Step<false>(
             codes + at,
             [&](int i) HWY_ATTR { return LoadQuotientKeys<kDType>(x + at + i, divisor); },
-            [](int) HWY_ATTR { return Splat((127 - kLeastScale) << 7); });
+            [](int) HWY_ATTR { return Splat((127 - kLeastScale) << 8); });
       }
     }
   }
