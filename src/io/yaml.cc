@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <yaml-cpp/emitter.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
@@ -137,6 +138,27 @@ class TreeBuilder final : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
+// yaml-cpp takes a lone CR for no line break, so a comment would swallow the rest of the file.
+std::string WithLineFeeds(std::string_view text) {
+  std::string bytes(text);
+  const bool is_utf8 = bytes.find('\0') == std::string::npos;
+  if (is_utf8) absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &bytes);
+  return bytes;
+}
+
+// The parser's own words do not name the causes that an editor does not show.
+std::string HintAtInvisible(std::string_view text) {
+  constexpr auto kCauses = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"\n\t", "is indented with a tab"}, {":\u00a0", "has a no-break space after its colon"}});
+  for (const auto& [sign, cause] : kCauses) {
+    if (const size_t at = text.find(sign); at != std::string_view::npos) {
+      return fmt::format("; line {} {}, where YAML needs plain spaces",
+                         1 + std::ranges::count(text.substr(0, at + 1), '\n'), cause);
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 const std::string& Yaml::text() const {
@@ -157,14 +179,14 @@ const std::vector<Yaml>& Yaml::entries() const {
 
 YamlFile ParseYaml(std::string_view text, std::string name) {
   YamlFile file{std::move(name)};
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream(WithLineFeeds(text));
   try {
     TreeBuilder builder(file);
     for (YAML::Parser parser(stream); parser.HandleNextDocument(builder);) {
     }
   } catch (const YAML::Exception& error) {
-    Fail("{}:{}: bad YAML at column {}: {}", file.name, error.mark.line + 1, error.mark.column + 1,
-         error.msg);
+    Fail("{}:{}: bad YAML at column {}: {}{}", file.name, error.mark.line + 1, error.mark.column + 1,
+         error.msg, HintAtInvisible(stream.view()));
   }
   At([&] { return file.PlaceOf(file.root); }, [&] { file.root.entries(); });
   file.ForEach(file.root.children, [&](const Yaml& entry) {

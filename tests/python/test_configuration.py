@@ -47,7 +47,8 @@ PLAIN = "batch_dropout: false\nstrict: true\ndecompose_matmul:\n  min_rows: 1000
     [
         "\ufeff" + PLAIN,
         PLAIN.replace("\n", "\r\n"),
-        PLAIN.encode("utf-16"),
+        "# Mine.\r" + PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", "\r\n").encode("utf-16"),
         "# Mine.\n---\n" + PLAIN.replace("\n", "  # Why.\n") + "...\n",
         PLAIN.replace("1000", "1e3").replace("true", "True").replace("false", "FALSE"),
         PLAIN.replace("1000", "1_000").replace("true", "yes").replace("false", "off"),
@@ -90,6 +91,8 @@ def test_an_empty_file_sets_nothing(text):
         ("strict: true\n---\nstrict: false", r"a.yaml:3: a second document"),
         ("version: 2", r"a.yaml:1: version: this graphopt reads version 1, not 2"),
         ("strict: [true", r"a.yaml:1: bad YAML"),
+        ("pack_masks:\n\tsize_in_mb: 1", r"a.yaml:2: bad YAML.*line 2 is indented with a tab"),
+        ("strict: true\nprofit:\u00a0always\nuntil: pre_grad", r"line 2 has a no-break space"),
         ("- strict", r"a.yaml:1: expected lines of 'key: value'"),
         ("a: &a [*a]", r"a.yaml:1: the alias is inside its own anchor"),
         ("config: a.yaml", r"a.yaml:1: unknown option 'config'"),

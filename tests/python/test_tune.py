@@ -1,10 +1,13 @@
 """`graphopt.tune`, its table and its log. A stand-in for the clock makes the winner certain."""
 
 import copy
+import functools
+import gc
 import json
 import re
 import resource
 import sys
+import timeit
 import types
 import warnings
 from unittest import mock
@@ -14,7 +17,7 @@ import torch
 
 import graphopt
 from compiling import watching
-from graphopt import _core, _timing, _trials
+from graphopt import _compat, _core, _timing, _trials
 from support import read_json, run_command
 from workloads.models import critics
 
@@ -108,6 +111,7 @@ def test_a_table_for_other_shapes_is_not_passed_over_in_silence():
         fast(torch.ones(5), torch.ones(5))
 
 
+@pytest.mark.filterwarnings("ignore:.*generates no kernels")
 def test_it_adds_to_the_table_in_force_and_runs_with_its_settings(tmp_path, monkeypatch):
     (tmp_path / "mine.yaml").write_text("matmuls:\n- {op: mm, BLOCK_M: 32}\n")
     monkeypatch.setenv("GRAPHOPT_OPTIONS", "tuning_table=mine.yaml")
@@ -205,6 +209,39 @@ def test_it_copies_what_an_object_or_a_module_holds():
     model.scale = model.bias.exp()  # No leaf, as with `weight_norm`.
     graphopt.tune(model, (state,), seconds=0)
     assert not state.steps.any()
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_it_keeps_no_copy_of_the_weights(training):
+    def count():
+        gc.collect()
+        weights = (each for each in gc.get_objects() if type(each) is torch.nn.Parameter)
+        return sum(each.shape == (4, 4) for each in weights)
+
+    model = Stateful()
+    before = count()
+    graphopt.tune(model, torch.randn(8, 4), training=training, seconds=0)
+    assert count() == before >= 3
+
+
+@pytest.mark.skipif(not _compat.OWN_RECOMPILE_LIMIT, reason="this PyTorch has one limit for all")
+def test_it_uses_up_none_of_the_users_recompilations():
+    inputs = [torch.randn(4) for _ in range(4)]
+    options = graphopt.tune(two_kinds, inputs, seconds=0)
+    with torch._dynamo.config.patch(recompile_limit=1, fail_on_recompile_limit_hit=True):
+        fast = torch.compile(two_kinds, backend="graphopt_eager", options=options)
+        torch.testing.assert_close(fast(*inputs), two_kinds(*inputs))
+
+
+def test_the_turn_of_another_process_is_not_counted(monkeypatch):
+    delays = iter([0.004, 0, 0, 0, 0, 0, 0, 0.004, 0, 0])
+    clock = types.SimpleNamespace(now=0.0)
+
+    def step():
+        clock.now += 0.001 + next(delays)
+
+    monkeypatch.setattr(timeit, "repeat", functools.partial(timeit.repeat, timer=lambda: clock.now))
+    assert _timing.seconds_of(step, 10) == pytest.approx(0.001)
 
 
 def test_it_tunes_under_inductor(tmp_path):

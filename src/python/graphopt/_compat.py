@@ -2,6 +2,7 @@
 
 import cmath
 import contextlib
+import inspect
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +21,11 @@ InferenceAwarePass: Any = getattr(
 
 # Older releases trace a graph again to freeze it, which drops its shapes before the pre-grad hook.
 FREEZING_DROPS_SHAPES = torch.__version__ < "2.14"
+
+# For `torch.compile`. In older releases all compilations of a function share one limit.
+OWN_RECOMPILE_LIMIT: dict[str, Any] = dict.fromkeys(
+    {"isolate_recompiles"} & inspect.signature(torch.compile).parameters.keys(), True
+)
 
 
 def printable_in(graph: Graph, argument: Any) -> Any:

@@ -11,29 +11,35 @@ import torch
 
 Step = Callable[[], Any]
 
-_ROUND_SECONDS = 0.005
+_ROUND_SECONDS = 0.01
+_PARTS_OF_A_ROUND = 5
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 31
 _CLEAR_LEAD = 5  # Rounds won less rounds lost.
 _CLEAR_RATIO = 1.25
 
 
 def seconds_of(step: Step, number: int = 1) -> float:
-    """The mean of some calls, until any GPU has finished them."""
+    """Of one call, from about `number`, until any GPU has finished them.
+
+    They run in parts and the fastest counts, since another process's turn can outlast them all.
+    """
+    parts = min(number, _PARTS_OF_A_ROUND)
+    calls = number // parts
 
     def run() -> None:
-        for _ in range(number):
+        for _ in range(calls):
             step()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
 
-    return timeit.timeit(run, number=1) / number
+    return min(timeit.repeat(run, number=1, repeat=parts)) / calls
 
 
 def calls_per_round(step: Step) -> int:
     return max(int(_ROUND_SECONDS / seconds_of(step)), 1)
 
 
-def median_seconds(step: Step, rounds: int = 15) -> float:
+def median_seconds(step: Step, rounds: int = 9) -> float:
     step()
     number = calls_per_round(step)
     return statistics.median(seconds_of(step, number) for _ in range(rounds))

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from graphopt import _core
 from graphopt._backends import compile_eagerly, compile_with_inductor
 from graphopt._capture import Inputs, as_call
+from graphopt._compat import OWN_RECOMPILE_LIMIT
 from graphopt._logs import listener
 from graphopt._plugins import Plugins
 
@@ -28,7 +29,7 @@ class Trial:
     name: str
     rulings: dict[str, str]
     otherwise: str
-    compiled: dict[GraphModule, Callable[..., Any]] = field(default_factory=dict)
+    compiled: dict[int, Callable[..., Any]] = field(default_factory=dict)  # By the graph's index.
     # Of each run of the core: its graph, its options and the graph that it gave.
     runs: list[tuple[str, list[tuple[str, str]], str]] = field(default_factory=list)
     met: dict[str, str] = field(default_factory=dict)  # The rulings that were needed.
@@ -54,6 +55,7 @@ class Bench:
         self._options, self._files = options, files
         self._training = training
         model, (self._args, self._kwargs) = _copy(model, as_call(inputs))
+        self._graphs: list[tuple[GraphModule, Sequence[Any], TracingContext]] = []
         self._operands: list[torch.Tensor] = []
         self._trial = Trial("", {}, "")
 
@@ -61,7 +63,11 @@ class Bench:
             return model(*args, **kwargs)
 
         call.__code__ = call.__code__.replace()  # Dynamo keeps what it compiles on the code.
-        self._forward = torch.compile(call, backend=self._defer, dynamic=False)
+        self._forward = torch.compile(call, backend=self._defer, dynamic=False, **OWN_RECOMPILE_LIMIT)
+
+    def close(self) -> None:
+        """Frees the copies, since Dynamo keeps a backend for as long as the process runs."""
+        vars(self).clear()
 
     def start(self, trial: Trial) -> None:
         """Compiles it, by running it once."""
@@ -103,20 +109,20 @@ class Bench:
 
     def _defer(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The backend for Dynamo. Each trial compiles its own copy of the graph when it runs."""
-        context = TracingContext.get()
+        index = len(self._graphs)
+        self._graphs.append((module, inputs, TracingContext.get()))
+        return lambda *operands: self._run_graph(index, operands)
 
-        def run(*operands: Any) -> Any:
-            trial = self._trial
-            if module not in trial.compiled:
-                options = {**self._options, "tuning_table": self._table_of(trial)}
-                with tracing(context):
-                    compiled = self._backend(copy.deepcopy(module), inputs, options)
-                trial.compiled[module] = compiled
-            if self._training:
-                self._operands += (each for each in _differentiable(operands) if each.is_leaf)
-            return trial.compiled[module](*operands)
-
-        return run
+    def _run_graph(self, index: int, operands: Sequence[Any]) -> Any:
+        trial = self._trial
+        if index not in trial.compiled:
+            module, inputs, context = self._graphs[index]
+            options = {**self._options, "tuning_table": self._table_of(trial)}
+            with tracing(context):
+                trial.compiled[index] = self._backend(copy.deepcopy(module), inputs, options)
+        if self._training:
+            self._operands += (each for each in _differentiable(operands) if each.is_leaf)
+        return trial.compiled[index](*operands)
 
 
 def _copy(model: Callable[..., Any], call: Any) -> tuple[Callable[..., Any], Any]:

@@ -1,5 +1,6 @@
 """`tune`: times the alternatives to the cost model's decisions, and writes down the fastest."""
 
+import contextlib
 import functools
 import math
 import os
@@ -64,8 +65,8 @@ def tune(
         tqdm(
             total=max(seconds, 1), desc="tuning", bar_format=bar_format, leave=False, disable=None
         ) as bar,
+        contextlib.closing(Bench(model, example_inputs, backend, options, files, training)) as bench,
     ):
-        bench = Bench(model, example_inputs, backend, options, files, training)
         search = _Search(bench, files.decisions(), seconds, bar)
         search.run()
     _core.add_decisions(path, search.best.met)
