@@ -4,9 +4,11 @@ import argparse
 import functools
 import json
 import os
+import random
 import statistics
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,9 +17,18 @@ import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
-from models import take_turns
 from peers import PASSES_OFF, Step, compiled, training_step
 from workloads.models import MODELS
+
+
+def race(steps: list[Step], seconds: float, min_rounds: int) -> list[dict[int, float]]:
+    """Short rounds in random order, since 5% is less than a fixed order or a drift can add."""
+    rounds: list[dict[int, float]] = []
+    deadline = time.monotonic() + seconds
+    while len(rounds) < min_rounds or time.monotonic() < deadline:
+        order = random.sample(range(len(steps)), len(steps))
+        rounds.append({i: min(timeit.repeat(steps[i], number=1, repeat=2)) for i in order})
+    return rounds
 
 
 def report(name: str, batch: int, table: Path, options: argparse.Namespace) -> None:
@@ -35,7 +46,9 @@ def report(name: str, batch: int, table: Path, options: argparse.Namespace) -> N
         options={"strict": True},
     )
     log = table.with_name("log.json")
-    with mock.patch.dict(os.environ, GRAPHOPT_TUNING_LOG=str(log), GRAPHOPT_TUNING_CHOICES=options.choices):
+    with mock.patch.dict(
+        os.environ, GRAPHOPT_TUNING_LOG=str(log), GRAPHOPT_TUNING_CHOICES=options.choices
+    ):
         start = time.monotonic()
         tuned = tune()
         spent = time.monotonic() - start
@@ -51,7 +64,9 @@ def report(name: str, batch: int, table: Path, options: argparse.Namespace) -> N
         training = training_step(forward, model, inputs, updates=False)
         steps.append(training if options.training else functools.partial(forward, *inputs))
     with torch.set_grad_enabled(options.training):
-        rounds = take_turns(steps, options.seconds, options.rounds)
+        for step in steps:
+            step()
+        rounds = race(steps, options.seconds, options.rounds)
     everything, nothing = (statistics.median(each[i] / each[0] for each in rounds) for i in (1, 2))
     print(
         f"{name:14}{batch:6}{spent:8.0f}{timed:6}{timed_again:6}"
@@ -67,8 +82,8 @@ def main() -> None:
     parser.add_argument("--backend", default="graphopt_eager")
     parser.add_argument("--training", action="store_true", help="time the backward too")
     parser.add_argument("--budget", type=float, default=10, help="the tuner's seconds for each row")
-    parser.add_argument("--seconds", type=float, default=1.0, help="time spent checking each row")
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--seconds", type=float, default=3, help="time spent checking each row")
+    parser.add_argument("--rounds", type=int, default=9, help="the least number for that")
     parser.add_argument("--choices", default="0", help="how many of the tuner's to show, or all")
     options = parser.parse_args()
     torch.set_num_threads(1)

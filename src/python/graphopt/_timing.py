@@ -13,7 +13,8 @@ Step = Callable[[], Any]
 
 _ROUND_SECONDS = 0.01
 _PARTS_OF_A_ROUND = 5
-_MIN_ROUNDS, _MAX_ROUNDS = 3, 31
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 41
+_MIN_SECONDS = 0.5  # A shorter duel can fall within one burst of load.
 _CLEAR_LEAD = 5  # Rounds won less rounds lost.
 _CLEAR_RATIO = 1.25
 
@@ -54,6 +55,7 @@ class Duel:
 def duel(holder: Step, challenger: Step, deadline: float) -> Duel:
     """Runs them in turns until one clearly leads. Neighbours in time share the machine's load."""
     number = calls_per_round(challenger)
+    earliest_end = time.monotonic() + _MIN_SECONDS
     times: list[float] = []
     ratios: list[float] = []
     while len(ratios) < _MAX_ROUNDS:
@@ -63,7 +65,8 @@ def duel(holder: Step, challenger: Step, deadline: float) -> Duel:
         ratios.append(new / old)
         lead = abs(sum(1 if ratio < 1 else -1 for ratio in ratios))
         is_far = min(ratios) > _CLEAR_RATIO or max(ratios) < 1 / _CLEAR_RATIO
-        is_clear = is_far or lead >= _CLEAR_LEAD
-        if len(ratios) >= _MIN_ROUNDS and (is_clear or time.monotonic() > deadline):
+        now = time.monotonic()
+        is_over = is_far or lead >= _CLEAR_LEAD or now > deadline
+        if is_over and len(ratios) >= _MIN_ROUNDS and now > earliest_end:
             break
     return Duel(statistics.median(ratios), statistics.median(times))

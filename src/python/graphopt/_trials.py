@@ -63,7 +63,9 @@ class Bench:
             return model(*args, **kwargs)
 
         call.__code__ = call.__code__.replace()  # Dynamo keeps what it compiles on the code.
-        self._forward = torch.compile(call, backend=self._defer, dynamic=False, **OWN_RECOMPILE_LIMIT)
+        self._forward = torch.compile(
+            call, backend=self._defer, dynamic=False, **OWN_RECOMPILE_LIMIT
+        )
 
     def close(self) -> None:
         """Frees the copies, since Dynamo keeps a backend for as long as the process runs."""

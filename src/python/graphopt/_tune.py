@@ -65,7 +65,9 @@ def tune(
         tqdm(
             total=max(seconds, 1), desc="tuning", bar_format=bar_format, leave=False, disable=None
         ) as bar,
-        contextlib.closing(Bench(model, example_inputs, backend, options, files, training)) as bench,
+        contextlib.closing(
+            Bench(model, example_inputs, backend, options, files, training)
+        ) as bench,
     ):
         search = _Search(bench, files.decisions(), seconds, bar)
         search.run()
