@@ -9,6 +9,7 @@ import torch
 
 import build_tree
 import graphopt
+from scaling import EXTREMES, SHAPES
 from support import run_command
 from workloads.agreement import expect_agreement
 from write_example import example_programs
@@ -17,7 +18,7 @@ from write_example import example_programs
 @pytest.mark.parametrize(
     ("script", "arguments", "rows"),
     [
-        ("scaling.py", "--nodes 300 600 --repeats 1", ["towers", "flat", "chain", "signatures"]),
+        ("scaling.py", "--nodes 300 --repeats 1", [*SHAPES, *EXTREMES]),
         (
             "optimizer_speed.py",
             "--width 5 --repeats 1 --backend graphopt_eager",

@@ -4,6 +4,8 @@ import argparse
 import itertools
 import json
 import statistics
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -168,6 +170,12 @@ def write_graph(path: Path, nodes: Iterator[Json]) -> None:
         file.write("]}\n")
 
 
+def write_apart(path: Path, shape: str, size: int) -> None:
+    """A child's peak memory starts at its parent's, so this process must stay small."""
+    flags = ["--write", str(path), "--shapes", shape, "--nodes", str(size)]
+    subprocess.run([sys.executable, __file__, *flags], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     shapes = SHAPES | EXTREMES
@@ -175,7 +183,11 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=list(shapes))
     parser.add_argument("--repeats", type=int, default=3, help="runs of each; the median counts")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--write", type=Path, metavar="FILE", help="only save the first graph")
     options = parser.parse_args()
+    if options.write:
+        write_graph(options.write, shapes[options.shapes[0]](options.nodes[0]))
+        return
     flags = [word for setting in options.set for word in ("--set", setting)]
 
     print(
@@ -187,7 +199,7 @@ def main() -> None:
         for nodes in options.nodes:
             with tempfile.TemporaryDirectory() as folder:
                 source = Path(folder, "graph.json")
-                write_graph(source, shapes[shape](nodes))
+                write_apart(source, shape, nodes)
                 runs = [run_optimizer(source, *flags) for _ in range(options.repeats)]
             times.append(statistics.median(run.seconds for run in runs))
             in_passes = statistics.median(run.stats["pass_seconds"] for run in runs)
