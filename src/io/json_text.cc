@@ -67,10 +67,11 @@ class TapeRecorder {
     const bool has_place = message.find(", column ") < message.find(": ");
     message.remove_prefix(has_place ? message.find(": ") + 2 : message.find("] ") + 2);
     // The library echoes all that it has read since the last string, which need not be text.
-    const std::string cause = absl::StrReplaceAll(
-        std::string(message), {{fmt::format("; last read: '{}'", token), ""}});
+    const std::string cause =
+        absl::StrReplaceAll(std::string(message), {{fmt::format("; last read: '{}'", token), ""}});
     Fail(
-        "{}: {:.200}. A graph is UTF-8 JSON, with infinity and NaN written {{\"float\": \"inf\"}} and "
+        "{}: {:.200}. A graph is UTF-8 JSON, with infinity and NaN written {{\"float\": \"inf\"}} "
+        "and "
         "{{\"float\": \"nan\"}}",
         DescribePlace(text_, position - 1), cause);
   }
@@ -145,8 +146,9 @@ std::string Quote(std::string_view text) {
 std::string DescribePlace(std::string_view text, size_t offset) {
   const std::string_view before = text.substr(0, offset);
   const auto starts_character = [](unsigned char byte) { return (byte & 0xC0) != 0x80; };
-  return fmt::format("line {}, column {}", std::ranges::count(before, '\n') + 1,
-                     std::ranges::count_if(before.substr(before.rfind('\n') + 1), starts_character) + 1);
+  return fmt::format(
+      "line {}, column {}", std::ranges::count(before, '\n') + 1,
+      std::ranges::count_if(before.substr(before.rfind('\n') + 1), starts_character) + 1);
 }
 
 void CheckUtf8(std::string_view text) {

@@ -4,6 +4,8 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/hash/hash.h>
 
+#include <charconv>
+
 #include "io/scanner.h"
 #include "ir/limits.h"
 
@@ -16,6 +18,16 @@ StatedType State(const Type& type, bool is_inferred, bool operands_require_grad)
           .has_strides = is_inferred || type.strides != ContiguousStrides(type.shape),
           .has_device = type.device != "cpu",
           .has_requires_grad = type.requires_grad || operands_require_grad};
+}
+
+// As in PyTorch, an index has no sign and no leading zero.
+bool IsDevice(std::string_view device) {
+  const size_t colon = device.find(':');
+  if (!IsIdentifier(device.substr(0, colon))) return false;
+  if (colon == std::string_view::npos) return true;
+  uint32_t index = 0;
+  std::from_chars(device.data() + colon + 1, device.data() + device.size(), index);
+  return device.substr(colon + 1) == std::to_string(index);
 }
 
 }  // namespace
@@ -73,13 +85,8 @@ void CheckTensorType(const Type& type) {
   if (type.requires_grad && CategoryOf(type.dtype) < Category::kFloat) {
     Fail("a tensor of {} cannot require a gradient", Name(type.dtype));
   }
-  const std::string_view device = type.device;
-  const size_t colon = std::min(device.find(':'), device.size());
-  const std::string_view index = colon < device.size() ? device.substr(colon + 1) : "0";
-  if (!IsIdentifier(device.substr(0, colon)) || index.empty() ||
-      index.find_first_not_of("0123456789") != std::string_view::npos) {
-    Fail("'{}' is no device; write one as 'cpu' or 'cuda:0'", device);
-  }
+  if (!IsDevice(type.device))
+    Fail("'{}' is no device; write one as 'cpu' or 'cuda:0'", type.device);
   type.numel();  // Throws if it overflows.
 }
 

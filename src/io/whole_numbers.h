@@ -5,7 +5,8 @@
 
 namespace graphopt {
 
-// `syntax`, which binds to `call`, with an integer for each whole float where the op takes no other.
+// `syntax`, which binds to `call`, with an integer for each whole float where the op takes no
+// other.
 const Syntax* WithIntegers(const Syntax* syntax, const Call* call, const Types& operands,
                            Typer& typer, Pool& pool);
 

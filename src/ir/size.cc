@@ -37,7 +37,9 @@ Range operator*(Range a, Range b) {
   return Outward({low, high});
 }
 
-Range Around(int64_t value) { return Outward({static_cast<double>(value), static_cast<double>(value)}); }
+Range Around(int64_t value) {
+  return Outward({static_cast<double>(value), static_cast<double>(value)});
+}
 
 int64_t CheckedAdd(int64_t a, int64_t b) {
   int64_t sum = 0;

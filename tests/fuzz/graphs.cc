@@ -22,7 +22,8 @@ void ExpectReadBack(Reader read, const std::string& written, const std::string& 
     if (found.find("levels deep") != std::string::npos) return;
   }
   if (found == expected) return;
-  throw std::logic_error(fmt::format("{}\nreads back as\n{}\nnot as\n{}", written, found, expected));
+  throw std::logic_error(
+      fmt::format("{}\nreads back as\n{}\nnot as\n{}", written, found, expected));
 }
 
 bool FuzzGraph(Reader read, std::string_view input) {

@@ -33,7 +33,9 @@ TEST(LimitsTest, TakeTheLargestAndNameThemselvesPastIt) {
   struct Case {
     std::string largest, next, message;
   };
-  const auto view = [](int rank) { return WithCall(fmt::format("view(x, [{}])", Repeat(rank, "1"))); };
+  const auto view = [](int rank) {
+    return WithCall(fmt::format("view(x, [{}])", Repeat(rank, "1")));
+  };
   const auto sum = [](int terms) { return WithShape(Repeat(terms, "n{}", " + ")); };
   const std::vector<Case> cases = {
       {WithShape(Repeat(64, "1")), WithShape(Repeat(65, "1")), "rank 65 is over the limit of 64"},
@@ -61,7 +63,8 @@ TEST(LimitsTest, AShortLineCannotAskForBillionsOfValues) {
 }
 
 TEST(LimitsTest, ACheckTooLargeForMemoryIsNotStarted) {
-  const Module module = Parse(fmt::format("graph({}) {{ return x0 }}", Repeat(9, "x{}: f32[2**27]")));
+  const Module module =
+      Parse(fmt::format("graph({}) {{ return x0 }}", Repeat(9, "x{}: f32[2**27]")));
   const Comparison verdict = Compare(OpTable::BuiltIn(), module, module, Numerics::kBitExact, 0);
   EXPECT_THAT(verdict.unchecked,
               ElementsAre("everything: it needs 18.0 GiB, and the evaluator's limit is 16 GiB"));
@@ -85,17 +88,20 @@ TEST(PeopleTest, WholeFloatsAreIntegersOnlyWhereNothingElseFits) {
       b = torch.sum(a, dim=(1$,))
       c = operator.mul(b, 2.0)
       return c
-    })", {{"$", std::string(point)}})));
+    })",
+                                               {{"$", std::string(point)}})));
   };
   EXPECT_EQ(graph(".0"), graph(""));
   EXPECT_THAT(graph(".0"), HasSubstr("c: f32[2] = operator.mul(b, 2.0)"));
 }
 
 TEST(PeopleTest, TextMayHaveAMarkCarriageReturnsAndPyTorchsDTypes) {
-  const std::string clean = "# größe\ngraph(é: f32[批]) {\n y = relu(é) @autocast(bf16)\n return y\n}";
+  const std::string clean =
+      "# größe\ngraph(é: f32[批]) {\n y = relu(é) @autocast(bf16)\n return y\n}";
   const std::string messy =
       "\xEF\xBB\xBF" +
-      absl::StrReplaceAll(clean, {{"\n", "\r\n"}, {"f32", "torch.float32"}, {"bf16", "torch.bfloat16"}});
+      absl::StrReplaceAll(clean,
+                          {{"\n", "\r\n"}, {"f32", "torch.float32"}, {"bf16", "torch.bfloat16"}});
   EXPECT_EQ(WriteJson(Parse(messy)), WriteJson(Parse(clean)));
 }
 
@@ -105,21 +111,29 @@ TEST(PeopleTest, TextThatSaysAThingTwiceIsRefused) {
       {WithCall(R"(my.f(dict("k", 1, "k", 2)))"), "key 'k'"},
       {WithCall("relu(x) @autocast(f16) @autocast(bf16)"), "annotation 'autocast'"},
       {WithCall(R"(relu(x) @at("m.py", 1, code="a", code="b"))"), "field 'code'"},
-      {WithCall("relu(x) " + Repeat(2, R"(subgraph "g"() {{ return None }})", " ")), "subgraph 'g'"},
+      {WithCall("relu(x) " + Repeat(2, R"(subgraph "g"() {{ return None }})", " ")),
+       "subgraph 'g'"},
       {"symbol n() symbol n() " + WithShape("n"), "symbol 'n'"},
       {"symbol n(min=1, min=2) " + WithShape("n"), "fact 'min'"},
   };
-  for (const auto& [text, what] : cases) EXPECT_THAT(ErrorOf(text), HasSubstr(what + " is repeated"));
+  for (const auto& [text, what] : cases)
+    EXPECT_THAT(ErrorOf(text), HasSubstr(what + " is repeated"));
 }
 
 TEST(PeopleTest, AValueIsAFlatListOfNumbersOnAConstant) {
   for (const char* value : {"[[1]]", R"(["1"])", "[x]", "[None]", "[complex(x, 1)]"}) {
-    EXPECT_THAT(ErrorOf(fmt::format(R"(graph(x: f32[]) {{ c: c64[1] = attribute "c" {} return c }})",
-                                    value)),
+    EXPECT_THAT(ErrorOf(fmt::format(
+                    R"(graph(x: f32[]) {{ c: c64[1] = attribute "c" {} return c }})", value)),
                 HasSubstr("node 'c': its value must be a flat list of numbers"));
   }
   EXPECT_THAT(ErrorOf(R"({"nodes": [{"name": "x", "op": "placeholder", "value": [1]}]})"),
               HasSubstr("node 'x': only a get_attr has a value"));
+}
+
+TEST(PeopleTest, ADeviceIsSpelledAsPyTorchDemands) {
+  const std::string json = WriteJson(Parse("graph(x: f32[] on cuda:10) { return x }"));
+  for (const char* index : {"", "00", "-1", "+1", "1x", "99999999999999999999"})
+    EXPECT_THAT(ErrorOf(absl::StrReplaceAll(json, {{"10", index}})), HasSubstr("is no device"));
 }
 
 TEST(PeopleTest, ANameInAnotherEncodingIsRefused) {
@@ -136,10 +150,12 @@ TEST(PeopleTest, SyntaxErrorsGiveThePlaceAndTheHint) {
   for (const char* value : {"NaN", "Infinity", "'a'", "// no", "\xFF"}) {
     const std::string message = ErrorOf(fmt::format("{{\"meta\":\r\n [\"é\", {}]}}", value));
     EXPECT_THAT(message, HasSubstr("line 2, column "));
-    EXPECT_THAT(message, HasSubstr(R"(UTF-8 JSON, with infinity and NaN written {"float": "inf"})"));
+    EXPECT_THAT(message,
+                HasSubstr(R"(UTF-8 JSON, with infinity and NaN written {"float": "inf"})"));
     EXPECT_THAT(message, testing::Not(HasSubstr("\xFF")));
   }
-  EXPECT_THAT(ErrorOf("{\"meta\":\n [\"é\", 1e999]}"), HasSubstr("line 2, column 12: number overflow"));
+  EXPECT_THAT(ErrorOf("{\"meta\":\n [\"é\", 1e999]}"),
+              HasSubstr("line 2, column 12: number overflow"));
 }
 
 }  // namespace
