@@ -130,6 +130,12 @@ TEST(PeopleTest, AValueIsAFlatListOfNumbersOnAConstant) {
               HasSubstr("node 'x': only a get_attr has a value"));
 }
 
+TEST(PeopleTest, ADeviceIsSpelledAsPyTorchDemands) {
+  const std::string json = WriteJson(Parse("graph(x: f32[] on cuda:10) { return x }"));
+  for (const char* index : {"", "00", "-1", "+1", "1x", "99999999999999999999"})
+    EXPECT_THAT(ErrorOf(absl::StrReplaceAll(json, {{"10", index}})), HasSubstr("is no device"));
+}
+
 TEST(PeopleTest, ANameInAnotherEncodingIsRefused) {
   EXPECT_THAT(ErrorOf("graph(caf\xE9: f32[]) { return None }"),
               HasSubstr("line 1, column 7: \"caf\xEF\xBF\xBD\" is not UTF-8"));
