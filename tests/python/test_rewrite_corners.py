@@ -52,6 +52,11 @@ def siblings_in_the_other_half_precision(x, w):
         return x.half().relu() + w.detach().half().relu()
 
 
+def fractions_of_an_integer_product(x, w):
+    counts = (x * 5).long()
+    return torch.addmm(counts[0, :1], counts, counts[:, :1], beta=0.6, alpha=2.5), w * 2
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -62,6 +67,7 @@ def siblings_in_the_other_half_precision(x, w):
         write_to_a_factor_that_eager_copied,
         reinterpret_a_copy,
         siblings_in_the_other_half_precision,
+        fractions_of_an_integer_product,
     ],
 )
 def test_agrees_with_eager(function):

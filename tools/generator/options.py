@@ -36,8 +36,6 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
         names = [name for name in pass_names() if name not in _OPT_IN] + ["batch", "cleanup"] * 3
         pairs.append(("passes", ",".join(rng.choices(names, k=rng.choice([1, 3, 8, 20])))))
     if maybe(0.25, ("training", "true")):
-        # With no cleanup before it, differentiation saves equal values apart.
-        maybe(0.1, ("passes", "differentiate,cleanup,recompute_saved"))
         maybe(0.1 * for_evaluator, ("activation_quantization.size_in_mb", "0"))
     else:
         maybe(0.35, ("until", "pre_grad"))

@@ -12,7 +12,8 @@ from torch import Tensor
 
 import graphopt
 from generator.motifs import generate
-from generator.options import choose_options
+from generator.options import Pairs, choose_options
+from generator.pairs import with_a_value_saved_twice
 from generator.program import ROWS, Program
 from graphopt import _core
 from workloads.agreement import expect_agreement
@@ -30,15 +31,22 @@ class Finding:
     digest: str = ""  # Of the optimized graph.
 
 
+def _try_rewrite(text: str, options: Pairs, seed: int) -> _core.Trial:
+    try:
+        if ("training", "true") in options and seed % 8 == 0:
+            pair = _CONTEXT.try_rewrite(text, [("passes", "differentiate")]).graph()
+            return _CONTEXT.try_rewrite(with_a_value_saved_twice(pair, seed), options)
+        return _CONTEXT.try_rewrite(text, options)
+    except ValueError as error:
+        if not str(error).startswith("cannot differentiate"):
+            raise
+        return _CONTEXT.try_rewrite(text, [*options, ("training", "false")])
+
+
 def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.Trial | None:
     options = choose_options(finding.seed, for_evaluator)
     try:
-        try:
-            trial = _CONTEXT.try_rewrite(program.to_json(), options)
-        except ValueError as error:
-            if "differentiate" not in str(error):
-                raise
-            trial = _CONTEXT.try_rewrite(program.to_json(), [*options, ("training", "false")])
+        trial = _try_rewrite(program.to_json(), options, finding.seed)
     except (ValueError, RuntimeError) as error:
         finding.faults.append(f"optimizing raised: {error}")
         return None

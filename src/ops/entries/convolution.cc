@@ -48,6 +48,8 @@ Results ConvolutionType(const Invocation& call) {
   const Window window = WindowOf(call);
   const Type &input = call.tensor("input"), &weight = call.tensor("weight");
   CheckFactors(input, weight);
+  if (call.has("bias") && call.tensor("bias").dtype != input.dtype)
+    GiveUp("only some of PyTorch's convolutions take a bias of another dtype");
   const Size groups = call.size("groups");
   if (SurelyLessEqual(groups, 0) || ProveEqual(Mod(weight.shape[0], groups), 0) == Truth::kNo) {
     Fail("a weight of {} cannot form {} groups", ToString(weight.shape), groups);

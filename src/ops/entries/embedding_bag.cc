@@ -22,13 +22,18 @@ Results BagType(const Invocation& call) {
   return {call.Fresh(call.tensor("weight").dtype, {bags, width}), {}, {}, {}};
 }
 
+void RequireTableLast(const Invocation& call) {
+  if (IsFloat(call.tensor("input").dtype))
+    GiveUp("the table and the indices are in their former order");
+}
+
 // A 2-d input holds one bag in each row.
 Arg SpellBags(Builder& builder, const Invocation& call) {
   constexpr auto kModes = std::to_array<std::string_view>({"sum", "mean", "max"});
   const auto* mode = std::ranges::find(kModes, call.text("mode"));
   if (mode == kModes.end()) Fail("unknown mode '{}'", call.text("mode"));
   const Type& input = call.tensor("input");
-  if (IsFloat(input.dtype)) GiveUp("the table and the indices are in their former order");
+  RequireTableLast(call);
   if (input.rank() != (call.has("offsets") ? 1 : 2)) {
     Fail("the input must be 1-d with offsets, or 2-d without");
   }
@@ -173,7 +178,10 @@ void AddBagOps(OpTable& table) {
           "str mode='mean', bool sparse=False, Tensor? per_sample_weights=None, "
           "bool include_last_offset=False, int? padding_idx=None) -> Tensor")
       .NormalizedAs(SpellBags)
-      .WithEffects(WritesIfRenormalizing)
+      .WithEffects([](const Invocation& call, Effects& effects) {
+        if (call.has("max_norm")) RequireTableLast(call);
+        WritesIfRenormalizing(call, effects);
+      })
       .ChecksData();
   table
       .Add(

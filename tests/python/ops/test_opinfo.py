@@ -6,6 +6,7 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from harness import (
     Case,
     describe_type,
@@ -26,13 +27,29 @@ NAMES = {target.split(".")[1] for target in _core.op_schemas() if target.startsw
 KNOWN = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
 
 
+# OpInfo gives these their arguments in another order, or no public function.
+CALLS = {
+    "einsum": lambda call, tensors, equation: call(torch.einsum, equation, tensors),
+    "where": lambda call, x, mask, other: call(torch.where, mask, x, other),
+    "mT": lambda call, x: call(getattr, x, "mT"),
+    "nn.functional.embedding": lambda call, table, ids, **k: call(F.embedding, ids, table, **k),
+    "nn.functional.embedding_bag": lambda call, table, ids, **k: call(
+        F.embedding_bag, ids, table, **k
+    ),
+}
+
+
 def as_source(op, sample):
     def source(names):
         arguments = ([sample.input, *sample.args], sample.kwargs)
         args, kwargs = tree_map_only(torch.Tensor, names["given"], arguments)
+        if op.name in CALLS:
+            return CALLS[op.name](names["call"], *args, **kwargs)
         if hasattr(torch, op.name.partition(".")[0]):
             return names["call"](operator.attrgetter(op.name)(torch), *args, **kwargs)
-        return getattr(args[0], op.name)(*args[1:], **kwargs)
+        if hasattr(torch.Tensor, op.name):
+            return getattr(args[0], op.name)(*args[1:], **kwargs)
+        return names["call"](getattr(torch.ops.aten, op.name), *args, **kwargs)
 
     return source
 
@@ -62,6 +79,24 @@ def expect_types_or_unknown(case):
         assert written == "unknown" or describe_type(written) == describe_value(value)
 
 
+def has_one_answer(op, case):
+    """Whether the operands' elements alone decide PyTorch's result."""
+    x = case.inputs[0] if case.inputs else None
+    if op.name == "as_strided":  # It reads the gaps between them too.
+        return x.is_contiguous() and x.untyped_storage().nbytes() == x.nbytes
+    if op.name == "topk":  # Ties come in any order.
+        return x.unique().numel() == x.numel()
+    if "layer_norm" in op.name and x.numel() == 1:  # Zero, but for rounding.
+        return False
+    case.run()
+    drawn = torch.get_rng_state()
+    return torch.equal(drawn, torch.manual_seed(1).get_state())
+
+
+def expect_rewritten_alike(case):
+    expect_equivalent(case, requires_grad=False)
+
+
 def test_the_table_knows_most_of_what_models_call():
     assert len(KNOWN) > 120
 
@@ -69,10 +104,10 @@ def test_the_table_knows_most_of_what_models_call():
 @pytest.mark.parametrize("op", KNOWN, ids=lambda op: op.full_name)
 def test_types_values_and_rewrites_are_pytorchs(op):
     faults = []
-    checks = [expect_types_or_unknown]
-    if not op.has_nondeterministic_output:
-        checks += [evaluate_beside_eager, lambda case: expect_equivalent(case, False)]
     for description, case in valid_cases(op):
+        checks = [expect_types_or_unknown]
+        if not op.has_nondeterministic_output:
+            checks += [expect_rewritten_alike] + [evaluate_beside_eager] * has_one_answer(op, case)
         for check in checks:
             try:
                 check(case)

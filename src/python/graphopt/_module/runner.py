@@ -178,14 +178,16 @@ class Runner:
             return self._compile(call, dynamic=dynamic, folds=False)
 
     def _compile_for_script(self, call: Call) -> Variant:
-        """TorchScript traces twice, and compares even the names of the code's files."""
+        """TorchScript traces again under `no_grad`, and compares even the names of the files."""
         tensors: list[Tensor] = []
         rest = flatten((call.args, call.kwargs), tensors)
-        key = rest, repeats(tensors), tuple(map(describe, tensors)), _modes()
-        if self._scripted is None or self._scripted[0] != key or not self._scripted[1].holds():
+        with torch.enable_grad():
+            key = rest, repeats(tensors), tuple(map(describe, tensors)), _modes()
+        known = self._scripted
+        if known is None or known[0] != key or torch.is_grad_enabled() or not known[1].holds():
             # Its tracer follows sizes that are read from tensors, and may get others later.
-            self._scripted = key, self._compile(call, dynamic=True, folds=False)
-        return self._scripted[1]
+            known = self._scripted = key, self._compile(call, dynamic=True, folds=False)
+        return known[1]
 
 
 def _modes() -> Hashable:

@@ -1,0 +1,79 @@
+"""The smallest form of each fault that generated programs or OpInfo's samples have found."""
+
+import json
+
+import pytest
+import torch
+
+import graphopt
+from support import run_command
+
+
+def optimized(text, tmp_path, *flags):
+    source, result = tmp_path / "graph.txt", tmp_path / "out.json"
+    source.write_text(text)
+    log = run_command("opt", source, "-o", result, "--check", "--set=profit=always", *flags).stderr
+    return result, log
+
+
+def run(text, tmp_path, *inputs):
+    return graphopt.load(optimized(text, tmp_path)[0]).to_fx()(*inputs)
+
+
+def test_batch_norms_still_take_an_empty_batch(tmp_path):
+    text = """graph(x: f32[n, 2], m: f32[2], v: f32[2], p: f32[2], q: f32[2]) {
+      a = torch.nn.functional.batch_norm(x, m, v, training=True)
+      b = torch.nn.functional.batch_norm(x, p, q, training=True)
+      return a, b
+    }"""
+    statistics = [torch.ones(2) for _ in range(4)]
+    assert [y.shape for y in run(text, tmp_path, torch.ones(0, 2), *statistics)] == [(0, 2)] * 2
+    assert torch.stack(statistics).eq(1).all()
+
+
+def test_comparisons_of_a_stale_piece_do_not_wake_autograd(tmp_path):
+    text = """graph(x: f32[2, 3] grad) {
+      a, b = unbind(x, 0)
+      c = .fill_(a, 0.5) @no_grad
+      p = gt(b, 0.1)
+      q = gt(b, 0.1)
+      return p, q
+    }"""
+    assert all(y.all() for y in run(text, tmp_path, torch.ones(2, 3, requires_grad=True)))
+
+
+def test_the_check_sees_a_buffer_gain_its_gradient(tmp_path):
+    text = """graph(x: f32[2] grad) {
+      y = .new_zeros(x, [2, 2])
+      s = operator.setitem(y, 0, x)
+      return y
+    }"""
+    assert "check: passed" in optimized(text, tmp_path)[1]
+
+
+def test_a_table_in_the_former_place_is_still_renormalized(tmp_path):
+    text = """graph(table: f32[1, 4], ids: i64[1, 1]) {
+      before = neg(table)
+      bag = torch.nn.functional.embedding_bag(table, ids, max_norm=1.0)
+      after = neg(table)
+      total = add(before, after)
+      return total
+    }"""
+    with pytest.warns(UserWarning, match="order"):
+        (total,) = run(text, tmp_path, torch.ones(1, 4), torch.zeros(1, 1, dtype=torch.int64))
+    torch.testing.assert_close(total, torch.full((1, 4), -1.5))
+
+
+@pytest.mark.parametrize("until", ["pre_grad", "post_grad"])
+def test_a_second_run_finds_nothing_in_decomposed_products(until, tmp_path):
+    text = """graph(x: f32[3, 4], y: f32[3, 4], u: f32[4, 1], v: f32[4, 1]) {
+      a = mm(x, u)
+      b = torch.matmul(y, v)
+      return a, b
+    }"""
+    flags = ("--until", until, "--set=batch_matmul=false")
+    result, log = optimized(text, tmp_path, *flags)
+    first = result.read_text()
+    assert "decompose_matmul" in log
+    assert "without settling" not in log
+    assert json.loads(optimized(first, tmp_path, *flags)[0].read_text()) == json.loads(first)
