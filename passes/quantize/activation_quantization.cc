@@ -244,9 +244,9 @@ class Quantizer {
     const Arg value =
         stand_ins_.ComputeInForward(activation.stand_in, activation.views.front().link.sent);
     editor_.backward().ReplaceWithFresh(activation.stand_in, RoundTrip(value, maker));
-    return Applied("fp8", fmt::format("the {} of {} is saved as {}", OpName(backward_, maker),
-                                      ToString(forward_.type(activation.base)),
-                                      Name(options_.codec.format)));
+    return Applied(
+        "fp8", fmt::format("the {} of {} is saved as {}", OpName(backward_, maker),
+                           ToString(forward_.type(activation.base)), Name(options_.codec.format)));
   }
 
   PassContext& context_;

@@ -95,7 +95,9 @@ std::string KernelFormat(const Fp8Codec& codec) {
   return codec.format == DType::kFloat8E5M2 ? "mxfp8_e5m2" : "mxfp8_e4m3";
 }
 
-std::string KernelScaling(Scaling scaling) { return scaling == Scaling::kTensor ? "tensor" : "row"; }
+std::string KernelScaling(Scaling scaling) {
+  return scaling == Scaling::kTensor ? "tensor" : "row";
+}
 
 // The views between a tensor and the rows that the kernels scale. Those follow its order in memory,
 // so that neither cast has to copy, and it comes back with the strides that it had.

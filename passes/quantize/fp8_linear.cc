@@ -31,7 +31,8 @@ Outcome CheckLegal(const Rewriter& rewriter, const Invocation& call, const Type&
 Outcome CheckRows(Rewriter& rewriter, const Invocation& call) {
   const PassContext& context = rewriter.context();
   const NodeId maker = rewriter.graph().producer(ToValue(call["weight"]));
-  if (context.ignores_cost() || (context.folds() && rewriter.facts().steadiness()[maker])) return {};
+  if (context.ignores_cost() || (context.folds() && rewriter.facts().steadiness()[maker]))
+    return {};
   const Type &input = call.tensor("input"), &weight = call.tensor("weight");
   const double rows = input.numel().Estimate() / weight.shape[1].Estimate();
   const double needed = (ByteWidth(weight.dtype) + 1) * context.target().flops_per_second /

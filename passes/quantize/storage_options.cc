@@ -45,7 +45,8 @@ std::vector<Option> StorageOptions::Declared() {
        {kScalingNames.begin(), kScalingNames.end()}},
       {"use_scaling", true, "False is the same as scaling=none"},
       {"use_kernels", true, "On a CPU, cast with graphopt's own ops, and not with ATen's"},
-      {"repeat_attention", false, "Quantize queries and keys too, and repeat attention in the backward"},
+      {"repeat_attention", false,
+       "Quantize queries and keys too, and repeat attention in the backward"},
       {"dtypes", "bfloat16,float16,float32", "Tensors of other dtypes stay as they are"},
   };
   std::ranges::move(SelectionOptions("tensors", /*size_in_mb=*/1), std::back_inserter(options));

@@ -26,8 +26,8 @@ inline const char* FindFault(const Cast& cast, bool writes_wide) {
   if (cast.wide == nullptr || cast.codes == nullptr) return "the matrix or the codes are null";
   const bool rows_nest = (columns == 1 || column_stride > 0) &&
                          (rows == 1 || row_stride > (columns - 1) * column_stride);
-  const bool columns_nest = (rows == 1 || row_stride > 0) &&
-                            (columns == 1 || column_stride > (rows - 1) * row_stride);
+  const bool columns_nest =
+      (rows == 1 || row_stride > 0) && (columns == 1 || column_stride > (rows - 1) * row_stride);
   if (writes_wide && !rows_nest && !columns_nest) return "the result's rows overlap or interleave";
   return nullptr;
 }

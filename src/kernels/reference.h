@@ -1,4 +1,5 @@
-// Whole casts, in plain loops. Tests hold the kernels to these, and kernels leave rare cases to them.
+// Whole casts, in plain loops. Tests hold the kernels to these, and kernels leave rare cases to
+// them.
 #pragma once
 
 #include "kernels/scalar.h"

@@ -18,7 +18,8 @@ GRAPHOPT_HOST_DEVICE inline To Reinterpret(From from) {
   return to;
 }
 
-// Magnitudes in a binary format with subnormals. What its top exponent means is the caller's affair.
+// Magnitudes in a binary format with subnormals. What its top exponent means is the caller's
+// affair.
 struct Minifloat {
   int mantissa_bits, bias;
 
@@ -62,7 +63,7 @@ GRAPHOPT_HOST_DEVICE constexpr float LargestOf(Wide dtype) {
 
 GRAPHOPT_HOST_DEVICE inline float HalfToFloat(uint32_t bits) {
   const uint32_t rest = bits & 0x7FFF;
-  const uint32_t magnitude = rest < 0x7C00    ? Reinterpret<uint32_t>(Minifloat{10, 15}.Decode(rest))
+  const uint32_t magnitude = rest < 0x7C00 ? Reinterpret<uint32_t>(Minifloat{10, 15}.Decode(rest))
                              : rest == 0x7C00 ? kInfinityBits
                                               : kNaNBits;
   return Reinterpret<float>(magnitude | (bits & 0x8000) << 16);
@@ -112,7 +113,8 @@ GRAPHOPT_HOST_DEVICE inline float FloatScale(const Recipe& recipe, float largest
 
 // Rounded up, it is the least power of two that clips nothing.
 GRAPHOPT_HOST_DEVICE inline uint8_t BlockScale(const Recipe& recipe, float largest) {
-  const auto own = Reinterpret<uint32_t>(largest), max = Reinterpret<uint32_t>(LimitsOf(recipe).max);
+  const auto own = Reinterpret<uint32_t>(largest),
+             max = Reinterpret<uint32_t>(LimitsOf(recipe).max);
   const bool would_clip = (own & 0x7FFFFF) > (max & 0x7FFFFF);
   const int biased = static_cast<int>(own >> 23) - static_cast<int>(max >> 23) + 127 +
                      (would_clip && !recipe.floors ? 1 : 0);
@@ -132,7 +134,8 @@ GRAPHOPT_HOST_DEVICE inline uint8_t Encode(const Recipe& recipe, float x, float 
   return sign | MinifloatOf(recipe.format).Encode(fminf(fabsf(x) / scale, limits.max));
 }
 
-// A finite code stays finite in `dtype`, even if it was rounded up past that dtype's largest number.
+// A finite code stays finite in `dtype`, even if it was rounded up past that dtype's largest
+// number.
 GRAPHOPT_HOST_DEVICE inline float Decode(const Recipe& recipe, uint8_t code, float scale,
                                          Wide dtype) {
   const Limits limits = LimitsOf(recipe);

@@ -86,9 +86,9 @@ struct Sample {
     if (found.empty()) return "";
     std::string text = found + "dtype, sizes, strides and recipe:";
     for (const int64_t number : std::initializer_list<int64_t>{
-             int(layout.dtype), layout.rows, layout.columns, layout.row_stride, layout.column_stride,
-             int(recipe.format), int(recipe.scaling), recipe.floors, recipe.swizzled,
-             recipe.keeps_infinity}) {
+             int(layout.dtype), layout.rows, layout.columns, layout.row_stride,
+             layout.column_stride, int(recipe.format), int(recipe.scaling), recipe.floors,
+             recipe.swizzled, recipe.keeps_infinity}) {
       text += " " + std::to_string(number);
     }
     return text + "\n";
@@ -143,8 +143,10 @@ inline Sample AllCodes(Wide dtype, const Recipe& recipe, bool only_finite) {
     if (recipe.has_blocks()) {
       cast.scale_bytes()[index] = line;
     } else {
-      const uint32_t odd = line % 5 == 0 ? 0x80000000 : 0, fraction = only_finite ? line * 21929 : 0;
-      const uint32_t bits = recipe.scaling == Scaling::kRow ? odd | line << 23 | fraction : 0x3C123456;
+      const uint32_t odd = line % 5 == 0 ? 0x80000000 : 0,
+                     fraction = only_finite ? line * 21929 : 0;
+      const uint32_t bits =
+          recipe.scaling == Scaling::kRow ? odd | line << 23 | fraction : 0x3C123456;
       StoreWide(Wide::kFloat32, cast.scales, index, Reinterpret<float>(bits));
     }
   });
@@ -153,10 +155,17 @@ inline Sample AllCodes(Wide dtype, const Recipe& recipe, bool only_finite) {
 
 // Ragged, strided, transposed and empty matrices, and some that span several tiles.
 inline std::vector<Layout> OddLayouts(Wide dtype) {
-  return {{dtype, 1, 1},          {dtype, 0, 40},          {dtype, 40, 0},
-          {dtype, 3, 31},         {dtype, 67, 33},         {dtype, 130, 96},
-          {dtype, 35, 2200},      {dtype, 33, 128, 136},   {dtype, 40, 64, 200, 3},
-          {dtype, 70, 50, 1, 70}, {dtype, 2, 33 * 1024 + 32}};
+  return {{dtype, 1, 1},
+          {dtype, 0, 40},
+          {dtype, 40, 0},
+          {dtype, 3, 31},
+          {dtype, 67, 33},
+          {dtype, 130, 96},
+          {dtype, 35, 2200},
+          {dtype, 33, 128, 136},
+          {dtype, 40, 64, 200, 3},
+          {dtype, 70, 50, 1, 70},
+          {dtype, 2, 33 * 1024 + 32}};
 }
 
 using Caster = std::function<void(Sample&)>;

@@ -58,7 +58,8 @@ TEST(CudaArithmeticTest, RoundingAProductUpGivesTheScaleOfEveryMaximum) {
 }
 
 TEST(CudaArithmeticTest, ThreadsBeyond32BitsFindTheirBlocks) {
-  const Region block = RegionOf((int64_t{3} << 32) + 1, {Wide::kBFloat16, 1LL << 33, 96}, 1, kBlock);
+  const Region block =
+      RegionOf((int64_t{3} << 32) + 1, {Wide::kBFloat16, 1LL << 33, 96}, 1, kBlock);
   EXPECT_EQ(block.row, int64_t{1} << 32);
   EXPECT_EQ(block.column, kBlock);
 }

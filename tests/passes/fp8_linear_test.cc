@@ -43,9 +43,9 @@ TEST_F(Fp8LinearTest, AddsOtherBiasesAfterwards) {
 TEST_F(Fp8LinearTest, TakesAnyRankStridesAndAutocast) {
   for (const char* fuses : {"false", "true"}) {
     Set("assume_fusion", fuses);
-    for (const std::string& graph : {Linear("f16[32]", "f16[16, 32]"),
-                                     Linear("bf16[2, n, 32]", "bf16[16, 32]{1, 16}"),
-                                     Linear("f32[4, 32]{1, 4}", "f32[16, 32]", "@autocast(bf16)")}) {
+    for (const std::string& graph :
+         {Linear("f16[32]", "f16[16, 32]"), Linear("bf16[2, n, 32]", "bf16[16, 32]{1, 16}"),
+          Linear("f32[4, 32]{1, 4}", "f32[16, 32]", "@autocast(bf16)")}) {
       EXPECT_THAT(OpsOf(Optimize(graph).graph), Contains("_scaled_mm"));
     }
   }

@@ -105,7 +105,9 @@ def test_differences_from_torchao_are_those_in_the_manual():
     def both(*values):
         x = torch.tensor([*values, *[0.0] * (32 - len(values))])[None]
         theirs = to_mx(x, E4M3, 32, ScaleCalculationMode.RCEIL)[::-1]
-        return [dequantize(*stored)[0, : len(values)] for stored in (quantize(x, "mxfp8_e4m3"), theirs)]
+        return [
+            dequantize(*stored)[0, : len(values)] for stored in (quantize(x, "mxfp8_e4m3"), theirs)
+        ]
 
     for special in (math.nan, math.inf):
         ours, theirs = both(3.0, special)

@@ -182,7 +182,9 @@ def test_format_restores_each_kind_of_number(name, use_kernels, scaling, dtype):
 @pytest.mark.parametrize("use_kernels", [False, True])
 def test_largest_number_comes_back_finite(use_kernels, name, dtype):
     x, w = torch.full((2, 32), torch.finfo(dtype).min, dtype=dtype), torch.ones(2, 32, dtype=dtype)
-    (y,) = own_pair(ALWAYS | fp8(format=name, use_kernels=use_kernels))(torch.mul)(x, w.requires_grad_())
+    (y,) = own_pair(ALWAYS | fp8(format=name, use_kernels=use_kernels))(torch.mul)(
+        x, w.requires_grad_()
+    )
     torch.testing.assert_close(torch.autograd.grad(y, w, torch.ones_like(y))[0], x)
 
 

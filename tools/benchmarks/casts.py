@@ -101,7 +101,11 @@ def main() -> None:
     peer = torch.compile(mxfp8_in_pytorch, backend=options.peer, fullgraph=True)
     for name in options.data:
         dtype = getattr(torch, options.dtype)
-        x = _DATA[name](options.size).clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(dtype)
+        x = (
+            _DATA[name](options.size)
+            .clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
+            .to(dtype)
+        )
         print(f"\n{name} {options.dtype}, {options.size} x {options.size}")
         report_touched(x, sets, options.seconds)
         report_fresh(x, peer, sets, options.seconds)

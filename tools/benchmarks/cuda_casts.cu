@@ -46,16 +46,19 @@ void Report(const char* title, const DeviceMemory& x, cudaStream_t stream) {
   const Output first{codes.data(), scales.data()};
   const Output second{codes.data() + kElements, scales.data() + scale_bytes};
   const double copy_rate = 4 * kElements / MedianSeconds(stream, [&] {
-    Check(cudaMemcpyAsync(wide.data(), x.data(), 2 * kElements, cudaMemcpyDeviceToDevice, stream));
-  });
+                             Check(cudaMemcpyAsync(wide.data(), x.data(), 2 * kElements,
+                                                   cudaMemcpyDeviceToDevice, stream));
+                           });
   printf("%s data, where a copy moves %.0f GB/s\n", title, copy_rate / 1e9);
   const auto time = [&](const char* name, const char* way, double stored_bytes, const auto& cast) {
-    const double rate = (2 * kElements + stored_bytes) / MedianSeconds(stream, [&] { Check(cast()); });
+    const double rate =
+        (2 * kElements + stored_bytes) / MedianSeconds(stream, [&] { Check(cast()); });
     printf("  %-24s%-12s%6.0f GB/s%7.2fx\n", name, way, rate / 1e9, rate / copy_rate);
   };
   const auto time_both_ways = [&](const char* name, const Recipe& recipe) {
     const double bytes = kElements + ScaleBytes(kLayout, recipe);
-    time(name, "quantize", bytes, [&] { return Quantize(x.data(), kLayout, recipe, first, stream); });
+    time(name, "quantize", bytes,
+         [&] { return Quantize(x.data(), kLayout, recipe, first, stream); });
     time(name, "dequantize", bytes, [&] {
       return Dequantize(codes.data(), scales.data(), recipe, wide.data(), kLayout, stream);
     });

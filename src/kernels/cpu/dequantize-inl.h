@@ -38,7 +38,8 @@ class Dequantizer {
  private:
   template <class D>
   static HWY_INLINE hn::Vec<D> LoadCodes(D d, const uint8_t* codes) {  // Their signs are extended.
-    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<int8_t, D>(), reinterpret_cast<const int8_t*>(codes)));
+    return hn::PromoteTo(
+        d, hn::LoadU(hn::Rebind<int8_t, D>(), reinterpret_cast<const int8_t*>(codes)));
   }
 
   static HWY_INLINE bool AreFinite(const uint8_t* codes, Limits limits) {
@@ -46,7 +47,8 @@ class Dequantizer {
     auto largest = hn::Zero(d);
 #pragma GCC unroll 4
     for (int i = 0; i < kStep; i += 2 * kLanes)
-      largest = hn::Max(largest, hn::And(hn::BitCast(d, hn::LoadU(d8, codes + i)), hn::Set(d, 127)));
+      largest =
+          hn::Max(largest, hn::And(hn::BitCast(d, hn::LoadU(d8, codes + i)), hn::Set(d, 127)));
     return hn::AllFalse(d, hn::Gt(largest, hn::Set(d, limits.max_code)));
   }
 
@@ -101,8 +103,10 @@ class Dequantizer {
   static HWY_INLINE V16 OffsetsFor(VF scale) {
     const auto product = [&](int first) HWY_ATTR {
       const V32 mantissa = hn::And(hn::Iota(d32, first), hn::Set(d32, kMantissaMask));
-      const VF factor = hn::Or(hn::BitCast(df, hn::ShiftLeft<23 - kMantissa>(mantissa)), hn::Set(df, 1));
-      const V32 own = hn::Add(hn::BitCast(d32, factor), hn::Set(d32, (kLeastScale - 127) * (1 << 23)));
+      const VF factor =
+          hn::Or(hn::BitCast(df, hn::ShiftLeft<23 - kMantissa>(mantissa)), hn::Set(df, 1));
+      const V32 own =
+          hn::Add(hn::BitCast(d32, factor), hn::Set(d32, (kLeastScale - 127) * (1 << 23)));
       return hn::Sub(RoundToBFloats(hn::Mul(factor, scale)), own);
     };
     return UpperHalves(product(0), product(kLanes / 2));
@@ -121,8 +125,8 @@ class Dequantizer {
 
   static HWY_INLINE VF ValuesOfScales(V32 scales) {
     const V32 bits = hn::Max(hn::ShiftLeft<23>(scales), hn::Set(d32, 1 << 22));
-    return hn::BitCast(df, hn::IfThenElse(hn::Eq(scales, hn::Set(d32, kNaNScale)),
-                                          hn::Set(d32, kNaNBits), bits));
+    return hn::BitCast(
+        df, hn::IfThenElse(hn::Eq(scales, hn::Set(d32, kNaNScale)), hn::Set(d32, kNaNBits), bits));
   }
 
   // Whether a step's scales keep every finite code within the dtype's range.
@@ -159,8 +163,9 @@ class Dequantizer {
 #pragma GCC unroll 8
           for (int i = 0; i < kStep; i += kLanes) {
             const V16 scale = LoadScales<kByRows>(d16, scales, i);
-            const auto offset =
-                [&](V16) HWY_ATTR { return hn::ShiftLeft<7>(hn::Sub(scale, Splat(kLeastScale))); };
+            const auto offset = [&](V16) HWY_ATTR {
+              return hn::ShiftLeft<7>(hn::Sub(scale, Splat(kLeastScale)));
+            };
             Put(AddExponent(codes + i, lifts, offset), d16, x + i, tile.streams);
           }
         } else {

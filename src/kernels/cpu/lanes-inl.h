@@ -10,15 +10,6 @@
 #include <hwy/highway.h>
 
 #include "kernels/cpu/simd.h"
-#ifndef HINT
-#define HINT 2
-#endif
-#ifndef SPAN
-#define SPAN 32
-#endif
-#ifndef DIST
-#define DIST 2048
-#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace graphopt::fp8::HWY_NAMESPACE {
@@ -77,11 +68,13 @@ template <class Byte>
 HWY_INLINE V8 PackBytes(V16 low, V16 high) {
   constexpr bool kIsSigned = std::is_signed_v<Byte>;
 #if HWY_TARGET == HWY_AVX3
-  return {kIsSigned ? _mm512_packs_epi16(low.raw, high.raw) : _mm512_packus_epi16(low.raw, high.raw)};
+  return {kIsSigned ? _mm512_packs_epi16(low.raw, high.raw)
+                    : _mm512_packus_epi16(low.raw, high.raw)};
 #elif HWY_TARGET == HWY_AVX2
-  return {kIsSigned ? _mm256_packs_epi16(low.raw, high.raw) : _mm256_packus_epi16(low.raw, high.raw)};
+  return {kIsSigned ? _mm256_packs_epi16(low.raw, high.raw)
+                    : _mm256_packus_epi16(low.raw, high.raw)};
 #else
-  const hn::ScalableTag<std::conditional_t<kIsSigned, int8_t, uint8_t>> d;
+  const hn::ScalableTag<std::conditional_t<kIsSigned, int8_t, uint8_t> > d;
   const hn::Half<decltype(d)> half;
   return hn::BitCast(d8, hn::Combine(d, hn::DemoteTo(half, high), hn::DemoteTo(half, low)));
 #endif
@@ -89,7 +82,8 @@ HWY_INLINE V8 PackBytes(V16 low, V16 high) {
 
 HWY_INLINE V8 InOrder(V8 packed) {
 #if HWY_TARGET == HWY_AVX3
-  return {_mm512_maskz_permutexvar_epi64(0xFF, _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed.raw)};
+  return {
+      _mm512_maskz_permutexvar_epi64(0xFF, _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), packed.raw)};
 #elif HWY_TARGET == HWY_AVX2
   return {_mm256_permute4x64_epi64(packed.raw, _MM_SHUFFLE(3, 1, 2, 0))};
 #else
@@ -118,7 +112,8 @@ HWY_INLINE VF LoadHalves(const int16_t* from) {
   }
   const V32 bits = hn::PromoteTo(d32, hn::LoadU(hn::Half<decltype(d16)>(), from));
   const V32 rest = hn::And(bits, hn::Set(d32, 0x7FFF));
-  const V32 top = hn::IfThenElseZero(hn::Gt(rest, hn::Set(d32, 0x7BFF)), hn::Set(d32, kInfinityBits));
+  const V32 top =
+      hn::IfThenElseZero(hn::Gt(rest, hn::Set(d32, 0x7BFF)), hn::Set(d32, kInfinityBits));
   return hn::CopySignToAbs(hn::Or(DecodeMagnitude<10, 15>(rest), hn::BitCast(df, top)),
                            hn::BitCast(df, bits));
 }
@@ -172,8 +167,8 @@ HWY_INLINE void StoreFloats(Floats x, Element<kDType>* to, bool streams) {
   }
 }
 
-// A key is a bfloat16 whose last bit is set if any was dropped. It gives the scale and the code that
-// the float would, so all dtypes go on in 16-bit lanes. That fails only for subnormal floats.
+// A key is a bfloat16 whose last bit is set if any was dropped. It gives the scale and the code
+// that the float would, so all dtypes go on in 16-bit lanes. That fails only for subnormal floats.
 HWY_INLINE V16 Sticky(V16 upper, V16 lower) {
   return hn::Or(upper, hn::BitCast(d16, hn::Min(hn::BitCast(du16, lower), hn::Set(du16, 1))));
 }
@@ -208,7 +203,7 @@ template <class T>
 HWY_INLINE void FetchAhead(const T* at, int count, int64_t ahead) {
   for (size_t byte = 0; byte < count * sizeof(T); byte += 64) {
     const uintptr_t address = reinterpret_cast<uintptr_t>(at) + ahead + byte;
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, HINT);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
   }
 }
 

@@ -53,8 +53,8 @@ class Quantizer {
   static constexpr int kLeastScale = MinifloatOf(kFormat).bias + kMantissa + 1;
   static constexpr int kMaxExponent = kFormat == Format::kE4M3 ? 8 : 15;
   static constexpr int kGroup = 8;  // The blocks whose maxima one tree of shuffles finds.
-  static constexpr int kSpan = SPAN;  // The blocks whose scales are chosen together.
-  static constexpr int kFetchDistance = DIST;
+  static constexpr int kSpan = 64;  // The blocks whose scales are chosen together.
+  static constexpr int kFetchDistance = 4096;  // In elements.
 
  public:
   explicit Quantizer(const Tile& tile)

@@ -48,7 +48,8 @@ class Grid {
   int64_t size() const { return across_ * CeilDiv(layout_.rows, height_); }
   int64_t elements() const { return layout_.rows * layout_.columns; }
   Region operator[](int64_t index) const {
-    return Region{index / across_ * height_, index % across_ * width_, height_, width_}.Within(layout_);
+    return Region{index / across_ * height_, index % across_ * width_, height_, width_}.Within(
+        layout_);
   }
 
  private:
@@ -98,8 +99,9 @@ class Stage {
       if (&cast == &casts.front()) Read(wide_);
       tile_.streams = MayStream(cast, codes_);
       if (!wide_.is_staged) {
-        tile_.ahead = (cast.WideIndex(next.row, next.column) -
-                       cast.WideIndex(region.row, region.column)) * wide_.bytes;
+        tile_.ahead =
+            (cast.WideIndex(next.row, next.column) - cast.WideIndex(region.row, region.column)) *
+            wide_.bytes;
       }
       executor_.kernels->quantize(tile_);
       Write(codes_);
@@ -142,9 +144,10 @@ class Stage {
           {static_cast<char*>(cast.wide) + cast.WideIndex(row, column) * bytes,
            cast.layout.row_stride * bytes, cast.layout.column_stride * bytes},
           bytes);
-    Place(codes_,
-          {reinterpret_cast<char*>(cast.codes) + cast.CodeIndex(row, column), cast.layout.columns, 1},
-          1);
+    Place(
+        codes_,
+        {reinterpret_cast<char*>(cast.codes) + cast.CodeIndex(row, column), cast.layout.columns, 1},
+        1);
     tile_.wide = wide_.used.data;
     tile_.wide_stride = wide_.used.row_stride / bytes;
     tile_.codes = reinterpret_cast<uint8_t*>(codes_.used.data);

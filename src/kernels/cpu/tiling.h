@@ -1,5 +1,6 @@
 // Runs whole casts on the vector kernels. It cuts the matrix into tiles, shares them among threads,
-// and copies a tile that is strided or ragged through a buffer, so every layout gives the same bits.
+// and copies a tile that is strided or ragged through a buffer, so every layout gives the same
+// bits.
 #pragma once
 
 #include "kernels/cpu/simd.h"

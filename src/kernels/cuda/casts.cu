@@ -53,7 +53,8 @@ const char* QuantizeBoth(const void* x, const Layout& layout, const Recipe& reci
                          const Output& by_rows, const Output& by_columns, cudaStream_t stream) {
   if (!recipe.has_blocks()) return "only MXFP8 has two directions";
   const Cast rows = Quantizing(x, layout, WithScaling(recipe, Scaling::kRowBlocks), by_rows);
-  return Queue(Quantizing(x, layout, WithScaling(recipe, Scaling::kColumnBlocks), by_columns), &rows,
+  return Queue(Quantizing(x, layout, WithScaling(recipe, Scaling::kColumnBlocks), by_columns),
+               &rows,
                /*writes_wide=*/false, stream);
 }
 

@@ -121,8 +121,8 @@ struct QuantizeRowBlocks {
   }
 };
 
-// A thread takes the blocks of as many columns as fill 16 bytes. For both directions, the threads of
-// a square of 32 x 32 then share out its rows, which are still in the cache.
+// A thread takes the blocks of as many columns as fill 16 bytes. For both directions, the threads
+// of a square of 32 x 32 then share out its rows, which are still in the cache.
 template <Wide kDType, Format kFormat>
 struct QuantizeColumnBlocks {
   static constexpr int kWidth = 16 / BytesOf(kDType);
@@ -172,7 +172,8 @@ struct QuantizeColumnBlocks {
   }
 };
 
-// Scales that are floats take three kernels. The first leaves the largest magnitudes in their place.
+// Scales that are floats take three kernels. The first leaves the largest magnitudes in their
+// place.
 template <Wide kDType>
 struct FindMaxima {
   Job job;

@@ -63,7 +63,9 @@ def dequantize(
     if not isinstance(dtype, torch.dtype | None):
         raise TypeError(f"dtype must be a torch.dtype, got {dtype!r}")
     if out is None:
-        return torch.ops.graphopt.dequantize(data, scales, dtype or torch.float32, scaling, swizzled)
+        return torch.ops.graphopt.dequantize(
+            data, scales, dtype or torch.float32, scaling, swizzled
+        )
     _check_tensors(out=out)
     _check_writable([out])
     if dtype not in (None, out.dtype):

@@ -38,20 +38,25 @@ def read_address(tensor: Tensor) -> int:
     return start + int(tensor.storage_offset()) * tensor.element_size()
 
 
-def run(matrix: Tensor, stored: Sequence[Stored], writes_wide: bool) -> bool:
+def run(x: Tensor, stored: Sequence[Stored], writes_wide: bool) -> bool:
     """Returns False, having done nothing, if the device has no kernels."""
-    if not matrix.is_cpu and not matrix.is_cuda:
+    if not x.is_cpu and not x.is_cuda:
         return False
-    (rows, columns), (row_stride, column_stride) = matrix.shape, matrix.stride()
-    dtype = WIDE_DTYPES.index(matrix.dtype)
-    if writes_wide:
-        address, locate = matrix.data_ptr(), read_address
+    if x.is_contiguous():  # Even a view would take as long as a small cast.
+        *leading, columns = x.shape
+        rows, row_stride, column_stride = math.prod(leading), columns, 1
     else:
-        address, locate = read_address(matrix), Tensor.data_ptr
+        x = as_matrix(x)
+        (rows, columns), (row_stride, column_stride) = x.shape, x.stride()
+    dtype = WIDE_DTYPES.index(x.dtype)
+    if writes_wide:
+        address, locate = x.data_ptr(), read_address
+    else:
+        address, locate = read_address(x), Tensor.data_ptr
     wide = address, dtype, rows, columns, row_stride, column_stride
     sides = [(locate(data), locate(scales), recipe.fields) for data, scales, recipe in stored[::-1]]
-    if matrix.is_cpu:
+    if x.is_cpu:
         _core.cast_on_cpu(wide, sides, writes_wide, torch.get_num_threads(), instruction_set)
         return True
-    with torch.cuda.device(matrix.device):
+    with torch.cuda.device(x.device):
         return _core.cast_on_gpu(wide, sides, writes_wide, torch.cuda.current_stream().cuda_stream)

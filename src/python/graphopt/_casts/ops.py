@@ -111,7 +111,9 @@ def _dequantize(
     return result
 
 
-@_op("dequantize_into(Tensor data, Tensor scales, Tensor(a!) out, str scaling, bool swizzled) -> ()")
+@_op(
+    "dequantize_into(Tensor data, Tensor scales, Tensor(a!) out, str scaling, bool swizzled) -> ()"
+)
 def _dequantize_into(
     is_real: bool, data: Tensor, scales: Tensor, out: Tensor, scaling: str, swizzled: bool
 ) -> None:
@@ -136,21 +138,22 @@ def _quantized(is_real: bool, x: Tensor, recipes: Sequence[Recipe]) -> tuple[Ten
 
 
 def _fill_stored(x: Tensor, results: Sequence[Tensor], recipes: Sequence[Recipe]) -> None:
-    matrix = kernels.as_matrix(x)
     stored = list(zip(results[::2], results[1::2], recipes, strict=True))
-    if not kernels.run(matrix, stored, writes_wide=False):
-        for *targets, recipe in stored:
-            for target, values in zip(
-                targets, formulas.quantize(matrix.detach(), recipe), strict=True
-            ):
-                target.copy_(values.reshape(target.shape))
+    if kernels.run(x, stored, writes_wide=False):
+        return
+    matrix = kernels.as_matrix(x.detach())
+    for *targets, recipe in stored:
+        for target, values in zip(targets, formulas.quantize(matrix, recipe), strict=True):
+            target.copy_(values.reshape(target.shape))
 
 
 def _fill_wide(result: Tensor, data: Tensor, scales: Tensor, recipe: Recipe) -> None:
-    matrix = kernels.as_matrix(result)
-    if not kernels.run(matrix, [(data.contiguous(), scales.contiguous(), recipe)], writes_wide=True):
-        codes = kernels.as_matrix(data.detach())
-        matrix.copy_(formulas.dequantize(codes, scales.detach(), recipe, result.dtype))
+    if kernels.run(result, [(data.contiguous(), scales.contiguous(), recipe)], writes_wide=True):
+        return
+    values = formulas.dequantize(
+        kernels.as_matrix(data.detach()), scales.detach(), recipe, result.dtype
+    )
+    result.copy_(values.reshape(result.shape))
 
 
 def _deliver(results: Sequence[Tensor], out: Sequence[Tensor]) -> None:

@@ -75,7 +75,9 @@ def parse_recipes(
     has_blocks = format.startswith("mx")
     choices = ("row", "column", "both") if has_blocks else ("row", "tensor")
     if scaling not in choices:
-        raise ValueError(f"scaling of {format} must be one of {', '.join(choices)}, got {scaling!r}")
+        raise ValueError(
+            f"scaling of {format} must be one of {', '.join(choices)}, got {scaling!r}"
+        )
     if not has_blocks and (floor or swizzled):
         raise ValueError(f"only MXFP8 scales can be floored or swizzled, not those of {format}")
     scalings = ("row", "column") if scaling == "both" else (scaling,)
@@ -119,7 +121,9 @@ def _check_has_axis(name: str, tensor: Tensor) -> None:
         raise ValueError(f"{name} must have at least one axis")
 
 
-def check_out(name: str, out: Tensor, shape: Sequence[int], dtype: torch.dtype, device: Any) -> None:
+def check_out(
+    name: str, out: Tensor, shape: Sequence[int], dtype: torch.dtype, device: Any
+) -> None:
     if out.shape != tuple(shape) or out.dtype != dtype or out.device != device:
         raise ValueError(f"{name} must be {dtype}{list(shape)} on {device}, got {describe(out)}")
 
