@@ -185,8 +185,8 @@ YamlFile ParseYaml(std::string_view text, std::string name) {
     for (YAML::Parser parser(stream); parser.HandleNextDocument(builder);) {
     }
   } catch (const YAML::Exception& error) {
-    Fail("{}:{}: bad YAML at column {}: {}{}", file.name, error.mark.line + 1, error.mark.column + 1,
-         error.msg, HintAtInvisible(stream.view()));
+    Fail("{}:{}: bad YAML at column {}: {}{}", file.name, error.mark.line + 1,
+         error.mark.column + 1, error.msg, HintAtInvisible(stream.view()));
   }
   At([&] { return file.PlaceOf(file.root); }, [&] { file.root.entries(); });
   file.ForEach(file.root.children, [&](const Yaml& entry) {

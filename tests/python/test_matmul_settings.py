@@ -45,6 +45,14 @@ def test_a_fitted_table_is_a_table_and_needs_no_more_fitting(tmp_path):
     assert again.stdout == once and ": fitted: " not in again.stderr
 
 
+def test_a_guessed_size_is_not_passed_off_as_the_graphs(tmp_path):
+    header = "symbol n(example=48)\nsymbol d(example=8)\n"
+    (tmp_path / "g.txt").write_text(header + (EXAMPLES / "heads.txt").read_text())
+    run = run_command("tune", tmp_path / "g.txt", *TUNE[2:], "--target", "sm_90")
+    assert "m: 48, " in run.stdout
+    assert run.stderr.count("has no example") == run.stderr.count("'k' has no example") == 1
+
+
 def test_the_closest_entry_wins_and_the_others_are_reported(tmp_path):
     table = """matmuls:
       - {op: addmm, BLOCK_M: 16}

@@ -11,6 +11,8 @@ namespace {
 
 constexpr size_t kMaxPoints = 1'000'000;
 
+}  // namespace
+
 std::map<std::string, Symbol> SymbolsOf(const Graph& graph) {
   std::map<std::string, Symbol> symbols;
   const auto note = [&](const Symbol& symbol) {
@@ -25,8 +27,6 @@ std::map<std::string, Symbol> SymbolsOf(const Graph& graph) {
   }
   return symbols;
 }
-
-}  // namespace
 
 std::vector<Point> ParseGrid(const std::vector<std::string>& axes) {
   std::vector<Point> points(1);

@@ -12,6 +12,9 @@ namespace graphopt::cli {
 
 using Point = std::map<std::string, int64_t>;
 
+// Those of its inputs, by name.
+std::map<std::string, Symbol> SymbolsOf(const Graph& graph);
+
 // Takes `SYMBOL=A,B,C` for each axis, and throws Invalid. Without axes there is one empty point.
 std::vector<Point> ParseGrid(const std::vector<std::string>& axes);
 

@@ -5,6 +5,7 @@
 #include "api/job.h"
 #include "target/folder.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/grid.h"
 #include "tools/cli/outputs.h"
 #include "tuning/fitted_table.h"
 
@@ -59,6 +60,13 @@ int Commands::Tune(const TuneArguments& arguments) {
   std::cerr << log.Record(fitted.contests);
   if (settings.tuning_table()->matmuls.empty())
     std::cerr << "warning: the table has no 'matmuls' to fit\n";
+  for (const auto& [name, symbol] : SymbolsOf(module.graph)) {
+    if (symbol.example) continue;
+    std::cerr << fmt::format(
+        "warning: the size '{}' has no example, so the entries are for a guess; give it one in the "
+        "graph's symbols\n",
+        name);
+  }
   if (!arguments.lookup_table.empty()) Write(arguments.lookup_table, fitted.lookup_table);
   Write(arguments.output, PrintTable(fitted.table));
   return kSuccess;
