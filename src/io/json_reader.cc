@@ -21,11 +21,6 @@ Json Required(const std::optional<Json>& field, std::string_view key) {
   return *field;
 }
 
-std::string WithoutTorch(std::string_view name) {
-  constexpr std::string_view kPrefix = "torch.";
-  return std::string(name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : name);
-}
-
 class NodeReader {
  public:
   explicit NodeReader(Module& module) : module_(module), pool_(*module.pool) {}

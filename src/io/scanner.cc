@@ -209,6 +209,12 @@ bool IsIdentifier(std::string_view text) {
   return !text.empty() && !IsDigit(text.front()) && std::ranges::all_of(text, IsWordPart);
 }
 
+std::string WithoutTorch(std::string_view name) {
+  constexpr std::string_view kPrefix = "torch.";
+  while (name.starts_with(kPrefix)) name.remove_prefix(kPrefix.size());
+  return std::string(name);
+}
+
 Size ScanSize(Scanner& scanner, const Symbols& symbols) {
   return SizeParser(scanner, symbols).Sum();
 }

@@ -60,6 +60,8 @@ class Scanner {
 };
 
 bool IsIdentifier(std::string_view text);
+// "strided" for "torch.strided".
+std::string WithoutTorch(std::string_view name);
 
 using Symbols = std::map<std::string, Symbol, std::less<>>;
 

@@ -348,6 +348,7 @@ class Parser {
     if (word == "size") return ParseSizeThen(")");
     if (const std::optional<size_t> kind = IndexOf(kNamedKindNames, word)) {
       Named named{Named::Kind(*kind), in_.String()};
+      if (named.kind != Named::Kind::kDevice) named.name = WithoutTorch(named.name);
       in_.Expect(")");
       return named;
     }

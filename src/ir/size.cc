@@ -370,7 +370,12 @@ Truth ProveLessEqual(const Size& a, const Size& b) {
   // Every size fits in 64 bits; slices use the largest integer to mean "to the end".
   if (b == std::numeric_limits<int64_t>::max()) return Truth::kYes;
   if (a == std::numeric_limits<int64_t>::max()) return Truth::kUnknown;
-  const Range slack = Polynomial::RangeOf(b - a);
+  Range slack;
+  try {
+    slack = Polynomial::RangeOf(b - a);
+  } catch (const Error&) {
+    return Truth::kUnknown;  // Two sizes may be within the limits, and their difference not.
+  }
   if (slack.low >= 0) return Truth::kYes;
   return slack.high < 0 ? Truth::kNo : Truth::kUnknown;
 }

@@ -130,6 +130,11 @@ TEST(PeopleTest, AValueIsAFlatListOfNumbersOnAConstant) {
               HasSubstr("node 'x': only a get_attr has a value"));
 }
 
+TEST(PeopleTest, TextMayNameAConstantAsPyTorchPrintsIt) {
+  EXPECT_THAT(PrintText(Parse(WithCall(R"(my.f(layout("torch.strided")))"))),
+              HasSubstr(R"(layout("strided"))"));
+}
+
 TEST(PeopleTest, ADeviceIsSpelledAsPyTorchDemands) {
   const std::string json = WriteJson(Parse("graph(x: f32[] on cuda:10) { return x }"));
   for (const char* index : {"", "00", "-1", "+1", "1x", "99999999999999999999"})

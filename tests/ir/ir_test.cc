@@ -58,6 +58,7 @@ TEST(SizeTest, ProofsDoNotRoundLargeBounds) {
   constexpr int64_t kLastExact = int64_t{1} << 53;
   const Size size = Size::Of({.name = "n", .max = kLastExact + 1});
   EXPECT_EQ(ProveLessEqual(size, kLastExact), Truth::kUnknown);
+  EXPECT_EQ(ProveLessEqual(size + INT64_MAX, -1), Truth::kUnknown);
   EXPECT_EQ(ProveLessEqual(size, 2 * kLastExact), Truth::kYes);
 }
 
