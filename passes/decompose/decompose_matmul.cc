@@ -29,6 +29,7 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   if (!IsMemoryBound(rewriter.tensor(left), rewriter.tensor(right), rewriter.context())) return {};
 
   const DType dtype = rewriter.tensor(left).dtype;
+  if (graph[id].has_recorded_types && !IsFloat(dtype)) GiveUp("it may truncate its coefficients");
   if (call.mode().autocast)
     return Missed("autocast", "autocast would not cast a multiply and a sum");
   // A coefficient of zero makes the product ignore NaN, yet still give a gradient.

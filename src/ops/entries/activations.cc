@@ -75,16 +75,13 @@ void AddRectifiers(OpTable& table) {
                })
       .Spelled("torch.nn.functional._threshold",
                "Tensor input:self, Scalar threshold, Scalar value, bool inplace=False");
-  Op& hardtanh = AddElementwise(
+  WithInPlace(
+      table,
+      AddElementwise(
           table, "aten.hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
           kNumeric,
-          [](double x, double low, double high) { return Smaller(Larger(x, low), high); });
-  hardtanh.type_rule = [rule = hardtanh.type_rule](const Invocation& call) {
-    if (call.number("min_val") > call.number("max_val"))
-      GiveUp("its bounds cross, which only the Python function refuses");
-    return rule(call);
-  };
-  WithInPlace(table, hardtanh, "Scalar min_val=-1, Scalar max_val=1")
+          [](double x, double low, double high) { return Smaller(Larger(x, low), high); }),
+      "Scalar min_val=-1, Scalar max_val=1")
       .Derived("self", [](const Pullback& p) {
         return p.grad().Call("hardtanh_backward", p["self"], p["min_val"], p["max_val"]);
       });

@@ -103,7 +103,7 @@ void AddDropoutOps(OpTable& table) {
 
   AddElementwise(
       table, "aten.native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
-      Promotion::kFloating,
+      Promotion::kToFloat,
       [](double grad, double mask, double scale) { return grad * mask * scale; })
       .BearsRounding({"grad_output"});
 }

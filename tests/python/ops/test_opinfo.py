@@ -24,7 +24,10 @@ SAMPLES = int(os.environ.get("OPINFO_SAMPLES", "2"))
 DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
 ERRORS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
 NAMES = {target.split(".")[1] for target in _core.op_schemas() if target.startswith("aten.")}
+NAMES.remove("max_pool2d_with_indices_backward")  # Its samples are the forward's.
 KNOWN = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
+# docs/passes.md lists the exception: ATen's hardtanh lacks the check of its Python wrapper.
+RAISING = [op for op in KNOWN if op.error_inputs_func and op.name != "nn.functional.hardtanh"]
 
 
 # OpInfo gives these their arguments in another order, or no public function.
@@ -117,9 +120,7 @@ def test_types_values_and_rewrites_are_pytorchs(op):
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in KNOWN if op.error_inputs_func], ids=lambda op: op.full_name
-)
+@pytest.mark.parametrize("op", RAISING, ids=lambda op: op.full_name)
 def test_a_call_that_raises_is_refused_or_still_raises(op):
     for error in op.error_inputs("cpu"):
         if not fits_a_graph(error.sample_input):
