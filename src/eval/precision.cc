@@ -13,24 +13,6 @@ namespace {
 // scale or a wrong operand gives 1 or more.
 constexpr double kWorstQuantizedError = 0.5;
 
-// Kernels round once, so the orders of two programs differ by a last place for each op on the way.
-// The 16-bit formats get eight last places, and the wider ones can afford far more.
-double ToleranceOf(const Type& type) {
-  if (!type.is_tensor() || !IsFloat(type.dtype)) return 0;
-  switch (type.dtype) {
-    case DType::kFloat64:
-      return 1e-10;
-    case DType::kFloat32:
-      return 1e-4;
-    case DType::kFloat16:
-      return 0x1p-7;
-    case DType::kBFloat16:
-      return 0x1p-4;
-    default:
-      return 2 * kQuantizedError;
-  }
-}
-
 Elements ElementsOf(const Value& value) {
   return value.type.is_tensor() ? value.tensor.Read() : Elements{ToNumber(value.literal)};
 }
@@ -80,6 +62,24 @@ std::string DescribeElement(const Value& value, int64_t position) {
 }
 
 }  // namespace
+
+// Kernels round once, so the orders of two programs differ by a last place for each op on the way.
+// The 16-bit formats get eight last places, and the wider ones can afford far more.
+double ToleranceOf(const Type& type) {
+  if (!type.is_tensor() || !IsFloat(type.dtype)) return 0;
+  switch (type.dtype) {
+    case DType::kFloat64:
+      return 1e-10;
+    case DType::kFloat32:
+      return 1e-4;
+    case DType::kFloat16:
+      return 0x1p-7;
+    case DType::kBFloat16:
+      return 0x1p-4;
+    default:
+      return 2 * kQuantizedError;
+  }
+}
 
 Precision PrecisionOf(const Op& op, absl::Span<const Value> operands, const Value& result) {
   double tolerance = ToleranceOf(result.type);

@@ -9,6 +9,9 @@
 
 namespace graphopt {
 
+// The relative error that a value of this type may have.
+double ToleranceOf(const Type& type);
+
 // The precision of a result that `op` has computed from `operands`.
 Precision PrecisionOf(const Op& op, absl::Span<const Value> operands, const Value& result);
 

@@ -2,6 +2,7 @@
 
 #include "eval/inputs.h"
 #include "eval/interpreter.h"
+#include "eval/precision.h"
 
 namespace graphopt {
 namespace {
@@ -18,8 +19,9 @@ Inputs BackwardInputs(const TrialSetup& setup, const Module& module, const Retur
   Chance chance(setup.seed, Chance::Purpose::kTangents);
   for (size_t i = 0; i < backward.tangents.size(); ++i) {
     if (!backward.tangents[i]) continue;
-    values[backward.tangents[i]] =
+    Value& tangent = values[backward.tangents[i]] =
         MakeInput(setup.reference, reference.graph, reference.tangents[i], {}, setup.sizes, chance);
+    tangent.precision.tolerance = ToleranceOf(tangent.type);  // Tangents may add up before a cast.
   }
   Inputs inputs;
   for (const NodeId id : Placeholders(backward.graph)) inputs.placeholders.push_back(values.at(id));

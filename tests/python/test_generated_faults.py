@@ -51,6 +51,16 @@ def test_the_check_sees_a_buffer_gain_its_gradient(tmp_path):
     assert "check: passed" in optimized(text, tmp_path)[1]
 
 
+def test_the_check_lets_narrow_tangents_add_up_before_their_cast(tmp_path):
+    text = """graph(x: f32[8, 8] grad) {
+      a = .to(x, torch.bfloat16)
+      b = .to(x, torch.bfloat16)
+      y = add(a, a)
+      return y, b
+    }"""
+    assert "check: passed" in optimized(text, tmp_path, "--training")[1]
+
+
 def test_a_table_in_the_former_place_is_still_renormalized(tmp_path):
     text = """graph(table: f32[1, 4], ids: i64[1, 1]) {
       before = neg(table)
