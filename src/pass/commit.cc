@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "pass/rewriter.h"
+#include "target/strided_read.h"
 
 namespace graphopt {
 
@@ -75,6 +76,17 @@ Trade Rewriter::Estimate() {
   }
   for (const NodeId node : staged_) {
     if (!prospects_[node].is_doomed) trade.added += cost_of(node);
+  }
+  if (context_.runtime().fuses) return trade;
+  for (const auto& [old_value, new_value] : replacements_) {
+    const Type &was = graph_.type(old_value), &now = graph_.type(new_value);
+    if (&was == &now) continue;
+    for (const Graph::UseId use : graph_.uses(old_value)) {
+      const NodeId user = graph_[use].user;
+      if (prospects_[user].forecast == forecast_ && prospects_[user].is_doomed) continue;
+      if (was.is_tensor() && was.is_contiguous() && !now.is_contiguous())
+        trade.added += EstimateStridedRead(graph_, user, now, context_.target());
+    }
   }
   return trade;
 }

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "analysis/node_call.h"
-#include "target/target.h"
+#include "target/strided_read.h"
 
 namespace graphopt {
 namespace {
@@ -200,6 +200,19 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
     cost.work_seconds *= 1 + std::min(gradients, 2.0);
   }
   cost.seconds = overhead + cost.work_seconds;
+  return cost;
+}
+
+// A norm copies such an operand first, or takes a slower path. Other ops follow strides.
+Cost EstimateStridedRead(const Graph& graph, NodeId reader, const Type& operand,
+                         const Target& target) {
+  const Call* call = graph[reader].call;
+  if (call == nullptr ||
+      (call->op->family != Family::kPerChannel && call->op->family != Family::kLayerNorm))
+    return {};
+  const double rows = operand.numel().Estimate() / std::max(operand.shape.back().Estimate(), 1.0);
+  Cost cost{.bytes = kTrafficOfStridedCopy * operand.bytes()};
+  cost.seconds = cost.work_seconds = MovingSeconds(cost.bytes, target) + rows * target.row_seconds;
   return cost;
 }
 
