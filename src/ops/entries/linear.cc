@@ -54,6 +54,7 @@ Arg LowerLinear(Builder& builder, const Invocation& call) {
 
 // A weight's gradient comes out laid out like the factor that it was. If that is its transpose,
 // autograd copies it into each weight, which takes about as long as transposing this many results.
+// Slices of a pack share one such copy, which is cheaper than transposed activations.
 constexpr double kResultsPerCopy = 4096;
 
 // Takes [siblings, rows, inputs] to [siblings, rows, outputs].
@@ -63,6 +64,7 @@ Arg MultiplyEach(Builder& builder, const Siblings& siblings, const Arg& rows) {
                         ByteWidth(input.dtype) >= 4;
   const bool is_transposed =
       !is_outer && weight.requires_grad && siblings.mode().grad && weight.shape[0] != 1 &&
+      siblings.AreOnlyReaders("weight") &&
       Product(LinearShape(siblings)).Estimate() <= kResultsPerCopy + weight.numel().Estimate();
   Term left(builder, rows), right(builder, OnePerSibling(builder, siblings, "weight"));
   Arg bias = siblings["bias"];
