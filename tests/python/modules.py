@@ -47,7 +47,9 @@ def count_products(function, *arguments):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         function(*arguments)
     products = {f"aten::{name}" for name in ("mm", "addmm", "bmm", "baddbmm")}
-    return sum(event.name in products and not _within(event, products) for event in profile.events())
+    return sum(
+        event.name in products and not _within(event, products) for event in profile.events()
+    )
 
 
 def _within(event, names):

@@ -31,6 +31,11 @@ def test_batch_norms_still_take_an_empty_batch(tmp_path):
     assert torch.stack(statistics).eq(1).all()
 
 
+def test_empty_vectors_are_joined_on_any_axis(tmp_path):
+    text = "graph(x: f32[0], y: f32[0]) { z = torch.cat([x, y], 1)  return z }"
+    assert run(text, tmp_path, torch.ones(0), torch.ones(0))[0].shape == (0,)
+
+
 def test_comparisons_of_a_stale_piece_do_not_wake_autograd(tmp_path):
     text = """graph(x: f32[2, 3] grad) {
       a, b = unbind(x, 0)

@@ -237,7 +237,9 @@ def test_modules_with_hooks_are_left_alone(weights):
         ours = graphopt.optimize_module(model, rows(), weights=weights)
     assert not seen
     ours(x := rows())
-    assert_close(seen, [nn.functional.linear(x, ours.left.heads[2].weight, ours.left.heads[2].bias)])
+    assert_close(
+        seen, [nn.functional.linear(x, ours.left.heads[2].weight, ours.left.heads[2].bias)]
+    )
     assert not any(name.startswith("left") for name in ours.packed_slices())
 
 

@@ -26,7 +26,9 @@ def test_torch_compile(backend, weights):
 def test_export_records_the_optimized_graph(dynamic, weights):
     model, x = Heads(12), rows(9 if dynamic else 5)
     shapes = ({0: torch.export.Dim("rows")},) if dynamic else None
-    program = torch.export.export(optimized(model, weights=weights), (rows(),), dynamic_shapes=shapes)
+    program = torch.export.export(
+        optimized(model, weights=weights), (rows(),), dynamic_shapes=shapes
+    )
     assert sum("linear" in str(node.target) for node in program.graph.nodes) == 2
     torch.export.save(program, file := io.BytesIO())
     assert_close(torch.export.load(file).module()(x), model(x))

@@ -141,7 +141,9 @@ def test_frozen_and_trainable_weights_never_mix():
     model.heads[::2].requires_grad_(False)
     ours = optimized(model)
     for name, place in ours.packed_slices().items():
-        assert ours.get_parameter(place.pack).requires_grad == model.get_parameter(name).requires_grad
+        assert (
+            ours.get_parameter(place.pack).requires_grad == model.get_parameter(name).requires_grad
+        )
     assert len(ours.packed_slices()) == 16
     assert_same_step(ours, model, rows())
 

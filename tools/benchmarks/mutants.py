@@ -49,7 +49,7 @@ CHECKS = {
 
 def run_generated_tests(tree: Path) -> str | None:
     """Builds the tree, and returns the seed of the first program that disagrees."""
-    build = ["cmake", "--build", tree / "build", "--target", "_core"]
+    build = ["cmake", "--build", str(tree / "build"), "--target", "_core"]
     subprocess.run(build, check=True, stdout=subprocess.DEVNULL)
     tests = [sys.executable, "-m", "pytest", "-xq", "tests/python/test_generated.py", "-k", "agree"]
     environment = os.environ | {"GRAPHOPT_BUILD_DIR": str(tree / "build")}

@@ -38,7 +38,7 @@ def aot_inductor(model: Module, inputs: Inputs) -> Step:
 
 
 def torchscript(model: Module, inputs: Inputs) -> Step:
-    traced = torch.jit.trace(copy.deepcopy(model), inputs, check_trace=False)  # type: ignore[no-untyped-call]
+    traced = torch.jit.trace(copy.deepcopy(model), inputs, check_trace=False)
     return functools.partial(torch.jit.optimize_for_inference(traced), *inputs)
 
 

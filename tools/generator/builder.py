@@ -56,7 +56,9 @@ class Builder:
         self.unread: dict[str, Value] = {}
         self._script: Iterator[float] = iter(())
         self.program = Program(min_rows=self.weighted({None: 7, 2: 2, 0: 1}))
-        self.dtype = self.weighted({torch.float32: 16, torch.float64: 2, **dict.fromkeys(_HALVES, 1)})
+        self.dtype = self.weighted(
+            {torch.float32: 16, torch.float64: 2, **dict.fromkeys(_HALVES, 1)}
+        )
         self.grad_chance = self.weighted({0.0: 3, 0.8: 2, 1.0: 2})
         self._scopes: list[dict[str, Any]] = [{} for _ in ROWS[: 1 + self.is_symbolic]]
 
@@ -104,7 +106,7 @@ class Builder:
             raise UnfitError
         layout = self.weighted({"dense": 26, "reversed": 2, "gapped": 1, "expanded": 1})
         wants_grad = self.chance(self.grad_chance) and dtype.is_floating_point
-        traits = {"layout": layout, "requires_grad": wants_grad} | traits
+        traits = {"layout": layout, "requires_grad": wants_grad, **traits}
         return self._declare(Input(f"x{len(self.program.inputs)}", tuple(shape), dtype, **traits))
 
     def repeat_input(self) -> Value:

@@ -12,7 +12,7 @@ from generator.program import Size
 F = "torch.nn.functional."
 Layer = Callable[[Builder, Value], Any]
 
-_UNARY = [
+_UNARY: list[tuple[Any, ...]] = [
     *((target,) for target in ("torch.relu", ".relu", "torch.tanh", ".sigmoid", "torch.sin")),
     *((target,) for target in ("operator.neg", ".abs", f"{F}gelu", f"{F}silu", f"{F}softplus")),
     (f"{F}leaky_relu", 0.1),
@@ -79,7 +79,9 @@ def binary(b: Builder, x: Value) -> Any:
     operands = [x, broadcastable(b, x)]
     if b.chance(0.2) and target.startswith("operator"):
         operands.reverse()
-    return b.call(target, *operands, **({"alpha": b.choose([1, 2])} if target == "torch.add" else {}))
+    return b.call(
+        target, *operands, **({"alpha": b.choose([1, 2])} if target == "torch.add" else {})
+    )
 
 
 def masked(b: Builder, x: Value) -> Any:

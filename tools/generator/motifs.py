@@ -159,7 +159,16 @@ def oddity(b: Builder) -> None:
             b.call("torch.special.i0e", x)
 
 
-_MOTIFS = {family: 40, maze: 18, hazard: 12, single: 14, echo: 6, wide_cat: 2, frozen_linear: 2, oddity: 6}
+_MOTIFS = {
+    family: 40,
+    maze: 18,
+    hazard: 12,
+    single: 14,
+    echo: 6,
+    wide_cat: 2,
+    frozen_linear: 2,
+    oddity: 6,
+}
 
 
 def generate(seed: int, for_evaluator: bool) -> Program:

@@ -126,7 +126,7 @@ class Statement:
 @functools.cache
 def _function(target: str) -> Callable[..., Any]:
     root, _, path = target.partition(".")
-    return operator.attrgetter(path)(_ROOTS[root])  # type: ignore[no-any-return]
+    return operator.attrgetter(path)(_ROOTS[root])
 
 
 @dataclass

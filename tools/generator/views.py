@@ -58,10 +58,8 @@ def expanded(b: Builder, x: Value) -> Any:
 
 
 def copied(b: Builder, x: Value) -> Any:
-    target, *rest = b.choose(
-        [(".clone",), (".contiguous",), (".detach",), (".detach",), (".to", x.dtype)]
-    )
-    return b.call(target, x, *rest)
+    target = b.choose([".clone", ".contiguous", ".detach", ".detach", ".to"])
+    return b.call(target, x, *[x.dtype] * (target == ".to"))
 
 
 def cast(b: Builder, x: Value) -> Any:

@@ -46,7 +46,10 @@ Type Joined(const Invocation& call, const Shape& shape) {
 Results CatType(const Invocation& call) {
   Shape shape = call.input().shape;
   if (shape.empty()) Fail("0-d tensors cannot be concatenated");
-  if (IsLegacyEmpty(call.input())) return {Joined(call, shape)};
+  if (IsLegacyEmpty(call.input())) {
+    if (call.size("dim") != 0 && call.size("dim") != -1) GiveUp("empty vectors take any axis");
+    return {Joined(call, shape)};
+  }
   const int axis = call.axis("dim");
   shape[axis] = 0;
   for (const Arg& item : call["tensors"].items()) {

@@ -96,4 +96,4 @@ def compile_eagerly(
 
 
 for _backend in (compile_with_inductor, compile_eagerly):  # For `torch.compiler.reset()`.
-    _backend.reset = shared_budget.cache_clear  # type: ignore[attr-defined]
+    _backend.reset = shared_budget.cache_clear  # type: ignore[union-attr]

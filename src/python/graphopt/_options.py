@@ -73,7 +73,9 @@ def parse_options(
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
     follow_environment(plugins)
     budget = make_budget(int(settings["rewrite_limit"]))
-    return Options(pairs, settings, Path(artifacts) if artifacts else None, inductor, plugins, budget)
+    return Options(
+        pairs, settings, Path(artifacts) if artifacts else None, inductor, plugins, budget
+    )
 
 
 def _defaults(given: Mapping[str, str], generates_code: bool) -> list[tuple[str, str]]:

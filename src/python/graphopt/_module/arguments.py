@@ -20,7 +20,7 @@ _BY_IDENTITY = (enum.Enum, type, types.FunctionType, types.BuiltinFunctionType)
 
 def flatten(value: Any, tensors: list[Tensor]) -> Hashable:
     """Appends the tensors in `value`, and returns a key for all the rest of it."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Tensor):
         tensors.append(value)
         return 0
@@ -80,5 +80,5 @@ def _stand_in(tensor: Tensor) -> Tensor:
     return like_in_autograd(fresh, tensor)
 
 
-def _example(size: int | torch.SymInt) -> int:
+def _example(size: Any) -> int:
     return size if isinstance(size, int) else int(size.node.hint)

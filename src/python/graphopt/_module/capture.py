@@ -86,7 +86,7 @@ class _Memo(dict[int, Any]):
         super().__init__(kept)
         self.met: set[int] = set()
 
-    def get(self, key: int, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, key: int, default: Any = None) -> Any:
         self.met.add(key)
         return super().get(key, default)
 

@@ -62,7 +62,7 @@ class Executable:
             operands = self._fold()
         if len(tensors) != len(self._positions):
             tensors = [tensors[i] for i in self._positions]
-        return self._body(*operands, *tensors)  # type: ignore[no-any-return]
+        return self._body(*operands, *tensors)
 
     def run_once(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         self._wait = 1

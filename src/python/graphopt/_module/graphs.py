@@ -69,7 +69,9 @@ def optimize_capture(
     names = [node["name"] for node in nodes if node.get("role") == "input"]
     arguments = dict(zip(names, capture.positions, strict=True))
 
-    read = {members[id(inputs[n["name"]])]: n for n in nodes if id(inputs.get(n["name"])) in members}
+    read = {
+        members[id(inputs[n["name"]])]: n for n in nodes if id(inputs.get(n["name"])) in members
+    }
     packs = {}
     for pack in dict.fromkeys(member.pack for member in read):
         declaration = list(_declare(pack, read))

@@ -60,7 +60,7 @@ class Holder(Module):
 
     def __setstate__(self, state: Any) -> None:
         vars(self)["_graphopt_holding"] = state["_graphopt_holding"]
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state)
         check_optimizers()
 
     def named_parameters(
@@ -103,7 +103,7 @@ class Holder(Module):
                     raise RuntimeError(
                         f"'{member.path}' is packed, so convert the whole model; or {REMEDY}"
                     )
-            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+            return super()._apply(fn, recurse)
         packed = {id(t) for pack in layout.packs for t in (pack.parameter, pack.parameter.grad)}
 
         def convert(tensor: Tensor) -> Tensor:
@@ -112,7 +112,7 @@ class Holder(Module):
 
         layout.is_converting = True
         try:
-            return super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+            return super()._apply(convert, recurse)
         finally:
             layout.is_converting = False
 
@@ -133,17 +133,18 @@ def _assign(member: Member, value: Tensor) -> None:
 
 
 @functools.cache
-def _holder_class(base: type[Module]) -> type[Module]:
+def _holder_class(base: Any) -> type[Module]:
     names = {"__module__": base.__module__, "__qualname__": base.__qualname__}
     return type(base.__name__, (Holder, base), names)
 
 
-def _new_holder(base: type[Module]) -> Module:
+def _new_holder(base: Any) -> Module:
     return object.__new__(_holder_class(base))
 
 
 def plain_class(module: Module) -> type[Module]:
-    return next(kind for kind in type(module).__mro__ if not issubclass(kind, Holder))
+    kinds: Any = type(module).__mro__
+    return next(kind for kind in kinds if not issubclass(kind, Holder))
 
 
 def layout_of(module: Module) -> Layout | None:
@@ -171,7 +172,7 @@ def original_parameters(
     root: Module, prefix: str = "", remove_duplicate: bool = True
 ) -> Iterator[tuple[str, Parameter | Member]]:
     """In the order of the original model's `named_parameters`."""
-    return root._named_members(  # type: ignore[no-any-return]
+    return root._named_members(
         lambda module: _own_parameters(module).items(), prefix, True, remove_duplicate
     )
 
@@ -180,7 +181,7 @@ def original_parameters(
 def _listing_members(module: Module, make: Callable[[Member], Tensor]) -> Iterator[None]:
     """Within this, the module's parameters are the original ones."""
     parameters: dict[str, Any] = module._parameters
-    members, before = module._graphopt_holding.members, dict(parameters)  # type: ignore[union-attr]
+    members, before = cast(Holder, module)._graphopt_holding.members, dict(parameters)
     own = {k: make(v) if isinstance(v, Member) else v for k, v in _own_parameters(module).items()}
     parameters.clear()
     parameters.update(own)
@@ -258,6 +259,6 @@ def _move(root: Module, member: Member) -> None:
         if not isinstance(module, Holder):
             holding = Holding(member.pack.layout, list(module._parameters), {})
             vars(module)["_graphopt_holding"] = holding
-            module.__class__ = _holder_class(type(module))
+            module.__class__ = _holder_class(cast(Any, type(module)))
     cast(Holder, module)._graphopt_holding.members[name] = member
     del module._parameters[name]

@@ -36,7 +36,9 @@ def _original_groups(model: Module, optimizer: Optimizer) -> list[dict[Any, str 
 def unpack_state(model: Module, optimizer: Optimizer) -> State:
     saved = optimizer.state_dict()
     state, count = {}, 0
-    for group, values in zip(saved["param_groups"], _original_groups(model, optimizer), strict=True):
+    for group, values in zip(
+        saved["param_groups"], _original_groups(model, optimizer), strict=True
+    ):
         group["params"] = list(range(count, count + len(values)))
         count += len(values)
         if "param_names" in group:
@@ -77,7 +79,8 @@ def load_state(model: Module, optimizer: Optimizer, saved: Mapping[str, Any]) ->
 
 
 def _join(members: list[Member], states: Mapping[Any, State | None]) -> State:
-    first, joined = members[0], {}
+    first = members[0]
+    joined: dict[str, Any] = {}
     for key in dict.fromkeys(key for member in members for key in states[member] or ()):
         entries = [(states[member] or {}).get(key) for member in members]
         pairs = list(zip(members, entries, strict=True))

@@ -4,7 +4,7 @@ import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch import Tensor
@@ -74,14 +74,16 @@ class Member:
         if type(whole) is not Tensor or whole.is_meta:
             return torch.empty(self.shape, dtype=whole.dtype, device=whole.device)
         size, offset = whole.element_size(), int(whole.storage_offset())
-        storage = whole.untyped_storage()[(offset + self.start) * size : (offset + self.stop) * size]
-        return whole.new_empty(0).set_(storage, 0, self.shape)
+        storage = whole.untyped_storage()[
+            (offset + self.start) * size : (offset + self.stop) * size
+        ]
+        return whole.new_empty(0).set_(storage).view(self.shape)
 
 
 class Layout:
     """The packs that are registered on one module."""
 
-    live: "weakref.WeakSet[Layout]" = weakref.WeakSet()
+    live: "ClassVar[weakref.WeakSet[Layout]]" = weakref.WeakSet()
 
     def __init__(self, home: Module) -> None:
         self.home = home

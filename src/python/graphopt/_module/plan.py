@@ -32,7 +32,10 @@ def choose_groups(
     model: Module, exclude: Selector | Iterable[Selector], group_by: Selector | Iterable[Selector]
 ) -> Groups:
     named = dict(model.named_parameters())
-    excluded, grouping = _selectors("exclude", exclude, named), _selectors("group_by", group_by, named)
+    excluded, grouping = (
+        _selectors("exclude", exclude, named),
+        _selectors("group_by", group_by, named),
+    )
     pinned = _pinned(model)
     return {
         id(parameter): tuple(select(path, parameter) for select in grouping)
@@ -68,13 +71,15 @@ def _selector(argument: str, item: Any) -> Callable[[str, Parameter], Any]:
         raise TypeError(f"{argument}= takes names, parameters, modules or a function: {item!r}")
     if len(inspect.signature(item).parameters) == 1:
         return lambda path, _: item(path)
-    return item  # type: ignore[no-any-return]
+    return item
 
 
 def _pinned(model: Module) -> set[int]:
     """The parameters that something would miss if they moved."""
     users = collections.Counter(
-        StorageWeakRef(tensor.untyped_storage()) for tensor in _references(model) if is_dense(tensor)
+        StorageWeakRef(tensor.untyped_storage())
+        for tensor in _references(model)
+        if is_dense(tensor)
     )
     pinned = {
         id(parameter)

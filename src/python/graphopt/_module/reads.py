@@ -105,10 +105,11 @@ class Places:
             self.items[id(state), name] = state
         inherited = getattr(type(holder), name, _MISSING)
         is_code = callable(inherited) or isinstance(inherited, property | functools.cached_property)
-        if not isinstance(state, dict) or not (inherited is _MISSING or is_code):
-            # A slot, a cell or a class's attribute. A bound method would be new each time.
-            if getattr(holder, name, _MISSING) is getattr(holder, name, _MISSING):
-                self.attributes[id(holder), name] = holder
+        if isinstance(state, dict) and (inherited is _MISSING or is_code):
+            return
+        # A slot, a cell or a class's attribute. A bound method would be new each time.
+        if getattr(holder, name, _MISSING) is getattr(holder, name, _MISSING):
+            self.attributes[id(holder), name] = holder
 
     def __iter__(self) -> Iterator[tuple[Any, Any, Any]]:
         """Each item's holder, key and present value."""
@@ -148,8 +149,9 @@ class Snapshot:
         lengths = [(container, len(container)) for container in places.containers.values()]
         self._entries = [(key, value) for _, key, value in (*items, *attributes)]
         self._entries += [(None, length) for _, length in lengths]
-        flat = [tuple(x for row in rows for x in row) for rows in (items, attributes, lengths)]
-        self.holds = functools.partial(_core.are_unchanged, *flat, _MISSING)
+        self.holds = functools.partial(
+            _core.are_unchanged, _flat(items), _flat(attributes), _flat(lengths), _MISSING
+        )
 
     def renew(self, replaceable: set[int]) -> tuple["Snapshot", dict[int, Tensor]] | None:
         """The present values, if they are equal apart from the tensors with these ids.
@@ -168,6 +170,10 @@ class Snapshot:
             if not (is_same and _is_equal(old_key, key)):
                 return None
         return new, replaced
+
+
+def _flat(rows: Iterable[Iterable[Any]]) -> tuple[Any, ...]:
+    return tuple(x for row in rows for x in row)
 
 
 def _is_equal(old: Any, new: Any) -> bool:

@@ -27,7 +27,7 @@ def retire(parameter: Parameter, path: str, view: Tensor) -> None:
     parameter.data, parameter.grad = view, None
     _retired[parameter] = path
     if parameter.requires_grad:
-        parameter.register_hook(lambda _: _refuse_retired(path))  # type: ignore[no-untyped-call]
+        parameter.register_hook(lambda _: _refuse_retired(path))
 
 
 def _refuse_retired(path: str) -> NoReturn:
@@ -95,11 +95,11 @@ def _try_out(
     settings.pop("params", None)
     trial = type(optimizer)(parameters, **settings)
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def closure() -> Any:
         trial.zero_grad()
         loss = (torch.cat([*parameters]) - goal).square().sum()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         return loss
 
     for _ in range(3):

@@ -33,7 +33,7 @@ class OptimizedModule(Module):
         memo: dict[int, Any] = {}
         for twin in reversed(_twins(self)):  # Those inside others come first.
             memo[id(twin)] = plain_copy(twin._graphopt_runner.model, memo)
-        return memo[id(self)]  # type: ignore[no-any-return]
+        return memo[id(self)]
 
     def sync(self) -> None:
         """Redoes the weight-only arithmetic, after a write that PyTorch did not see."""
@@ -82,7 +82,7 @@ class _Copying:
         return _restore(copy.deepcopy(runner.model, memo), runner.tree)
 
     def _replicate_for_data_parallel(self) -> Any:
-        return self._graphopt_runner.model._replicate_for_data_parallel()  # type: ignore[no-untyped-call]
+        return self._graphopt_runner.model._replicate_for_data_parallel()
 
 
 def _restore(model: Module, options: Mapping[str, Any] | None) -> OptimizedModule:
@@ -90,7 +90,7 @@ def _restore(model: Module, options: Mapping[str, Any] | None) -> OptimizedModul
 
 
 @functools.cache
-def _twin_class(base: type[Module]) -> type[OptimizedModule]:
+def _twin_class(base: Any) -> type[OptimizedModule]:
     @functools.wraps(base.forward)
     def forward(self: OptimizedModule, *args: Any, **kwargs: Any) -> Any:
         return self._graphopt_runner(args, kwargs)
@@ -101,7 +101,8 @@ def _twin_class(base: type[Module]) -> type[OptimizedModule]:
 
 
 def make_twin(runner: Runner) -> OptimizedModule:
-    twin = object.__new__(_twin_class(type(runner.model)))
+    base: Any = type(runner.model)
+    twin = object.__new__(_twin_class(base))
     object.__setattr__(twin, "__dict__", vars(runner.model))
     object.__setattr__(twin, "_graphopt_runner", runner)
     return twin

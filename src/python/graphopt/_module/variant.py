@@ -102,7 +102,7 @@ def _type(tensor: Tensor) -> Hashable:
 def _size_guard(capture: Capture) -> Callable[[Sequence[Tensor]], bool]:
     trace, positions = capture.trace, capture.positions
     assert trace.fake_mode.shape_env is not None
-    fakes = trace.fake_inputs[len(trace.fake_inputs) - len(positions) :]
+    fakes: Any = trace.fake_inputs[len(trace.fake_inputs) - len(positions) :]
     text = trace.fake_mode.shape_env.produce_guards_expression(fakes, ignore_static=False)
     code = compile(text or "True", "<size guards>", "eval")  # PyTorch wrote it, to be evaluated.
 
