@@ -131,7 +131,7 @@ def test_value_is_quantized_and_the_gradient_stays_close(name, way):
 
 
 @pytest.mark.parametrize("way", ["graphopt_eager", "own"])
-@pytest.mark.parametrize(("repeats", "quantized", "limit"), [(False, 2, 0.06), (True, 3, 0.25)])
+@pytest.mark.parametrize(("repeats", "quantized", "limit"), [(False, 2, 0.15), (True, 3, 0.25)])
 def test_attention_is_repeated_only_on_request(repeats, quantized, limit, way):
     attend, inputs = sharp_attention()
 

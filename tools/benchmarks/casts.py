@@ -53,7 +53,7 @@ def with_instruction_set(name: str, step: Step) -> Step:
 
 
 def report_touched(x: Tensor, sets: Sequence[str], seconds: float) -> None:
-    """The peer is the faster of PyTorch's copy and the C library's, timed in turns with each cast."""
+    """The peer is the faster of PyTorch's copy and the C library's, in turns with each cast."""
     wide = torch.zeros_like(x)
     arrays = [tensor.view(torch.uint8).numpy() for tensor in (wide, x)]
     copies: list[Step] = [lambda: wide.copy_(x), lambda: numpy.copyto(*arrays)]

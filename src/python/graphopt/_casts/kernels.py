@@ -33,7 +33,7 @@ def as_matrix(tensor: Tensor) -> Tensor:
 
 
 def read_address(tensor: Tensor) -> int:
-    """`data_ptr` counts as a write: it copies a lazy clone, and makes folded weights look changed."""
+    """`data_ptr` counts as a write: it copies a lazy clone, and outdates folded weights."""
     start: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
     return start + int(tensor.storage_offset()) * tensor.element_size()
 
