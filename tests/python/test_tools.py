@@ -27,7 +27,7 @@ from write_example import example_programs
         ("provenance_cost.py", "--nodes 300 --repeats 1", ["towers", "flat", "chain"]),
         ("models.py", "--models critics --batches 2 --seconds 0", ["critics"]),
         ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
-        ("fp8_storage.py", "--models vit --stock-kernels --seconds 0", ["vit"]),
+        ("fp8_storage.py", "--models vit --stock-kernels --rounds 1", ["vit"]),
         ("casts.py", "--size 64 --peer eager --seconds 0", ["quantize", "dequantize"]),
         ("fp8_training.py", "--steps 2 --backend graphopt_eager", ["steps"]),
         ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),

@@ -16,7 +16,6 @@ from workloads.optimus import optimus_fp8_options
 from workloads.saved_activations import loss_of, relative_error, training_step
 
 _SIZE_IN_MB = 0.1
-_ROUNDS = 31
 
 
 def peak_bytes(step: Callable[[], Any]) -> int:
@@ -28,7 +27,7 @@ def peak_bytes(step: Callable[[], Any]) -> int:
     return max(itertools.accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
 
 
-def report(name: str, contenders: dict[str, dict[str, Any]], seconds: float) -> None:
+def report(name: str, contenders: dict[str, dict[str, Any]], count: int) -> None:
     torch.compiler.reset()
     torch.manual_seed(0)
     model, (x,) = FP8_FAMILIES[name]()
@@ -40,7 +39,7 @@ def report(name: str, contenders: dict[str, dict[str, Any]], seconds: float) -> 
         return torch.autograd.grad(loss_of(call(x)[0], x), list(model.parameters()))
 
     steps = [functools.partial(step, call) for call in calls]
-    rounds = take_turns(steps, seconds, _ROUNDS if seconds else 1)
+    rounds = take_turns(steps, 0, count)
     ratios = [statistics.median(times[i] / times[0] for times in rounds) for i in range(len(steps))]
     for contender, result, run, ratio in zip(contenders, measured, steps, ratios, strict=True):
         print(
@@ -58,7 +57,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=FP8_FAMILIES, default=list(FP8_FAMILIES))
     parser.add_argument("--stock-kernels", action="store_true", help="generate no code")
     parser.add_argument("--variants", action="store_true", help="also try two other options")
-    parser.add_argument("--seconds", type=float, default=4, help="time spent timing each model")
+    parser.add_argument("--rounds", type=int, default=101, help="steps timed of each contender")
     options = parser.parse_args()
     torch.set_num_threads(1)
 
@@ -79,7 +78,7 @@ def main() -> None:
         contenders["  repeat_attention=true"] = ours(repeat_attention=True)
     print(f"{'':36}{'saved MB':>9}{'less by':>8}{'error':>9}{'NaN':>6}{'peak MB':>9}{'time':>8}")
     for name in options.models:
-        report(name, contenders, options.seconds)
+        report(name, contenders, options.rounds)
 
 
 if __name__ == "__main__":
