@@ -94,7 +94,9 @@ def test_a_log_that_is_named_as_a_device_is_added_to(folder):
 def test_an_interrupt_while_writing_leaves_a_whole_file_and_no_draft(folder, number):
     write_graph(folder / "in.json", chain(20_000))
     before = set(os.listdir())
-    with subprocess.Popen([build_tree.COMMAND, "print", "--json", "in.json", "-o", "out.json"]) as job:
+    with subprocess.Popen(
+        [build_tree.COMMAND, "print", "--json", "in.json", "-o", "out.json"]
+    ) as job:
         while job.poll() is None and set(os.listdir()) == before:
             pass
         job.send_signal(number)
