@@ -83,7 +83,7 @@ class Member:
 class Layout:
     """The packs that are registered on one module."""
 
-    live: "ClassVar[weakref.WeakSet[Layout]]" = weakref.WeakSet()
+    live: ClassVar["weakref.WeakSet[Layout]"] = weakref.WeakSet()
 
     def __init__(self, home: Module) -> None:
         self.home = home
