@@ -24,6 +24,21 @@ bool HoldAsConstant(Rewriter& rewriter, NodeId id) {
   return true;
 }
 
+// `contiguous` copies nothing once the axes that were out of order have a length of one.
+bool MayShowThatItIsNoCopy(Rewriter& rewriter, NodeId id) {
+  const Graph& graph = rewriter.graph();
+  const Op& op = *graph[id].call->op;
+  if (op.stride_use != StrideUse::kViewOrCopy || !op.is_no_op || op.is_no_op(NodeCall(graph, id)))
+    return false;
+  const auto may_vanish = [](const Size& size) {
+    return !size.is_constant() && !SurelyLessEqual(2, size);
+  };
+  const ValueId result = graph.result(id);
+  Storage& storage = rewriter.facts().storage();
+  return std::ranges::any_of(graph.type(result).shape, may_vanish) &&
+         (storage.IsWritten(result) || storage.Escapes(result));
+}
+
 Outcome Lower(Rewriter& rewriter, NodeId id) {
   const Call* call = rewriter.graph()[id].call;
   if (call == nullptr || !call->op->lowering) return {};
@@ -44,6 +59,8 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
                     rewriter.blame().Write(operand));
     }
   }
+  if (MayShowThatItIsNoCopy(rewriter, id))
+    return Missed("not-provable", "whether it copies depends on a size that may be 1");
   rewriter.ExpandNode(id, call->op->lowering);
   return Applied("lowering");
 }

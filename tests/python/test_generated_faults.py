@@ -31,6 +31,17 @@ def test_batch_norms_still_take_an_empty_batch(tmp_path):
     assert torch.stack(statistics).eq(1).all()
 
 
+def test_contiguous_still_shares_storage_with_one_row(tmp_path):
+    text = "graph(x: f32[n, 3]) { t = .t(x)  c = .contiguous(t)  y = .add_(c, 1)  return y }"
+    run(text, tmp_path, x := torch.zeros(1, 3))
+    assert x.eq(1).all()
+
+
+def test_an_empty_dropout_under_no_grad_still_returns_its_input(tmp_path):
+    text = "graph(x: f32[n] grad) { y = dropout(x, 0.5, True) @no_grad  return y }"
+    assert run(text, tmp_path, torch.zeros(0, requires_grad=True))[0].requires_grad
+
+
 def test_empty_vectors_are_joined_on_any_axis(tmp_path):
     text = "graph(x: f32[0], y: f32[0]) { z = torch.cat([x, y], 1)  return z }"
     assert run(text, tmp_path, torch.ones(0), torch.ones(0))[0].shape == (0,)

@@ -20,6 +20,8 @@ from workloads.agreement import expect_agreement
 
 Function = Callable[..., Sequence[Tensor]]
 _CONTEXT = _core.Context([])
+# docs/training.md lists how a pair differs at those sizes.
+_SPECIAL_AT_0_OR_1 = {".contiguous", "torch.nn.functional.batch_norm"}
 
 
 @dataclass
@@ -76,8 +78,8 @@ def judge_by_eager(seed: int) -> Finding:
     # A pack and a pair send back zeros for the results that a loss leaves out.
     losses: list[int | None] = [None] if is_pair or '"members"' in text else [None, seed]
     sizes = {None: ROWS[:1], 2: (*ROWS, 2), 0: (*ROWS, 1, 0)}[program.min_rows]
-    if is_pair and "batch_norm" in text:  # docs/training.md: it raises on an empty batch.
-        sizes = tuple(filter(None, sizes))
+    if is_pair and _SPECIAL_AT_0_OR_1 & {statement.target for statement in program.statements}:
+        sizes = tuple(rows for rows in sizes if rows > 1)
     finding.skipped = "eager PyTorch raises"
     for rows in sizes:
         for loss in losses:
@@ -105,6 +107,7 @@ def _compare(program: Program, optimized: Function, rows: int, loss: int | None)
         lambda: (original, program.make_inputs(rows)),
         lambda *_: optimized,
         autocast=program.has_halves,
+        shakes=program.has_halves,
     )
     return True
 

@@ -17,6 +17,8 @@ Function = Callable[..., Any]
 Build = Callable[[], tuple[Function, tuple[Any, ...]]]
 Rewrite = Callable[[Function, tuple[Any, ...]], Function]
 
+_SHAKES = 4
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -38,6 +40,7 @@ def expect_agreement(
     gradients: bool = True,
     lossy: bool = False,
     autocast: bool = False,
+    shakes: bool = False,
 ) -> None:
     """Raises AssertionError unless `rewrite(function, inputs)` behaves like `function`.
 
@@ -47,24 +50,38 @@ def expect_agreement(
         gradients: False runs both sides under `no_grad`.
         lossy: Allow the gradients the error of activations saved in FP8.
         autocast: Float32 values have passed through 16 bits, and get their tolerance.
+        shakes: Also allow what a last place of bfloat16 in the inputs does to eager's values.
     """
     expect_close = functools.partial(_expect_close, autocast=autocast)
     with torch.set_grad_enabled(gradients):
         eager = _observe_calls(build, lambda function, _: function, resize)
         rewritten = _observe_calls(build, rewrite, resize)
-    for want, got in zip(eager, rewritten, strict=True):
+        shaken = [_observe_calls(build, _shaking(i), resize) for i in range(_SHAKES * shakes)]
+    for call, (want, got) in enumerate(zip(eager, rewritten, strict=True)):
+        others = [each[call] for each in shaken]
         for i, (a, b) in enumerate(zip(want.outputs, got.outputs, strict=True)):
-            expect_close(f"output {i}", a, b)
+            expect_close(f"output {i}", a, b, [other.outputs[i] for other in others])
             assert a.requires_grad == b.requires_grad, f"output {i}: requires_grad differs"
             strides = zip(a.shape, a.stride(), b.stride(), strict=True)
             assert not a.numel() or all(n == 1 or x == y for n, x, y in strides), (
                 f"output {i}: strides are {b.stride()}, not {a.stride()}"
             )
         for i, (a, b) in enumerate(zip(want.state, got.state, strict=True)):
-            expect_close(f"input or buffer {i} after the call", a, b)
+            expect_close(f"input or buffer {i} after the call", a, b, [o.state[i] for o in others])
         assert want.aliases == got.aliases, "aliasing differs"
         for i, pair in enumerate(zip(want.gradients, got.gradients, strict=True)):
-            expect_close(f"gradient {i}", *pair, lossy=lossy)
+            expect_close(f"gradient {i}", *pair, [o.gradients[i] for o in others], lossy=lossy)
+
+
+def _shaking(seed: int) -> Rewrite:
+    def rewrite(function: Function, inputs: tuple[Any, ...]) -> Function:
+        rng = torch.Generator().manual_seed(seed)
+        for tensor in filter(Tensor.is_floating_point, tensor_leaves(inputs)):
+            elements = tensor.new_empty(0).set_(tensor.untyped_storage())
+            elements *= 1 + (2 * torch.rand(elements.shape, generator=rng) - 1) * 2**-7
+        return function
+
+    return rewrite
 
 
 def _observe_calls(build: Build, rewrite: Rewrite, resize: bool) -> list[Observation]:
@@ -102,7 +119,12 @@ def _observe(call: Function, arguments: tuple[Any, ...], module: torch.nn.Module
 
 
 def _expect_close(
-    label: str, want: Tensor | None, got: Tensor | None, autocast: bool, lossy: bool = False
+    label: str,
+    want: Tensor | None,
+    got: Tensor | None,
+    shaken: Sequence[Any],
+    autocast: bool,
+    lossy: bool = False,
 ) -> None:
     if want is None or got is None:
         assert want is got, f"{label}: only one side is None"
@@ -118,6 +140,9 @@ def _expect_close(
     tolerance = 2e-2 if autocast or want.element_size() == 2 else 1e-4
     want, got = want.detach().to_dense().double(), got.detach().to_dense().double()
     absolute = 0.15 * want.nan_to_num(0, 0, 0).abs().max().item() if lossy else tolerance
+    absolute += 2 * max(
+        ((x - want).nan_to_num(0, 0, 0).abs().max().item() for x in shaken), default=0
+    )
     assert torch.allclose(got, want, rtol=tolerance, atol=absolute, equal_nan=True), (
         f"{label}: values differ by up to {(got - want).abs().max():.3g}"
     )

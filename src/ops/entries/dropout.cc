@@ -35,6 +35,13 @@ Arg LowerDropout(Builder& builder, const Invocation& call) {
   return builder.Emit("native_dropout", {Operand(call), call["p"], true}).items().front();
 }
 
+// PyTorch hands an empty input back as it is, so it still requires its gradient under no_grad.
+void RequireOneGradientFlag(const Invocation& call) {
+  const Type& input = call.input();
+  if (!call.mode().grad && input.requires_grad && !SurelyLessEqual(1, input.numel()))
+    GiveUp("its input may be empty, and would then be its result");
+}
+
 void NativeDropout(const Evaluation& call, absl::Span<Tensor> results) {
   Elements elements = call.data("input").Read(), mask(elements.size(), 1);
   if (Draws(call)) {
@@ -55,6 +62,7 @@ Arg DropoutGradient(const Pullback& p) {
 // A shared operand is stacked like any other, since each sibling needs a mask of its own.
 Arg BatchDropout(Builder& builder, const Siblings& siblings) {
   if (IsOff(siblings)) GiveUp("the dropout is off");
+  RequireOneGradientFlag(siblings);
   return builder.Emit("dropout", {siblings.Stacked("input"), siblings["p"], true});
 }
 
@@ -70,7 +78,11 @@ void AddDropoutOps(OpTable& table) {
         if (IsOff(call)) effects.aliases.push_back(Operand(call).get<Ref>().index);
       })
       .NoOpIf(IsOff)
-      .LoweredAs(LowerDropout)
+      .LoweredAs([](Builder& builder, const Invocation& call) {
+        if (!IsOff(call)) RequireOneGradientFlag(call);
+        return LowerDropout(builder, call);
+      })
+      .TrainedAs(LowerDropout)
       .Batched(Family::kDropout, BatchDropout);
 
   table.Add("aten.dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)")
