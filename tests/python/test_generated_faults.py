@@ -42,6 +42,11 @@ def test_an_empty_dropout_under_no_grad_still_returns_its_input(tmp_path):
     assert run(text, tmp_path, torch.zeros(0, requires_grad=True))[0].requires_grad
 
 
+def test_a_mask_can_still_be_dropped_whole(tmp_path):
+    text = "graph(x: bool[2]) { y = dropout(x, 1.0, True)  return y }"
+    assert not run(text, tmp_path, torch.ones(2, dtype=torch.bool))[0].any()
+
+
 def test_empty_vectors_are_joined_on_any_axis(tmp_path):
     text = "graph(x: f32[0], y: f32[0]) { z = torch.cat([x, y], 1)  return z }"
     assert run(text, tmp_path, torch.ones(0), torch.ones(0))[0].shape == (0,)

@@ -155,6 +155,7 @@ class Builder:
         if value is None:
             return Name(name)
         self.program.has_halves |= value.dtype in _HALVES
+        self.program.has_untracked_views |= first.requires_grad and not self.mode.grad
         self.values.append(value)
         self.unread[name] = value
         return value

@@ -1,5 +1,6 @@
 """Two judges of an optimized program: the reference evaluator, and eager PyTorch."""
 
+import copy
 import hashlib
 import json
 import random
@@ -80,6 +81,8 @@ def judge_by_eager(seed: int) -> Finding:
     sizes = {None: ROWS[:1], 2: (*ROWS, 2), 0: (*ROWS, 1, 0)}[program.min_rows]
     if is_pair and _SPECIAL_AT_0_OR_1 & {statement.target for statement in program.statements}:
         sizes = tuple(rows for rows in sizes if rows > 1)
+    if is_pair and program.has_untracked_views:
+        optimized = _with_eager_flags(program, optimized)
     finding.skipped = "eager PyTorch raises"
     for rows in sizes:
         for loss in losses:
@@ -120,6 +123,17 @@ def _for_loss(function: Function, loss: int | None) -> Function:
         return [x.detach() if rng.random() < 0.5 else x for x in function(*inputs)]
 
     return function if loss is None else call
+
+
+def _with_eager_flags(program: Program, pair: Function) -> Function:
+    """A pair's result requires no gradient where it would pass none on: docs/training.md."""
+
+    def call(*inputs: Tensor) -> Sequence[Tensor]:
+        flags = [result.requires_grad for result in program(*copy.deepcopy(inputs))]
+        results = zip(pair(*inputs), flags, strict=True)
+        return [x.detach().requires_grad_() if f and not x.requires_grad else x for x, f in results]
+
+    return call
 
 
 def _without_backward(function: Function) -> Function:

@@ -136,6 +136,7 @@ class Program:
     outputs: list[str] = field(default_factory=list)
     min_rows: int | None = None  # None without a symbol.
     has_halves: bool = False  # Whether any value has only 16 bits.
+    has_untracked_views: bool = False  # Under no_grad, one requires a gradient but passes none on.
 
     def make_inputs(self, rows: int) -> tuple[Tensor, ...]:
         made: dict[str, Tensor] = {}

@@ -32,6 +32,7 @@ Results DropoutType(const Invocation& call) {
 
 Arg LowerDropout(Builder& builder, const Invocation& call) {
   if (IsOff(call)) return Operand(call);
+  if (CategoryOf(call.input().dtype) < Category::kFloat) GiveUp("native_dropout takes only floats");
   return builder.Emit("native_dropout", {Operand(call), call["p"], true}).items().front();
 }
 
