@@ -106,7 +106,7 @@ def main() -> None:
             .clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
             .to(dtype)
         )
-        print(f"\n{name} {options.dtype}, {options.size} x {options.size}")
+        print(f"\n{name} {options.dtype}, {options.size} by {options.size}")
         report_touched(x, sets, options.seconds)
         report_fresh(x, peer, sets, options.seconds)
 
