@@ -55,8 +55,8 @@ def with_instruction_set(name: str, step: Step) -> Step:
 def report_touched(x: Tensor, sets: Sequence[str], seconds: float) -> None:
     """The peer is the faster of PyTorch's copy and the C library's, in turns with each cast."""
     wide = torch.zeros_like(x)
-    arrays = [tensor.view(torch.uint8).numpy() for tensor in (wide, x)]
-    copies: list[Step] = [lambda: wide.copy_(x), lambda: numpy.copyto(*arrays)]
+    target, source = [tensor.view(torch.uint8).numpy() for tensor in (wide, x)]
+    copies: list[Step] = [lambda: wide.copy_(x), lambda: numpy.copyto(target, source)]
 
     def report(name: str, way: str, step: Step, stored: Sequence[Tensor]) -> None:
         times = median_seconds([*copies, *(with_instruction_set(s, step) for s in sets)], seconds)
@@ -71,7 +71,7 @@ def report_touched(x: Tensor, sets: Sequence[str], seconds: float) -> None:
         report(name, "quantize", functools.partial(graphopt.quantize, x, **how, out=out), out)
         if len(out) == 2:
             back = {key: value for key, value in how.items() if key != "format"}
-            restore = functools.partial(graphopt.dequantize, *out, **back, out=wide)
+            restore = functools.partial(graphopt.dequantize, out[0], out[1], **back, out=wide)
             report(name, "dequantize", restore, out)
 
 
@@ -79,8 +79,8 @@ def report_fresh(x: Tensor, peer: Callable[..., Any], sets: Sequence[str], secon
     ours = functools.partial(graphopt.quantize, x, "mxfp8_e4m3")
     for got, want in zip(ours(), peer(x), strict=True):
         assert torch.equal(got.view(torch.uint8), want.view(torch.uint8))
-    steps = [functools.partial(peer, x), *(with_instruction_set(name, ours) for name in sets)]
-    theirs, *times = median_seconds(steps, seconds)
+    steps = [with_instruction_set(name, ours) for name in sets]
+    theirs, *times = median_seconds([lambda: peer(x), *steps], seconds)
     print(f"{'ms, into fresh memory':35}{'PyTorch':>7}")
     cells = "".join(f"{time * 1e3:8.1f}{theirs / time:6.1f}x" for time in times)
     print(f"{'quantize':11}{'MXFP8 by rows':25}{theirs * 1e3:6.0f}{cells}", flush=True)
