@@ -32,7 +32,7 @@ def as_matrix(tensor: Tensor) -> Tensor:
     return tensor if len(leading) == 1 else tensor.reshape(math.prod(leading), columns)
 
 
-def read_address(tensor: Tensor) -> int:
+def read_address(tensor: Tensor, /) -> int:
     """`data_ptr` counts as a write: it copies a lazy clone, and outdates folded weights."""
     start: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
     return start + int(tensor.storage_offset()) * tensor.element_size()
