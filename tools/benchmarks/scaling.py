@@ -206,8 +206,8 @@ def main() -> None:
             peaks.append(max(run.peak_bytes for run in runs))
             stats = runs[0].stats
             print(
-                f"{shape:12}{nodes:11,}{times[-1]:9.3f}{times[-1] / times[0]:7.1f}x{in_passes:11.3f}"
-                f"{peaks[-1] / 1e6:9.0f}{peaks[-1] / peaks[0]:7.1f}x"
+                f"{shape:12}{nodes:11,}{times[-1]:9.3f}{times[-1] / times[0]:7.1f}x"
+                f"{in_passes:11.3f}{peaks[-1] / 1e6:9.0f}{peaks[-1] / peaks[0]:7.1f}x"
                 f"  {stats['calls_before']:,} -> {stats['calls_after']:,}",
                 flush=True,
             )

@@ -77,7 +77,7 @@ def is_safe_method(name: str) -> bool:
 
 
 def reads_by_name(function: Any) -> bool:
-    """Such a function could reach any Python object, so a file may only call it, on a fixed name."""
+    """Such a function could reach any Python object, so a file may only give it fixed names."""
     return function is getattr or function is torch.nn.attention._backend_from_string
 
 
