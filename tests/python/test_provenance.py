@@ -197,7 +197,7 @@ def test_a_batched_weights_gradient_comes_from_its_own_layer(route, tmp_path):
 def test_each_recomputed_call_comes_from_the_one_that_it_repeats(tmp_path):
     body = "  ".join(f"v{i + 1} = sin(v{i})" for i in range(40))
     graph = f"graph(v0: f32[64] grad) {{ {body}  return v40 }}"
-    folder = artifacts_of(graph, tmp_path, "--training")
+    folder = artifacts_of(graph, tmp_path, "--training", "--set=batch_pointwise=false")
     assert "recompute_saved [recompute]" in explain(folder, "v20")
     assert max(map(len, mappings_in(folder)["postToPre"].values())) <= 2
 
