@@ -126,12 +126,12 @@ TEST(DifferentiateTest, EveryOpThatIsEvaluatedHasARuleOrNeedsNone) {
       without.push_back(op.name);
     }
   }
-  // One sees addresses, and only Inductor makes the others, after autograd.
+  // docs/training.md lists those that people write. Only Inductor makes the rest, after autograd.
   EXPECT_THAT(without,
               testing::UnorderedElementsAre(
-                  "as_strided", "embedding_bag", "_embedding_bag", "_embedding_bag_forward_only",
-                  "embedding_bag.padding_idx", "_unsafe_masked_index_put_accumulate",
-                  "prims._low_memory_max_pool_with_offsets",
+                  "as_strided", "_scaled_mm", "embedding_bag", "_embedding_bag",
+                  "_embedding_bag_forward_only", "embedding_bag.padding_idx",
+                  "_unsafe_masked_index_put_accumulate", "prims._low_memory_max_pool_with_offsets",
                   "prims._low_memory_max_pool_offsets_to_indices"));
 }
 
