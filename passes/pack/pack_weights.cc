@@ -120,11 +120,12 @@ void PackWeights(PassContext& context) {
   const std::vector<Pack> packs = has_layout ? DeclaredPacks(unit.graph) : PlanPacks(context);
   Rewriter rewriter(context, unit);
   for (const Pack& pack : packs) {
-    if (context.is_spent() && !pack.declared) return;
+    if (context.is_spent() && !pack.declared) break;
     const std::string first(unit.graph[pack.members.front()].label.name);
     At([&] { return fmt::format("the pack of '{}'", first); },
        [&] { Install(rewriter, unit.graph, pack, body); });
   }
+  rewriter.Sweep([](NodeId) {});  // A slice may have other strides than its member had.
 }
 
 }  // namespace

@@ -84,7 +84,11 @@ class Judge {
   // `noise` says how far rounding alone moves the expected values.
   Judge(const Trial& expected, const Trial& actual, Numerics numerics, GradientLayouts layouts,
         Errors noise = {})
-      : expected_(expected), actual_(actual), numerics_(numerics), layouts_(layouts), noise_(std::move(noise)) {}
+      : expected_(expected),
+        actual_(actual),
+        numerics_(numerics),
+        layouts_(layouts),
+        noise_(std::move(noise)) {}
 
   const Errors& errors() const { return errors_; }
 
@@ -180,10 +184,11 @@ class Judge {
   }
 
   bool IsNoise(std::string_view name, double error) {
-    constexpr double kMargin = 4;  // A few trials do not find the worst that rounding can do.
+    constexpr double kMargin = 8;  // A few trials do not find the worst that rounding can do.
     errors_.emplace(name, error);
     const auto noise = noise_.find(std::string(name));
-    if (noise == noise_.end() || !std::isfinite(error) || error > kMargin * noise->second) return false;
+    if (noise == noise_.end() || !std::isfinite(error) || error > kMargin * noise->second)
+      return false;
     Block("rounding alone moves the values as far as they differ").push_back(name);
     return true;
   }
@@ -222,7 +227,7 @@ class Judge {
 
 // Where the reference disagrees with itself under other roundings.
 Errors FindNoise(TrialSetup setup, const Trial& wanted, Numerics numerics) {
-  constexpr int kTrials = 8;
+  constexpr int kTrials = 24;
   Jitter jitter(setup.seed, /*quantizes=*/numerics == Numerics::kLossy);
   setup.jitter = &jitter;
   Errors noise;

@@ -73,7 +73,7 @@ Value Interpreter::Current(Value value) const {
   if (found->second.gap) return {.gap = found->second.gap, .may_share = {value.tensor.storage}};
   value.precision.tolerance = std::max(value.precision.tolerance, found->second.tolerance);
   value.precision.fp8_products = std::max(value.precision.fp8_products, found->second.fp8_products);
-  value.type.requires_grad |= found->second.gained_gradient;
+  value.type.requires_grad |= found->second.gained_gradient.contains(value.history);
   return value;
 }
 
@@ -150,13 +150,21 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
   }
   for (Value& result : results) {
     result.precision = PrecisionOf(op, operands, result);
+    if (!effects.aliases.empty()) {
+      result.history =
+          op.differentiable_results == 0 ? ++histories_ : operands[effects.aliases[0]].history;
+    }
     if (jitter_ != nullptr && effects.aliases.size() == effects.writes.size())
       jitter_->ShakeResult(result.tensor);
   }
   const auto requires_grad = [](const Value& value) { return value.type.requires_grad; };
   // A write that returns nothing, as `x[i] = y` does, has only its operands to go by.
-  const bool writes_gradient = op.functional != nullptr ? results[0].type.requires_grad
-      : std::ranges::none_of(results, [](const Value& value) { return value.type.is_tensor(); }) && node.mode.grad && std::ranges::any_of(operands, requires_grad);
+  const bool writes_gradient =
+      op.functional != nullptr
+          ? results[0].type.requires_grad
+          : std::ranges::none_of(results,
+                                 [](const Value& value) { return value.type.is_tensor(); }) &&
+                node.mode.grad && std::ranges::any_of(operands, requires_grad);
   for (const uint32_t written : effects.writes) {
     if (!operands[written].type.is_tensor()) continue;
     Writes& writes = writes_[operands[written].tensor.storage];
@@ -164,7 +172,8 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
     writes.tolerance = std::max(writes.tolerance, precision.tolerance);
     writes.fp8_products = std::max(writes.fp8_products, precision.fp8_products);
     const Type& type = operands[written].type;
-    writes.gained_gradient |= writes_gradient && !type.requires_grad && CategoryOf(type.dtype) >= Category::kFloat;
+    if (writes_gradient && !type.requires_grad && CategoryOf(type.dtype) >= Category::kFloat)
+      writes.gained_gradient.insert(operands[written].history);
   }
   return results;
 }

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "eval/inputs.h"
@@ -45,7 +46,7 @@ class Interpreter {
     std::shared_ptr<const Gap> gap;
     double tolerance = 0;
     int fp8_products = 0;
-    bool gained_gradient = false;
+    std::set<int> gained_gradient;  // By `Value::history`.
   };
 
   Value ReadAttribute(const Graph& graph, NodeId id, const Inputs& inputs) const;
@@ -60,11 +61,12 @@ class Interpreter {
   const Module& module_;
   SizeBinding sizes_;
   ReferenceMachine machine_;
-  Jitter* jitter_;  // May be null.
+  Jitter* jitter_;                                                       // May be null.
   std::map<std::weak_ptr<Elements>, Writes, std::owner_less<>> writes_;  // Only ever looked up.
   std::shared_ptr<const Gap> missed_draw_;  // After one, no later draw is known.
   std::vector<std::shared_ptr<const Gap>> lasting_gaps_;
   bool has_gaps_ = false;
+  int histories_ = 0;
 };
 
 }  // namespace graphopt

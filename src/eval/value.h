@@ -32,6 +32,8 @@ struct Value {
   Tensor tensor;  // If the type is a tensor's.
   Arg literal;    // Otherwise.
   Precision precision;
+  // Views share one, and `detach` starts another, so a write can give only one of them a gradient.
+  int history = 0;
 
   // If set, none of the above is. The value may then be a view of any of `may_share`.
   std::shared_ptr<const Gap> gap;

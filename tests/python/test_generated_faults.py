@@ -82,6 +82,24 @@ def test_the_check_lets_narrow_tangents_add_up_before_their_cast(tmp_path):
     assert "check: passed" in optimized(text, tmp_path, "--training")[1]
 
 
+def test_the_check_gives_no_gradient_to_a_detached_buffer(tmp_path):
+    text = "graph(x: f32[3], w: f32[3] grad) { h = neg(x)  s = .add_(h, w)  y = .detach(s)  return y }"
+    assert "check: passed" in optimized(text, tmp_path)[1]
+
+
+def test_packing_updates_the_strides_of_its_members_views(tmp_path):
+    text = """graph(x: f32[4, 2], y: f32[4, 2], u: f32[1, 2]{1, 1} @parameter,
+                    v: f32[1, 2]{1, 1} @parameter) {
+      s = permute(u, [1, 0])
+      t = permute(v, [1, 0])
+      a = mm(x, s)
+      b = mm(y, t)
+      return a, b
+    }"""
+    flags = ("--set=pack_weights=true", "--set=verify_each=true")
+    assert "members" in optimized(text, tmp_path, *flags)[0].read_text()
+
+
 def test_a_table_in_the_former_place_is_still_renormalized(tmp_path):
     text = """graph(table: f32[1, 4], ids: i64[1, 1]) {
       before = neg(table)

@@ -122,6 +122,8 @@ def per_channel(b: Builder, x: Value) -> Any:
     affine = [_weight(b, x, channels, chance=0.85) for _ in range(2)]
     if kind == "group":
         return b.call(f"{F}group_norm", x, b.choose([1, 2]), *affine, 0.1)
+    if not x.dtype.is_floating_point:
+        raise UnfitError  # PyTorch refuses it too, unless it is empty.
     if any(each and not each.example.is_contiguous() for each in affine):
         raise UnfitError  # PyTorch's backward reads such a weight out of bounds.
     traits = {"role": "buffer", "requires_grad": False, "layout": "dense", "bound": 1}
