@@ -22,6 +22,8 @@ _METHODS = frozenset(
     unsqueeze.default view.default
     """.split()
 )
+# Their results are fresh, and autograd does not save them.
+_PRODUCTS = (torch.addcmul, torch.addmm, torch.baddbmm, torch.bmm, torch.mm)
 
 
 def call_bindings_directly(module: GraphModule) -> None:
@@ -34,11 +36,17 @@ def call_bindings_directly(module: GraphModule) -> None:
             node.op, node.target = "call_method", "size"
         elif name == "linear.default":
             node.target = torch.nn.functional.linear
+        elif name == "relu.default" and _is_spent_product(node.args[0]):
+            node.op, node.target = "call_method", "relu_"
         elif name in _FUNCTIONS:
             node.target = getattr(torch, target._opname)
         elif name in _METHODS and _is_tensor(node.args[0]):
             node.op, node.target = "call_method", target._opname
     module.recompile()
+
+
+def _is_spent_product(argument: Any) -> bool:
+    return isinstance(argument, Node) and argument.target in _PRODUCTS and len(argument.users) == 1
 
 
 def _is_tensor(argument: Any) -> bool:

@@ -20,6 +20,8 @@ from graphopt import _core
 
 _MISSING = object()
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# These matter only beside a hook, and a module that has one runs eagerly.
+_HOOK_FLAGS = ("_forward_hooks_with_kwargs", "_forward_pre_hooks_with_kwargs")
 _GLOBAL_HOOKS = [getattr(torch.nn.modules.module, f"_global{name}") for name in HOOKS]
 _VALUES = (int, float, complex, str, bytes, torch.dtype, torch.device, type(None))
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.CodeType)
@@ -87,6 +89,8 @@ class Places:
 
     def _add_read(self, source: ChainedSource, base: Any, value: Any) -> None:
         name = getattr(source, "member", None)
+        if isinstance(base, Module) and name in _HOOK_FLAGS:
+            return
         if name is not None and not name.startswith("__"):
             self.add_attribute(base, name)
         elif isinstance(base, dict) and isinstance(index := getattr(source, "index", None), str):
