@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "ops/op.h"
+#include "ops/rules.h"
 
 namespace graphopt {
 namespace {
@@ -39,7 +40,7 @@ Args Import(const Invocation& call, TypeTracer& tracer) {
       Type type = call.scope().type(ref);
       if (const DType dtype = AutocastDType(call.op(), call.mode(), type); dtype != type.dtype) {
         type.dtype = dtype;
-        if (!DenseOrder(type)) type.strides = ContiguousStrides(type.shape);
+        type.strides = PreservedStrides(type);
       }
       return tracer.Add(std::move(type));
     });

@@ -47,6 +47,11 @@ def test_a_mask_can_still_be_dropped_whole(tmp_path):
     assert not run(text, tmp_path, torch.ones(2, dtype=torch.bool))[0].any()
 
 
+def test_autocast_keeps_the_order_of_a_gapped_operand(tmp_path):
+    text = "graph(x: f32[3, 3]{1, 6}, w: f32[1]) { y = prelu(x, w) @autocast(bf16)  return y }"
+    assert "y: bf16[3, 3]{1, 3}" in run_command("print", optimized(text, tmp_path)[0]).stdout
+
+
 def test_empty_vectors_are_joined_on_any_axis(tmp_path):
     text = "graph(x: f32[0], y: f32[0]) { z = torch.cat([x, y], 1)  return z }"
     assert run(text, tmp_path, torch.ones(0), torch.ones(0))[0].shape == (0,)
