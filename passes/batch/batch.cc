@@ -194,11 +194,12 @@ class Engine {
     std::ranges::stable_sort(choices, {},
                              [](const Choice& choice) { return choice.trade.added.bytes; });
     const auto counts = std::views::iota(size_t{1}, choices.size());
-    const size_t kept =
-        std::ranges::partition_point(counts, [&](size_t count) { return growth(count) <= allowance; }) -
-        counts.begin();
+    const size_t kept = std::ranges::partition_point(
+                            counts, [&](size_t count) { return growth(count) <= allowance; }) -
+                        counts.begin();
     const Outcome refusal =
-        Missed("needs-memory", "the peak of memory would be {:.2f} MB over its bound", (all - allowance) / 1e6);
+        Missed("needs-memory", "the peak of memory would be {:.2f} MB over its bound",
+               (all - allowance) / 1e6);
     for (const Choice& choice : absl::MakeSpan(choices).subspan(kept)) {
       for (const Group& group : choice.groups) Refuse(group, refusal, /*would_pay=*/true);
     }

@@ -72,7 +72,8 @@ bool IsMemoryBound(const Type& left, const Type& right, const PassContext& conte
     return context.IsAtMost(size, context.option<int64_t>("max_small_size", kName), kName);
   };
   const int64_t tall = context.option_or("min_rows", context.target().tall_rows, kName);
-  return context.IsAtMost(tall, left.shape[0], kName) && std::ranges::count_if(sizes, is_small) >= 2;
+  return context.IsAtMost(tall, left.shape[0], kName) &&
+         std::ranges::count_if(sizes, is_small) >= 2;
 }
 
 Pass MakeDecomposeMatmul() {

@@ -187,8 +187,7 @@ class Judge {
     constexpr double kMargin = 8;  // A few trials do not find the worst that rounding can do.
     errors_.emplace(name, error);
     const auto noise = noise_.find(std::string(name));
-    if (noise == noise_.end() || error > kMargin * noise->second)
-      return false;
+    if (noise == noise_.end() || error > kMargin * noise->second) return false;
     Block("rounding alone moves the values as far as they differ").push_back(name);
     return true;
   }

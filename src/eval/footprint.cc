@@ -16,7 +16,8 @@ double BytesOf(const Type& type, const SizeBinding& sizes) {
     for (int axis = 0; axis < type.rank(); ++axis) {
       const auto length = static_cast<double>(sizes.Resolve(type.shape[axis]));
       if (length <= 0) return 0;
-      extent += (length - 1) * std::max(0.0, static_cast<double>(sizes.Resolve(type.strides[axis])));
+      extent +=
+          (length - 1) * std::max(0.0, static_cast<double>(sizes.Resolve(type.strides[axis])));
     }
   } catch (const Error&) {
     return 0;
@@ -25,7 +26,7 @@ double BytesOf(const Type& type, const SizeBinding& sizes) {
 }
 
 double PeakBytes(const Graph& graph, const SizeBinding& sizes) {
-  SideTable<ValueId, ValueId> owners;     // Whose storage a value has.
+  SideTable<ValueId, ValueId> owners;    // Whose storage a value has.
   SideTable<ValueId, size_t> uses_left;  // Of an owner and its views.
   double live = 0, peak = 0;
   const auto release = [&](ValueId owner) {

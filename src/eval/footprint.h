@@ -1,4 +1,5 @@
-// The evaluator's memory, foreseen from the types so that a run too large is refused before it starts.
+// The evaluator's memory, foreseen from the types so that a run too large is refused before it
+// starts.
 #pragma once
 
 #include "eval/sizes.h"

@@ -140,12 +140,13 @@ TEST(CheckTest, LeavesAResultThatIsAllRoundingUnchecked) {
   constexpr std::string_view kInputs = "a: f32[64], b: f32[64], c: f32[64]";
   constexpr std::string_view kSums = "s = add(a, b)  t = add(s, c)  u = add(b, c)  v = add(a, u)  ";
   const std::string rounding = fmt::format("{}y = sub(t, v)  return y", kSums);
-  const Comparison verdict = Check(kInputs, rounding, fmt::format("{}y = sub(v, t)  return y", kSums),
-                                   Numerics::kReassociating);
+  const Comparison verdict = Check(
+      kInputs, rounding, fmt::format("{}y = sub(v, t)  return y", kSums), Numerics::kReassociating);
   EXPECT_THAT(verdict.differences, IsEmpty());
   EXPECT_THAT(verdict.unchecked, ElementsAre(HasSubstr("output 0: rounding alone")));
-  ExpectDifference(Check(kInputs, rounding, "y = mul(a, 0.001)  return y", Numerics::kReassociating),
-                   "output 0");
+  ExpectDifference(
+      Check(kInputs, rounding, "y = mul(a, 0.001)  return y", Numerics::kReassociating),
+      "output 0");
 }
 
 TEST(CheckTest, KeepsADeepHalfPrecisionChainFinite) {

@@ -88,7 +88,9 @@ def test_the_check_lets_narrow_tangents_add_up_before_their_cast(tmp_path):
 
 
 def test_the_check_gives_no_gradient_to_a_detached_buffer(tmp_path):
-    text = "graph(x: f32[3], w: f32[3] grad) { h = neg(x)  s = .add_(h, w)  y = .detach(s)  return y }"
+    text = (
+        "graph(x: f32[3], w: f32[3] grad) { h = neg(x)  s = .add_(h, w)  y = .detach(s)  return y }"
+    )
     assert "check: passed" in optimized(text, tmp_path)[1]
 
 

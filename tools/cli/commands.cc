@@ -78,8 +78,7 @@ Module Commands::Read(const std::string& path) {
   logs_["io"].info("reading {}", path);
   if (path != "-") return LoadModule(path, *catalog_.ops);
   const std::string text = ReadStandardInput();
-  return At([] { return "standard input"; },
-            [&] { return ParseModule(text, *catalog_.ops); });
+  return At([] { return "standard input"; }, [&] { return ParseModule(text, *catalog_.ops); });
 }
 
 void Commands::Write(const std::string& path, std::string_view contents) {

@@ -22,13 +22,15 @@ bool IsSameFile(const std::string& output, const std::string& other) {
   return !file.empty() && file == ReplacedFile(other);
 }
 
-void CheckOutputs(const std::vector<NamedPath>& outputs, std::vector<NamedPath> inputs, const OptionFlags& flags) {
+void CheckOutputs(const std::vector<NamedPath>& outputs, std::vector<NamedPath> inputs,
+                  const OptionFlags& flags) {
   for (const std::string& path : flags.configs) inputs.push_back({"--config", path});
   if (flags.target && !IsTargetName(*flags.target)) inputs.push_back({"--target", *flags.target});
   for (const NamedPath& output : outputs) {
     for (const NamedPath& other : inputs) {
       if (IsSameFile(output.path, other.path))
-        Fail("{} would overwrite {}, which is {}; name another file", output.name, output.path, other.name);
+        Fail("{} would overwrite {}, which is {}; name another file", output.name, output.path,
+             other.name);
     }
     inputs.push_back(output);
   }

@@ -15,9 +15,9 @@ struct NamedPath {
 
 bool IsSameFile(const std::string& output, const std::string& other);
 
-// Throws Invalid if one of `outputs` is another of them, or one of `inputs`. An output that is a new
-// version of an input may replace it, so the caller leaves that input out.
-// The configurations and the target that `flags` name count as inputs.
+// Throws Invalid if one of `outputs` is another of them, or one of `inputs`. An output that is a
+// new version of an input may replace it, so the caller leaves that input out. The configurations
+// and the target that `flags` name count as inputs.
 void CheckOutputs(const std::vector<NamedPath>& outputs, std::vector<NamedPath> inputs,
                   const OptionFlags& flags = {});
 

@@ -35,7 +35,8 @@ Type ProductType(const Invocation& call, Factor left, Factor right) {
   if (call.has("beta")) {
     CheckFactors(a, call.tensor("self"));
     CheckExpands(call.tensor("self").shape, result.shape);
-    if (CategoryOf(a.dtype) < Category::kFloat && (call["alpha"].is<Float>() || call["beta"].is<Float>()))
+    if (CategoryOf(a.dtype) < Category::kFloat &&
+        (call["alpha"].is<Float>() || call["beta"].is<Float>()))
       GiveUp("PyTorch truncates the coefficients of an integer product");
   }
   return result;
