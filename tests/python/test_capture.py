@@ -31,7 +31,11 @@ def placeholders(graph):
 
 def test_public_names():
     public = [name for name in vars(graphopt) if not name.startswith("_")]
-    assert sorted(public) == ["Program", "capture", "inductor_options", "load", "optimize", "save"]
+    assert sorted(public) == graphopt.__all__
+    assert " ".join(graphopt.__all__) == (
+        "OptimizedModule Program calibrate capture dequantize inductor_options load optimize "
+        "optimize_module quantize save tune"
+    )
 
 
 def test_pre_grad_graph_is_what_the_user_wrote():

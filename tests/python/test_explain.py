@@ -320,7 +320,7 @@ def test_a_folder_that_is_not_ours_is_named_and_left_alone(tmp_path):
             '"origin": 99',
             "provenance.json: there is no origin 99",
         ),
-        ("remarks.jsonl", "}", "", "remarks.jsonl:1: parse error"),
+        ("remarks.jsonl", "}", "", "remarks.jsonl:1: line 1, column"),
     ],
 )
 def test_a_damaged_folder_is_named(file, old, new, complaint, tmp_path):

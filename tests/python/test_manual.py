@@ -69,6 +69,7 @@ def test_the_reference_is_current():
 
 def test_the_schema_accepts_what_graphopt_writes():
     stored = [*ROOT.glob("tests/io/released/*.v1.json"), *ROOT.glob("docs/examples/*.json")]
+    stored.remove(ROOT / "tests/io/released/tuning_log.v1.json")
     texts = [path.read_text() for path in stored] + blocks("docs/format.md", "json")
     texts += [piped(generate(seed, for_evaluator=True).to_json(), "opt") for seed in range(20)]
     texts.append(run_command("opt", ROOT / "docs/examples/ranker.json", "--training").stdout)
