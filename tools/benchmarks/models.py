@@ -38,9 +38,11 @@ def with_backward(forward: Callable[[], Any], model: torch.nn.Module) -> Callabl
 
 def take_turns(steps: Sequence[Callable[[], Any]], budget: float, rounds: int) -> list[list[float]]:
     """Each step's seconds in each round, so that a change in the machine's load hits them alike."""
-    slowest = max(min(timeit.repeat(step, number=1, repeat=3)) for step in steps)
-    number = max(int(budget / (rounds * len(steps) * slowest)), 1)
-    return [[timeit.timeit(step, number=number) / number for step in steps] for _ in range(rounds)]
+    # Each gets an equal time, or a fast one would run only on the cold caches that another left.
+    share = budget / (rounds * len(steps))
+    counts = [max(int(share / min(timeit.repeat(step, number=1, repeat=3))), 1) for step in steps]
+    pairs = list(zip(steps, counts, strict=True))
+    return [[timeit.timeit(step, number=n) / n for step, n in pairs] for _ in range(rounds)]
 
 
 def median_seconds(steps: Sequence[Callable[[], Any]], budget: float) -> list[float]:

@@ -128,7 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
-    parser.add_argument("--seconds", type=float, default=1.5, help="time spent on each figure")
+    parser.add_argument("--seconds", type=float, default=6, help="time spent on each figure")
     parser.add_argument("--plot", type=Path, help="an SVG file to draw the speed-ups in")
     options = parser.parse_args()
     torch.set_num_threads(1)
