@@ -36,7 +36,7 @@ def call_bindings_directly(module: GraphModule) -> None:
             node.op, node.target = "call_method", "size"
         elif name == "linear.default":
             node.target = torch.nn.functional.linear
-        elif name == "relu.default" and _is_spent_product(node.args[0]):
+        elif name == "relu.default" and _follows_spent_product(node):
             node.op, node.target = "call_method", "relu_"
         elif name in _FUNCTIONS:
             node.target = getattr(torch, target._opname)
@@ -45,8 +45,10 @@ def call_bindings_directly(module: GraphModule) -> None:
     module.recompile()
 
 
-def _is_spent_product(argument: Any) -> bool:
-    return isinstance(argument, Node) and argument.target in _PRODUCTS and len(argument.users) == 1
+def _follows_spent_product(node: Node) -> bool:
+    """Only neighbours are sure to share a grad mode."""
+    before = node.prev
+    return node.args[0] is before and before.target in _PRODUCTS and len(before.users) == 1
 
 
 def _is_tensor(argument: Any) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from graphopt._module.coverage import Coverage
+from graphopt._module.write_watch import lend
 
 REMEDY = "name it in optimize_module's exclude= to leave it unpacked"
 
@@ -77,6 +78,7 @@ class Member:
         storage = whole.untyped_storage()[
             (offset + self.start) * size : (offset + self.stop) * size
         ]
+        lend(whole.untyped_storage(), storage)
         return whole.new_empty(0).set_(storage).view(self.shape)
 
 

@@ -7,7 +7,7 @@ take five times as long.
 import functools
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -153,9 +153,12 @@ class Snapshot:
         lengths = [(container, len(container)) for container in places.containers.values()]
         self._entries = [(key, value) for _, key, value in (*items, *attributes)]
         self._entries += [(None, length) for _, length in lengths]
-        self.holds = functools.partial(
+        holds = functools.partial(
             _core.are_unchanged, _flat(items), _flat(attributes), _flat(lengths), _MISSING
         )
+        sets = [each for each in places.containers.values() if isinstance(each, set) and each]
+        self._elements = elements = [set(each) for each in sets]
+        self.holds: Callable[[], bool] = (lambda: holds() and sets == elements) if sets else holds
 
     def renew(self, replaceable: set[int]) -> tuple["Snapshot", dict[int, Tensor]] | None:
         """The present values, if they are equal apart from the tensors with these ids.
@@ -163,7 +166,7 @@ class Snapshot:
         Also returns what stands in each of those tensors' places.
         """
         new = Snapshot(self._places)
-        if len(new._entries) != len(self._entries):
+        if len(new._entries) != len(self._entries) or new._elements != self._elements:
             return None
         replaced: dict[int, Tensor] = {}
         for (old_key, old), (key, value) in zip(self._entries, new._entries, strict=True):

@@ -10,12 +10,29 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 
 _C: Any = torch._C
 
 # Someone else may mark a storage again after a write, so the marks are numbered.
 _marks = 0
 _marked_at: "weakref.WeakKeyDictionary[torch.UntypedStorage, int]" = weakref.WeakKeyDictionary()
+_loans: "weakref.WeakKeyDictionary[torch.UntypedStorage, list[StorageWeakRef]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def lend(whole: torch.UntypedStorage, part: torch.UntypedStorage) -> None:
+    """A write to `part`, a slice of `whole`, leaves the mark on `whole` as it is."""
+    _loans.setdefault(whole, []).append(StorageWeakRef(part))
+    if _loans[whole][0].expired():
+        _is_lent(whole)  # This drops the dead ones.
+
+
+def _is_lent(storage: torch.UntypedStorage) -> bool:
+    loans = _loans.get(storage, [])
+    loans[:] = (loan for loan in loans if not loan.expired())
+    return bool(loans)
 
 
 def can_watch(tensor: Tensor) -> bool:
@@ -38,7 +55,7 @@ class WriteWatch:
 
     def __init__(self, read: Sequence[Tensor], copied: Sequence[Tensor]) -> None:
         self._read, self._copied = read, copied
-        self._is_sound = all(map(can_watch, copied))
+        self._is_sound = all(can_watch(t) and not _is_lent(t.untyped_storage()) for t in copied)
         self._marks = _marks
         self._addresses = list(map(_C._data_address, read))
         self._alive = [tensor.untyped_storage() for tensor in read]  # No address gets reused.
