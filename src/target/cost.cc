@@ -207,8 +207,11 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
 Cost EstimateStridedRead(const Graph& graph, NodeId reader, const Type& operand,
                          const Target& target) {
   const Call* call = graph[reader].call;
-  if (call == nullptr ||
-      (call->op->family != Family::kPerChannel && call->op->family != Family::kLayerNorm))
+  if (call == nullptr) return {};
+  const Op& op = *call->op;
+  const bool is_lowered_batch_norm =
+      op.name.starts_with("_native_batch_norm") || op.name == "native_batch_norm";
+  if (op.family != Family::kPerChannel && op.family != Family::kLayerNorm && !is_lowered_batch_norm)
     return {};
   const double rows = operand.numel().Estimate() / std::max(operand.shape.back().Estimate(), 1.0);
   Cost cost{.bytes = kTrafficOfStridedCopy * operand.bytes()};
