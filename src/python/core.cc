@@ -216,10 +216,10 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
       },
       unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
-  module.def("are_unchanged", graphopt::AreUnchanged);
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
   graphopt::DefineCasts(module);
+  graphopt::DefineUnchanged(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
   module.def(

@@ -1,12 +1,11 @@
-// The check that `optimize_module` makes on every call. In Python it would take ten times as long.
+// The check that `optimize_module` makes on every call. In Python it would take thirty times as
+// long. _core.pyi has the signatures.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 namespace graphopt {
 
-// Each tuple is flat, and _core.pyi says what it holds.
-bool AreUnchanged(const nanobind::tuple& items, const nanobind::tuple& attributes,
-                  const nanobind::tuple& lengths, nanobind::handle missing);
+void DefineUnchanged(nanobind::module_& module);
 
 }  // namespace graphopt

@@ -1,5 +1,8 @@
 """Changes between two calls, and within one, that an optimized module could miss."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -38,6 +41,24 @@ def test_a_set_of_the_same_size_is_noticed():
     before = model(x)
     model.active.symmetric_difference_update({"a", "b"})
     assert_close(model(x), before - 1)
+
+
+def test_layers_that_change_places_are_noticed():
+    x = torch.randn(3, 4)
+    model = graphopt.optimize_module(nn.Sequential(nn.Linear(4, 4), nn.ReLU()), (x,))
+    model(x)
+    model._modules["0"] = model._modules.pop("0")
+    assert_close(model(x), model.unpack()(x))
+
+
+def test_a_model_that_has_run_can_be_collected():
+    x = torch.randn(3, 4)
+    model = graphopt.optimize_module(Scaled(), (x,), weights="packed")
+    model(x)
+    head = weakref.ref(model.heads[0])
+    del model
+    gc.collect()
+    assert head() is None
 
 
 def test_a_relu_under_no_grad_stops_its_products_gradient():

@@ -1,6 +1,7 @@
 """The C++ core. Graphs cross as JSON text, and bad input raises ValueError."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 def canonicalize(json_text: str, /) -> str:
     """Reads and verifies a graph, infers its types, and writes it back."""
@@ -125,17 +126,18 @@ def load(path: str, /) -> str:
 def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool, bool]]:
     """By target: its parameters, whether it returns a tuple, and whether it has derivatives."""
 
-def are_unchanged(
-    items: tuple[object, ...],
-    attributes: tuple[object, ...],
-    lengths: tuple[object, ...],
-    missing: object,
-    /,
-) -> bool:
-    """Whether each place still holds the very same object, or each container as many.
+class Unchanged:
+    """Remembers the objects at some places: (dict, key), (object, name), and whole containers."""
 
-    The tuples repeat (dict or list, key, value), (object, name, value) and (container, length).
-    """
+    def __init__(
+        self,
+        items: Iterable[tuple[dict[Any, Any], object]],
+        attributes: Iterable[tuple[object, str]],
+        containers: Iterable[dict[Any, Any] | list[Any]],
+        /,
+    ) -> None: ...
+    def holds(self) -> bool:
+        """Whether they are still the very same objects."""
 
 _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.

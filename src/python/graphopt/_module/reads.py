@@ -115,16 +115,21 @@ class Places:
         if getattr(holder, name, _MISSING) is getattr(holder, name, _MISSING):
             self.attributes[id(holder), name] = holder
 
-    def __iter__(self) -> Iterator[tuple[Any, Any, Any]]:
-        """Each item's holder, key and present value."""
+    def lone_items(self) -> Iterator[tuple[Any, Any]]:
+        """The holder and key of each item that is not in one of the whole containers."""
         for (holder_id, key), holder in self.items.items():
             if holder_id not in self.containers:
-                yield holder, key, dict.get(holder, key, _MISSING)
+                yield holder, key
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        """Each item's key and present value."""
+        for holder, key in self.lone_items():
+            yield key, dict.get(holder, key, _MISSING)
         for container in self.containers.values():
             if isinstance(container, dict):
-                yield from ((container, key, value) for key, value in dict.items(container))
+                yield from dict.items(container)
             elif isinstance(container, list):
-                yield from ((container, i, value) for i, value in enumerate(container))
+                yield from enumerate(container)
 
 
 def _is_library(holder: Any) -> bool:
@@ -145,18 +150,14 @@ class Snapshot:
 
     def __init__(self, places: Places) -> None:
         self._places = places
-        items = list(places)
-        attributes = [
-            (holder, name, getattr(holder, name, _MISSING))
-            for (_, name), holder in places.attributes.items()
-        ]
-        lengths = [(container, len(container)) for container in places.containers.values()]
-        self._entries = [(key, value) for _, key, value in (*items, *attributes)]
-        self._entries += [(None, length) for _, length in lengths]
-        holds = functools.partial(
-            _core.are_unchanged, _flat(items), _flat(attributes), _flat(lengths), _MISSING
-        )
-        sets = [each for each in places.containers.values() if isinstance(each, set) and each]
+        attributes = [(holder, name) for (_, name), holder in places.attributes.items()]
+        containers = places.containers.values()
+        self._entries = list(places)
+        self._entries += [(name, getattr(holder, name, _MISSING)) for holder, name in attributes]
+        self._entries += [(None, len(container)) for container in containers]
+        ordered = [each for each in containers if not isinstance(each, set)]
+        holds = _core.Unchanged(places.lone_items(), attributes, ordered).holds
+        sets = [each for each in containers if isinstance(each, set)]
         self._elements = elements = [set(each) for each in sets]
         self.holds: Callable[[], bool] = (lambda: holds() and sets == elements) if sets else holds
 
@@ -177,10 +178,6 @@ class Snapshot:
             if not (is_same and _is_equal(old_key, key)):
                 return None
         return new, replaced
-
-
-def _flat(rows: Iterable[Iterable[Any]]) -> tuple[Any, ...]:
-    return tuple(x for row in rows for x in row)
 
 
 def _is_equal(old: Any, new: Any) -> bool:
