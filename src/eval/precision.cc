@@ -98,7 +98,10 @@ bool HasFiniteElement(const Value& value) {
 double RelativeError(const Value& expected, const Value& actual) {
   const Elements wanted = ElementsOf(expected);
   Elements errors = ElementsOf(actual);
-  for (size_t at = 0; at < errors.size(); ++at) errors[at] -= wanted[at];
+  for (size_t at = 0; at < errors.size(); ++at) {
+    if (std::isfinite(wanted[at]) && !std::isfinite(errors[at])) return HUGE_VAL;
+    errors[at] -= wanted[at];
+  }
   const double error = RootMeanSquare(errors);
   return error == 0 ? 0 : error / std::max(RootMeanSquare(wanted), expected.precision.floor);
 }

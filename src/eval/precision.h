@@ -24,7 +24,8 @@ enum class Closeness : uint8_t {
 // The most by which e5m2, the coarser format of saved activations, can miss a normal number.
 inline constexpr double kQuantizedError = 0.125;
 
-// In the L2 norm, over the elements that are finite in `expected`.
+// In the L2 norm, over the elements that are finite in `expected`. Infinite if one of them is not
+// finite in `actual`.
 double RelativeError(const Value& expected, const Value& actual);
 
 bool HasFiniteElement(const Value& value);

@@ -225,7 +225,9 @@ class FileReader {
       in_history_ = path.size() == 1 && path[0] == "history";
       return in_history_ || LeadsToNodes(path);
     };
-    tape_ = ParseJson(text, {is_long, [this](size_t list, Json item) { Add(list, item); }});
+    tape_ = ParseJson(text, {is_long, [this](size_t list, Json item) { Add(list, item); }},
+                      R"(A graph is UTF-8 JSON, with infinity and NaN written {"float": "inf"} )"
+                      R"(and {"float": "nan"})");
   }
 
   Json root() const { return {tape_, 0}; }

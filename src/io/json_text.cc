@@ -25,7 +25,8 @@ std::string_view Describe(Kind kind) {
 // Receives nlohmann's events, whose names it dictates.
 class TapeRecorder {
  public:
-  TapeRecorder(std::string_view text, const JsonStream& stream) : text_(text), stream_(stream) {}
+  TapeRecorder(std::string_view text, const JsonStream& stream, std::string_view hint)
+      : text_(text), hint_(hint), stream_(stream) {}
   JsonTape Finish() && { return std::move(tape_); }
 
   bool null() { return Leaf(Kind::kNull); }
@@ -69,11 +70,8 @@ class TapeRecorder {
     // The library echoes all that it has read since the last string, which need not be text.
     const std::string cause =
         absl::StrReplaceAll(std::string(message), {{fmt::format("; last read: '{}'", token), ""}});
-    Fail(
-        "{}: {:.200}. A graph is UTF-8 JSON, with infinity and NaN written {{\"float\": \"inf\"}} "
-        "and "
-        "{{\"float\": \"nan\"}}",
-        DescribePlace(text_, position - 1), cause);
+    Fail("{}: {:.200}{}{}", DescribePlace(text_, position - 1), cause, hint_.empty() ? "" : ". ",
+         hint_);
   }
 
  private:
@@ -115,7 +113,7 @@ class TapeRecorder {
     return stream_.is_long(path);
   }
 
-  std::string_view text_;
+  std::string_view text_, hint_;
   const JsonStream& stream_;
   JsonTape tape_;
   std::vector<uint32_t> open_;
@@ -282,8 +280,8 @@ void Json::AppendTo(std::string& out) const {
   out += is_object ? '}' : ']';
 }
 
-JsonTape ParseJson(std::string_view text, const JsonStream& stream) {
-  TapeRecorder recorder(text, stream);
+JsonTape ParseJson(std::string_view text, const JsonStream& stream, std::string_view hint) {
+  TapeRecorder recorder(text, stream, hint);
   nlohmann::json::sax_parse(text.begin(), text.end(), &recorder);
   // The library takes a zero byte for the end, and would skip whatever follows.
   if (const size_t zero = text.find('\0'); zero != std::string_view::npos)

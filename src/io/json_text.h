@@ -82,6 +82,8 @@ struct JsonStream {
   std::function<bool(absl::Span<const std::string_view> path)> is_long;
   std::function<void(size_t array, Json item)> on_item;
 };
-JsonTape ParseJson(std::string_view text, const JsonStream& stream = {});
+// `hint` ends the message of a syntax error.
+JsonTape ParseJson(std::string_view text, const JsonStream& stream = {},
+                   std::string_view hint = {});
 
 }  // namespace graphopt

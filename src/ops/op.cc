@@ -54,6 +54,11 @@ Op& Op::Widened(BatchRule rule, std::vector<Freedom> freedoms) {
   return *this;
 }
 
+Op& Op::CopiesStrided() {
+  copies_strided = true;
+  return *this;
+}
+
 Op& Op::WithOverhead(double calls) {
   overhead = calls;
   return *this;

@@ -159,6 +159,7 @@ struct Op {
   // Arithmetic operations; by default one for each element of the largest operand or result.
   std::function<double(const Invocation&, const Type& result)> flops;
   bool gathers = false;  // It reads only those elements of its first operand that it returns.
+  bool copies_strided = false;  // Or takes a slower path, for an operand that is not contiguous.
   // What it does before it reaches its data, in plain calls. By default its family decides.
   std::optional<double> overhead;
 
@@ -196,6 +197,7 @@ struct Op {
   Op& NoOpIf(std::function<bool(const Invocation&)> rule);
   Op& Costing(std::function<double(const Invocation&, const Type&)> rule);
   Op& Gathers();
+  Op& CopiesStrided();
   Op& WithOverhead(double calls);
   Op& Maps(IndexMap map);
   Op& Strides(StrideUse use);

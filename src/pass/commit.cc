@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "pass/rewriter.h"
-#include "target/strided_read.h"
 
 namespace graphopt {
 
@@ -80,12 +79,11 @@ Trade Rewriter::Estimate() {
   if (context_.runtime().fuses) return trade;
   for (const auto& [old_value, new_value] : replacements_) {
     const Type &was = graph_.type(old_value), &now = graph_.type(new_value);
-    if (&was == &now) continue;
+    if (&was == &now || !was.is_tensor() || !was.is_contiguous() || now.is_contiguous()) continue;
     for (const Graph::UseId use : graph_.uses(old_value)) {
       const NodeId user = graph_[use].user;
       if (prospects_[user].forecast == forecast_ && prospects_[user].is_doomed) continue;
-      if (was.is_tensor() && was.is_contiguous() && !now.is_contiguous())
-        trade.added += EstimateStridedRead(graph_, user, now, context_.target());
+      trade.added += EstimateStridedRead(graph_, user, now, context_.target());
     }
   }
   return trade;
@@ -140,15 +138,19 @@ void Rewriter::MarkUsersStale(ValueId value) {
   for (const Graph::UseId use : graph_.uses(value)) is_stale_[graph_[use].user] = true;
 }
 
-// A recorded type stands, but for a gradient that its operands were not known to have.
-void Rewriter::PassOnGradient(NodeId id) {
-  if (!reveals_gradients_) return;
+// A recorded type stands, but for a gradient that its operands were not known to have, and for the
+// strides of axes of length one, which a reader of the graph would infer afresh.
+void Rewriter::ReviewRecordedTypes(NodeId id) {
   const Typing& typing = context_.typer().Infer(graph_[id].call, graph_[id].mode,
                                                 TypesOf(graph_, graph_.operands(id)));
   for (uint32_t i = 0; i < std::min<size_t>(typing.results.size(), graph_.num_results(id)); ++i) {
     const ValueId result = graph_.result(id, i);
+    const Type& inferred = *typing.results[i];
     Type type = graph_.type(result);
-    if (!typing.results[i]->requires_grad || std::exchange(type.requires_grad, true)) continue;
+    type.requires_grad |= reveals_gradients_ && inferred.requires_grad;
+    if (SameButForStrides(type, inferred) && SameStrides(type, inferred))
+      type.strides = inferred.strides;
+    if (type == graph_.type(result)) continue;
     graph_.set_type(result, pool_.Intern(type));
     MarkUsersStale(result);
   }
@@ -159,7 +161,7 @@ void Rewriter::Refresh(NodeId id) {
   if (!std::exchange(is_stale_[id], false) || graph_.is_erased(id)) return;
   Node& node = graph_[id];
   if (node.call == nullptr) return;
-  if (node.has_recorded_types) return PassOnGradient(id);
+  if (node.has_recorded_types) return ReviewRecordedTypes(id);
   const Typing& typing =
       context_.typer().Infer(node.call, node.mode, TypesOf(graph_, graph_.operands(id)));
   node.has_recorded_types = !typing.undecided.empty();

@@ -49,6 +49,10 @@ bool PassContext::IsAtMost(const Size& a, const Size& b, std::string_view owner)
   return policy == "example" ? a.Estimate() <= b.Estimate() : policy == "apply";
 }
 
+void PassContext::Warn(std::string warning) {
+  if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(std::move(warning));
+}
+
 void PassContext::Report(const Pass& pass, const Label& node, Outcome outcome) {
   if (outcome.code.empty()) return;
   if (outcome.applied) {

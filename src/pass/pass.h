@@ -137,7 +137,8 @@ class PassContext {
   // Records the outcome, unless it says nothing or repeats a refusal.
   void Report(const Pass& pass, const Label& node, Outcome outcome);
   std::deque<Remark>& remarks() { return remarks_; }
-  void Warn(std::string warning) { warnings_.push_back(std::move(warning)); }
+  // A pass that runs again need not say it again.
+  void Warn(std::string warning);
   std::vector<std::string>& warnings() { return warnings_; }
 
  private:

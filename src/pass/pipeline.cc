@@ -125,10 +125,10 @@ class Runner {
     const Pass& pass = *step.passes.front();
     if (pass.produces > until_ || (context_.is_spent() && !pass.runs_when_spent)) return;
     if (std::ranges::count(pass.stages, module_.stage) == 0) {
-      std::string warning = fmt::format("{} did not run: it does not take {} graphs", pass.name,
-                                        kStageNames[static_cast<size_t>(module_.stage)]);
-      if (step.was_named && std::ranges::count(context_.warnings(), warning) == 0)
-        context_.Warn(std::move(warning));
+      if (step.was_named) {
+        context_.Warn(fmt::format("{} did not run: it does not take {} graphs", pass.name,
+                                  kStageNames[static_cast<size_t>(module_.stage)]));
+      }
       return;
     }
     // A pass that found nothing to do will find nothing until another has changed something.

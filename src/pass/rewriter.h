@@ -151,7 +151,7 @@ class Rewriter final : public Builder {
   OriginId Derive(const Cause* cause, absl::Span<const OriginId> consumed, uint32_t slices = 0);
   void MarkUsersStale(ValueId value);
   void Refresh(NodeId node);
-  void PassOnGradient(NodeId node);
+  void ReviewRecordedTypes(NodeId node);
   void Forget(const Checkpoint& checkpoint);
 
   PassContext& context_;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "analysis/node_call.h"
-#include "target/strided_read.h"
+#include "target/target.h"
 
 namespace graphopt {
 namespace {
@@ -203,16 +203,10 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
   return cost;
 }
 
-// A norm copies such an operand first, or takes a slower path. Other ops follow strides.
 Cost EstimateStridedRead(const Graph& graph, NodeId reader, const Type& operand,
                          const Target& target) {
   const Call* call = graph[reader].call;
-  if (call == nullptr) return {};
-  const Op& op = *call->op;
-  const bool is_lowered_batch_norm =
-      op.name.starts_with("_native_batch_norm") || op.name == "native_batch_norm";
-  if (op.family != Family::kPerChannel && op.family != Family::kLayerNorm && !is_lowered_batch_norm)
-    return {};
+  if (call == nullptr || !call->op->copies_strided) return {};
   const double rows = operand.numel().Estimate() / std::max(operand.shape.back().Estimate(), 1.0);
   Cost cost{.bytes = kTrafficOfStridedCopy * operand.bytes()};
   cost.seconds = cost.work_seconds = MovingSeconds(cost.bytes, target) + rows * target.row_seconds;

@@ -81,5 +81,8 @@ struct Runtime {
 
 Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime runtime = {});
 Cost EstimateCost(const Module& module, const Target& target);
+// What `reader` loses if one of its operands has the type `operand`, where it was contiguous.
+Cost EstimateStridedRead(const Graph& graph, NodeId reader, const Type& operand,
+                         const Target& target);
 
 }  // namespace graphopt

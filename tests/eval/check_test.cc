@@ -147,6 +147,9 @@ TEST(CheckTest, LeavesAResultThatIsAllRoundingUnchecked) {
   ExpectDifference(
       Check(kInputs, rounding, "y = mul(a, 0.001)  return y", Numerics::kReassociating),
       "output 0");
+  ExpectDifference(
+      Check(kInputs, rounding, "l = log(a)  y = mul(l, 0)  return y", Numerics::kReassociating),
+      "nan");
 }
 
 TEST(CheckTest, KeepsADeepHalfPrecisionChainFinite) {

@@ -219,6 +219,7 @@ void AddNativeForms(OpTable& table) {
                                "Tensor? running_mean, Tensor? running_var, bool training"))
                    .Typed(NativeType, StrideUse::kPropagated)
                    .Evaluated(NormalizeAndUpdate)
+                   .CopiesStrided()
                    .WithEffects(WritesStatisticsInTraining)
                    .Differentiable(1, {"input", "weight", "bias"})
                    .Derived("input weight bias", BatchNormGradients);
@@ -236,6 +237,7 @@ void AddNativeForms(OpTable& table) {
                   "Tensor running_mean, Tensor running_var, bool training",
                   "(Tensor, Tensor, Tensor, Tensor, Tensor)"))
       .WithOverhead(4.5)
+      .CopiesStrided()
       .Typed(
           [](const Invocation& call) {
             Results results = NativeType(call);
@@ -284,6 +286,7 @@ void AddBatchNormOps(OpTable& table) {
       .WithEffects(WritesStatisticsInTraining)
       .LoweredAs(LowerBatchNorm)
       .TrainedAs(CallNative)
+      .CopiesStrided()
       .Batched(Family::kPerChannel, BatchBatchNorm,
                {{"input", 1}, {"weight", 0}, {"bias", 0}, {"running_mean", 0}, {"running_var", 0}})
       .Differentiable(1, {"input", "weight", "bias"});

@@ -83,12 +83,14 @@ void AddChannelOps(OpTable& table) {
       .Typed(GroupNormType, StrideUse::kChannelsLast)
       .TrainedAs(GroupNorm)
       .Batched(Family::kPerChannel, BatchGroupNorm)
+      .CopiesStrided()
       .UnderAutocast(Autocast::kFloat32OnGpu);
   table.Add("aten.prelu(Tensor self, Tensor weight) -> Tensor")
       .Spelled("torch.nn.functional.prelu")
       .TrainedAs(Prelu)
       .Strides(StrideUse::kPropagated)
       .Batched(Family::kPerChannel, BatchPrelu)
+      .CopiesStrided()
       .UnderAutocast(Autocast::kLower);
 }
 

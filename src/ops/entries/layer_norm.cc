@@ -153,6 +153,7 @@ void AddLayerNormOps(OpTable& table) {
           "Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)")
       .Typed(NativeLayerNormType, StrideUse::kIgnored)
       .Evaluated(NativeLayerNorm)
+      .CopiesStrided()
       .UnderAutocast(Autocast::kFloat32OnGpu)
       .Differentiable(1)
       .Derived("input weight bias", LayerNormGradients);
@@ -184,6 +185,7 @@ void AddLayerNormOps(OpTable& table) {
         return builder.Emit("native_layer_norm", args).items().front();
       })
       .Batched(Family::kLayerNorm, BatchLayerNorm)
+      .CopiesStrided()
       .UnderAutocast(Autocast::kFloat32OnGpu);
 
   table
@@ -193,6 +195,7 @@ void AddLayerNormOps(OpTable& table) {
       .Spelled("torch.nn.functional.rms_norm")
       .LoweredAs(LowerRmsNorm)
       .Batched(Family::kLayerNorm, BatchRmsNorm)
+      .CopiesStrided()
       .Strides(StrideUse::kPropagated);
 }
 
