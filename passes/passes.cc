@@ -12,6 +12,7 @@
 #include "passes/functional/remove_writes.h"
 #include "passes/layout/merge_cuts.h"
 #include "passes/layout/merge_vectors.h"
+#include "passes/layout/orient_products.h"
 #include "passes/layout/simplify_layout.h"
 #include "passes/lower/lower.h"
 #include "passes/normalize/normalize.h"
@@ -43,6 +44,7 @@ Registry MakeRegistry() {
       MakeDecomposeCat(),
       MakeDifferentiate(),
       MakeDecomposeMatmul(),
+      MakeOrientProducts(),
       MakeRecomputeSaved(),
       MakeActivationQuantization(),
       MakePackMasks(),
@@ -60,8 +62,8 @@ Registry MakeRegistry() {
       {"settle",
        "Repeats the passes, until none finds what another has exposed",
        {"normalize", "remove_writes", "cleanup", "contract_products", "batch", "merge_sums",
-        "merge_vectors", "lower", "decompose_cat", "decompose_matmul", "recompute_saved",
-        "activation_quantization", "pack_masks", "merge_cuts"},
+        "merge_vectors", "lower", "decompose_cat", "decompose_matmul", "orient_products",
+        "recompute_saved", "activation_quantization", "pack_masks", "merge_cuts"},
        /*repeats=*/true,
        /*takes_plugins=*/false},
       {"default",

@@ -14,6 +14,10 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
   if (!graph.type(result).is_tensor() || !node.call->op->is_no_op(NodeCall(graph, id))) return {};
 
   const ValueId source = graph.operand(id, 0);
+  // A folded copy takes no time, and its layout may save some.
+  if (rewriter.context().folds() && rewriter.facts().steadiness()[id] &&
+      !SameStrides(graph.type(result), graph.type(source)))
+    return {};
   if (!node.mode.grad && graph.type(source).requires_grad) {
     return Missed("stops-gradient",
                   "not removed: it runs under no_grad, on a tensor that requires a gradient");

@@ -11,7 +11,7 @@ PassContext::PassContext(Module& module, const OpTable& ops, const Settings& set
       target_(*settings.TargetFor(module)),
       ignores_cost_(settings.Get<std::string>("profit") == "always"),
       fuses_(settings.Get<bool>("assume_fusion")),
-      folds_(settings.Get<bool>("assume_folding")),
+      folds_(settings.Get<bool>("assume_folding") && !module.backward),
       rewrites_left_(settings.Get<int64_t>("rewrite_limit")),
       referee_(module, settings.tuning_table(), ignores_cost_),
       stop_(std::move(stop)),
@@ -31,6 +31,7 @@ void PassContext::Install(Graph forward, Backward backward) {
   for (const OriginId origin : module_.LiveOrigins()) module_.origins.NoteRemoval(origin, unused);
   module_.graph = std::move(forward);
   module_.backward = std::move(backward);
+  folds_ = false;  // A pair's types no longer say which weights are trained.
   ListUnits();
   ++units_.front().edits;
 }

@@ -133,3 +133,14 @@ def test_a_second_run_finds_nothing_in_decomposed_products(until, tmp_path):
     assert "decompose_matmul" in log
     assert "without settling" not in log
     assert json.loads(optimized(first, tmp_path, *flags)[0].read_text()) == json.loads(first)
+
+
+def test_a_product_with_a_column_may_still_be_written_under_autograd(tmp_path):
+    text = """graph(x: f32[3, 16, 64], w: f32[3, 64, 1], p: f32[1] grad) {
+      y = bmm(x, w) @no_grad
+      s = sin(y)
+      z = .mul_(y, p)
+      return z, s
+    }"""
+    inputs = torch.ones(3, 16, 64), torch.ones(3, 64, 1), torch.ones(1, requires_grad=True)
+    assert run(text, tmp_path, *inputs)[0].eq(64).all()

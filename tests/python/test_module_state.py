@@ -1,6 +1,7 @@
 """`optimize_module`: packed and folded weights answer as the original ones did."""
 
 import copy
+import ctypes
 import io
 import pickle
 
@@ -218,6 +219,22 @@ def test_weight_only_arithmetic_is_done_once_when_frozen(weights):
     assert "aten::softmax" not in ops_of(ours.requires_grad_(False), x)
 
 
+@torch.no_grad()
+def test_weights_are_copied_into_rows_only_while_the_copy_can_be_kept():
+    model, x = Heads(), rows()
+    ours = optimized(model, weights="packed")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        ours(x), ours.sync(), ours(x)
+    assert "aten::clone" in {event.name for event in profile.events()}
+    assert "aten::clone" not in ops_of(ours, x)
+    state = ours.state_dict()  # Writes through it cannot be watched.
+    ours.sync(), ours(x)
+    assert "aten::clone" not in ops_of(ours, x)
+    for each in (state, model.state_dict()):
+        each["heads.0.weight"].mul_(2)
+    assert_close(ours(x), model(x))
+
+
 def fused_step(model):
     for parameter in model.parameters():
         parameter.grad = torch.ones_like(parameter).cumsum(-1) - 2.5
@@ -250,12 +267,26 @@ def test_folded_weights_follow_every_write(write, weights):
 
 
 @torch.no_grad()
-def test_sync_follows_a_write_that_pytorch_cannot_see():
+@pytest.mark.parametrize("arrays_come_first", [True, False])
+def test_a_write_through_numpy_is_followed(arrays_come_first):
     model, x = Scaled(), rows()
-    arrays = [model.out.weight.detach().numpy(), model.heads[0].bias.detach().numpy()]
+    weights = [model.out.weight.detach(), model.heads[0].bias.detach()]
+    arrays = [weight.numpy() for weight in weights if arrays_come_first]
     ours = graphopt.optimize_module(model, x)
+    ours(x)
+    arrays = arrays or [weight.numpy() for weight in weights]
     ours(x)
     for array in arrays:
         array *= 3
+    assert_close(ours(x), model(x))
+
+
+@torch.no_grad()
+def test_sync_follows_a_write_that_pytorch_cannot_see():
+    model, x = Scaled(), rows()
+    address = model.heads[0].bias.data_ptr()
+    ours = graphopt.optimize_module(model, x)
+    ours(x)
+    ctypes.c_float.from_address(address).value += 3
     ours.sync()
     assert_close(ours(x), model(x))

@@ -145,6 +145,20 @@ def frozen_linear(b: Builder) -> None:
     b.call(f"{layers.F}linear", x, weight, bias if b.chance(0.5) else None)
 
 
+def batched_product(b: Builder) -> None:
+    """Large enough for its layout to matter, and often with a single column."""
+    count, inner, width = b.choose([1, 2]), b.choose([64, 128]), b.choose([1, 1, 2])
+    rows = Rows() if b.is_symbolic and b.chance(0.3) else 16
+    x = b.add_input([count, rows, inner], b.dtype, requires_grad=b.chance(0.2))
+    weight = b.operand([count, width, inner], b.dtype, scale=0.1, requires_grad=b.chance(0.2))
+    factors = x, b.call(".transpose", weight, 1, 2)
+    if b.chance(0.5):
+        b.call("torch.bmm", *factors)
+    else:
+        shape = b.choose([[count, 1, width], [width], [rows, width]])
+        b.call("torch.baddbmm", b.operand(shape, b.dtype, requires_grad=False), *factors)
+
+
 def oddity(b: Builder) -> None:
     x = b.any_value()
     match b.choose(["same input", "legacy empty", "constant", "unknown op"]):
@@ -167,6 +181,7 @@ _MOTIFS = {
     echo: 6,
     wide_cat: 2,
     frozen_linear: 2,
+    batched_product: 2,
     oddity: 6,
 }
 

@@ -32,6 +32,7 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
     maybe(0.3, ("decompose_matmul.min_rows", "2"))
     maybe(0.1, ("target", "sm_90"))
     maybe(0.1, ("pack_weights", "true"))
+    maybe(0.2, ("assume_folding", "true"))
     if maybe(0.25):
         names = [name for name in pass_names() if name not in _OPT_IN] + ["batch", "cleanup"] * 3
         pairs.append(("passes", ",".join(rng.choices(names, k=rng.choice([1, 3, 8, 20])))))

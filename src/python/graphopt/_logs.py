@@ -40,6 +40,11 @@ def run_logged(
     return run
 
 
+def run_silently(json_text: str, options: list[tuple[str, str]], plugins: Plugins) -> _core.Run:
+    """For a variation on a traced graph whose run has been logged."""
+    return plugins.context.run(json_text, options, len(_LEVELS) - 1, True)
+
+
 @functools.cache
 def follow_environment(plugins: Plugins) -> None:
     """Sets the levels that $GRAPHOPT_LOG names, once. A misspelt one raises ValueError."""

@@ -22,6 +22,8 @@ _METHODS = frozenset(
     unsqueeze.default view.default
     """.split()
 )
+# These parse separate integers a microsecond sooner than a list.
+_VARIADIC = frozenset({"expand", "permute", "reshape", "view"})
 # Their results are fresh, and autograd does not save them.
 _PRODUCTS = (torch.addcmul, torch.addmm, torch.baddbmm, torch.bmm, torch.mm)
 
@@ -42,6 +44,8 @@ def call_bindings_directly(module: GraphModule) -> None:
             node.target = getattr(torch, target._opname)
         elif name in _METHODS and _is_tensor(node.args[0]):
             node.op, node.target = "call_method", target._opname
+            if node.target in _VARIADIC and isinstance(sizes := node.args[-1], list) and sizes:
+                node.args = (node.args[0], *sizes)
     module.recompile()
 
 

@@ -43,21 +43,30 @@ class Executable:
         self._body = build([*live, *folded, *optimized.arguments], body)
         output = {"name": "folded", "op": "output", "args": [[{"node": name} for name in folded]]}
         self._prologue = build([self._names[i] for i in self._read], [*prologue, output])
+        self._uncopied = optimized.uncopied and Executable(optimized.uncopied)
         self.bind(list(optimized.weights.values()))
 
     def bind(self, weights: list[Tensor]) -> None:
         self.weights = weights
         self._wait = 0
         self.forget()
+        if self._uncopied:
+            named = dict(zip(self._names, weights, strict=True))
+            self._uncopied.bind([named[name] for name in self._uncopied._names])
 
     def forget(self) -> None:
         self._kept: tuple[WriteWatch, list[Tensor]] | None = None
         self._was_reused = True
+        if self._uncopied:
+            self._uncopied.forget()
 
     def __call__(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         kept = self._kept
         if kept is not None and kept[0].is_quiet():
             operands, self._was_reused = kept[1], True
+        elif self._wait and self._uncopied:
+            self._wait -= 1
+            return self._uncopied(tensors)
         else:
             operands = self._fold()
         if len(tensors) != len(self._positions):

@@ -2,19 +2,22 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
 
+from graphopt import _core
 from graphopt._export import Export, export_graph
 from graphopt._graph_writer import Json
-from graphopt._logs import run_logged
+from graphopt._logs import run_logged, run_silently
 from graphopt._modes import ModeState
 from graphopt._module.capture import Capture
 from graphopt._module.packs import Member, Pack
 from graphopt._module.write_watch import can_watch
 from graphopt._options import Options
+
+_NO_COPIES = ("orient_products", "false")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Optimized:
     weights: dict[str, Tensor]  # By placeholder.
     arguments: dict[str, int]  # By placeholder, the position among the call's tensors.
     steady: set[str]
+    # The same without copies of the weights in another layout, which pay only if they are kept.
+    uncopied: "Optimized | None" = None
 
 
 def common_options(options: Options) -> list[tuple[str, str]]:
@@ -84,19 +89,31 @@ def optimize_capture(
             node["role"] = node["role"] if can_watch(tensor) else "input"
 
     pairs = common_options(options)
+    if not folds:  # Another runtime will multiply, and lay out the weights itself.
+        pairs.append(_NO_COPIES)
     if packs:
         pairs.append(("pack_weights", "true"))
         pairs += [(key, f"pack_weights,{value}") for key, value in pairs if key == "passes"]
-    run = run_logged(json.dumps(export.document), pairs, options.plugins, is_traced=True)
+
+    def read_result(run: _core.Run) -> Optimized:
+        document = json.loads(run.graph(False))
+        weights = {
+            node["name"]: packs[node["members"][0]] if "members" in node else inputs[node["name"]]
+            for node in document["nodes"]
+            if node["op"] == "placeholder" and node["name"] not in arguments
+        }
+        steady = set(run.steady_nodes() if folds else ())
+        return Optimized(document, export.supplied, weights, arguments, steady)
+
+    text = json.dumps(export.document)
+    run = run_logged(text, pairs, options.plugins, is_traced=True)
     options.save_artifacts(run)
-    document = json.loads(run.graph(False))
-    weights = {
-        node["name"]: packs[node["members"][0]] if "members" in node else inputs[node["name"]]
-        for node in document["nodes"]
-        if node["op"] == "placeholder" and node["name"] not in arguments
-    }
-    steady = set(run.steady_nodes() if folds else ())
-    return Optimized(document, export.supplied, weights, arguments, steady)
+    best = read_result(run)
+    steady = (node for node in best.document["nodes"] if node["name"] in best.steady)
+    if not any(node.get("target") == "aten.clone.default" for node in steady):
+        return best
+    uncopied = read_result(run_silently(text, [*pairs, _NO_COPIES], options.plugins))
+    return replace(best, uncopied=uncopied)
 
 
 def _declare(pack: Pack, read: Mapping[Member, Json]) -> Iterator[Json]:

@@ -69,7 +69,7 @@ class Member:
             self.pack.layout.coverage.watch(view, 1 << self.index)
         return Slice.of(view, self)
 
-    def detached(self) -> Tensor:
+    def detached(self, may_be_written: bool = True) -> Tensor:
         """The same memory as a storage of its own, which is saved without the rest of the pack."""
         whole = self.pack.parameter.detach()
         if type(whole) is not Tensor or whole.is_meta:
@@ -78,7 +78,8 @@ class Member:
         storage = whole.untyped_storage()[
             (offset + self.start) * size : (offset + self.stop) * size
         ]
-        lend(whole.untyped_storage(), storage)
+        if may_be_written:
+            lend(whole.untyped_storage(), storage)
         return whole.new_empty(0).set_(storage).view(self.shape)
 
 

@@ -43,7 +43,8 @@ class Variant:
         stand_ins: list[Parameter] = []
 
         def stand_in(member: Member) -> Parameter:
-            stand_ins.append(Parameter(member.detached(), member.pack.parameter.requires_grad))
+            data = member.detached(may_be_written=False)  # Tracing works on fake tensors.
+            stand_ins.append(Parameter(data, member.pack.parameter.requires_grad))
             members[id(stand_ins[-1])] = member
             return stand_ins[-1]
 

@@ -40,6 +40,8 @@ def can_watch(tensor: Tensor) -> bool:
     global _marks
     if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.layout is not torch.strided:
         return False
+    if not tensor.untyped_storage().resizable():  # A NumPy array may have been given its address.
+        return False
     if not _C._is_cow_tensor(tensor):
         try:
             torch._lazy_clone(tensor.detach())
