@@ -124,6 +124,7 @@ class Reducer {
     const Experiment::Result result = experiment.Run(best_);
     if (!result.failure) Fail("the check passes, so there is nothing to reduce");
     raises_ = result.has_raised;
+    needs_rewrite_ = !experiment.Run(best_, 0).failure;
   }
 
   Module Run() && {
@@ -139,8 +140,11 @@ class Reducer {
       Minimize(ResultsOf(part.graph), [&](const std::vector<ValueId>& results) {
         return Try(Excerpt(part, part.graph, NodesOf(part.graph)).ToJson(results));
       });
-      if (Measure(best_) >= before) return std::move(best_);
+      if (Measure(best_) >= before) break;
     }
+    if (!needs_rewrite_ && best_.CountCalls() == 0)
+      Fail("the check fails even on a graph with no calls, so the fault is not in this graph");
+    return std::move(best_);
   }
 
  private:
@@ -164,6 +168,8 @@ class Reducer {
       Module candidate = ReadJson(text, *experiment_.catalog.ops);
       const Experiment::Result result = experiment_.Run(candidate);
       if (!result.failure || result.has_raised != raises_) return false;
+      // A user's command may also fail because it misses a node that it knows.
+      if (needs_rewrite_ && experiment_.Run(candidate, 0).failure) return false;
       best_ = std::move(candidate);
       return true;
     } catch (const Error&) {
@@ -173,7 +179,7 @@ class Reducer {
 
   const Experiment& experiment_;
   Module best_;
-  bool raises_ = false;
+  bool raises_ = false, needs_rewrite_ = false;
 };
 
 }  // namespace

@@ -77,6 +77,8 @@ void SaveFolder(const fs::path& folder, const Files& files) {
 
   std::vector<NewContents> written;
   for (const auto& [name, contents] : files) {
+    if (fs::exists(folder / name, ignored) && std::ranges::count(*earlier, name) == 0)
+      Fail("{} is not graphopt's; choose another folder", (folder / name).string());
     MakeFolder((folder / name).parent_path());
     written.push_back({folder / name, contents});
   }
@@ -91,6 +93,13 @@ void SaveFolder(const fs::path& folder, const Files& files) {
       fs::remove(folder / parent, ignored);  // Only if that left it empty.
     }
   }
+}
+
+std::vector<fs::path> ListFolder(const fs::path& folder) {
+  std::vector<fs::path> paths = {folder / kManifest};
+  for (const std::string& name : ReadManifest(paths[0]).value_or(std::vector<std::string>()))
+    paths.push_back(folder / name);
+  return paths;
 }
 
 std::vector<fs::path> FindFolders(const fs::path& root) {

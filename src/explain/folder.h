@@ -15,8 +15,11 @@ inline constexpr int64_t kArtifactsVersion = 1;
 // Contents, by path within a folder.
 using Files = std::map<std::string, std::string>;
 
-// Writes the manifest last, and removes the files that only an earlier manifest listed.
+// Writes the manifest last, and removes the files that only an earlier manifest listed. It
+// replaces no file that was not listed.
 void SaveFolder(const std::filesystem::path& folder, const Files& files);
+// The manifest, and what it lists.
+std::vector<std::filesystem::path> ListFolder(const std::filesystem::path& folder);
 
 // The folders at or below `root` that have a manifest of ours, in order. There is at least one.
 std::vector<std::filesystem::path> FindFolders(const std::filesystem::path& root);

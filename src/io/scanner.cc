@@ -66,6 +66,9 @@ class SizeParser {
     Size base = Primary();
     if (!in_.Take("**")) return base;
     const Size exponent = Power();
+    if (exponent.is_constant() && exponent.constant() >= 64 && base.is_constant() &&
+        std::abs(base.Estimate()) > 1)
+      Fail("the size {}**{} overflows 64 bits", base, exponent);
     if (!exponent.is_constant() || exponent.constant() < 0 || exponent.constant() >= 64) {
       return Size::Opaque(fmt::format("pow({}, {})", base, exponent));
     }

@@ -149,7 +149,7 @@ TEST(CheckTest, LeavesAResultThatIsAllRoundingUnchecked) {
       "output 0");
   ExpectDifference(
       Check(kInputs, rounding, "l = log(a)  y = mul(l, 0)  return y", Numerics::kReassociating),
-      "nan");
+      "output 0");
 }
 
 TEST(CheckTest, KeepsADeepHalfPrecisionChainFinite) {

@@ -44,6 +44,7 @@ TEST(LimitsTest, TakeTheLargestAndNameThemselvesPastIt) {
       {WithShape("n**32 * n**32"), WithShape("n**32 * n**33"), "degree is over 64"},
       {WithShape(Repeat(2000, "n", "")), WithShape(Repeat(2001, "n", "")), "over 2000 characters"},
       {WithShape("2**62 - 1 + 2**62"), WithShape("2**62 + 2**62"), "overflows 64 bits"},
+      {WithShape("2**62"), WithShape("2**64"), "overflows 64 bits"},
       {WithShape("2**31, 2**31"), WithShape("2**31, 2**32"), "overflows 64 bits"},
       {WithCall("expand(x, [2147483648, 2147483648])"),
        WithCall("expand(x, [2147483648, 4294967296])"), "overflows 64 bits"},

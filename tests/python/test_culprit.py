@@ -79,6 +79,19 @@ def test_the_users_command_is_the_check(tmp_path):
         assert "cannot run nowhere; x" in graphopt(search, graph, "--", "nowhere; x", status=2)
 
 
+def test_reduce_does_not_drift_to_another_failure(tmp_path):
+    given = (write_chain(tmp_path, 5), "-o", small := tmp_path / "small.json")
+    assert "graph with no calls" in graphopt("reduce", *given, "--", "false", status=2)
+    assert not small.exists()
+    graphopt("reduce", *given, "--", "sh", "-c", """grep -q '"name": "t2"' $1""")
+    assert [node["name"] for node in calls(read_json(small))] == ["t2"]
+
+
+def test_what_was_not_compared_has_not_passed(tmp_path):
+    (graph := tmp_path / "graph.txt").write_text("graph(x: f32[4]) { y = mylib.f(x) return y }")
+    assert "incomplete" in graphopt("bisect", graph)
+
+
 def test_a_rule_that_throws_is_reduced_to_its_call(tmp_path):
     library = build_library(tmp_path, with_rule('throw std::runtime_error("oops");'))
     given = (write_chain(tmp_path, 20), "--plugin", library)

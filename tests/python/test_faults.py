@@ -111,6 +111,8 @@ def test_an_interrupt_while_writing_leaves_a_whole_file_and_no_draft(folder, num
         "opt in.json --stats out.json -o out.json",
         "opt in.json --config options.yaml -o options.yaml",
         "opt in.json --table table.yaml -o table.yaml",
+        "reduce in.json --table table.yaml -o table.yaml -- false",
+        "opt in.json --artifacts art --stats art/statistics.json",
         "print in.json --dot -o in.json",
         "tune in.json --target sm_90 --table table.yaml -o in.json",
         "tune in.json --target sm_90 --table table.yaml --inductor table.yaml",
@@ -122,6 +124,15 @@ def test_an_output_never_replaces_a_file_of_another_kind(folder, line):
     assert result.returncode == 2
     assert "would overwrite" in result.stderr
     assert contents(folder) == before
+
+
+def test_artifacts_neither_replace_other_files_nor_are_replaced(folder):
+    (folder / "statistics.json").write_text("mine")
+    assert "is not graphopt's" in run("opt in.json --artifacts .").stderr
+    assert (folder / "statistics.json").read_text() == "mine"
+    assert run("opt in.json --artifacts art").returncode == 0
+    assert "would overwrite" in run("report art -o art/provenance.json").stderr
+    assert "would overwrite" in run("opt art/inductor_post_grad_graph.json --artifacts art").stderr
 
 
 def test_a_link_stays_a_link_and_a_file_keeps_its_permissions(folder):

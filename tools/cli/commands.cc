@@ -147,7 +147,13 @@ int Commands::Opt(const OptArguments& arguments) {
     Artifacts artifacts;
     artifacts.Add(input, module, job);
     logs_["io"].info("writing artifacts to {}", arguments.artifacts);
-    SaveFolder(arguments.artifacts, artifacts.Write());
+    const Files files = artifacts.Write();
+    for (const std::string& name : files | std::views::keys) {
+      CheckOutputs(
+          {{"--artifacts", std::filesystem::path(arguments.artifacts) / name}},
+          {{"IN", arguments.input}, {"-o", arguments.output}, {"--stats", arguments.statistics}});
+    }
+    SaveFolder(arguments.artifacts, files);
   }
   const auto [status, verdict] = arguments.check
                                      ? Judge(input, module, module.numerics, /*seed=*/0, progress)
@@ -213,6 +219,8 @@ int Commands::Explain(const std::string& folder, const std::string& what) {
 
 int Commands::Report(const std::string& root, const std::string& output) {
   const std::filesystem::path folder = OutermostFolder(root);
+  for (const std::filesystem::path& file : ListFolder(folder))
+    CheckOutputs({{"-o", output}}, {{"an artifact", file}});
   Progress progress(logs_.is_quiet());
   progress.Show("writing the report");
   bool lacks_picture = false;

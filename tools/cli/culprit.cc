@@ -72,6 +72,11 @@ class Examiner {
     return comparison.differences.front();
   }
 
+  std::string_view Acquittal() const {
+    return unchecked_.empty() ? "the check passes after the last rewrite\n"
+                              : "the check is incomplete; what it could compare agrees\n";
+  }
+
   void Finish() {
     progress_.End();
     for (const std::string& reason : unchecked_) spdlog::warn("warning: unchecked: {}", reason);
@@ -104,13 +109,16 @@ int Commands::Bisect(const CulpritArguments& arguments) {
   const std::optional<Culprit> culprit =
       graphopt::Bisect({catalog_, settings, std::ref(judge)}, module);
   judge.Finish();
-  Write("-", culprit ? Describe(*culprit) : "the check passes after the last rewrite\n");
+  Write("-", culprit ? Describe(*culprit) : std::string(judge.Acquittal()));
   return culprit ? kDifferent : kSuccess;
 }
 
 int Commands::Reduce(const CulpritArguments& arguments) {
-  CheckOutputs({{"-o", arguments.output}}, {{"IN", arguments.input}}, arguments.flags);
   const Settings settings = SettingsFor(arguments.flags);
+  CheckOutputs(
+      {{"-o", arguments.output}},
+      {{"IN", arguments.input}, {"the tuning table", settings.Get<std::string>("tuning_table")}},
+      arguments.flags);
   const Module module = Read(arguments.input);
   Examiner judge(catalog_, arguments, logs_.is_quiet() && arguments.command.empty());
   const Experiment experiment{catalog_, settings, std::ref(judge)};
