@@ -55,14 +55,6 @@ size_t CountReturned(const Graph& graph) {
   return returned.items().size();
 }
 
-std::vector<NodeId> Placeholders(const Graph& graph) {
-  std::vector<NodeId> placeholders;
-  for (const NodeId id : graph.nodes()) {
-    if (graph[id].kind() == NodeKind::kPlaceholder) placeholders.push_back(id);
-  }
-  return placeholders;
-}
-
 void VerifyPair(const Module& module) {
   const Graph& forward = module.graph;
   const auto& [backward, saved, tangents] = *module.backward;
@@ -116,6 +108,14 @@ bool Agree(const Type& recorded, const Type& inferred) {
 }
 
 }  // namespace
+
+std::vector<NodeId> Placeholders(const Graph& graph) {
+  std::vector<NodeId> placeholders;
+  for (const NodeId id : graph.nodes()) {
+    if (graph[id].kind() == NodeKind::kPlaceholder) placeholders.push_back(id);
+  }
+  return placeholders;
+}
 
 void Verify(const Module& module, Typer& typer) {
   for (const Graph* graph : module.AllGraphs()) {

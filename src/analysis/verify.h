@@ -21,6 +21,8 @@ struct TypeAudit {
 };
 TypeAudit AuditTypes(const Module& module, Typer& typer);
 
+std::vector<NodeId> Placeholders(const Graph& graph);
+
 // The symbols that can be read off a graph's inputs at run time.
 class InputSymbols {
  public:

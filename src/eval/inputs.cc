@@ -63,14 +63,6 @@ void Share(Tensor& tensor, std::shared_ptr<Elements>& storage) {
 
 }  // namespace
 
-std::vector<NodeId> Placeholders(const Graph& graph) {
-  std::vector<NodeId> placeholders;
-  for (const NodeId id : graph.nodes()) {
-    if (graph[id].kind() == NodeKind::kPlaceholder) placeholders.push_back(id);
-  }
-  return placeholders;
-}
-
 Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,
                 const SizeBinding& sizes, Chance& chance) {
   try {

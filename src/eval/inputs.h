@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/verify.h"
 #include "eval/chance.h"
 #include "eval/demands.h"
 #include "eval/sizes.h"
@@ -17,8 +18,6 @@ struct Inputs {
   std::vector<Value> placeholders;
   std::map<std::string, Value> attributes;  // What the caller supplies to `get_attr`, by target.
 };
-
-std::vector<NodeId> Placeholders(const Graph& graph);
 
 // Data of the declared type for one placeholder or attribute, or a gap if there can be none.
 Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,

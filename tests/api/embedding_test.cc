@@ -37,6 +37,16 @@ ProgramDescription Heads(int count) {
   return program;
 }
 
+TEST(EmbeddingTest, OptimizesSavesAndLoads) {
+  Program program = *Program::Build(Heads(3));
+  EXPECT_THAT(*Optimize(program, {{"profit", "always"}}), HasSubstr("batch_linear"));
+  const auto path = std::filesystem::path(testing::TempDir()) / "graphopt_heads.json";
+  ASSERT_EQ(program.Save(path), absl::OkStatus());
+  EXPECT_EQ(Program::Load(path)->ToJson(), program.ToJson());
+  std::filesystem::remove(path);
+  EXPECT_THAT(std::string(Program::Load(path).status().message()), HasSubstr(path.string()));
+}
+
 TEST(EmbeddingTest, ReadsTheResultItsRemarksAndItsProvenance) {
   Program program = *Program::Build(Heads(3));
   const Report report = *RunPasses(program, {{"profit", "always"}, {"until", "pre_grad"}});

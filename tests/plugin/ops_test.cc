@@ -32,6 +32,11 @@ void AddOps(Registry& registry) {
   });
   AddTwice(registry, "checked").ChecksData();
   AddTwice(registry, "drawn").Random();
+  AddTwice(registry, "sent").Ordered();
+  AddTwice(registry, "opaque").Barrier();
+  registry.AddOp("acme::lengths(Tensor x) -> Tensor").Typed([](const Call& call) {
+    return std::vector{Fresh("int64", {call["x"].shape().front()})};
+  });
   AddTwice(registry, "misbatched").Batched([](Builder& builder, const Siblings& siblings) {
     return builder.Emit("acme.misbatched", {siblings.Concatenated("x", -1)});
   });
@@ -96,11 +101,20 @@ TEST_F(PluginOpTest, ItsEffectsDecideWhatIsMergedAndRemoved) {
   };
   EXPECT_EQ(count("twice"), 1);
   EXPECT_EQ(count("drawn"), 3);
+  EXPECT_EQ(count("sent"), 3);
+  AllowUnchecked();
+  EXPECT_EQ(count("opaque"), 3);
   EXPECT_THAT(TargetsAfter("graph(x: f32[4]) { dead = acme.checked(x) return x }"),
               Not(testing::IsEmpty()));
   ExpectMissed(
       "operand-written",
       "graph(x: f32[4]) { p = exp(x) w = acme.twice_(x) q = exp(x) y = mul(p, q) return y }");
+}
+
+TEST_F(PluginOpTest, AResultMayHaveATypeOfItsOwn) {
+  EXPECT_THAT(
+      Program::Parse("graph(x: f32[n, 4]) { y = acme.lengths(x) return y }", context())->ToText(),
+      HasSubstr("y: i64[n]"));
 }
 
 TEST_F(PluginOpTest, ItsKernelLetsACheckFail) {

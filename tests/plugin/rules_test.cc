@@ -147,6 +147,37 @@ TEST_F(PluginRuleTest, AnAccessorThatDoesNotFitIsARemark) {
   ExpectMissed("not-provable", kNegations);
 }
 
+TEST_F(PluginRuleTest, ARuleMayGiveUp) {
+  Add("neg", [](Rewriter&, const Call&) -> Outcome { GiveUp("it is too hard"); });
+  ExpectUnchanged(kNegations);
+  EXPECT_THAT(remarks(), Contains(Field(&Report::Remark::message, HasSubstr("it is too hard"))));
+}
+
+TEST_F(PluginRuleTest, PassesDevicesLayoutsAndMemoryFormats) {
+  Add("empty_like", [](Rewriter& rewriter, const Call& call) {
+    rewriter.Replace(call,
+                     rewriter.Emit("zeros_like", {call["self"]},
+                                   {{"device", Value::Device("cpu")},
+                                    {"layout", Value::Layout("strided")},
+                                    {"memory_format", Value::MemoryFormat("contiguous_format")}}));
+    return Applied("zeroed");
+  });
+  EXPECT_THAT(Rewrite("graph(x: f32[4]) { y = empty_like(x) return y }").value().ToText(),
+              AllOf(HasSubstr("zeros_like"), HasSubstr("cpu"), HasSubstr("strided"),
+                    HasSubstr("contiguous_format")));
+}
+
+TEST_F(PluginRuleTest, AnOptInPassWaitsToBeAsked) {
+  Add("neg", CancelNegations, [](Pass pass) { pass.OptIn(); });
+  const auto runs = [&](const Options& options) {
+    Program program = *Program::Parse(kNegations, context());
+    const Report report = *RunPasses(program, options);
+    return std::ranges::count(report.remarks, "mine", &Report::Remark::pass) > 0;
+  };
+  EXPECT_FALSE(runs({}));
+  EXPECT_TRUE(runs({{"mine", "true"}}));
+}
+
 TEST_F(PluginRuleTest, APassMayStudyTheGraphFirst) {
   std::vector<std::string> seen;
   ASSERT_TRUE(context()

@@ -12,7 +12,7 @@ import build_tree
 import graphopt
 import write_reference
 from generator.motifs import generate
-from support import run_command
+from support import readme_script, run_command
 
 ROOT = build_tree.REPOSITORY
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,6 +36,14 @@ def piped(text, *arguments):
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks(f"docs/{page}.md", "python")), {})
+
+
+def test_the_readme_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(build_tree.COMMAND.parent), prepend=os.pathsep)
+    names = {}
+    exec(readme_script(), names)
+    assert names["outputs"][0].shape == names["x"].shape
 
 
 def test_the_first_commands_run(tmp_path):

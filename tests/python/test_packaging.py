@@ -11,6 +11,7 @@ import pytest
 
 import build_tree
 from graphopt import _core
+from support import readme_script
 
 
 def run(*command, **settings):
@@ -58,12 +59,7 @@ def test_installed_package_runs_the_readme(source, tmp_path):
     (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))  # Saves gigabytes.
     run(scripts / "pip", "install", source(tmp_path))
 
-    readme = (build_tree.REPOSITORY / "README.md").read_text().partition("pip install")[2]
-    steps = [
-        code if language == "python" else f"subprocess.run({code!r}, shell=True, check=True)"
-        for language, code in re.findall(r"```(python|sh)\n(.*?)```", readme, re.DOTALL)
-    ]
-    script = "\n".join(["import subprocess", *steps, "print(graphopt.__file__, outputs[0].shape)"])
+    script = f"{readme_script()}\nprint(graphopt.__file__, outputs[0].shape)"
     path = {"PATH": f"{scripts}:{os.defpath}"}
     printed = run(scripts / "python", "-c", script, cwd=tmp_path, env=path)
     assert printed.startswith(str(packages))

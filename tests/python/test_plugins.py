@@ -27,7 +27,7 @@ def prefix(tmp_path_factory):
 
 def build_example(name, prefix, *settings):
     source = shutil.copytree(DOCS / "examples" / name, prefix.parent / name)
-    configure = ["-S.", "-Bbuild", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}", *settings]
+    configure = ["-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}", *settings]
     run("cmake", *configure, "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror", cwd=source)
     run("cmake", "--build", "build", cwd=source)
     return source

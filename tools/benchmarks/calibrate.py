@@ -10,7 +10,7 @@ from torch import randn
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
-from models import median_seconds
+from timing import median_seconds
 
 aten = torch.ops.aten
 

@@ -13,7 +13,7 @@ import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
 from graphopt import _core
 from graphopt._casts import kernels
-from models import median_seconds
+from timing import median_seconds
 
 Step = Callable[[], Any]
 

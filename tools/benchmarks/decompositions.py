@@ -11,7 +11,8 @@ from torch import Tensor
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
-from models import bind, median_seconds
+from models import bind
+from timing import median_seconds
 
 Shapes = list[tuple[int, ...]]
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
-from models import take_turns
+from timing import take_turns
 from workloads.families import FP8_FAMILIES
 from workloads.optimus import optimus_fp8_options
 from workloads.saved_activations import loss_of, relative_error, training_step

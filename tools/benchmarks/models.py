@@ -3,10 +3,8 @@
 import argparse
 import functools
 import json
-import statistics
 import tempfile
-import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +12,9 @@ import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
+from timing import median_seconds
 from workloads.agreement import tensor_leaves
 from workloads.models import MODELS
-
-_ROUNDS = 9
 
 
 def count_calls(program: graphopt.Program) -> int:
@@ -34,20 +31,6 @@ def bind(program: graphopt.Program) -> Callable[[], Any]:
 def with_backward(forward: Callable[[], Any], model: torch.nn.Module) -> Callable[[], Any]:
     parameters = list(model.parameters())
     return lambda: torch.autograd.grad(tensor_leaves(forward())[0].sum(), parameters)
-
-
-def take_turns(steps: Sequence[Callable[[], Any]], budget: float, rounds: int) -> list[list[float]]:
-    """Each step's seconds in each round, so that a change in the machine's load hits them alike."""
-    # Each gets an equal time, or a fast one would run only on the cold caches that another left.
-    share = budget / (rounds * len(steps))
-    counts = [max(int(share / min(timeit.repeat(step, number=1, repeat=3))), 1) for step in steps]
-    pairs = list(zip(steps, counts, strict=True))
-    return [[timeit.timeit(step, number=n) / n for step, n in pairs] for _ in range(rounds)]
-
-
-def median_seconds(steps: Sequence[Callable[[], Any]], budget: float) -> list[float]:
-    rounds = take_turns(steps, budget, _ROUNDS)
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def report_step(name: str, batch: int, options: argparse.Namespace) -> None:

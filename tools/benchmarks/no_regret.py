@@ -1,7 +1,6 @@
 """Checks the cost model: times each model with our passes against the same backend without them."""
 
 import argparse
-import functools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +8,8 @@ from typing import Any
 import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
-from models import take_turns
-from peers import PASSES_OFF, Step, compiled, training_step
+from peers import PASSES_OFF, step_under
+from timing import take_turns
 from workloads import families
 from workloads.idioms import IDIOMS
 from workloads.models import MODELS
@@ -30,11 +29,8 @@ def speed_ups(name: str, batch: int, options: argparse.Namespace) -> list[float]
     model.train(options.training)
     torch.compiler.reset()
     ours = {"strict": True, **dict(pair.split("=", 1) for pair in options.set)}
-    steps: list[Step] = []
-    for settings in (PASSES_OFF, ours, *([ours | {"profit": "always"}] * options.always)):
-        forward = compiled(model, {"backend": options.backend, "options": settings})
-        training = training_step(forward, model, inputs, updates=False)
-        steps.append(training if options.training else functools.partial(forward, *inputs))
+    contenders = [PASSES_OFF, ours, *([ours | {"profit": "always"}] * options.always)]
+    steps = [step_under(options.backend, settings, model, inputs) for settings in contenders]
     with torch.set_grad_enabled(options.training):
         rounds = take_turns(steps, options.seconds, _ROUNDS)
     # Neighbours in time share the machine's load, so their ratio is steadier than either.

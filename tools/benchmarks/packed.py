@@ -13,10 +13,10 @@ from torch.nn import Module
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
-from models import take_turns
 from peers import TRAINING_PEERS, Step, compiled, training_step
 from plot import plot_speed_ups
 from runtimes import INFERENCE_PEERS, Inputs, aot_inductor, eager, onnx_runtime
+from timing import take_turns
 from workloads.models import MODELS
 
 _ROUNDS = 21

@@ -1,5 +1,6 @@
 """Ways to run a training step: ours, ours with every pass off, and the fastest that PyTorch has."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,3 +43,13 @@ def training_step(
             optimizer.step()
 
     return step
+
+
+def step_under(
+    backend: str, options: dict[str, Any], model: torch.nn.Module, inputs: Sequence[Any]
+) -> Step:
+    """The forward, and for a model in training the backward too."""
+    forward = compiled(model, {"backend": backend, "options": options})
+    if model.training:
+        return training_step(forward, model, inputs, updates=False)
+    return functools.partial(forward, *inputs)

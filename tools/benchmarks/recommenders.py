@@ -9,8 +9,8 @@ from torch.fx import GraphModule
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
 from calls import calls_in
-from models import median_seconds
 from peers import PASSES_OFF, compiled, training_step
+from timing import median_seconds
 from workloads.recommenders import RECOMMENDERS
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
-from models import median_seconds
 from peers import PASSES_OFF, TRAINING_PEERS, compiled, training_step
+from timing import median_seconds
 from workloads.models import MODELS
 from workloads.vectorized import VECTORIZED
 

@@ -17,7 +17,7 @@ import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
-from peers import PASSES_OFF, Step, compiled, training_step
+from peers import PASSES_OFF, Step, step_under
 from workloads.models import MODELS
 
 
@@ -58,11 +58,7 @@ def report(name: str, batch: int, table: Path, options: argparse.Namespace) -> N
         for contest in json.loads(log.read_text())["contests"]
     )
     contenders: list[dict[str, Any]] = [tuned, {"profit": "always"}, PASSES_OFF]
-    steps: list[Step] = []
-    for settings in contenders:
-        forward = compiled(model, {"backend": options.backend, "options": settings})
-        training = training_step(forward, model, inputs, updates=False)
-        steps.append(training if options.training else functools.partial(forward, *inputs))
+    steps = [step_under(options.backend, settings, model, inputs) for settings in contenders]
     with torch.set_grad_enabled(options.training):
         for step in steps:
             step()

@@ -22,7 +22,7 @@ install_packages() {
 }
 
 install_build_packages() {
-  install_packages g++ cmake ninja-build ccache \
+  install_packages g++ cmake make ninja-build ccache \
     libabsl-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libcli11-dev libyaml-cpp-dev libhwy-dev
 }
 
