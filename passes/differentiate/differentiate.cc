@@ -1,5 +1,6 @@
 #include "passes/differentiate/differentiate.h"
 
+#include "analysis/doubts.h"
 #include "passes/differentiate/functional_trace.h"
 #include "passes/differentiate/reverse_sweep.h"
 
@@ -16,6 +17,7 @@ void Differentiate(PassContext& context) {
   const size_t saved = backward.saved.size();
   forward.graph().subgraphs = std::move(module.graph.subgraphs);
   context.Install(std::move(forward.graph()), std::move(backward));
+  ReviewDoubtfulTypes(module.graph, context.typer());  // The tape copied what it had no rule for.
   context.Report(context.pass(), module.graph[module.graph.last()].label,
                  Applied("backward", fmt::format("it reads {} values of the forward", saved)));
 }

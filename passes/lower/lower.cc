@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/doubts.h"
 #include "pass/rewriter.h"
 
 namespace graphopt {
@@ -65,6 +66,14 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
   return Applied("lowering");
 }
 
+void LowerAll(PassContext& context) {
+  ForEachCall({Lower})(context);
+  // A copy that might have been a view is now known for what it is.
+  for (Unit& unit : context.units()) {
+    if (unit.edits > 0) ReviewDoubtfulTypes(unit.graph, context.typer());
+  }
+}
+
 }  // namespace
 
 Pass MakeLower() {
@@ -72,7 +81,7 @@ Pass MakeLower() {
       .name = "lower",
       .summary = "Breaks composite ops such as linear into ATen's core, ending the stage pre_grad",
       .numerics = Numerics::kReassociating,
-      .run = ForEachCall({Lower}),
+      .run = LowerAll,
       .needs_normal_form = true,
       .produces = Stage::kPostGrad};
 }

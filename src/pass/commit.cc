@@ -73,8 +73,18 @@ Trade Rewriter::Estimate() {
   for (const NodeId node : FindDoomed()) {
     if (!IsStaged(node)) trade.removed += cost_of(node);
   }
+  // A new node looks steady until it takes the place of one whose result is returned or written.
+  const auto will_not_fold = [this](const Replacement& each) {
+    const auto& [old_value, new_value] = each;
+    Storage& storage = facts().storage();
+    return facts().steadiness()[graph_.producer(new_value)] &&
+           (storage.Escapes(old_value) || storage.IsWritten(old_value));
+  };
+  const bool pays_in_full = context_.folds() && std::ranges::any_of(replacements_, will_not_fold);
   for (const NodeId node : staged_) {
-    if (!prospects_[node].is_doomed) trade.added += cost_of(node);
+    if (prospects_[node].is_doomed) continue;
+    trade.added += pays_in_full ? EstimateCost(graph_, node, context_.target(), context_.runtime())
+                                : cost_of(node);
   }
   if (context_.runtime().fuses) return trade;
   for (const auto& [old_value, new_value] : replacements_) {

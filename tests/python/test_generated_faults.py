@@ -144,3 +144,59 @@ def test_a_product_with_a_column_may_still_be_written_under_autograd(tmp_path):
     }"""
     inputs = torch.ones(3, 16, 64), torch.ones(3, 64, 1), torch.ones(1, requires_grad=True)
     assert run(text, tmp_path, *inputs)[0].eq(64).all()
+
+
+def test_an_empty_dropout_leaves_its_input_a_leaf(tmp_path):
+    text = "graph(x: f32[n] grad) { y = dropout(x, 0.5, True)  return y }"
+    run(text, tmp_path, x := torch.zeros(0, requires_grad=True))
+    assert x.is_leaf
+
+
+def test_a_unit_axis_of_one_einsum_tips_the_layout_of_the_next(tmp_path):
+    text = """graph(x: f32[4, 1, 3], u: f32[3, 3], v: f32[1, 3]) {
+      h = torch.einsum("...i,ij->j...", x, u)
+      y = torch.einsum("...i,ij->j...", h, v)
+      return y
+    }"""
+    x, u, v = torch.ones(4, 1, 3), torch.ones(3, 3), torch.ones(1, 3)
+    expected = torch.einsum("...i,ij->j...", torch.einsum("...i,ij->j...", x, u), v)
+    assert run(text, tmp_path, x, u, v)[0].stride() == expected.stride()
+
+
+UNSETTLED = {
+    "a returned product of frozen weights": (
+        "graph(u: f32[1, 4] @parameter, v: f32[4, 3] @parameter) { y = mm(u, v)  return y }",
+        ["--until=pre_grad", "--set=assume_folding=true", "--set=profit=estimate"],
+    ),
+    "a doubt that lowering ends": (
+        """graph(x: f32[2, 3], p: f32[2] grad) {
+          s = select(x, 1, 0)
+          c = .contiguous(s)
+          a = .add_(c, p)
+          v = .view(x, [2, 3])
+          y = exp(v)
+          return a, y
+        }""",
+        [],
+    ),
+    "calls that the tape copied": (
+        """graph(x: f32[3, 4], y: f32[3], w: f32[4] grad) {
+          p, q = split(x, 2, 1)
+          s = permute(p, [1, 0])
+          t = permute(q, [1, 0])
+          a = torch.nn.functional.scaled_dot_product_attention(s, s, s)
+          z = .copy_(s, y)
+          b = torch.nn.functional.scaled_dot_product_attention(t, t, t)
+          e = exp(w)
+          return a, b, e
+        }""",
+        ["--training"],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNSETTLED)
+def test_a_second_run_changes_nothing(case, tmp_path):
+    text, flags = UNSETTLED[case]
+    first = optimized(text, tmp_path, *flags)[0].read_text()
+    assert json.loads(optimized(first, tmp_path, *flags)[0].read_text()) == json.loads(first)

@@ -37,9 +37,9 @@ Arg LowerDropout(Builder& builder, const Invocation& call) {
 }
 
 // PyTorch hands an empty input back as it is, so it still requires its gradient under no_grad.
-void RequireOneGradientFlag(const Invocation& call) {
+void RequireNoEmptyGradient(const Invocation& call) {
   const Type& input = call.input();
-  if (!call.mode().grad && input.requires_grad && !SurelyLessEqual(1, input.numel()))
+  if (input.requires_grad && !SurelyLessEqual(1, input.numel()))
     GiveUp("its input may be empty, and would then be its result");
 }
 
@@ -63,7 +63,7 @@ Arg DropoutGradient(const Pullback& p) {
 // A shared operand is stacked like any other, since each sibling needs a mask of its own.
 Arg BatchDropout(Builder& builder, const Siblings& siblings) {
   if (IsOff(siblings)) GiveUp("the dropout is off");
-  RequireOneGradientFlag(siblings);
+  if (!siblings.mode().grad) RequireNoEmptyGradient(siblings);
   return builder.Emit("dropout", {siblings.Stacked("input"), siblings["p"], true});
 }
 
@@ -80,7 +80,8 @@ void AddDropoutOps(OpTable& table) {
       })
       .NoOpIf(IsOff)
       .LoweredAs([](Builder& builder, const Invocation& call) {
-        if (!IsOff(call)) RequireOneGradientFlag(call);
+        // native_dropout would also overwrite the history of the input that it hands back.
+        if (!IsOff(call)) RequireNoEmptyGradient(call);
         return LowerDropout(builder, call);
       })
       .TrainedAs(LowerDropout)

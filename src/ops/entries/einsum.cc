@@ -79,21 +79,24 @@ class Contraction {
     }
     const Labels batch = Filter(output_, [&](char c) { return Spans(a, c) && Spans(b, c); });
     Labels rows = Filter(output_, [&](char c) { return Spans(a, c) && !Spans(b, c); });
-    Labels columns = Filter(output_, [&](char c) { return !Spans(a, c); });
-    // Where swapping the factors spares a transpose of the result, PyTorch swaps them.
     const Labels order = output_ + summed_;
-    const Labels tail = columns + Filter(summed_, [&](char c) { return !Has(depth, c); });
-    if (!rows.empty() && !tail.empty() && order.find(tail.back()) < order.find(rows.front())) {
+    Labels columns = Filter(order, [&](char c) { return !Spans(a, c); });
+    // Where swapping the factors spares a transpose of the result, PyTorch swaps them.
+    if (!rows.empty() && !columns.empty() &&
+        order.find(columns.back()) < order.find(rows.front())) {
       std::swap(a, b);
       std::swap(rows, columns);
     }
-    Term product = {.labels = batch + rows + columns};
+    // The summed axes stay until the last view, which decides the strides of all axes of length
+    // one.
+    Term product = {.labels = batch + rows + depth + columns};
     Shape shape;
-    for (const char c : product.labels) shape.push_back(SizeOf(Spans(a, c) ? a : b, c));
+    for (const char c : product.labels)
+      shape.push_back(Has(depth, c) ? 1 : SizeOf(Spans(a, c) ? a : b, c));
     product.tensor = builder_.Reshape(builder_.Emit("bmm", {Arrange(a, {batch, rows, depth}),
                                                             Arrange(b, {batch, depth, columns})}),
                                       shape);
-    return Arrange(product, Singly(output_));
+    return Arrange(Align(product), Singly(output_));
   }
 
  private:
