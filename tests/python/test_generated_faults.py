@@ -180,17 +180,32 @@ UNSETTLED = {
         [],
     ),
     "calls that the tape copied": (
-        """graph(x: f32[3, 4], y: f32[3], w: f32[4] grad) {
+        """symbol n(min=2, example=11)
+        graph(x: f32[n, 4], k: f32[2, n], l: f32[2, n], y: f32[n], w: f32[4] grad) {
           p, q = split(x, 2, 1)
           s = permute(p, [1, 0])
           t = permute(q, [1, 0])
-          a = torch.nn.functional.scaled_dot_product_attention(s, s, s)
+          a = torch.nn.functional.scaled_dot_product_attention(s, k, s)
           z = .copy_(s, y)
-          b = torch.nn.functional.scaled_dot_product_attention(t, t, t)
+          b = torch.nn.functional.scaled_dot_product_attention(t, l, t)
           e = exp(w)
           return a, b, e
         }""",
         ["--training"],
+    ),
+    "a unit axis's stride, after a write gave a gradient": (
+        """graph(x: f32[5, 3, 2] grad, p: f32[1] grad, q: f32[1] grad) {
+          u, v = split(x, 1, 2)
+          d = detach(u)
+          t = permute(d, [2, 1, 0])
+          a = .mul_(t, p)  b = .mul_(t, 0.5)  c = .mul_(t, q)
+          a1 = add(a, 0)  b1 = add(b, 0)  c1 = add(c, 0)
+          a2 = permute(a1, [1, 2, 0])  b2 = permute(b1, [1, 2, 0])  c2 = permute(c1, [1, 2, 0])
+          s = add(a2, b2)
+          y = add(s, c2)
+          return y
+        }""",
+        ["--until=pre_grad"],
     ),
 }
 
