@@ -40,6 +40,10 @@ const Gap* Trial::Find(Gap::Kind kind) const {
 Trial RunTrial(const TrialSetup& setup, const Module& module) {
   using Kind = Observation::Kind;
   const Inputs inputs = MakeInputs(setup.reference, setup.sizes, setup.seed);
+  // Another order may round the terms of a product whose factors are all inputs.
+  for (const Value& input : inputs.placeholders) {
+    if (setup.jitter != nullptr) setup.jitter->ShakeResult(input.tensor);
+  }
   Interpreter interpreter(setup.ops, module, setup.sizes, setup.seed, setup.dropouts, setup.jitter);
   const Returned forward = interpreter.Run(module.graph, inputs);
   const Returned backward =

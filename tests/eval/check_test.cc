@@ -152,6 +152,15 @@ TEST(CheckTest, LeavesAResultThatIsAllRoundingUnchecked) {
       "output 0");
 }
 
+TEST(CheckTest, KnowsThatTheTermsOfInputsMayCancel) {
+  const std::string rest = "z = select(y, 0, 11821)  return z";  // Where they do.
+  const Comparison verdict =
+      Check("a: f32[20000], b: f32[20000], c: f32[20000]", "y = addcmul(c, a, b)  " + rest,
+            "p = mul(a, b)  y = add(c, p)  " + rest, Numerics::kReassociating);
+  EXPECT_THAT(verdict.differences, IsEmpty());
+  EXPECT_THAT(verdict.unchecked, ElementsAre(HasSubstr("rounding alone")));
+}
+
 TEST(CheckTest, KeepsADeepHalfPrecisionChainFinite) {
   std::string inputs = "h0: f16[2, 64]", body;
   for (int i = 0; i < 24; ++i) {
