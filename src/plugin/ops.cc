@@ -78,7 +78,8 @@ struct OpRule {
       throw PluginFault(
           fmt::format("{}: it gave {} results, but the schema has {}", who, types.size(), *count));
     }
-    return count == 0U ? Results{Type{.kind = Type::Kind::kNone}} : types;
+    if (count == 0U) types.assign(1, Type{.kind = Type::Kind::kNone});
+    return types;
   }
   void operator()(const Evaluation& call, absl::Span<Tensor> results) const {
     Session session = Open(call);
