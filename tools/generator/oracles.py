@@ -36,7 +36,7 @@ class Finding:
 
 def _try_rewrite(text: str, options: Pairs, seed: int) -> _core.Trial:
     try:
-        if ("training", "true") in options and seed % 8 == 0:
+        if ("training", "true") in options and seed % 3 == 0:
             pair = _CONTEXT.try_rewrite(text, [("passes", "differentiate")]).graph()
             return _CONTEXT.try_rewrite(with_a_value_saved_twice(pair, seed), options)
         return _CONTEXT.try_rewrite(text, options)
