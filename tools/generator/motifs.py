@@ -7,7 +7,7 @@ import torch
 
 from generator import layers, views
 from generator.builder import Builder, Value
-from generator.program import Program, Rows
+from generator.program import Program, Rows, Size
 
 # More choices than any layer makes.
 _SCRIPT_LENGTH = 64
@@ -155,8 +155,8 @@ def batched_product(b: Builder) -> None:
     if b.chance(0.5):
         b.call("torch.bmm", *factors)
     else:
-        shape = b.choose([[count, 1, width], [width], [rows, width]])
-        b.call("torch.baddbmm", b.operand(shape, b.dtype, requires_grad=False), *factors)
+        shapes: list[list[Size]] = [[count, 1, width], [width], [rows, width]]
+        b.call("torch.baddbmm", b.operand(b.choose(shapes), b.dtype, requires_grad=False), *factors)
 
 
 def oddity(b: Builder) -> None:

@@ -80,7 +80,7 @@ class _Builder:
             except ValueError as error:
                 raise ValueError(f"node {written['name']!r}: {error}") from error
             self._types[node] = kind = written.get("type")
-            node.meta["is_tensor"] = isinstance(kind, dict) and "shape" in kind
+            node.meta["type"] = kind
 
     def _placeholder(self, written: Json) -> Node:
         node = self.graph.placeholder(_identifier(written["name"]))

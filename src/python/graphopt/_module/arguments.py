@@ -3,7 +3,7 @@
 import copy
 import enum
 import types
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ def describe(tensor: Tensor) -> Hashable:
     return tensor.dtype, tensor.device, tensor.requires_grad, tensor.shape, tensor.stride()
 
 
-def repeats(tensors: list[Tensor]) -> tuple[int, ...]:
+def repeats(tensors: Sequence[Tensor]) -> tuple[int, ...]:
     """Where each tensor first occurs, or nothing if they are all different."""
     ids = list(map(id, tensors))
     return tuple(map(ids.index, ids)) if len(set(ids)) < len(ids) else ()

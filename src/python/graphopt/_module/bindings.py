@@ -20,6 +20,8 @@ _METHODS = frozenset(
     relu.default reshape.default select.int sigmoid.default softmax.int split_with_sizes.default
     squeeze.dim sub.Tensor sum.dim_IntList t.default tanh.default transpose.int unbind.int
     unsqueeze.default view.default
+    add_.Tensor as_strided.default masked_fill_.Scalar mul_.Tensor relu_.default sigmoid_.default
+    tanh_.default
     """.split()
 )
 # These parse separate integers a microsecond sooner than a list.
@@ -57,4 +59,5 @@ def _follows_spent_product(node: Node) -> bool:
 
 def _is_tensor(argument: Any) -> bool:
     """An overload also takes a number where it declares a tensor."""
-    return isinstance(argument, Node) and argument.meta.get("is_tensor", False)
+    kind = argument.meta.get("type") if isinstance(argument, Node) else None
+    return isinstance(kind, dict) and "shape" in kind

@@ -11,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from graphopt._graph_writer import Json
 from graphopt._module.bindings import call_bindings_directly
 from graphopt._module.graphs import Optimized
+from graphopt._module.shortcuts import take_shortcuts
 from graphopt._module.write_watch import WriteWatch
 from graphopt._to_fx import build_module
 
@@ -36,7 +37,7 @@ class Executable:
         def build(inputs: list[str], rest: list[Json]) -> Callable[..., Any]:
             heads = [{"name": n, "op": "placeholder", "type": nodes[n]["type"]} for n in inputs]
             graph = {**optimized.document, "nodes": [*heads, *rest]}
-            return _build(graph, optimized.supplied)
+            return _build(graph, optimized.supplied, optimized.is_inference)
 
         self._positions = list(optimized.arguments.values())
         live = [self._names[i] for i in self._live]
@@ -118,9 +119,10 @@ def _sources(prologue: list[Json], folded: list[str], weights: list[str]) -> lis
     return [sources[name] for name in folded]
 
 
-def _build(graph: Json, supplied: dict[str, Any]) -> Callable[..., Any]:
+def _build(graph: Json, supplied: dict[str, Any], is_inference: bool) -> Callable[..., Any]:
     module: GraphModule = build_module(graph, supplied)
+    has_modes = torch._C._is_any_autocast_enabled() or any(n.get("mode") for n in graph["nodes"])
+    if is_inference and not has_modes:
+        take_shortcuts(module.graph)
     call_bindings_directly(module)
-    if torch._C._is_any_autocast_enabled() or any(node.get("mode") for node in graph["nodes"]):
-        return module
-    return module.forward  # Keeping the modes would cost more than a small op.
+    return module if has_modes else module.forward  # Keeping modes costs more than a small op.

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from graphopt import _core
@@ -27,6 +28,7 @@ class Optimized:
     weights: dict[str, Tensor]  # By placeholder.
     arguments: dict[str, int]  # By placeholder, the position among the call's tensors.
     steady: set[str]
+    is_inference: bool  # It runs under no_grad, and nothing traces it.
     # The same without copies of the weights in another layout, which pay only if they are kept.
     uncopied: "Optimized | None" = None
 
@@ -103,7 +105,8 @@ def optimize_capture(
             if node["op"] == "placeholder" and node["name"] not in arguments
         }
         steady = set(run.steady_nodes() if folds else ())
-        return Optimized(document, export.supplied, weights, arguments, steady)
+        is_inference = folds and not torch.is_grad_enabled()
+        return Optimized(document, export.supplied, weights, arguments, steady, is_inference)
 
     text = json.dumps(export.document)
     run = run_logged(text, pairs, options.plugins, is_traced=True)

@@ -4,12 +4,13 @@ import concurrent.futures
 import contextlib
 import threading
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
 from torch.nn import Module
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes
@@ -41,6 +42,23 @@ class _Entry:
     size: int
 
 
+class _Habit:
+    """A call on plain tensors, which one guard recognizes sooner than a key can be made."""
+
+    def __init__(self, variant: Variant, tensors: Sequence[Tensor]) -> None:
+        self.variant, self._count = variant, len(tensors)
+        self._rest = _modes(), repeats(tensors)
+        self._guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+
+    def is_repeated_by(self, args: tuple[Any, ...]) -> bool:
+        return (
+            len(args) == self._count
+            and self._guards.check(*args)
+            and (_modes(), repeats(args) if len(args) > 1 else ()) == self._rest
+            and self.variant.holds()
+        )
+
+
 class Runner:
     def __init__(self, model: Module, options: Mapping[str, Any] | None) -> None:
         self.model, self.tree = model, options
@@ -49,11 +67,14 @@ class Runner:
         self._by_key: dict[Hashable, list[Variant | Refusal]] = {}
         self._families: dict[Hashable, list[_Entry]] = {}  # Calls that differ in sizes at most.
         self._recent: list[Variant] = []
+        self._last: _Habit | None = None
         self._scripted: tuple[Hashable, Variant] | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_compiling() or _C._get_tracing_state():
             return self._run_traced(Call(args, kwargs))
+        if (last := self._last) and not kwargs and last.is_repeated_by(args):
+            return last.variant.run(args)
         tensors: list[Tensor] = []
         try:
             variant = self._find(args, kwargs, tensors)
@@ -66,6 +87,9 @@ class Runner:
             self._recent = [variant, *(other for other in self._recent if other is not variant)]
             for other in self._recent[_FOLDED_GRAPHS:]:
                 other.executable.forget()
+            self._last = None
+        elif not kwargs and all(type(argument) is Tensor for argument in args):
+            self._last = _Habit(variant, args)
         return variant.run(tensors)
 
     def prepare(self, call: Call) -> None:
