@@ -6,10 +6,10 @@
 // The same goes for the splits that feed one `_foreach_copy_`.
 //
 // Legal:    the vectors are inputs that nothing has yet written, and agree in dtype, device, mode
-// and
-//           the outputs that send them gradients.
-// Pays:     by the cost model. Biases and statistics are small, so a call costs more than their
-// copy. Numerics: bit-exact. Cost:     linear.
+//           and the outputs that send them gradients.
+// Pays:     by the cost model. Biases and statistics are small, so a call costs more than a copy.
+// Numerics: bit-exact.
+// Cost:     linear.
 #pragma once
 
 #include "pass/pass.h"

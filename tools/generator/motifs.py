@@ -125,6 +125,15 @@ def echo(b: Builder) -> None:
         b.call(earlier.target, *earlier.args, **earlier.kwargs)
 
 
+def before_and_after(b: Builder) -> None:
+    """Two equal calls, with a write between them to their operand or to a view of it."""
+    x = b.any_value()
+    function = b.choose(["torch.sin", "torch.neg", ".sum"])
+    before = b.call(function, x)
+    layers.write(b, b.call(".unsqueeze", x, 0) if b.chance(0.4) else x)
+    b.call("operator.sub", b.call(function, x), before)
+
+
 def wide_cat(b: Builder) -> None:
     rows = Rows() if b.is_symbolic else 3
     parts = [b.add_input([rows, b.choose([16, 32, 40])], b.dtype) for _ in range(b.choose([2, 3]))]
@@ -132,6 +141,16 @@ def wide_cat(b: Builder) -> None:
     width = b.choose([1, 2, 16])
     weight = b.operand([width, x.length(1)], b.dtype, scale=0.1)
     b.call(f"{layers.F}linear", x, weight, b.operand([width], b.dtype) if b.chance(0.5) else None)
+
+
+def normed_towers(b: Builder) -> None:
+    """Groups of batch norms, whose running statistics can be written back together."""
+    for width in (2, 3, 4):
+        for _ in range(2):
+            x = b.add_input([4, width], b.dtype)
+            traits = {"role": "buffer", "requires_grad": False, "bound": 1}
+            statistics = [b.add_input([width], b.dtype, **traits) for _ in range(2)]
+            b.call(".tanh", b.call(f"{layers.F}batch_norm", x, *statistics, training=True))
 
 
 def frozen_linear(b: Builder) -> None:
@@ -179,7 +198,9 @@ _MOTIFS = {
     hazard: 12,
     single: 14,
     echo: 6,
+    before_and_after: 3,
     wide_cat: 2,
+    normed_towers: 1,
     frozen_linear: 2,
     batched_product: 2,
     oddity: 6,
