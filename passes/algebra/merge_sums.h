@@ -3,10 +3,10 @@
 //   before:  y = add(add(add(a, b), c), d)      after:  y = sum(stack([a, b, c, d]), 0)
 //
 // Legal:    the terms are floats of one type, which nothing writes, and nothing else reads a
-// partial
-//           sum. A first term of zero is left out.
-// Pays:     by the cost model: above all where the terms are a batched call's, so the stack
-// cancels. Numerics: reassociating. Cost:     linear.
+//           partial sum. A first term of zero is left out.
+// Pays:     by the cost model: above all where the terms are a batched call's, and the stack goes.
+// Numerics: reassociating.
+// Cost:     linear.
 #pragma once
 
 #include "pass/pass.h"

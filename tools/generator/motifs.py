@@ -102,6 +102,17 @@ def maze(b: Builder) -> None:
             x = b.weighted({views.any_view: 4, layers.unary: 1})(b, x)
 
 
+def partly_read_join(b: Builder) -> None:
+    """Through the join, an operand whose piece nothing reads still gets a gradient of zeros."""
+    shape = b.any_shape()
+    parts = [b.add_input(shape, b.dtype, requires_grad=b.chance(0.8)) for _ in range(3)]
+    for piece in b.call(".unbind", b.call("torch.stack", parts)):
+        if b.chance(0.6):
+            layers.unary(b, piece)
+        else:
+            b.unread.pop(piece.name)
+
+
 def hazard(b: Builder) -> None:
     """A write, perhaps through views, to something that others may have read or will read."""
     x = b.any_value()
@@ -195,6 +206,7 @@ def oddity(b: Builder) -> None:
 _MOTIFS = {
     family: 40,
     maze: 18,
+    partly_read_join: 2,
     hazard: 12,
     single: 14,
     echo: 6,
