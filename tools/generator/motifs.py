@@ -159,7 +159,7 @@ def normed_towers(b: Builder) -> None:
     for width in (2, 3, 4):
         for _ in range(2):
             x = b.add_input([4, width], b.dtype)
-            traits = {"role": "buffer", "requires_grad": False, "bound": 1}
+            traits = {"role": "buffer", "requires_grad": False, "layout": "dense", "bound": 1}
             statistics = [b.add_input([width], b.dtype, **traits) for _ in range(2)]
             b.call(".tanh", b.call(f"{layers.F}batch_norm", x, *statistics, training=True))
 
