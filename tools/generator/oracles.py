@@ -15,14 +15,12 @@ import graphopt
 from generator.motifs import generate
 from generator.options import Pairs, choose_options
 from generator.pairs import with_a_value_saved_twice
-from generator.program import ROWS, Program
+from generator.program import ROWS, Program, Statement
 from graphopt import _core
 from workloads.agreement import expect_agreement
 
 Function = Callable[..., Sequence[Tensor]]
 _CONTEXT = _core.Context([])
-# docs/training.md lists how a pair differs at those sizes.
-_SPECIAL_AT_0_OR_1 = {".contiguous", "torch.nn.functional.batch_norm"}
 
 
 @dataclass
@@ -79,7 +77,7 @@ def judge_by_eager(seed: int) -> Finding:
     # A pack and a pair send back zeros for the results that a loss leaves out.
     losses: list[int | None] = [None] if is_pair or '"members"' in text else [None, seed]
     sizes = {None: ROWS[:1], 2: (*ROWS, 2), 0: (*ROWS, 1, 0)}[program.min_rows]
-    if is_pair and _SPECIAL_AT_0_OR_1 & {statement.target for statement in program.statements}:
+    if is_pair and any(map(_is_special_at_0_or_1, program.statements)):
         sizes = tuple(rows for rows in sizes if rows > 1)
     if is_pair and program.has_untracked_views:
         optimized = _with_eager_flags(program, optimized)
@@ -93,6 +91,13 @@ def judge_by_eager(seed: int) -> Finding:
                 finding.faults.append(f"with {rows} rows: {type(error).__name__}: {error}")
                 return finding
     return finding
+
+
+def _is_special_at_0_or_1(statement: Statement) -> bool:
+    """docs/training.md lists how a pair differs at those sizes."""
+    if statement.target == "torch.nn.functional.dropout":
+        return not statement.mode.grad
+    return statement.target in (".contiguous", "torch.nn.functional.batch_norm")
 
 
 def _compare(program: Program, optimized: Function, rows: int, loss: int | None) -> bool:
