@@ -171,25 +171,32 @@ void Rewriter::Refresh(NodeId id) {
   if (!std::exchange(is_stale_[id], false) || graph_.is_erased(id)) return;
   Node& node = graph_[id];
   if (node.call == nullptr) return;
-  if (node.has_recorded_types) return ReviewRecordedTypes(id);
   const Typing& typing =
       context_.typer().Infer(node.call, node.mode, TypesOf(graph_, graph_.operands(id)));
-  node.has_recorded_types = !typing.undecided.empty();
+  const bool is_doubtful = node.has_recorded_types;
   // The stride of an axis of length one addresses nothing, so rewrites change it freely. Yet it can
   // tip an op's choice of layout, and where that would show, a copy restores the old one.
   const auto shows = [&](ValueId result) {
-    return !SameStrides(graph_.type(result), *typing.results[graph_.result_index(result)]) &&
+    const Type &was = graph_.type(result), &now = *typing.results[graph_.result_index(result)];
+    return (!is_doubtful || SameButForStrides(was, now)) && !SameStrides(was, now) &&
            facts().visible_strides()[result];
   };
-  if (!node.has_recorded_types && std::ranges::any_of(graph_.results(id), shows)) {
+  if (typing.undecided.empty() && typing.results.size() == graph_.num_results(id) &&
+      std::ranges::any_of(graph_.results(id), shows)) {
     InsertBefore(id);
     uint32_t index = 0;
     Emit(*node.call->op, ArgumentsOf(id)).ForEachLeaf([&](const Arg& result) {
       ReplaceWithFresh(graph_.result(id, index++), result);
     });
+    const bool may_hide_gradient =
+        graph_[id].mode.grad && !graph_.type(graph_.result(id)).requires_grad;
+    for (const NodeId made : staged_)
+      graph_[made].has_recorded_types |= is_doubtful && (made == staged_[0] || may_hide_gradient);
     Remove(id);
     return Commit({context_.pass().name, "keep-strides"});
   }
+  if (is_doubtful) return ReviewRecordedTypes(id);
+  node.has_recorded_types = !typing.undecided.empty();
   for (uint32_t i = 0; i < typing.results.size(); ++i) {
     const ValueId result = graph_.result(id, i);
     if (typing.results[i] == &graph_.type(result)) continue;

@@ -163,6 +163,15 @@ def test_a_unit_axis_of_one_einsum_tips_the_layout_of_the_next(tmp_path):
     assert run(text, tmp_path, x, u, v)[0].stride() == expected.stride()
 
 
+def test_a_unit_axis_tips_no_layout_behind_a_hidden_gradient(tmp_path):
+    text = """graph(x: f32[5, 1]{6, 1}, p: f32[5, 1] grad, w: f32[1, 4] grad) {
+      a = .add_(x, p)
+      y = torch.einsum("...i,ij->j...", x, w)
+      return y
+    }"""
+    assert "check: passed" in optimized(text, tmp_path)[1]
+
+
 UNSETTLED = {
     "a returned product of frozen weights": (
         "graph(u: f32[1, 4] @parameter, v: f32[4, 3] @parameter) { y = mm(u, v)  return y }",
