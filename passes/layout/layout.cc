@@ -115,8 +115,26 @@ Piece Layout::Describe(ValueId value, NodeId reader, size_t links) {
   return piece;
 }
 
+// A stack of all that an unbind gave only moves an axis. Each link of a batched chain is one.
+std::optional<Piece> Layout::Restack(absl::Span<const ValueId> operands, int axis, NodeId reader) {
+  if (operands.size() < 2) return std::nullopt;
+  const NodeId unbind = graph_.producer(operands.front());
+  if (OpName(graph_, unbind) != "unbind.int" ||
+      !std::ranges::equal(operands, graph_.results(unbind)) ||
+      !CanSeeThrough(operands.front(), reader))
+    return std::nullopt;
+  Piece piece = Describe(rewriter_.Current(graph_.operand(unbind, 0)), reader, kMaxChain - 1);
+  piece.MoveAxis(NodeCall(graph_, unbind).axis("dim"), axis);
+  if (!piece.IsEmittable(graph_.type(piece.source()).shape)) return std::nullopt;
+  return piece;
+}
+
 std::vector<Layout::Part> Layout::Merge(absl::Span<const ValueId> operands, Join join, int axis,
                                         NodeId reader) {
+  if (join == Join::kStack) {
+    if (std::optional<Piece> whole = Restack(operands, axis, reader))
+      return {{0, operands.size(), std::move(whole)}};
+  }
   std::vector<Part> parts;
   // A part that did not grow, or cannot be emitted, joins the plain operands before it.
   const auto close_last = [&] {

@@ -51,6 +51,7 @@ class Layout {
  private:
   bool CanSeeThrough(ValueId value, NodeId reader);
   bool Apply(ValueId value, Piece& piece);
+  std::optional<Piece> Restack(absl::Span<const ValueId> operands, int axis, NodeId reader);
   const Shape& OffsetsOf(NodeId split);
 
   Rewriter& rewriter_;

@@ -82,6 +82,12 @@ void Piece::Permute(const std::vector<int>& order) {
   for (size_t axis = 0; axis < axes_.size(); ++axis) axes_[axis] = before[order[axis]];
 }
 
+void Piece::MoveAxis(int from, int to) {
+  Runs moved = std::move(axes_[from]);
+  axes_.erase(axes_.begin() + from);
+  axes_.insert(axes_.begin() + to, std::move(moved));
+}
+
 bool Piece::Append(const Piece& next, int axis) {
   if (source_ != next.source_) return false;
   for (size_t other = 0; other < axes_.size(); ++other) {

@@ -34,6 +34,7 @@ class Piece {
   bool Narrow(int axis, const Size& start, const Size& length, const Size& step);
   bool Reshape(const Shape& shape);
   void Permute(const std::vector<int>& order);
+  void MoveAxis(int from, int to);
   void InsertAxis(int axis) { axes_.emplace(axes_.begin() + axis); }
   void RemoveAxis(int axis) { axes_.erase(axes_.begin() + axis); }  // Of length one.
 
