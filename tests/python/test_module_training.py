@@ -183,3 +183,13 @@ def test_an_excluded_output_may_be_left_out():
     with warnings.catch_warnings(action="error"):
         loss_of(list(ours(rows()).values())[:5]).backward()
     assert ours.heads[5].weight.grad is None
+
+
+@pytest.mark.parametrize("weights", ["keep", "packed"])
+def test_batched_norms_leave_an_earlier_calls_backward_intact(weights):
+    model, inputs = IDIOMS["normed_experts"]()
+    fast = optimized(model, inputs, weights=weights, options={"profit": "always"})
+    for each in (model, fast):
+        unbatched = each.experts[0](*inputs)
+        (loss_of(unbatched) + loss_of(each(*inputs))).backward()
+    assert_close(fast.state_dict(), model.state_dict())

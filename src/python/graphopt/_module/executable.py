@@ -11,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from graphopt._graph_writer import Json
 from graphopt._module.bindings import call_bindings_directly
 from graphopt._module.graphs import Optimized
+from graphopt._module.running_statistics import keep_versions_of_statistics
 from graphopt._module.shortcuts import take_shortcuts
 from graphopt._module.write_watch import WriteWatch
 from graphopt._to_fx import build_module
@@ -124,5 +125,6 @@ def _build(graph: Json, supplied: dict[str, Any], is_inference: bool) -> Callabl
     has_modes = torch._C._is_any_autocast_enabled() or any(n.get("mode") for n in graph["nodes"])
     if is_inference and not has_modes:
         take_shortcuts(module.graph)
+    keep_versions_of_statistics(module.graph)
     call_bindings_directly(module)
     return module if has_modes else module.forward  # Keeping modes costs more than a small op.
