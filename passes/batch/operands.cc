@@ -62,6 +62,9 @@ Arg GroupOperands::Cat(const Args& tensors, int axis) const {
 
 Arg GroupOperands::Integers(const Shape& values) const {
   if (!CanHoldConstants()) GiveUp("it needs a constant, which cannot be added after autograd");
+  // PyTorch's tracers would fix the symbols at their present values.
+  if (!std::ranges::all_of(values, &Size::is_constant))
+    GiveUp("it needs a table of symbolic sizes");
   return rewriter_.Emit("torch.tensor", {Arg::List(values), DType::kInt64,
                                          Named{Named::Kind::kDevice, input().device}});
 }

@@ -148,6 +148,15 @@ class Function(nn.Module):
         return self.function(*inputs)
 
 
+class Einsum(nn.Module):
+    def __init__(self, equation):
+        super().__init__()
+        self.equation, self.weight = equation, nn.Parameter(torch.randn(2, 3, 4))
+
+    def forward(self, x):
+        return torch.einsum(self.equation, x, self.weight)
+
+
 def floats(*shape):
     return lambda: (torch.randn(3, *shape, requires_grad=True),)
 
@@ -213,6 +222,13 @@ CASES = {
     "unequal linears": Case(lambda i: nn.Linear(4, 2 + i), floats(2, 3, 4), "linear", True),
     "one linear": Case(one(lambda: nn.Linear(4, 5)), floats(2, 4), "linear"),
     "one feature": Case(lambda i: nn.Linear(1, 5), floats(2, 3, 1), "addcmul"),
+    "normalize": Case(lambda i: Function(F.normalize), floats(2, 4, 3), "linalg_vector_norm"),
+    "norm": Case(lambda i: Function(torch.norm), floats(2, 4), "linalg_vector_norm"),
+    "max": Case(
+        lambda i: Function(lambda x: x.round().max(1).values + x[:, 0]), floats(6, 4), "max"
+    ),
+    "einsum": Case(lambda i: Einsum("bAd,bjd->bAj"), floats(2, 3, 4), "einsum"),
+    "einsum, shared": Case(lambda i: Einsum("...d, ...d -> ..."), floats(3, 4), "einsum", True),
     "attention": attention(2, 2, 5, 4, is_causal=True),
     "attention, one head": attention(2, 5, 4, mask=(5, 5)),
     "attention, masked": attention(2, 2, 5, 4, mask=(1, 2, 5, 5)),
@@ -229,6 +245,55 @@ def test_rule_fires_and_matches_eager(name):
     assert calls_left(*build(), ALWAYS).count(case.op) == 1
     expect_agreement(build, compiled())
     expect_agreement(build, round_trip(ALWAYS))
+
+
+@pytest.mark.parametrize(
+    ("layer", "op"),
+    [
+        (lambda: Einsum("bid,bjd"), "einsum"),
+        (lambda: Function(lambda x: torch.mul(*x.max(1))), "max"),
+        (lambda: Function(lambda x: x.norm("nuc", (1, 2))), "norm"),
+    ],
+)
+def test_rule_declines_and_matches_eager(layer, op):
+    def build():
+        return Siblings([layer() for _ in range(3)], shared=False), floats(2, 3, 4)()
+
+    assert calls_left(*build(), ALWAYS).count(op) == 3
+    expect_agreement(build, compiled())
+
+
+def test_a_layer_norm_with_narrower_weights_still_raises():
+    model = Siblings([nn.LayerNorm(4).bfloat16() for _ in range(3)], shared=False)
+    for run in (model, compiled()(model)):
+        with pytest.raises(RuntimeError, match="mixed dtype"):
+            run(*floats(2, 4)())
+
+
+class Bags(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bags = nn.ModuleList(nn.EmbeddingBag(5 + i, 4) for i in range(3))
+
+    def forward(self, ragged, offsets):
+        pairs = zip(self.bags, ragged, strict=True)
+        return torch.stack([bag(each, offsets).tanh() for bag, each in pairs])
+
+
+def test_offsets_into_no_ids_still_raise():
+    model, inputs = Bags(), ([torch.randint(5, (4 * i,)) for i in range(3)], torch.arange(3))
+    for run in (model, compiled()(model)):
+        with pytest.raises((IndexError, RuntimeError)):
+            run(*inputs)
+
+
+def test_what_follows_bags_of_symbolic_lengths_is_batched():
+    model, inputs = Bags(), ([torch.randint(5, (4 + i,)) for i in range(3)], torch.arange(3))
+    for each in inputs[0]:
+        torch._dynamo.mark_dynamic(each, 0)
+    with watching() as seen:
+        torch.testing.assert_close(compiled()(model)(*inputs), model(*inputs))
+    assert seen[0].after.count(torch.ops.aten.tanh.default) == 1
 
 
 def test_a_batch_norm_that_is_used_twice_keeps_its_order():

@@ -181,6 +181,31 @@ class Contraction {
   Labels output_, summed_;
 };
 
+// The siblings get a subscript of their own, which a shared operand goes without.
+Arg BatchEinsum(Builder& builder, const Siblings& siblings) {
+  std::string_view text = siblings.text("equation");
+  if (text.find("->") == std::string_view::npos) GiveUp("its output is implicit");
+  char label = 'A';
+  while (Has(text, label)) ++label;
+  if (label > 'Z') GiveUp("no subscript is free");
+  const Args lists = siblings.Each("tensors");
+  Args operands = lists.front().items();
+  std::string equation;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    Args each;
+    for (const Arg& list : lists) each.push_back(list.items()[i]);
+    if (std::ranges::count(each, each.front()) < std::ssize(each)) {
+      operands[i] = siblings.Stack(each, 0);
+      equation += label;
+    }
+    const size_t end = text.find_first_of(",>") + 1;
+    equation += text.substr(0, end);
+    text.remove_prefix(end);
+  }
+  equation.append(1, label).append(text);
+  return builder.Emit("einsum", {equation, Arg::List(operands)});
+}
+
 }  // namespace
 
 void AddEinsumOps(OpTable& table) {
@@ -193,6 +218,7 @@ void AddEinsumOps(OpTable& table) {
         // Without a product the result may be a view.
         if (tensors.size() == 1) effects.aliases.push_back(tensors.front().get<Ref>().index);
       })
+      .Batched(Family::kMatmul, BatchEinsum)
       .Strides(StrideUse::kPropagated)
       .UnderAutocast(Autocast::kLowerOnGpu)
       .BearsRounding({"tensors"});

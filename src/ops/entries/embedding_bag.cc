@@ -91,6 +91,7 @@ Arg BatchBags(Builder& builder, const Siblings& siblings) {
   if (siblings.tensor("indices").rank() != 1) GiveUp("its ids are no vector");
   const JoinedTables tables(builder, siblings);
   const Shape lengths = LengthsOf(siblings, "indices", 0);
+  if (std::ranges::count(lengths, Size(0)) > 0) GiveUp("bad offsets would pass where ids are none");
   Shape firsts;
   Size total;
   for (const Size& length : lengths) firsts.push_back(std::exchange(total, total + length));

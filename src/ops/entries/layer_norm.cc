@@ -87,6 +87,18 @@ Arg LayerNormGradients(const Pullback& p) {
                        p.OutputMask({"input", "weight", "bias"}));
 }
 
+// A separate affine would promote what the fused op refuses.
+void RequireFittingAffine(const Invocation& call) {
+  const auto dtype_of = [&](const char* name, const char* otherwise) {
+    return AutocastDType(call.op(), call.mode(), call.tensor(call.has(name) ? name : otherwise));
+  };
+  const DType input = dtype_of("input", "input"), affine = dtype_of("weight", "bias");
+  const bool is_mixed_precision =
+      call.input().device == "cpu" && ByteWidth(input) == 2 && affine == DType::kFloat32;
+  if (affine != dtype_of("bias", "weight") || (affine != input && !is_mixed_precision))
+    GiveUp("its weights do not have its input's dtype");
+}
+
 Arg BatchLayerNorm(Builder& builder, const Siblings& siblings) {
   const auto normalize = [&](const Arg& x, const Arg& weight, const Arg& bias) {
     return builder.Emit("layer_norm",
@@ -98,6 +110,7 @@ Arg BatchLayerNorm(Builder& builder, const Siblings& siblings) {
   if (!differs("weight") && !differs("bias")) {
     return normalize(siblings.Stacked("input"), siblings["weight"], siblings["bias"]);
   }
+  RequireFittingAffine(siblings);
   // The fused op rounds only once, so a 16-bit input stays in float32 until its affine is applied.
   const Type& input = siblings.tensor("input");
   const Arg stacked = SharedOrStacked(builder, siblings, "input", input.rank());

@@ -83,12 +83,14 @@ Term OverLanes(const Pullback& p, const Term& reduced) {
   return {p.builder(), p.builder().Expand(narrow, p.input().shape)};
 }
 
-// Ties share the gradient evenly.
-Arg ExtremumGradient(const Pullback& p) {
-  const Term wins = p["self"].Call("eq.Tensor", WithKeptAxes(p, p.result()));
+// The candidates that equal the result share its gradient evenly.
+Term ShareAmongTies(const Pullback& p, const Term& candidates) {
+  const Term wins = candidates.Call("eq.Tensor", WithKeptAxes(p, p.result()));
   const Term ties = wins.Call("sum.dim_IntList", Arg::List(WorkingAxes(p)), true);
   return WithKeptAxes(p, p.grad()) / ties * wins;
 }
+
+Arg ExtremumGradient(const Pullback& p) { return ShareAmongTies(p, p["self"]); }
 
 Arg CumulativeSumGradient(const Pullback& p) {
   const Arg axes = Arg::List({p["dim"]});
@@ -214,9 +216,13 @@ void AddExtremum(OpTable& table, std::string_view name, Fold value, Fold place) 
         WriteFolded(lanes, value, results[0]);
         WriteFolded(lanes, place, results[1]);
       })
-      .Derived("self", [](const Pullback& p) {
-        return p.Zeros("self").Call("scatter.src", p["dim"], WithKeptAxes(p, p.result(1)),
-                                    WithKeptAxes(p, p.grad()));
+      .Derived("self",
+               [](const Pullback& p) {
+                 return p.Zeros("self").Call("scatter.src", p["dim"], WithKeptAxes(p, p.result(1)),
+                                             WithKeptAxes(p, p.grad()));
+               })
+      .Batched(Family::kReduction, [](Builder& builder, const Siblings& siblings) {
+        return BatchAlongAxes(builder, siblings).items().front();
       });
   AddReduction(
       table,
@@ -271,10 +277,79 @@ void AddSpread(OpTable& table, std::string_view name, double (*finish)(double), 
   }
 }
 
+Results VectorNormType(const Invocation& call) {
+  const Type& input = call.input();
+  if (StatisticDType(call) != input.dtype) GiveUp("it casts its operand");
+  const double order = call.number("ord");
+  if (order == 0) GiveUp("a count requires a gradient, yet sends none back");
+  if ((order < 0 || std::isinf(order)) && !SurelyLessEqual(1, input.numel()))
+    GiveUp("an empty lane has no such norm");
+  return {ReducedType(call, input.dtype)};
+}
+
+double VectorNorm(Elements lane, double order) {
+  for (double& x : lane) x = std::abs(x);
+  if (std::isinf(order)) return order > 0 ? Extremum<1>(lane) : Extremum<-1>(lane);
+  for (double& x : lane) x = std::pow(x, order);
+  return std::pow(Sum(lane), 1 / order);
+}
+
+Arg VectorNormGradient(const Pullback& p) {
+  const double order = p.number("ord");
+  const Term x = p["self"], grad = WithKeptAxes(p, p.grad()), norm = WithKeptAxes(p, p.result());
+  if (order == 1) return x.Call("sgn") * grad;
+  if (order == 2) return grad * (x / norm).Where(norm.Call("ne.Scalar", 0));
+  if (std::isinf(order)) return x.Call("sgn") * ShareAmongTies(p, x.Call("abs"));
+  const Term slope = (x.Call("abs") / norm).Call("pow.Tensor_Scalar", order - 1);
+  const Term is_smooth = x.Call("ne.Scalar", 0).Call("logical_and", norm);
+  return x.Call("sgn") * grad * slope.Where(is_smooth);
+}
+
+void AddVectorNorms(OpTable& table) {
+  const Op& norm =
+      table
+          .Add(
+              "aten.linalg_vector_norm(Tensor self, Scalar ord=2, Axis[1]? dim=None, "
+              "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor")
+          .Spelled("torch.linalg.vector_norm")
+          .Typed(VectorNormType, StrideUse::kIgnored)
+          .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
+            const auto fold = [&](const Elements& x) { return VectorNorm(x, call.number("ord")); };
+            WriteFolded(InputLanes(call), fold, results[0]);
+          })
+          .Derived("self", VectorNormGradient)
+          .Batched(Family::kReduction, BatchAlongAxes)
+          .UnderAutocast(Autocast::kFloat32OnGpu);
+  table
+      .Add(
+          "torch.norm(Tensor self, Any p='fro', Axis[1]? dim=None, bool keepdim=False, "
+          "ScalarType? dtype=None) -> Tensor")
+      .Spelled(".norm")
+      .NormalizedAs([&norm](Builder& builder, const Invocation& call) {
+        const bool is_named = call["p"].is<std::string>();
+        if (is_named && (call.text("p") != "fro" || call.axes("dim").size() > 2))
+          GiveUp("it is a norm of matrices");
+        const Arg order = is_named || !call.has("p") ? Arg(2) : call["p"];
+        return builder.Emit(norm,
+                            {call["self"], order, call["dim"], call["keepdim"], call["dtype"]});
+      });
+  table
+      .Add(
+          "torch.nn.functional.normalize(Tensor input, Scalar p=2, Axis[1] dim=1, "
+          "float eps=1e-12) -> Tensor")
+      .NormalizedAs([&norm](Builder& builder, const Invocation& call) {
+        const Term input(builder, call["input"]);
+        const Term length(builder,
+                          builder.Emit(norm, {input, call["p"], call["dim"], true, Arg()}));
+        return input / length.Call("clamp_min", call["eps"]);
+      });
+}
+
 }  // namespace
 
 void AddReductionOps(OpTable& table) {
   AddSums(table);
+  AddVectorNorms(table);
   AddExtremum(table, "max", Extremum<1>, PlaceOfExtremum<1>);
   AddExtremum(table, "min", Extremum<-1>, PlaceOfExtremum<-1>);
   AddQuantifier(table, "any", [](const Elements& lane) -> double {

@@ -33,7 +33,19 @@ CASES = [
             ("f32(0, 2)", "1"),
         ]
     ),
+    *(
+        f"torch.linalg.vector_norm({x}, {order}, {axes})"
+        for order in "2 1 inf -inf 2.5 -1".split()
+        for x, axes in [(X, "None"), (X, "(3, 0), True"), ("f32(3, 1, 2, gaps=True)", "1, True")]
+    ),
     *cases(f"""
+        {X}.norm()
+        {X}.norm(1, -1, True)
+        torch.norm({X}, dim=(1, 2))
+        torch.norm(f32(0, 3), None, 0)
+        F.normalize({X})
+        F.normalize(bf16(2, 3), 1.0, -1, 0.5)
+        F.normalize(f32(2, 2, values=[0, 0, 3, 4]))
         i32(2, 3).sum(0)
         b8(2, 9).sum(dim=[])
         f32(2, 3).sum(None, True)

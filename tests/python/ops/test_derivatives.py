@@ -38,6 +38,9 @@ RULES = [
         for name in "sum mean logsumexp cumsum amax amin var std softmax log_softmax".split()
     ),
     *cases(f"""
+        f64(2, 3, 4).norm(dim=(0, 2))
+        f64(2, 3).norm(1, 1, True)
+        F.normalize(f64(2, 3))
         F.gelu({X}, approximate="tanh")
         F.threshold({X}, 0.5, 2.0)
         F.elu({X}, 1.5)

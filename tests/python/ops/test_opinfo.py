@@ -25,6 +25,7 @@ DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
 ERRORS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
 NAMES = {target.split(".")[1] for target in _core.op_schemas() if target.startswith("aten.")}
 NAMES.remove("max_pool2d_with_indices_backward")  # Its samples are the forward's.
+NAMES |= {"linalg.vector_norm", "norm", "normalize"}
 KNOWN = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
 # docs/passes.md lists the exception: ATen's hardtanh lacks the check of its Python wrapper.
 RAISING = [op for op in KNOWN if op.error_inputs_func and op.name != "nn.functional.hardtanh"]
