@@ -50,7 +50,10 @@ class Storage {
     bool is_external = false;
   };
 
-  Class& Of(ValueId value) { return classes_[Root(value)]; }
+  Class& Of(ValueId value) {
+    Class& own = classes_[value];
+    return own.parent ? classes_[Root(value)] : own;
+  }
   void Merge(ValueId a, ValueId b);
   NodeId Later(NodeId a, NodeId b) const;
   void Record(NodeId node, const Effects& effects);

@@ -89,11 +89,12 @@ Trade Rewriter::Estimate() {
   if (context_.runtime().fuses) return trade;
   for (const auto& [old_value, new_value] : replacements_) {
     const Type &was = graph_.type(old_value), &now = graph_.type(new_value);
-    if (&was == &now || !was.is_tensor() || !was.is_contiguous() || now.is_contiguous()) continue;
+    if (&was == &now || !was.is_tensor()) continue;
     for (const Graph::UseId use : graph_.uses(old_value)) {
       const NodeId user = graph_[use].user;
       if (prospects_[user].forecast == forecast_ && prospects_[user].is_doomed) continue;
-      trade.added += EstimateStridedRead(graph_, user, now, context_.target());
+      const Cost extra = EstimateStridedRead(graph_, user, now, context_.target());
+      if (extra.seconds > 0 && was.is_contiguous()) trade.added += extra;
     }
   }
   return trade;
@@ -133,10 +134,11 @@ void Rewriter::Forget(const Checkpoint& checkpoint) {
   for (size_t i = checkpoint.replacements; i < replacements_.size(); ++i) {
     current_[replacements_[i].old_value] = {};
   }
-  staged_.resize(checkpoint.staged);
-  retired_.resize(checkpoint.retired);
-  replacements_.resize(checkpoint.replacements);
-  stand_ins_.resize(checkpoint.stand_ins);
+  const auto truncate = [](auto& all, size_t size) { all.erase(all.begin() + size, all.end()); };
+  truncate(staged_, checkpoint.staged);
+  truncate(retired_, checkpoint.retired);
+  truncate(replacements_, checkpoint.replacements);
+  truncate(stand_ins_, checkpoint.stand_ins);
   kept_.clear();
   credited_.clear();
   repeats_.clear();

@@ -41,13 +41,14 @@ Rewriter::Rewriter(PassContext& context, Unit& unit)
 void Rewriter::Sweep(const std::function<void(NodeId)>& visit) {
   for (NodeId id = graph_.first(); id; id = graph_.next(id)) {
     context_.ThrowIfCancelled();
-    unvisited_.assign(1, id);
-    size_t budget = 1;
+    unvisited_.clear();
+    if (is_stale_[id]) Refresh(id);
+    if (!graph_.is_erased(id)) visit(id);
+    const size_t budget = (1 + unvisited_.size()) * kRevisitsPerNode - 1;
     for (size_t i = 0; i < unvisited_.size(); ++i) {
       const NodeId next = unvisited_[i];
       Refresh(next);
       if (i < budget && !graph_.is_erased(next)) visit(next);
-      if (i == 0) budget = unvisited_.size() * kRevisitsPerNode;
     }
   }
 }

@@ -206,7 +206,7 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
 Cost EstimateStridedRead(const Graph& graph, NodeId reader, const Type& operand,
                          const Target& target) {
   const Call* call = graph[reader].call;
-  if (call == nullptr || !call->op->copies_strided) return {};
+  if (call == nullptr || !call->op->copies_strided || operand.is_contiguous()) return {};
   const double rows = operand.numel().Estimate() / std::max(operand.shape.back().Estimate(), 1.0);
   Cost cost{.bytes = kTrafficOfStridedCopy * operand.bytes()};
   cost.seconds = cost.work_seconds = MovingSeconds(cost.bytes, target) + rows * target.row_seconds;
