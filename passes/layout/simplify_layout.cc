@@ -27,7 +27,7 @@ class Simplifier {
       return {};
     const NodeId producer = graph_.producer(graph_.operand(id, 0));
     if (const std::optional<JoinOp> join = AsJoin(producer)) return CutJoin(id, producer, *join);
-    return ShortenChain(id);
+    return OpName(graph_, id) == "unbind.int" ? UnbindUnmoved(id, producer) : ShortenChain(id);
   }
 
  private:
@@ -197,6 +197,25 @@ class Simplifier {
   }
 
   bool IsSoleView(NodeId id) const { return IsLayoutOp(graph_, id) && graph_.num_uses(id) == 1; }
+
+  // An axis need not move to be unbound. Where it stays, the backward stacks the gradients straight
+  // into the source's layout, which spares a copy.
+  Outcome UnbindUnmoved(NodeId id, NodeId permute) {
+    if (OpName(graph_, permute) != "permute" || !IsSoleView(permute) ||
+        graph_[permute].has_recorded_types || graph_[permute].mode != graph_[id].mode)
+      return {};
+    const ValueId source = graph_.operand(permute, 0);
+    Storage& storage = rewriter_.facts().storage();
+    if (storage.IsWrittenAfter(source, permute) || !storage.InSameRegion(permute, id)) return {};
+
+    std::vector<int> order = NodeCall(graph_, permute).axes("dims");
+    const auto unbound = order.begin() + NodeCall(graph_, id).axis("dim");
+    const int axis = *unbound;
+    order.erase(unbound);
+    if (!std::ranges::is_sorted(order)) return {};
+    rewriter_.ReplaceNode(id, rewriter_.Emit("unbind.int", {ToArg(source), axis}));
+    return Applied("unbind-unmoved");
+  }
 
   Outcome ShortenChain(NodeId id) {
     const ValueId operand = graph_.operand(id, 0), result = graph_.result(id);

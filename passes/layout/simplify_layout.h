@@ -5,7 +5,8 @@
 //            z = relu(y)
 //
 // It merges neighbouring operands of a cat or stack, inlines a nested cat, takes a cut of a join
-// from the join's operand, and shortens chains of views, even past a pointwise op.
+// from the join's operand, unbinds an axis where it lies, and shortens chains of views, even past a
+// pointwise op.
 //
 // Legal:    source, order, offset and axis are proved equal. A copy becomes a view only if nobody
 //           can observe it through writes, outputs or strides, and no gradient turns to None.

@@ -156,6 +156,25 @@ TEST_F(LayoutTest, KeepsAJoinThatShows) {
                "exp(p)  return y }");
 }
 
+TEST_F(LayoutTest, UnbindsAnAxisWhereItLies) {
+  ExpectRewrite(R"(graph(x: f32[n, 2, 4] grad) {
+    p = permute(x, [1, 0, 2])
+    a, b = unbind(p)
+    y = mul(a, b)
+    return y
+  })",
+                "graph(x: f32[n, 2, 4] grad) { a, b = unbind(x, 1)  y = mul(a, b)  return y }");
+}
+
+TEST_F(LayoutTest, KeepsAPermuteThatAnUnbindNeeds) {
+  ExpectUnchanged(
+      "graph(x: f32[4, 2, 4]) { p = permute(x, [1, 2, 0])  a, b = unbind(p)  y = mul(a, b)  return "
+      "y }");
+  ExpectUnchanged(
+      "graph(x: f32[4, 2]) { p = permute(x, [1, 0])  a, b = unbind(p)  y = mul(a, b)  return y, p "
+      "}");
+}
+
 TEST_F(LayoutTest, ShortensChainsOfViews) {
   ExpectOps(R"(graph(x: f32[n, 3, 4]) {
     a = transpose(x, 0, 2)
