@@ -206,6 +206,7 @@ void DefineClasses(nanobind::module_& module) {
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the macro's own.
   using graphopt::Parse;
+  nanobind::set_leak_warnings(false);  // Dynamo's caches hold our objects until the process ends.
   const nanobind::call_guard<nanobind::gil_scoped_release> unlocked;
   module.def("canonicalize", [](std::string_view text) { return Parse(text).ToJson(); }, unlocked);
   module.def(

@@ -30,6 +30,13 @@ def test_extension_links_no_part_of_pytorch():
     assert not any(re.search("torch|c10|cuda", name) for name in needed)
 
 
+def test_objects_that_outlive_the_interpreter_print_nothing():
+    script = "import ctypes, _core; ctypes.pythonapi.Py_IncRef(ctypes.py_object(_core.Context([])))"
+    folder = os.path.dirname(_core.__file__)
+    result = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
 def test_stub_lists_the_extensions_functions():
     stub = (build_tree.REPOSITORY / "src/python/graphopt/_core.pyi").read_text()
     public = {name for name in dir(_core) if not name.startswith("_")}

@@ -1,6 +1,5 @@
 """The plugins that the option `plugins` names."""
 
-import atexit
 import functools
 import hashlib
 import os
@@ -64,6 +63,3 @@ def _load(libraries: tuple[str, ...]) -> _core.Context:
 def _digest(library: str) -> str:
     """Of the file as it was first loaded, since that is the code which runs until the end."""
     return hashlib.sha256(Path(library).read_bytes()).hexdigest()
-
-
-atexit.register(_load.cache_clear)  # Or nanobind reports the contexts as leaked.
