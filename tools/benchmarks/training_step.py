@@ -8,9 +8,11 @@ import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 from peers import PASSES_OFF, TRAINING_PEERS, compiled, training_step
-from timing import median_seconds
+from timing import take_turns
 from workloads.models import MODELS
 from workloads.vectorized import VECTORIZED
+
+_ROUNDS = 31
 
 
 def compare(name: str, options: argparse.Namespace) -> tuple[float, float]:
@@ -28,11 +30,18 @@ def compare(name: str, options: argparse.Namespace) -> tuple[float, float]:
             expert, {"backend": backend, "options": PASSES_OFF}
         )
     steps = [training_step(forward, model, inputs, updates=True) for forward in forwards.values()]
-    seconds = dict(zip(forwards, median_seconds(steps, options.seconds), strict=True))
-
+    rounds = [
+        dict(zip(forwards, times, strict=True))
+        for times in take_turns(steps, options.seconds, _ROUNDS)
+    ]
+    seconds = {who: statistics.median(each[who] for each in rounds) for who in forwards}
     ours = min(options.backends, key=seconds.__getitem__)
-    on_peer = min(seconds[peer] for peer in options.peers) / seconds[ours]
-    on_expert = seconds[f"expert, {ours}"] / seconds[ours]
+
+    def speed_up_on(other: str) -> float:
+        # Neighbours in time share the machine's load, so their ratio is steadier than either.
+        return statistics.median(each[other] / each[ours] for each in rounds)
+
+    on_peer, on_expert = min(map(speed_up_on, options.peers)), speed_up_on(f"expert, {ours}")
     times = "; ".join(f"{who} {each * 1e3:.2f}" for who, each in seconds.items())
     print(f"{name:14}{on_peer:8.2f}x{on_expert:10.2f}x   ms: {times}", flush=True)
     return on_peer, on_expert
@@ -43,7 +52,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--peers", nargs="+", choices=TRAINING_PEERS, default=list(TRAINING_PEERS))
     parser.add_argument("--backends", nargs="+", default=["graphopt_eager", "graphopt"])
-    parser.add_argument("--seconds", type=float, default=4.0, help="time spent on each row")
+    parser.add_argument("--seconds", type=float, default=8.0, help="time spent on each row")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
