@@ -1,5 +1,7 @@
 #include "passes/decompose/decompose_matmul.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 
 #include "pass/rewriter.h"
@@ -18,11 +20,45 @@ Term Terms(const Term& left, const Term& right) {
   return left.Call("unsqueeze", rank) * (rank == 2 ? right : right.Call("unsqueeze", 1));
 }
 
-Outcome Decompose(Rewriter& rewriter, NodeId id) {
+bool Adds(std::string_view op) { return op == "addmm" || op == "baddbmm"; }
+bool IsProduct(std::string_view op) { return Adds(op) || op == "mm" || op == "bmm"; }
+
+// Products of one size with a factor in one storage. A code generator runs their multiplies in one
+// loop, so all the results are live at once, where a library call's is used while in the cache.
+class Siblings {
+ public:
+  explicit Siblings(Unit& unit) : unit_(unit) {
+    for (const NodeId id : unit.graph.nodes()) {
+      if (!IsProduct(OpName(unit.graph, id))) continue;
+      for (const int side : {1, 2}) ++counts_[KeyOf(id, side)];
+    }
+  }
+
+  double BytesBeside(NodeId product) {
+    const int count = std::max({counts_[KeyOf(product, 1)], counts_[KeyOf(product, 2)], 1});
+    return (count - 1) * BytesOf(product);
+  }
+
+ private:
+  using Key = std::pair<uint32_t, double>;
+
+  double BytesOf(NodeId product) const {
+    return unit_.graph.type(unit_.graph.result(product)).bytes();
+  }
+  // The factors are the last two operands.
+  Key KeyOf(NodeId product, int from_end) {
+    const ValueId factor =
+        unit_.graph.operand(product, unit_.graph.num_operands(product) - from_end);
+    return {unit_.facts.storage().Root(factor).index, BytesOf(product)};
+  }
+
+  Unit& unit_;
+  absl::flat_hash_map<Key, int> counts_;
+};
+
+Outcome Decompose(Rewriter& rewriter, NodeId id, std::optional<Siblings>& fused) {
   const Graph& graph = rewriter.graph();
-  const std::string_view name = OpName(graph, id);
-  const bool adds = name == "addmm" || name == "baddbmm";
-  if (!adds && name != "mm" && name != "bmm") return {};
+  const bool adds = Adds(OpName(graph, id));
   const Args args = rewriter.ArgumentsOf(id);
   const Invocation call(*graph[id].call->op, args, rewriter, graph[id].mode);
   const Arg &left = args[adds ? 1 : 0], &right = args[adds ? 2 : 1];
@@ -56,10 +92,25 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   if (ruling == Ruling::kNever) return TunedOff();
   if (ruling == Ruling::kAlways || context.option<bool>("assume_fusion"))
     return Applied("memory-bound");
+  if (fused && fused->BytesBeside(id) > context.target().cache_bytes) {
+    return Missed("unprofitable", "it would be fused with siblings that overflow the cache");
+  }
   const Trade trade = rewriter.Estimate();
   if (trade.added.seconds * kMargin < trade.removed.seconds) return Applied("memory-bound");
   return Missed("unprofitable", "{}{}", trade.ToString(),
                 trade.pays() ? ", too small a gain to rely on" : "");
+}
+
+void Run(PassContext& context) {
+  for (Unit& unit : context.units()) {
+    std::optional<Siblings> fused;
+    if (context.runtime().fuses) fused.emplace(unit);
+    Rewriter rewriter(context, unit);
+    rewriter.Sweep([&](NodeId id) {
+      if (!IsProduct(OpName(unit.graph, id))) return;
+      rewriter.Try(context.pass(), id, [&] { return Decompose(rewriter, id, fused); });
+    });
+  }
 }
 
 }  // namespace
@@ -86,7 +137,7 @@ Pass MakeDecomposeMatmul() {
                       UndecidedOption(),
                       {"assume_fusion", false,
                        "A code generator will fuse the result, so it always pays"}},
-          .run = ForEachCall({Decompose}),
+          .run = Run,
           .needs_normal_form = true};
 }
 

@@ -80,6 +80,21 @@ TEST_F(DecomposeTest, OnStockKernelsItMustPay) {
   ExpectOps(kText, {"unsqueeze", "mul.Tensor", "sum.dim_IntList"});
 }
 
+TEST_F(DecomposeTest, FusedSiblingsMustFitTheCache) {
+  const auto outer_products = [](std::string_view second_column) {
+    return fmt::format(R"(graph(g: f32[4096, 1], h: f32[4096, 1], u: f32[1, 256], v: f32[1, 256]) {{
+      p = mm(g, u)
+      q = mm({}, v)
+      return [p, q]
+    }})",
+                       second_column);
+  };
+  Set("profit", "estimate");
+  Set("assume_fusion", "true");
+  ExpectOps(outer_products("h"), {"mul.Tensor", "mul.Tensor"});
+  ExpectMissed("unprofitable", outer_products("g"));
+}
+
 TEST_F(DecomposeTest, LeavesAutocastAlone) {
   ExpectMissed("autocast",
                "graph(a: f32[1, 4], b: f32[4, 2]) { y = mm(a, b) @autocast(bf16)  return y }");
