@@ -8,6 +8,8 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
+from torchao.prototype.mx_formats.config import ScaleCalculationMode
+from torchao.prototype.mx_formats.mx_tensor import to_mx
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
@@ -40,6 +42,14 @@ def mxfp8_in_pytorch(x: Tensor) -> tuple[Tensor, Tensor]:
     exponents = ((largest.view(torch.int32) + 0x1FFFFF >> 23) - 8).clamp_min(0)
     data = (blocks * (254 - exponents << 23).view(torch.float32)).to(torch.float8_e4m3fn)
     return data.flatten(-2), exponents.squeeze(-1).to(torch.uint8)
+
+
+def mxfp8_in_torchao(x: Tensor) -> tuple[Tensor, Tensor]:
+    scales, data = to_mx(x, torch.float8_e4m3fn, 32, ScaleCalculationMode.RCEIL)
+    return data, scales
+
+
+_PEERS = {"torchao's": mxfp8_in_torchao, "the leanest": mxfp8_in_pytorch}
 
 
 def with_instruction_set(name: str, step: Step) -> Step:
@@ -76,15 +86,17 @@ def report_touched(x: Tensor, sets: Sequence[str], seconds: float) -> None:
             report(name, "dequantize", restore, out)
 
 
-def report_fresh(x: Tensor, peer: Callable[..., Any], sets: Sequence[str], seconds: float) -> None:
+def report_fresh(x: Tensor, backend: str, sets: Sequence[str], seconds: float) -> None:
     ours = functools.partial(graphopt.quantize, x, "mxfp8_e4m3")
-    for got, want in zip(ours(), peer(x), strict=True):
-        assert torch.equal(got.view(torch.uint8), want.view(torch.uint8))
     steps = [with_instruction_set(name, ours) for name in sets]
-    theirs, *times = median_seconds([lambda: peer(x), *steps], seconds)
-    print(f"{'ms, into fresh memory':35}{'PyTorch':>7}")
-    cells = "".join(f"{time * 1e3:8.1f}{theirs / time:6.1f}x" for time in times)
-    print(f"{'quantize':11}{'MXFP8 by rows':25}{theirs * 1e3:6.0f}{cells}", flush=True)
+    print(f"{'MXFP8 by rows, ms, fresh memory':36}{'peer':>6}")
+    for name, function in _PEERS.items():
+        peer = functools.partial(torch.compile(function, backend=backend, fullgraph=True), x)
+        for got, want in zip(ours(), peer(), strict=True):
+            assert torch.equal(got.view(torch.uint8), want.view(torch.uint8))
+        theirs, *times = median_seconds([peer, *steps], seconds)
+        cells = "".join(f"{time * 1e3:8.1f}{theirs / time:6.1f}x" for time in times)
+        print(f"{name + ', compiled':36}{theirs * 1e3:6.0f}{cells}", flush=True)
 
 
 def main() -> None:
@@ -99,7 +111,6 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     torch.manual_seed(0)
     sets = _core.instruction_sets()[:2]
-    peer = torch.compile(mxfp8_in_pytorch, backend=options.peer, fullgraph=True)
     for name in options.data:
         dtype = getattr(torch, options.dtype)
         x = (
@@ -109,7 +120,7 @@ def main() -> None:
         )
         print(f"\n{name} {options.dtype}, {options.size} by {options.size}")
         report_touched(x, sets, options.seconds)
-        report_fresh(x, peer, sets, options.seconds)
+        report_fresh(x, options.peer, sets, options.seconds)
 
 
 if __name__ == "__main__":
