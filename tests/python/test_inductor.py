@@ -34,6 +34,17 @@ def test_options_make_plain_inductor_run_our_passes(towers):
     assert shrank(seen)
 
 
+def test_a_batched_relu_saves_no_mask_beside_its_result():
+    model, inputs = MODELS["critics"](width=4)
+    weights = list(model.parameters())
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        y = compiled("graphopt", {"strict": True})(model)(*inputs)
+    assert [t.shape for t in saved if t.dtype == torch.bool and 64 in t.shape] == []
+    got, want = (torch.autograd.grad(each.sum(), weights) for each in (y, model(*inputs)))
+    torch.testing.assert_close(got, want)
+
+
 @pytest.mark.slow
 def test_aot_inductor_runs_our_passes(towers, tmp_path):
     model, x = towers

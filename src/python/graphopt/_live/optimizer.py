@@ -167,7 +167,11 @@ class Optimizer:
 def _defaults(options: Options) -> list[tuple[str, str]]:
     """PyTorch has already chosen what to save, so only large tensors are worth further calls."""
     size = str(options.settings["activation_quantization.size_in_mb"])
-    return [(f"{name}.size_in_mb", size) for name in ("recompute_saved", "pack_masks")]
+    # Generated code repeats a pointwise op at no call's cost, and is slow to store a mask.
+    names = (
+        ["pack_masks"] if options.settings["assume_fusion"] else ["recompute_saved", "pack_masks"]
+    )
+    return [(f"{name}.size_in_mb", size) for name in names]
 
 
 def is_one_of_several_ranks() -> bool:
