@@ -1,5 +1,6 @@
 // The cost of one call: docs/batching.md.
 #include <algorithm>
+#include <cmath>
 
 #include "analysis/node_call.h"
 #include "target/target.h"
@@ -9,6 +10,10 @@ namespace {
 
 // What is left of a call's overhead, and of its traffic, once it is part of a generated kernel.
 constexpr double kFusedOverhead = 0.15, kFusedTraffic = 0.4;
+
+// The elements of a generated loop's step. A row that ends within one takes a masked step, which
+// is as slow as starting many loops.
+constexpr double kFusedLanes = 16, kLoopsPerMaskedStep = 8;
 
 // Making a tensor takes this many times as long as passing one.
 constexpr double kItemsPerResult = 3;
@@ -173,7 +178,11 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
   try {
     if (op != nullptr && graph.num_results(node) > 0 && graph.num_operands(node) > 0) {
       if (op->flops) cost.flops = op->flops(NodeCall(graph, node), graph.type(graph.result(node)));
-      if (is_library || !runtime.fuses) loops = LoopSeconds(graph, node, cost.flops, target);
+      if (is_library || !runtime.fuses) {
+        loops = LoopSeconds(graph, node, cost.flops, target);
+      } else if (op->is_elementwise() && std::fmod(RowLength(graph, node), kFusedLanes) != 0) {
+        loops = kLoopsPerMaskedStep * LoopSeconds(graph, node, cost.flops, target);
+      }
     }
   } catch (const Undecided&) {
     cost.flops = 0;  // An operand's type is unknown.

@@ -95,6 +95,13 @@ TEST_F(DecomposeTest, FusedSiblingsMustFitTheCache) {
   ExpectMissed("unprofitable", outer_products("g"));
 }
 
+TEST_F(DecomposeTest, FusedRowsPayOnlyIfTheyAreWholeVectors) {
+  Set("profit", "estimate");
+  Set("assume_fusion", "true");
+  ExpectOps("graph(a: f32[512, 1], b: f32[1, 16]) { y = mm(a, b)  return y }", {"mul.Tensor"});
+  ExpectMissed("unprofitable", "graph(a: f32[512, 1], b: f32[1, 18]) { y = mm(a, b)  return y }");
+}
+
 TEST_F(DecomposeTest, LeavesAutocastAlone) {
   ExpectMissed("autocast",
                "graph(a: f32[1, 4], b: f32[4, 2]) { y = mm(a, b) @autocast(bf16)  return y }");

@@ -248,6 +248,13 @@ def test_masks_are_saved_as_bits(backend):
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
 
 
+@pytest.mark.parametrize(("options", "bits"), [({}, 8), ({"pack_masks": True}, 1)])
+def test_inductor_packs_a_large_mask_only_if_asked(options, bits):
+    x = torch.ones(1024, 2048, requires_grad=True)
+    y = compiled("graphopt", options | {"strict": True})(lambda x: F.dropout(x, 0.5))(x)
+    assert [8 * t.nbytes for t in y.grad_fn.saved_tensors] == [bits * x.numel()]
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_saved_tensor_hooks_that_are_graphs_find_the_new_values(backend):
     hooks = [torch.fx.symbolic_trace(lambda x: x.clone()) for _ in range(2)]

@@ -166,12 +166,15 @@ class Optimizer:
 
 def _defaults(options: Options) -> list[tuple[str, str]]:
     """PyTorch has already chosen what to save, so only large tensors are worth further calls."""
-    size = str(options.settings["activation_quantization.size_in_mb"])
-    # Generated code repeats a pointwise op at no call's cost, and is slow to store a mask.
-    names = (
-        ["pack_masks"] if options.settings["assume_fusion"] else ["recompute_saved", "pack_masks"]
-    )
-    return [(f"{name}.size_in_mb", size) for name in names]
+    settings = options.settings
+    size = str(settings["activation_quantization.size_in_mb"])
+    if not settings["assume_fusion"]:
+        return [(f"{name}.size_in_mb", size) for name in ("recompute_saved", "pack_masks")]
+    # Generated code repeats a pointwise op at no call's cost, but is slow to pack bits.
+    is_named = any("pack_masks" in word for pair in options.pairs for word in pair)
+    if is_named or settings["activation_quantization"] or settings["profit"] == "always":
+        return [("pack_masks.size_in_mb", size)]
+    return [("pack_masks", "false")]
 
 
 def is_one_of_several_ranks() -> bool:
