@@ -95,7 +95,10 @@ Outcome Decompose(Rewriter& rewriter, NodeId id, std::optional<Siblings>& fused)
   if (fused && fused->BytesBeside(id) > context.target().cache_bytes) {
     return Missed("unprofitable", "it would be fused with siblings that overflow the cache");
   }
-  const Trade trade = rewriter.Estimate();
+  Trade trade = rewriter.Estimate();
+  if (fused) {
+    trade.added += EstimateMaskedSteps(graph, graph.producer(ToValue(terms)), context.target());
+  }
   if (trade.added.seconds * kMargin < trade.removed.seconds) return Applied("memory-bound");
   return Missed("unprofitable", "{}{}", trade.ToString(),
                 trade.pays() ? ", too small a gain to rely on" : "");

@@ -12,8 +12,8 @@ namespace {
 constexpr double kFusedOverhead = 0.15, kFusedTraffic = 0.4;
 
 // The elements of a generated loop's step. A row that ends within one takes a masked step, which
-// is as slow as starting many loops.
-constexpr double kFusedLanes = 16, kLoopsPerMaskedStep = 8;
+// is as slow as starting several loops.
+constexpr double kFusedLanes = 16, kLoopsPerMaskedStep = 4;
 
 // Making a tensor takes this many times as long as passing one.
 constexpr double kItemsPerResult = 3;
@@ -178,11 +178,7 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
   try {
     if (op != nullptr && graph.num_results(node) > 0 && graph.num_operands(node) > 0) {
       if (op->flops) cost.flops = op->flops(NodeCall(graph, node), graph.type(graph.result(node)));
-      if (is_library || !runtime.fuses) {
-        loops = LoopSeconds(graph, node, cost.flops, target);
-      } else if (op->is_elementwise() && std::fmod(RowLength(graph, node), kFusedLanes) != 0) {
-        loops = kLoopsPerMaskedStep * LoopSeconds(graph, node, cost.flops, target);
-      }
+      if (is_library || !runtime.fuses) loops = LoopSeconds(graph, node, cost.flops, target);
     }
   } catch (const Undecided&) {
     cost.flops = 0;  // An operand's type is unknown.
@@ -196,7 +192,10 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
       MovingSeconds(cost.bytes, target) + cost.flops / target.flops_per_second + loops;
 
   const bool joins = op != nullptr && (op->name == "cat" || op->name == "stack");
-  if (is_fused && !joins) cost.work_seconds *= kFusedTraffic;
+  if (is_fused) cost.work_seconds *= kFusedTraffic;
+  // Generated code makes a view of the result for each piece.
+  if (runtime.fuses && joins)
+    overhead += graph.num_operands(node) * kItemsPerResult * target.item_seconds;
   if (has_backward && joins) {
     overhead +=
         graph.num_operands(node) * kItemsPerResult * target.item_seconds + target.view_seconds;
@@ -220,6 +219,12 @@ Cost EstimateStridedRead(const Graph& graph, NodeId reader, const Type& operand,
   Cost cost{.bytes = kTrafficOfStridedCopy * operand.bytes()};
   cost.seconds = cost.work_seconds = MovingSeconds(cost.bytes, target) + rows * target.row_seconds;
   return cost;
+}
+
+Cost EstimateMaskedSteps(const Graph& graph, NodeId node, const Target& target) {
+  if (std::fmod(RowLength(graph, node), kFusedLanes) == 0) return {};
+  const double seconds = kLoopsPerMaskedStep * LoopSeconds(graph, node, 0, target);
+  return {.seconds = seconds, .work_seconds = seconds};
 }
 
 Cost EstimateCost(const Module& module, const Target& target) {

@@ -84,5 +84,7 @@ Cost EstimateCost(const Module& module, const Target& target);
 // What `reader` loses if one of its operands has the type `operand`, where it was contiguous.
 Cost EstimateStridedRead(const Graph& graph, NodeId reader, const Type& operand,
                          const Target& target);
+// What the elementwise `node` loses in generated code if its rows end within a vector.
+Cost EstimateMaskedSteps(const Graph& graph, NodeId node, const Target& target);
 
 }  // namespace graphopt

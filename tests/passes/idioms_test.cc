@@ -300,6 +300,22 @@ TEST_F(UnequalTest, FusionLeavesNothingToGainFromPointwiseOps) {
   EXPECT_EQ(std::ranges::count(OpsByCost(text, {{"assume_fusion", "true"}}), "tanh"), 8);
 }
 
+TEST_F(UnequalTest, FusedCallsDoNotPayForAStack) {
+  std::string inputs, body;
+  for (int i = 0; i < 4; ++i) {
+    inputs += fmt::format("w{0}: f32[3, 12], b{0}: f32[3], ", i);
+    body += fmt::format(
+        "t{0} = permute(w{0}, [1, 0])  p{0} = mul(x, t{0})  s{0} = sum(p{0}, [0], True)  "
+        "y{0} = add(s{0}, b{0})\n",
+        i);
+  }
+  const std::string text =
+      fmt::format("graph({}x: f32[12, 1]) {{ {} return [y0, y1, y2, y3] }}", inputs, body);
+  EXPECT_THAT(OpsByCost(text), testing::Contains("stack"));
+  EXPECT_THAT(OpsByCost(text, {{"assume_fusion", "true"}}),
+              testing::Not(testing::Contains("stack")));
+}
+
 TEST_F(UnequalTest, AfterAutogradMemoryIsBounded) {
   const std::string text =
       "graphopt 1 post_grad\n" + Siblings(8, "u: f32[128, 1],", "x{0}: f32[1, 128],",
