@@ -28,7 +28,11 @@ from write_example import example_programs
         ("models.py", "--models critics --batches 2 --seconds 0", ["critics"]),
         ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
         ("fp8_storage.py", "--models vit --stock-kernels --rounds 1", ["vit"]),
-        ("casts.py", "--size 64 --peer eager --seconds 0", ["quantize", "dequantize"]),
+        (
+            "casts.py",
+            "--size 64 --peer eager --seconds 0",
+            ["quantize", "dequantize", "torchao,", "leanest,"],
+        ),
         ("fp8_training.py", "--steps 2 --backend graphopt_eager", ["steps"]),
         ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),
         ("tuning.py", "--models critics --batches 2 --budget 0 --seconds 0", ["critics"]),

@@ -49,7 +49,7 @@ def mxfp8_in_torchao(x: Tensor) -> tuple[Tensor, Tensor]:
     return data, scales
 
 
-_PEERS = {"torchao's": mxfp8_in_torchao, "the leanest": mxfp8_in_pytorch}
+_PEERS = {"torchao": mxfp8_in_torchao, "leanest": mxfp8_in_pytorch}
 
 
 def with_instruction_set(name: str, step: Step) -> Step:
