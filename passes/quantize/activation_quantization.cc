@@ -86,7 +86,8 @@ class Quantizer {
   void PrepareBackward() {
     SideTable<NodeId, bool> is_rounded;
     for (const Activation& activation : activations_) {
-      if (!activation.refusal.code.empty() || activation.stand_in) continue;
+      if (!activation.refusal.code.empty() || activation.stand_in || !CanStore(activation))
+        continue;
       for (const SavedView& view : activation.views)
         is_rounded[backward_.producer(view.link.received)] = true;
     }
@@ -236,6 +237,16 @@ class Quantizer {
     }
     return Applied("fp8", fmt::format("{} is saved as {}", ToString(forward_.type(activation.base)),
                                       Name(options_.codec.format)));
+  }
+
+  // Some refusals arise only while the edit is staged.
+  bool CanStore(const Activation& activation) {
+    bool is_stored = false;
+    editor_.Try(activation.base, [&] {
+      is_stored = Rewriter::Attempt([&] { return Store(activation); }).applied;
+      return Outcome{};
+    });
+    return is_stored;
   }
 
   Outcome StoreStandIn(const Activation& activation) {

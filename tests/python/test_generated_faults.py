@@ -216,6 +216,18 @@ UNSETTLED = {
         }""",
         ["--until=pre_grad"],
     ),
+    "attention prepared for an operand that cannot be stored in FP8": (
+        """graph(q: f32[3, 4, 1, 4] grad, k: f32[3, 4, 1, 4]{0, 4, 4, 1}) {
+          y = scaled_dot_product_attention(q, k, k)
+          return y
+        }""",
+        [
+            "--training",
+            "--set=profit=always",
+            "--set=activation_quantization.size_in_mb=0",
+            "--set=activation_quantization.repeat_attention=true",
+        ],
+    ),
 }
 
 
