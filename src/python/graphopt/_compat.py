@@ -1,4 +1,4 @@
-"""All that differs between the supported releases of PyTorch, 2.11 to 2.15."""
+"""All that differs between the supported releases of PyTorch, 2.11 to 2.16."""
 
 import cmath
 import contextlib

@@ -32,16 +32,17 @@ class ModeKeepingModule(GraphModule):
     """Applies the graph's autocast and not the caller's, and leaves both modes as they were."""
 
     def __call__(self, *inputs: Any) -> Any:
+        run = super().__call__  # On Python 3.11, Dynamo cannot trace `super()` within a `with`.
         if torch.compiler.is_dynamo_compiling():  # It traces only the contexts, in some releases.
             with (
                 torch.set_grad_enabled(torch.is_grad_enabled()),
                 torch.autocast("cpu", enabled=False),
                 torch.autocast("cuda", enabled=False),
             ):
-                return super().__call__(*inputs)
+                return run(*inputs)
         with preserve_modes():
             disable_autocast()
-            return super().__call__(*inputs)
+            return run(*inputs)
 
 
 def build_module(
