@@ -193,12 +193,11 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
 
   const bool joins = op != nullptr && (op->name == "cat" || op->name == "stack");
   if (is_fused) cost.work_seconds *= kFusedTraffic;
-  // Generated code makes a view of the result for each piece.
-  if (runtime.fuses && joins)
-    overhead += graph.num_operands(node) * kItemsPerResult * target.item_seconds;
+  // Generated code makes a view for each piece of a join, and so does its backward.
+  const double pieces = graph.num_operands(node) * kItemsPerResult * target.item_seconds;
+  if (runtime.fuses && joins) overhead += pieces;
   if (has_backward && joins) {
-    overhead +=
-        graph.num_operands(node) * kItemsPerResult * target.item_seconds + target.view_seconds;
+    overhead += pieces + target.view_seconds;
   } else if (has_backward) {
     // Each gradient is a call, and a product's has a transpose too. At most two are large.
     const auto gradients =

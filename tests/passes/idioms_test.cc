@@ -300,7 +300,7 @@ TEST_F(UnequalTest, FusionLeavesNothingToGainFromPointwiseOps) {
   EXPECT_EQ(std::ranges::count(OpsByCost(text, {{"assume_fusion", "true"}}), "tanh"), 8);
 }
 
-TEST_F(UnequalTest, FusedCallsDoNotPayForAStack) {
+TEST_F(UnequalTest, FusedCallsAreNotWorthAStack) {
   std::string inputs, body;
   for (int i = 0; i < 4; ++i) {
     inputs += fmt::format("w{0}: f32[3, 12], b{0}: f32[3], ", i);
