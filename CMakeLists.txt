@@ -30,7 +30,8 @@ target_include_directories(graphopt_objects PRIVATE ${PROJECT_BINARY_DIR}/genera
 target_include_directories(graphopt_objects PUBLIC src ${PROJECT_SOURCE_DIR})
 target_link_libraries(graphopt_objects PUBLIC graphopt_plugin graphopt_warnings
   ${public_libraries} ${private_libraries} nlohmann_json::nlohmann_json)
-target_precompile_headers(graphopt_objects PRIVATE tools/cmake/precompiled.h)
+# In brackets, since an absolute path would make ccache miss in every other checkout.
+target_precompile_headers(graphopt_objects PRIVATE <tools/cmake/precompiled.h>)
 
 include(tools/cmake/kernels.cmake)
 

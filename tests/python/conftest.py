@@ -2,7 +2,6 @@ import pytest
 import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
-import vector_code  # noqa: F401  (lets Inductor vectorize)
 
 torch.set_num_threads(1)
 

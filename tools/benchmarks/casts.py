@@ -13,7 +13,6 @@ from torchao.prototype.mx_formats.mx_tensor import to_mx
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
-import vector_code  # noqa: F401  (lets Inductor vectorize)
 from graphopt import _core
 from graphopt._casts import kernels
 from timing import median_seconds

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
-import vector_code  # noqa: F401  (lets Inductor vectorize)
 from timing import take_turns
 from workloads.families import FP8_FAMILIES
 from workloads.optimus import optimus_fp8_options

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-import vector_code  # noqa: F401  (lets Inductor vectorize)
 from workloads.agreement import tensor_leaves
 from workloads.optimus import optimus_options
 

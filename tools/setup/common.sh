@@ -33,21 +33,21 @@ configure() {
   cmake -S . -B build "${generator[@]}" --log-level=WARNING "$@"
 }
 
-# Sets `python` to an interpreter that has PyTorch and the test tools: $GRAPHOPT_TEST_PYTHON, or an
-# environment of our own. conda-forge's PyTorch is for the CPU alone, and a fraction of PyPI's size.
-install_python() {
-  python="${GRAPHOPT_TEST_PYTHON:-$cache/env/bin/python}"
-  if [[ -z ${GRAPHOPT_TEST_PYTHON:-} && ! -f $cache/env/.complete ]]; then
-    rm -rf "$cache/env"
-    mkdir -p "$cache"
-    if command -v micromamba >/dev/null; then
-      micromamba create -y -q -p "$cache/env" -c conda-forge pytorch-cpu=2.14 transformers pip
-    else
-      install_packages python3-venv python3-dev
-      /usr/bin/python3 -m venv "$cache/env"
-      "$python" -m pip install -q 'torch==2.14.*' transformers
-    fi
-    touch "$cache/env/.complete"
+# Makes an environment of our own with that release of PyTorch from PyPI, and prints its interpreter.
+install_pytorch() {
+  local environment="$cache/torch-$1"
+  if [[ ! -f $environment/.complete ]]; then
+    install_packages python3-venv python3-dev
+    /usr/bin/python3 -m venv --clear "$environment"
+    "$environment/bin/python" -m pip install -q --no-cache-dir "torch==$1.*" numpy tqdm >&2
+    touch "$environment/.complete"
   fi
-  "$python" -m pip install -q --root-user-action=ignore -r tools/setup/requirements.txt
+  echo "$environment/bin/python"
+}
+
+# Sets `python` to an interpreter that has the test tools and the newest PyTorch that we support,
+# which is what users get. $GRAPHOPT_TEST_PYTHON names another.
+install_python() {
+  python="${GRAPHOPT_TEST_PYTHON:-$(install_pytorch 2.16)}"
+  "$python" -m pip install -q -r tools/setup/requirements.txt
 }
