@@ -11,8 +11,8 @@
 // where it still has their members too, those are read from the packs.
 //
 // Legal:    the host stores the weights that way. Nothing writes a member, returns it or gives it a
-//           sparse gradient, and all of a pack are frozen or none. A member that a loss leaves out
-//           gets zeros, not None.
+//           sparse gradient, and all of a pack are frozen or none. The same results reach each of
+//           them, so a gradient that was None stays None.
 // Pays:     no join, and one gradient and one update for each pack.
 // Numerics: bit-exact.
 // Cost:     one more run of the batching engine.

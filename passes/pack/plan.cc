@@ -104,20 +104,23 @@ bool GetsSparseGradient(const Graph& graph, ValueId weight) {
 std::vector<Pack> PlanPacks(PassContext& context) {
   const Module trial = TryBatching(context);
   const Graph& graph = trial.graph;  // Its placeholders have the ids of ours.
+  GradientPaths paths(graph);
   std::vector<Pack> packs;
   SideTable<NodeId, bool> is_taken;
   for (const NodeId id : graph.nodes()) {
     const std::string_view name = OpName(graph, id);
     if ((name != "cat" && name != "stack") || graph[id].has_recorded_types) continue;
     const bool joins_rows = name == "cat" && NodeCall(graph, id).axis("dim") == 0;
-    using Kind = std::tuple<DType, std::string, bool, std::string, std::vector<bool>>;
+    // A pack gets one gradient, so a loss must reach all of its members or none.
+    using Kind =
+        std::tuple<DType, std::string, bool, GradientPaths::Set, std::string, std::vector<bool>>;
     std::map<Kind, std::vector<NodeId>> kinds;
     for (const ValueId operand : graph.operands(id)) {
       const NodeId weight = graph.producer(operand);
       if (!IsPack(graph, operand) || std::exchange(is_taken[weight], true)) continue;
       const Type& type = graph.type(operand);
       const Shape shared(type.shape.begin() + (joins_rows ? 1 : 0), type.shape.end());
-      kinds[{type.dtype, type.device, type.requires_grad, ToString(shared),
+      kinds[{type.dtype, type.device, type.requires_grad, paths[operand], ToString(shared),
              Matches(context.option<std::string>("group_by"), graph[weight])}]
           .push_back(weight);
     }

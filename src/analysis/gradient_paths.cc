@@ -1,14 +1,11 @@
 #include "analysis/gradient_paths.h"
 
 #include <algorithm>
-#include <bitset>
 
 #include "analysis/node_call.h"
 
 namespace graphopt {
 namespace {
-
-constexpr size_t kMaxWaivedOutputs = 256;
 
 bool MayRequireGrad(const Type& type) {
   return type.requires_grad || type.kind == Type::Kind::kUnknown;
@@ -30,39 +27,7 @@ bool HasHiddenPaths(const Graph& graph, NodeId node) {
 }  // namespace
 
 GradientPaths::GradientPaths(const Graph& graph) : graph_(graph) {
-  bool has_packs = false;
-  for (const NodeId id : graph.nodes_reversed()) {
-    OnInsert(id);
-    has_packs |= graph[id].kind() == NodeKind::kPlaceholder && IsPack(graph, graph.result(id));
-  }
-  if (has_packs) WaiveForPacks();
-}
-
-// An input that every output reaches anyway has no None to lose either.
-void GradientPaths::WaiveForPacks() {
-  const auto outputs = static_cast<size_t>(std::ranges::count_if(
-      graph_.operands(graph_.last()), [&](ValueId v) { return MayRequireGrad(graph_.type(v)); }));
-  if (outputs < 2 || outputs > kMaxWaivedOutputs) return;
-  std::vector<std::bitset<kMaxWaivedOutputs>> reaching(parts_.size());
-  size_t seen = 0;
-  for (Set set = 1; set < parts_.size(); ++set) {
-    const auto [a, b] = parts_[set];
-    reaching[set] = reaching[a] | reaching[b];
-    if (a == kEmpty && seen < outputs) reaching[set].set(seen++);  // The outputs' come first.
-  }
-  waived_ = Distinct();
-  const auto has_nothing_to_lose = [&](ValueId value) {
-    return sets_[value] == waived_ || !MayRequireGrad(graph_.type(value));
-  };
-  for (const NodeId id : graph_.nodes()) {
-    for (const ValueId result : graph_.results(id)) {
-      const Set set = sets_[result];
-      if (set == kEmpty || hidden_parts_[set] != kEmpty) continue;
-      if (graph_[id].is_call() ? std::ranges::all_of(graph_.operands(id), has_nothing_to_lose)
-                               : IsPack(graph_, result) || reaching[set].count() == outputs)
-        sets_[result] = waived_;
-    }
-  }
+  for (const NodeId id : graph.nodes_reversed()) OnInsert(id);
 }
 
 void GradientPaths::OnInsert(NodeId node) {
@@ -104,7 +69,6 @@ void GradientPaths::Add(ValueId value, Set set) {
 GradientPaths::Set GradientPaths::Union(Set a, Set b) {
   if (a > b) std::swap(a, b);
   if (a == kEmpty || a == b || a == parts_[b].first || a == parts_[b].second) return b;
-  if (a == waived_ || b == waived_) return waived_;
   const auto [entry, is_new] = unions_.emplace(std::pair(a, b), static_cast<Set>(parts_.size()));
   if (is_new) {
     parts_.emplace_back(a, b);

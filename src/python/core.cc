@@ -25,7 +25,6 @@
 #include "python/casts.h"
 #include "python/op_schemas.h"
 #include "python/tuning.h"
-#include "python/unchanged.h"
 
 namespace graphopt {
 namespace {
@@ -177,6 +176,7 @@ void DefineClasses(nanobind::module_& module) {
       .def("edits", [](const Run& run) { return WriteEdits(run.before, run.after); })
       .def("steady_nodes", SteadyNodes)
       .def("summary", [](const Run& run) { return Summarize(run.job); })
+      .def("statistics", [](const Run& run) { return WriteStatistics(run.job); })
       .def("decisions", [](const Run& run) { return SpellRulings(run.job.pipeline.decisions); })
       .def("unused_table", [](const Run& run) { return run.job.pipeline.unused_table; })
       .def("rewrites", [](const Run& run) { return run.job.rewrites; })
@@ -220,7 +220,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
   graphopt::DefineCasts(module);
-  graphopt::DefineUnchanged(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
   module.def(

@@ -68,6 +68,12 @@ TEST_F(PackTest, LeavesOutWhatGetsNoGradient) {
   EXPECT_THAT(PacksOf(graph), ElementsAre(Names{"t", "u", "v"}));
 }
 
+TEST_F(PackTest, KeepsApartWhatOtherResultsReach) {
+  EXPECT_THAT(PacksOf(Heads("f32[4, 8] grad @parameter", "penalty = sum(w)  return y, penalty")),
+              ElementsAre(Names{"t", "u", "v"}));
+  EXPECT_THAT(PacksOf(Heads("f32[4, 8] grad @parameter", "return a, b, c, d")), IsEmpty());
+}
+
 TEST_F(PackTest, ObeysExcludeAndGroupBy) {
   Set("pack_weights.group_by", "left");
   EXPECT_THAT(PacksOf(Heads()), ElementsAre(Names{"t", "u"}, Names{"v", "w"}));

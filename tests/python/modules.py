@@ -1,11 +1,16 @@
 """Models and helpers for the tests of `optimize_module`."""
 
+import collections
 import copy
+import itertools
 
+import pytest
 import torch
 from torch import nn
 
 import graphopt
+
+WEIGHTS = pytest.mark.parametrize("weights", ["keep", "packed"])
 
 
 class Heads(nn.Module):
@@ -28,6 +33,21 @@ class Tasks(Heads):
 
 def rows(count=5, dtype=torch.float32):
     return torch.randn(count, 8, dtype=dtype)
+
+
+def bert():
+    import transformers  # It takes seconds.
+
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    dropouts = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    config = transformers.BertConfig(**sizes, **dropouts, num_attention_heads=2)
+    return transformers.BertForSequenceClassification(config)
+
+
+def bert_batch(count=4, seed=0):
+    ids = torch.randint(64, (count, 8), generator=torch.Generator().manual_seed(seed))
+    return {"input_ids": ids, "labels": ids[:, 0] % 2}
 
 
 def optimized(model, inputs=None, *, weights="packed", options=None, **keywords):
@@ -59,17 +79,27 @@ def _within(event, names):
 
 
 def gradients(model):
-    """By the original names."""
-    return {name: _attribute(model, name).grad for name, _ in _original(model)}
+    return {name: parameter.grad for name, parameter in model.named_parameters()}
 
 
-def _original(model):
-    return (model.unpack() if hasattr(model, "unpack") else model).named_parameters()
+def side_by_side(tensors):
+    pairs = itertools.pairwise(tensors)
+    return all(a.data_ptr() + a.nbytes == b.data_ptr() for a, b in pairs)
 
 
-def _attribute(model, path):
-    parent, _, name = path.rpartition(".")
-    return getattr(model.get_submodule(parent), name)
+def ops_of(function, *arguments):
+    """How often a second call runs each op."""
+    function(*arguments)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function(*arguments)
+    return collections.Counter(event.name.removeprefix("aten::") for event in profile.events())
+
+
+def is_packed(model):
+    """Whether a model of `Heads` reads their weights where they lie."""
+    x = rows(dtype=model.out.weight.dtype)
+    is_joined = ops_of(model, x)["cat"] > 0
+    return side_by_side(head.weight for head in model.heads) and not is_joined
 
 
 def assert_close(got, want, tolerance=1e-5):

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 import build_tree  # noqa: F401  (each rank is a new process)
 import graphopt
 from compiling import BACKENDS, compiled, watching
+from modules import WEIGHTS, assert_close, bert, bert_batch
 
 RANKS = 2
 
@@ -109,11 +110,19 @@ OPTIMIZED_MODULES = {
 }
 
 
-def losses_or_refusal(parallelize):
-    try:
-        return losses(parallelize)
-    except (RuntimeError, ValueError) as error:
-        return str(error)
+def bert_weights(weights):
+    model, batch = bert(), bert_batch(seed=dist.get_rank())
+    if weights:
+        model = graphopt.optimize_module(model, batch, weights=weights, options={"strict": True})
+    model = DistributedDataParallel(model, find_unused_parameters=True)
+    optimizer = torch.optim.AdamW(model.parameters(), eps=1e-4)
+    for _ in range(4):
+        optimizer.zero_grad()
+        with model.no_sync():
+            model(**batch).loss.backward()
+        model(**batch).loss.backward()
+        optimizer.step()
+    return model.state_dict()
 
 
 def names(targets):
@@ -133,7 +142,8 @@ def run_rank(rank, folder):
             want, got, seen = scenario(backend)
             graphs = [(names(graph.before), names(graph.after)) for graph in seen]
             results[name, backend] = want, got, graphs
-    results |= {name: losses_or_refusal(wrap) for name, wrap in OPTIMIZED_MODULES.items()}
+    results |= {name: losses(wrap) for name, wrap in OPTIMIZED_MODULES.items()}
+    results |= {("bert", weights): bert_weights(weights) for weights in (None, "keep", "packed")}
     (folder / f"{rank}.pickle").write_bytes(pickle.dumps(results))
     dist.destroy_process_group()
 
@@ -161,13 +171,13 @@ def test_ranks_make_the_same_rewrites(ranks, name, backend):
     assert any(after.count("linear") < before.count("linear") for before, after in first)
 
 
-@pytest.mark.parametrize("name", ["ddp, packed", "ddp, kept", "fsdp2, kept"])
+@pytest.mark.parametrize("name", OPTIMIZED_MODULES)
 def test_optimized_modules_agree_with_eager(ranks, name):
     for results in ranks:
         assert results[name] == pytest.approx(results["ddp", "graphopt"][0], rel=1e-4)
 
 
-@pytest.mark.parametrize("name", ["fsdp2, packed", "packed, fsdp2"])
-def test_fsdp_refuses_packed_weights(ranks, name):
+@WEIGHTS
+def test_bert_reaches_the_originals_weights_on_both_ranks(ranks, weights):
     for results in ranks:
-        assert "FSDP" in results[name]
+        assert_close(results["bert", weights], ranks[0]["bert", None])

@@ -1,7 +1,7 @@
 """`fp8_linear` on the CPU's `_scaled_mm`, against the unquantized model."""
 
 import collections
-import copy
+import ctypes
 import math
 
 import pytest
@@ -56,25 +56,50 @@ def test_calls_of_other_shapes_do_not_quantize_them_again():
     assert [counting(fast, x)[1:] for x in inputs] == [(2, 2), (2, 2)]
 
 
-@pytest.mark.parametrize("way", ["load_state_dict", "sync"])
-def test_weights_and_scales_follow_a_change(way):
-    model, other, x = mlp(torch.float32), mlp(torch.float32), torch.randn(8, 64)
-    other[2].weight.mul_(1000)  # The old scales would clip it.
-    memory = torch.from_dlpack(model[2].weight.detach())  # A write to this goes unseen.
+def by_fused_step(weight, value):
+    weight.grad = weight - value
+    torch.optim.SGD([weight], lr=1, fused=True).step()
+
+
+WRITES = {
+    "in place": lambda weight, value: weight.copy_(value),
+    "through data": lambda weight, value: torch._foreach_copy_([weight.data], [value]),
+    "new data": lambda weight, value: setattr(weight, "data", value.clone()),
+    "fused optimizer": by_fused_step,
+    "dlpack": lambda weight, value: torch.from_dlpack(weight.detach()).copy_(value),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_weights_and_scales_follow_a_write(write):
+    model, inputs = mlp(torch.float32), [torch.randn(8, 64), torch.randn(3, 64)]
+    fast = graphopt.optimize_module(model, inputs[:1], options=FP8)
+    for scale in (1000, 1):  # The old scales would clip the first.
+        for x in inputs * 2:
+            expect_close(fast(x), model(x))
+        WRITES[write](model[2].weight, torch.randn(32, 128) * scale)
+    for x in inputs:
+        expect_close(fast(x), model(x))
+        assert counting(fast, x)[1:] == (2, 2)
+
+
+def test_nothing_is_kept_of_a_weight_that_others_can_write():
+    model, x = mlp(torch.float32), torch.randn(8, 64)
+    memory = torch.from_dlpack(model[2].weight.detach())
     fast = graphopt.optimize_module(model, (x,), options=FP8)
-    before = model(x)
     for _ in range(2):
-        expect_close(fast(x), before)
-    if way == "sync":
-        other[0] = copy.deepcopy(model[0])
-        memory.copy_(other[2].weight)
-        expect_close(fast(x), before)
-        fast.sync()
-    else:
-        fast.load_state_dict(other.state_dict())
-    expect_close(fast(x), other(x))
-    assert counting(fast, x)[1:] == (2, 2)
-    assert torch.equal(fast.state_dict()["2.weight"], other[2].weight)
+        expect_close(fast(x), model(x))
+        memory.neg_()
+
+
+def test_sync_follows_a_write_through_a_pointer():
+    model, x = mlp(torch.float32), torch.randn(8, 64)
+    address, values = model[2].weight.data_ptr(), torch.randn(32, 128)
+    fast = graphopt.optimize_module(model, (x,), options=FP8)
+    fast(x)
+    ctypes.memmove(address, values.data_ptr(), values.nbytes)
+    fast.sync()
+    expect_close(fast(x), model(x))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

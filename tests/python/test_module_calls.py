@@ -3,22 +3,36 @@
 import collections
 import copy
 import dataclasses
+import re
 import threading
 import warnings
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import graphopt
-from modules import Heads, assert_close, assert_same_step, count_products, optimized, rows
+from graphopt._module import runner
+from modules import (
+    WEIGHTS,
+    Heads,
+    assert_close,
+    assert_same_step,
+    count_products,
+    gradients,
+    is_packed,
+    optimized,
+    rows,
+)
 from workloads.agreement import expect_agreement
 from workloads.hazards import CASES
 from workloads.idioms import IDIOMS
 from workloads.models import MODELS
 
-WEIGHTS = pytest.mark.parametrize("weights", ["keep", "packed"])
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -32,12 +46,11 @@ def test_siblings_run_as_one_call(weights):
     assert_same_step(ours, model, x)
 
 
-def test_weights_are_kept_by_default():
+def test_weights_stay_where_they_are_by_default():
     model = Heads()
-    before = dict(model.named_parameters())
-    after = dict(graphopt.optimize_module(model, rows()).named_parameters())
-    assert list(after) == list(before)
-    assert all(after[name] is before[name] for name in before)
+    before = [parameter.data_ptr() for parameter in model.parameters()]
+    graphopt.optimize_module(model, rows())(rows())
+    assert [parameter.data_ptr() for parameter in model.parameters()] == before
 
 
 @pytest.mark.parametrize("gradients", [True, False])
@@ -108,7 +121,7 @@ class Modal(Heads):
 
 
 @WEIGHTS
-def test_each_mode_gets_a_graph_over_one_layout(weights):
+def test_each_mode_gets_a_graph(weights):
     model = Modal()
     ours = optimized(model, weights=weights)
     parameters = list(ours.parameters())
@@ -154,7 +167,7 @@ class ByItsRows(Heads):
         return super().forward(x), x.shape[0] * 2
 
 
-def test_a_size_that_cannot_be_symbolic_gets_a_static_graph():
+def test_a_size_may_be_returned():
     model = ByItsRows()
     ours = optimized(model)
     for count in range(2, 10):
@@ -169,11 +182,21 @@ def test_the_cost_model_sees_the_real_batch():
         assert_close(ours(*large), model(*large))
 
 
-def test_a_call_enters_no_compiler(monkeypatch):
-    ours, x = optimized(Heads()), rows()
-    ours(x)
-    monkeypatch.setattr("graphopt._module.runner.Variant.__init__", None)
-    assert ours(x + 1).shape == (5, 2)
+@WEIGHTS
+def test_a_kind_of_call_is_traced_once(weights):
+    with mock.patch.object(runner, "capture_call", wraps=runner.capture_call) as capture:
+        ours = optimized(Heads(), weights=weights)
+        for _ in range(3):
+            ours(rows()).sum().backward()
+    assert capture.call_count == 1
+
+
+def test_a_number_that_always_changes_stops_the_tracing():
+    ours, x = graphopt.optimize_module(model := Modal().eval(), rows()), rows()
+    with pytest.warns(UserWarning, match="served one call each") as caught:
+        for model.temperature in range(2, 22):
+            assert_close(ours(x), model(x))
+    assert len(caught) == 1
 
 
 def test_threads_share_a_module():
@@ -206,55 +229,169 @@ class Branching(nn.Module):
 @WEIGHTS
 def test_submodules_are_optimized_where_the_whole_cannot_be_captured(weights):
     model = Branching()
-    with pytest.warns(UserWarning, match=r"optimized 2 of its submodules.*branching"):
+    with pytest.warns(UserWarning, match=r"around optimized submodules.*branching"):
         ours = graphopt.optimize_module(copy.deepcopy(model), rows(), weights=weights)
     assert "test_module_calls.py" in ours.eager_reasons()[""][0]
     assert count_products(ours, rows()) == 4
+    assert is_packed(ours.left) == (weights == "packed")
     assert_same_step(ours, model, rows())
-    assert_close(ours.state_dict(), model.state_dict())
-    assert type(ours.unpack().left) is Heads
+    assert list(map(type, ours.modules()))[1:] == list(map(type, model.modules()))[1:]
+    assert count_products(ours.unpack(), rows()) == 14
+    with pytest.warns(UserWarning, match="branching"):
+        assert count_products(copy.deepcopy(ours), rows()) == 4
+    assert "Branching, left eager: " in ours.summary()
+    assert "right, for [5, 8], with gradients" in ours.summary()
     with pytest.raises(ValueError, match="branching"):
         optimized(model)
 
 
 class Remembering(Heads):
+    def __init__(self):
+        super().__init__()
+        self.history = []
+
     def forward(self, x):
         self.last = super().forward(x)
+        self.history.append(self.last.detach())
         return self.last
 
 
-def test_side_effects_keep_a_call_eager():
-    with pytest.warns(UserWarning, match="cannot capture"):
-        ours = graphopt.optimize_module(Remembering(), rows())
-    assert ours(rows()) is ours.last
-
-
 @WEIGHTS
-def test_modules_with_hooks_are_left_alone(weights):
-    model, seen = Branching(), []
-    model.left.heads[2].register_forward_hook(lambda *call: seen.append(call[2]))
-    with pytest.warns(UserWarning, match="optimized 1 of its submodules"):
-        ours = graphopt.optimize_module(model, rows(), weights=weights)
-    assert not seen
-    ours(x := rows())
-    assert_close(
-        seen, [nn.functional.linear(x, ours.left.heads[2].weight, ours.left.heads[2].bias)]
-    )
-    assert not any(name.startswith("left") for name in ours.packed_slices())
+def test_side_effects_happen_with_each_call_and_not_before(weights):
+    ours = optimized(Remembering(), weights=weights)
+    assert not ours.history and not hasattr(ours, "last")
+    results = [ours(rows()) for _ in range(3)]
+    assert results[-1] is ours.last
+    assert_close(ours.history, results)
+
+
+def test_the_example_is_not_run():
+    model, x = nn.Sequential(nn.BatchNorm1d(8), nn.Dropout(), Heads()), rows()
+    before = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    graphopt.optimize_module(model, x, weights="packed")
+    assert_close((model.state_dict(), torch.get_rng_state()), before, 0)
 
 
 @WEIGHTS
 def test_a_later_hook_runs_until_it_is_removed(weights):
-    ours, x = graphopt.optimize_module(Heads(), rows(), weights=weights), rows()
+    ours, x = optimized(Heads(), weights=weights), rows()
     plain = ours(x)
     handle = ours.heads[0].register_forward_hook(lambda *call: call[2] * 0)
-    with pytest.warns(UserWarning, match="'heads.0' has hooks"):
-        assert not torch.allclose(ours(x), plain)
+    assert not torch.allclose(ours(x), plain)
     handle.remove()
     assert count_products(ours, x) == 2
     ours.register_forward_hook(lambda *call: -call[2])
     assert_close(ours(x), -plain)
     assert count_products(ours, x) == 2
+
+
+@WEIGHTS
+def test_a_backward_hook_makes_the_call_eager_while_it_is_there(weights):
+    ours, seen = graphopt.optimize_module(Heads(), rows(), weights=weights), []
+    handle = ours.out.register_full_backward_hook(lambda *call: seen.append(call[2][0]))
+    with pytest.warns(UserWarning, match="cannot capture"):
+        ours(rows()).sum().backward()
+    assert_close(seen, [torch.ones(5, 2)])
+    handle.remove()
+    assert count_products(ours, rows()) == 2
+
+
+class Probed(Heads):
+    """As for Grad-CAM: the caller asks for the gradients of tensors in the middle."""
+
+    def forward(self, x):
+        self.parts = [head(x).tanh() for head in self.heads]
+        self.joined = torch.cat(self.parts, dim=1)
+        first, second = self.joined.chunk(2, dim=1)
+        return self.out(torch.cat([second * 2, first.clone()], dim=1))
+
+
+@WEIGHTS
+@pytest.mark.parametrize("probe", [lambda model: model.parts, lambda model: [model.joined]])
+def test_a_tensor_that_is_kept_has_eagers_gradient(probe, weights):
+    model, x = Probed(), rows()
+    ours = optimized(model, weights=weights, options={"profit": "always"})
+    assert_close(*(torch.autograd.grad(each(x).sum(), probe(each)) for each in (ours, model)))
+
+
+class Enabling(Heads):
+    def forward(self, x):
+        with torch.enable_grad():
+            y = super().forward(x)
+        return y, y * 2
+
+
+@WEIGHTS
+def test_gradients_may_be_enabled_inside(weights):
+    model, x = Enabling(), rows()
+    ours = optimized(model, weights=weights)
+    for each in (ours, model):
+        with torch.no_grad():
+            y, doubled = each(x)
+        y.sum().backward()
+        assert not doubled.requires_grad
+    assert_close(gradients(ours), gradients(model))
+
+
+def test_a_model_may_leave_another_grad_mode_behind():
+    model = Wrapped(lambda x: (torch.set_grad_enabled(False), x + 1)[1])
+    with torch.enable_grad(), pytest.warns(UserWarning, match="another grad mode"):
+        graphopt.optimize_module(model, rows())(rows())
+        assert not torch.is_grad_enabled()
+
+
+class Squared(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0] * 3  # Not what autograd would derive.
+
+
+PROGRAMS = {
+    "autograd function": lambda model, x: Squared.apply(model.features(x)),
+    "checkpoint": lambda model, x: checkpoint(model.features, x, use_reentrant=False),
+    "cond": lambda model, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (model.features(x),)),
+    "item": lambda model, x: model.features(x) * x.max().item(),
+    "mask": lambda model, x: model.features(x)[x[:, 0] > 0],
+    "numpy": lambda model, x: model.features(x) * torch.from_numpy(np.arange(24.0)).float(),
+    "vmap": lambda model, x: torch.vmap(model.heads[0])(x) + model.heads[1](x),
+}
+
+
+@WEIGHTS
+@pytest.mark.filterwarnings("ignore:graphopt changed nothing")
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_captures_what_dynamo_does(name, weights):
+    class Model(Heads):
+        forward = PROGRAMS[name]
+
+    model = Model()
+    ours = optimized(model, weights=weights)
+    for _ in range(2):
+        assert_same_step(ours, model, rows())
+
+
+def test_the_summary_says_what_was_done():
+    ours = optimized(Heads())
+    assert re.search(r"calls: 14 -> \d,(.|\n)*batch_linear +1 applied", ours.summary())
+    assert "packed: 12 of 14 parameters, in 2 packs" in ours.summary()
+
+
+@WEIGHTS
+def test_a_call_that_changes_nothing_says_so(weights):
+    with pytest.warns(UserWarning, match="changed nothing in Linear"):
+        ours = graphopt.optimize_module(nn.Linear(8, 2), rows(), weights=weights)
+    assert "nothing changed" in ours.summary()
+
+
+def test_a_slice_of_the_result_is_a_plain_module():
+    ours = optimized(nn.Sequential(Heads(), nn.Tanh(), nn.Linear(2, 1)))
+    assert type(ours[:2]) is nn.Sequential
+    assert_close(ours[2](ours[:2](x := rows())), ours(x))
 
 
 @WEIGHTS

@@ -2,14 +2,11 @@
 
 import io
 
-import onnxruntime
 import pytest
 import torch
 
 import graphopt
-from modules import Heads, assert_close, assert_same_step, optimized, rows
-
-WEIGHTS = pytest.mark.parametrize("weights", ["keep", "packed"])
+from modules import WEIGHTS, Heads, assert_close, assert_same_step, optimized, rows
 
 
 @WEIGHTS
@@ -39,6 +36,8 @@ def test_strict_export():
     assert_close(torch.export.export(optimized(model), (x,), strict=True).module()(x), model(x))
 
 
+@pytest.mark.smoke
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="PyTorch 2.16 has no TorchScript")
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_tracing():
     model, x = Heads(), rows(9)
@@ -51,6 +50,8 @@ def test_torchscript_tracing():
 @WEIGHTS
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx(dynamo, weights, tmp_path):
+    import onnxruntime  # The smoke test has none.
+
     model, x, path = Heads(12).eval(), rows(9), tmp_path / "model.onnx"
     shapes = {"dynamic_shapes": ({0: "rows"},)} if dynamo else {"dynamic_axes": {"x": {0: "rows"}}}
     ours = optimized(model, weights=weights)

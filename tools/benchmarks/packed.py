@@ -56,8 +56,7 @@ def training_races(name: str) -> Iterator[Race]:
 def inference_races(name: str) -> Iterator[Race]:
     model, inputs = MODELS[name]()
     with torch.no_grad():
-        # The exporter shares the weights with NumPy, after which nothing is folded.
-        ours, exported = packed(model.eval(), inputs), packed(model, inputs)
+        ours = packed(model.eval(), inputs)
         peers = {peer: prepare(model, inputs) for peer, prepare in INFERENCE_PEERS.items()}
         stock, onnx = eager(ours, inputs), {"onnx_runtime": onnx_runtime(model, inputs)}
         kept = graphopt.optimize_module(copy.deepcopy(model), inputs)
@@ -65,7 +64,7 @@ def inference_races(name: str) -> Iterator[Race]:
             Race("inference", name, stock, peers),
             Race("inference, weights kept", name, eager(kept, inputs), peers),
             Race("aoti", name, aot_inductor(ours, inputs), {"aot_inductor": peers["aot_inductor"]}),
-            Race("onnx", name, onnx_runtime(exported, inputs), onnx),
+            Race("onnx", name, onnx_runtime(ours, inputs), onnx),
             Race("stock kernels against onnx", name, stock, onnx),
         ]
         for race in races:

@@ -5,6 +5,7 @@ import functools
 import io
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import onnxruntime
 import torch
@@ -38,8 +39,9 @@ def aot_inductor(model: Module, inputs: Inputs) -> Step:
 
 
 def torchscript(model: Module, inputs: Inputs) -> Step:
-    traced = torch.jit.trace(copy.deepcopy(model), inputs, check_trace=False)
-    return functools.partial(torch.jit.optimize_for_inference(traced), *inputs)
+    jit: Any = torch.jit
+    traced = jit.trace(copy.deepcopy(model), inputs, check_trace=False)
+    return functools.partial(jit.optimize_for_inference(traced), *inputs)
 
 
 def onnx_runtime(model: Module, inputs: Inputs) -> Step:
@@ -53,5 +55,7 @@ def onnx_runtime(model: Module, inputs: Inputs) -> Step:
 
 
 INFERENCE_PEERS: dict[str, Callable[[Module, Inputs], Step]] = {
-    peer.__name__: peer for peer in (eager, optimus_frozen, aot_inductor, torchscript)
+    peer.__name__: peer for peer in (eager, optimus_frozen, aot_inductor)
 }
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has no TorchScript.
+    INFERENCE_PEERS["torchscript"] = torchscript

@@ -5,7 +5,7 @@ from graphopt._calibrate import calibrate
 from graphopt._capture import capture
 from graphopt._casts.entry import dequantize, quantize
 from graphopt._module.entry import optimize_module
-from graphopt._module.twin import OptimizedModule
+from graphopt._module.optimized_module import OptimizedModule
 from graphopt._optimize import optimize
 from graphopt._program import Program, load, save
 from graphopt._tune import tune

@@ -4,7 +4,8 @@ import cmath
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator
+import types
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -26,6 +27,28 @@ FREEZING_DROPS_SHAPES = torch.__version__ < "2.14"
 OWN_RECOMPILE_LIMIT: dict[str, Any] = dict.fromkeys(
     {"isolate_recompiles"} & inspect.signature(torch.compile).parameters.keys(), True
 )
+
+
+def guard_methods(
+    check: Callable[[Any], bool], guarded: Iterable[object], traced: Collection[types.CodeType]
+) -> Callable[[Any], bool]:
+    """Older releases of Dynamo guard an object's class, but not the methods that it has."""
+    if torch.__version__ >= "2.16":
+        return check
+    methods = {
+        (kind, name): code
+        for kind in {each for each in guarded if isinstance(each, type)}
+        for name in dir(kind)
+        if isinstance(method := inspect.getattr_static(kind, name, None), types.FunctionType)
+        and (code := method.__code__) in traced
+    }
+    return lambda call: (
+        check(call)
+        and all(
+            getattr(getattr(kind, name, None), "__code__", None) is code
+            for (kind, name), code in methods.items()
+        )
+    )
 
 
 def printable_in(graph: Graph, argument: Any) -> Any:

@@ -1,7 +1,6 @@
 """The C++ core. Graphs cross as JSON text, and bad input raises ValueError."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 def canonicalize(json_text: str, /) -> str:
     """Reads and verifies a graph, infers its types, and writes it back."""
@@ -32,6 +31,9 @@ class Run:
 
     def rewrites(self) -> int: ...
     def summary(self) -> str: ...
+    def statistics(self) -> str:
+        """What `--stats` writes."""
+
     def logs(self) -> list[tuple[str, int, str]]:
         """Each record's component, level and message."""
 
@@ -125,19 +127,6 @@ def load(path: str, /) -> str:
 
 def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool, bool]]:
     """By target: its parameters, whether it returns a tuple, and whether it has derivatives."""
-
-class Unchanged:
-    """Remembers the objects at some places: (dict, key), (object, name), and whole containers."""
-
-    def __init__(
-        self,
-        items: Iterable[tuple[dict[Any, Any], object]],
-        attributes: Iterable[tuple[object, str]],
-        containers: Iterable[dict[Any, Any] | list[Any]],
-        /,
-    ) -> None: ...
-    def holds(self) -> bool:
-        """Whether they are still the very same objects."""
 
 _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.

@@ -19,7 +19,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
-from graphopt._example_values import restore_example_values
+from graphopt._example_values import example_value, restore_example_values
 
 
 @dataclass(frozen=True)
@@ -47,34 +47,45 @@ def trace_model(
     captured, _ = run_dynamo(_call_between_marks, (model, args, kwargs), dynamic=dynamic)
     traced = captured.backend_input
     assert traced is not None, "the marks alone make a graph"
-    _return_marked_results(traced.graph_module.graph)
-    return to_trace(traced, model, _argument_inputs(model, args, kwargs))
-
-
-def to_trace(traced: BackendInput, model: Any, marked: list[Input]) -> Trace:
-    """`marked` describes the tensors of the graph's one mark, which become its last inputs."""
-    graph = traced.graph_module.graph
+    graph, marked = traced.graph_module.graph, _argument_inputs(model, args, kwargs)
+    _return_marked_results(graph)
     owner = getattr(model, "__self__", model)
     root = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
 
     examples = dict(zip(graph.find_nodes(op="placeholder"), traced.example_inputs, strict=True))
-    (before,) = graph.find_nodes(op="call_function", target=mark)
+    (before,) = graph.find_nodes(op="call_function", target=_mark)
     arguments = dict(zip(before.all_input_nodes, marked, strict=True))
     graph.erase_node(before)
     inputs = _weight_inputs(examples, arguments, root) | arguments
     _move_to_front(graph, list(inputs))
     _read_sizes_from_tensors(graph, [node for node in examples if node not in inputs], list(inputs))
+    return _finish(traced, inputs, root)
 
-    fake_inputs = [_fake_like(examples[node], traced) for node in inputs]
-    restore_example_values(traced.graph_module, fake_inputs, traced.fake_mode)
+
+def trace_as_it_is(traced: BackendInput, model: torch.nn.Module) -> Trace:
+    """Keeps Dynamo's own inputs, sizes among them, and its results."""
+    placeholders = traced.graph_module.graph.find_nodes(op="placeholder")
+    paths = _weight_paths(model)
+    inputs = {}
+    for node, example in zip(placeholders, traced.example_inputs, strict=True):
+        is_argument = _source(node).name.startswith(("L['args']", "L['kwargs']"))
+        if isinstance(example, Tensor) and (id(example) in paths or not is_argument):
+            inputs[node] = _weight_input(node, example, paths)
+        else:
+            inputs[node] = Input(example, node.name.removeprefix("l_").strip("_"), "input")
+    return _finish(traced, inputs, model)
+
+
+def _finish(traced: BackendInput, inputs: dict[Node, Input], root: torch.nn.Module) -> Trace:
+    fake_inputs = [_fake_like(node, source.tensor, traced) for node, source in inputs.items()]
+    fake_mode: Any = traced.fake_mode
+    restore_example_values(traced.graph_module, fake_inputs, fake_mode)
     module_paths = {id(module): path for path, module in root.named_modules()}
-    return Trace(
-        traced.graph_module, list(inputs.values()), fake_inputs, traced.fake_mode, module_paths
-    )
+    return Trace(traced.graph_module, list(inputs.values()), fake_inputs, fake_mode, module_paths)
 
 
 @torch.compiler.allow_in_graph
-def mark(*tensors: Tensor) -> None:
+def _mark(*tensors: Tensor) -> None:
     """Leaves a node that lists tensors in order.
 
     Dynamo's own inputs and outputs won't do: they omit unused inputs, returned inputs and repeats.
@@ -82,9 +93,9 @@ def mark(*tensors: Tensor) -> None:
 
 
 def _call_between_marks(model: Any, args: Any, kwargs: Any) -> None:
-    mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
+    _mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
     result = model(*args, **kwargs)
-    mark(*[leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)])
+    _mark(*[leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)])
 
 
 def run_dynamo(
@@ -125,7 +136,7 @@ def _separate_repeats(tree: Any) -> Any:
 
 
 def _return_marked_results(graph: Graph) -> None:
-    _, after = graph.find_nodes(op="call_function", target=mark)
+    _, after = graph.find_nodes(op="call_function", target=_mark)
     output = graph.output_node()
     # The traced function returns None, so whatever the graph returns is for a side effect.
     if stored := [node.name for node in output.all_input_nodes]:
@@ -164,17 +175,24 @@ def _weight_inputs(
     examples: dict[Node, Any], arguments: dict[Node, Input], root: torch.nn.Module
 ) -> dict[Node, Input]:
     """The tensors that the model reads from itself, a closure or a global."""
-    paths = {id(t): path for path, t in (*root.named_buffers(), *root.named_parameters())}
-    weights = {}
+    paths, weights = _weight_paths(root), {}
     for node, example in examples.items():
         source = _source(node)
         if node in arguments or isinstance(source, TensorPropertySource):
             continue
         if not isinstance(example, Tensor) or isinstance(source, RandomValueSource):
             raise ValueError(f"the model reads {source.name}, which is no tensor or constant")
-        role = "parameter" if isinstance(example, torch.nn.Parameter) else "buffer"
-        weights[node] = Input(example, paths.get(id(example)) or _readable(source.name), role)
+        weights[node] = _weight_input(node, example, paths)
     return weights
+
+
+def _weight_paths(root: torch.nn.Module) -> dict[int, str]:
+    return {id(t): path for path, t in (*root.named_buffers(), *root.named_parameters())}
+
+
+def _weight_input(node: Node, example: Tensor, paths: dict[int, str]) -> Input:
+    role = "parameter" if isinstance(example, torch.nn.Parameter) else "buffer"
+    return Input(example, paths.get(id(example)) or _readable(_source(node).name), role)
 
 
 def _source(placeholder: Node) -> Any:
@@ -209,8 +227,10 @@ def _read_sizes_from_tensors(graph: Graph, sizes: list[Node], tensors: list[Node
         graph.erase_node(size)
 
 
-def _fake_like(tensor: Tensor, traced: BackendInput) -> Tensor:
+def _fake_like(placeholder: Node, tensor: Any, traced: BackendInput) -> Any:
     """A fake tensor with the graph's symbols, untouched by what the model did to its input."""
+    if not isinstance(tensor, Tensor) or tensor not in traced.tensor_to_context:
+        return example_value(placeholder)
     context = traced.tensor_to_context[tensor]
     return traced.fake_mode.from_tensor(
         tensor, symbolic_context=context, source=context.tensor_source

@@ -1,10 +1,14 @@
 """Calls ATen ops through their Python bindings, which take a microsecond less than `torch.ops`."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
+
+from graphopt._graph_writer import Json
+from graphopt._to_fx import build_module
 
 # Those whose bindings take the overload's own arguments.
 _FUNCTIONS = frozenset(
@@ -20,17 +24,23 @@ _METHODS = frozenset(
     relu.default reshape.default select.int sigmoid.default softmax.int split_with_sizes.default
     squeeze.dim sub.Tensor sum.dim_IntList t.default tanh.default transpose.int unbind.int
     unsqueeze.default view.default
-    add_.Tensor as_strided.default masked_fill_.Scalar mul_.Tensor relu_.default sigmoid_.default
-    tanh_.default
     """.split()
 )
 # These parse separate integers a microsecond sooner than a list.
 _VARIADIC = frozenset({"expand", "permute", "reshape", "view"})
-# Their results are fresh, and autograd does not save them.
-_PRODUCTS = (torch.addcmul, torch.addmm, torch.baddbmm, torch.bmm, torch.mm)
 
 
-def call_bindings_directly(module: GraphModule) -> None:
+def build_function(graph: Json, supplied: dict[str, Any]) -> Callable[..., Sequence[Any]]:
+    module = build_module(graph, supplied)
+    _call_bindings_directly(module)
+    # TorchScript traces twice and compares even the files' names, which FX numbers.
+    forward = type(module).forward
+    forward.__code__ = forward.__code__.replace(co_filename="<graphopt>")
+    has_modes = torch._C._is_any_autocast_enabled() or any(n.get("mode") for n in graph["nodes"])
+    return module if has_modes else module.forward  # Keeping modes costs more than a small op.
+
+
+def _call_bindings_directly(module: GraphModule) -> None:
     for node in module.graph.nodes:
         target: Any = node.target
         if not isinstance(target, OpOverload) or target.namespace != "aten":
@@ -40,8 +50,6 @@ def call_bindings_directly(module: GraphModule) -> None:
             node.op, node.target = "call_method", "size"
         elif name == "linear.default":
             node.target = torch.nn.functional.linear
-        elif name == "relu.default" and _follows_spent_product(node):
-            node.op, node.target = "call_method", "relu_"
         elif name in _FUNCTIONS:
             node.target = getattr(torch, target._opname)
         elif name in _METHODS and _is_tensor(node.args[0]):
@@ -49,12 +57,6 @@ def call_bindings_directly(module: GraphModule) -> None:
             if node.target in _VARIADIC and isinstance(sizes := node.args[-1], list) and sizes:
                 node.args = (node.args[0], *sizes)
     module.recompile()
-
-
-def _follows_spent_product(node: Node) -> bool:
-    """Only neighbours are sure to share a grad mode."""
-    before = node.prev
-    return node.args[0] is before and before.target in _PRODUCTS and len(before.users) == 1
 
 
 def _is_tensor(argument: Any) -> bool:

@@ -1,120 +1,99 @@
-"""Traces one call of a model, and learns how to build its result from the graph's outputs."""
+"""Traces one call with Dynamo, which also supplies the guards and the code around the graph."""
 
-import copy
-import operator
-import types
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dynamo.convert_frame import BackendInput
+from torch._dynamo.guards import CheckFunctionManager, GuardBuilder
+from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch.nn import Module
 
-from graphopt._dynamo import Input, Trace, mark, run_dynamo, to_trace
-from graphopt._example_values import example_value
-from graphopt._module.arguments import Call
-from graphopt._module.reads import Places, has_global_hooks, has_hooks
+from graphopt._compat import guard_methods
+from graphopt._dynamo import run_dynamo
 
-# From the graph's outputs and the call's tensors.
-Assemble = Callable[[Sequence[Tensor], Sequence[Tensor]], Any]
+# By default Dynamo trades these guards for speed, and then misses a new hook, for example.
+_ALL_GUARDS = {
+    "skip_nnmodule_hook_guards": False,
+    "skip_no_tensor_aliasing_guards_on_parameters": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "assume_dunder_attributes_remain_unchanged": False,
+}
+_SETTINGS = {**_ALL_GUARDS, "use_numpy_random_stream": True, "record_runtime_overhead": False}
+
+# The arguments of `run_eagerly`, by name.
+Call = dict[str, Any]
+
+
+def run_eagerly(
+    model: Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    return forward(model, *args, **kwargs)
 
 
 @dataclass(frozen=True)
 class Capture:
-    trace: Trace
-    positions: list[int]  # Of the graph's last inputs among the call's tensors.
-    places: Places
-    assemble: Assemble
-    returned: set[int]  # The ids of the model's own tensors that are part of the result.
+    traced: BackendInput
+    holds_for: Callable[[Call], bool]
+    # Given a function for the graph, makes one for `run_eagerly`. That fetches the graph's inputs,
+    # calls it, repeats the Python side effects and builds the result.
+    around: Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def own_forward(model: Module) -> Callable[..., Any]:
-    """One set on the instance would be a wrapper around ours."""
-    return types.MethodType(type(model).forward, model)
+def capture_call(call: Call, *, dynamic: bool) -> Capture:
+    """Raises ValueError unless the call is one graph."""
+    with as_reason(), torch._dynamo.config.patch(_SETTINGS):
+        captured, names = run_dynamo(run_eagerly, tuple(call.values()), dynamic=dynamic)
+        if captured.backend_input is None:
+            raise ValueError("it calls no op")
+        with get_metrics_context(), dynamo_timed("graphopt_guards"):
+            guards = _Guards(captured.graph_capture_output.output_graph)
+    traced_code = set(captured.graph_capture_output.traced_code)
+    holds_for = guard_methods(guards.check, guards.compared, traced_code)
+    del names[captured.backend_input.backend_id]  # Dynamo's graph holds the example inputs.
+
+    def around(graph: Callable[..., Any]) -> Callable[..., Any]:
+        return captured.forward_callable(compiled_fn=graph, extra_globals=names)
+
+    return Capture(captured.backend_input, holds_for, around)
 
 
-def capture_call(model: Module, call: Call, *, dynamic: bool = False) -> Capture:
-    """Raises ValueError unless the graph does all that the call does."""
-    if has_global_hooks():
-        raise ValueError("a hook is registered for all modules")
-    call = call.with_stand_ins()
-    tensors, forward = call.tensors(), own_forward(model)
-    scope = {"model": forward, "args": call.args, "kwargs": call.kwargs, "tensors": tensors}
-    settings = {"side_effect_replay_policy": "error", "use_numpy_random_stream": True}
-    with torch._dynamo.config.patch(settings):
-        captured, names = run_dynamo(_call_after_mark, tuple(scope.values()), dynamic=dynamic)
-    assert captured.backend_input is not None, "the mark alone makes a graph"
+class _Guards(CheckFunctionManager):
+    """Keeps alive what it compares by address. Dynamo would drop its own cache entry instead."""
 
-    places = Places(model)
-    guards = captured.graph_capture_output.output_graph.guards
-    places.add_sources((guard.originating_source for guard in guards), {"L": scope, "G": names})
-    for path, module in model.named_modules():
-        if path and id(module) in places.modules and has_hooks(module):
-            raise ValueError(f"'{path}' has hooks")
+    def __init__(self, output_graph: Any) -> None:
+        self.compared: list[object] = []
+        output_graph.guards.inner -= set(filter(_is_redundant, output_graph.guards))
+        super().__init__(run_eagerly.__code__, output_graph)
 
-    outputs = _output_stand_ins(captured.backend_input.graph_module.graph)
-    replay = captured.forward_callable(compiled_fn=lambda *_: outputs, extra_globals=names)
-    result = replay(*scope.values())
-    assemble, returned = _assembler(result, outputs, tensors, places.objects)
+    def id_ref(self, obj: object, obj_str: str) -> int:
+        self.compared.append(obj)
+        return id(obj)
 
-    first: dict[int, int] = {}
-    for position, tensor in enumerate(tensors):
-        first.setdefault(id(tensor), position)
-    marked = [Input(tensors[i], f"input{i}", "input") for i in first.values()]
-    trace = to_trace(captured.backend_input, model, marked)
-    return Capture(trace, list(first.values()), places, assemble, returned)
+    def check(self, call: Call) -> bool:
+        return self.guard_manager.root.check(call)
 
 
-def _call_after_mark(model: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
-    mark(*tensors)
-    return model(*args, **kwargs)
+def _is_redundant(guard: Any) -> bool:
+    """A hook that takes keywords is among the other hooks too."""
+    is_on_hooks = guard.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT
+    return is_on_hooks and guard.name.endswith("_with_kwargs")
 
 
-def _output_stand_ins(graph: torch.fx.Graph) -> list[Tensor]:
-    outputs: Any = graph.output_node().args[0]
-    for node in outputs:
-        if not isinstance(example_value(node), Tensor):
-            raise ValueError(f"it returns '{node.name}', which is computed and is no tensor")
-    return [torch.empty(0) for _ in outputs]
+def tensors_of(call: Call) -> list[Tensor]:
+    leaves = torch.utils._pytree.tree_leaves((call["args"], call["kwargs"]))
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
-class _Memo(dict[int, Any]):
-    """Tells `deepcopy` what not to copy, and notes what it met."""
-
-    def __init__(self, kept: dict[int, Any]) -> None:
-        super().__init__(kept)
-        self.met: set[int] = set()
-
-    def get(self, key: int, default: Any = None) -> Any:
-        self.met.add(key)
-        return super().get(key, default)
-
-
-def _assembler(
-    result: Any, outputs: list[Tensor], tensors: list[Tensor], existing: dict[int, Any]
-) -> tuple[Assemble, set[int]]:
-    memo = _Memo(existing | {id(tensor): tensor for tensor in (*outputs, *tensors)})
-    copy.deepcopy(result, memo)
-    if not memo.met.issuperset(map(id, outputs)):
-        raise ValueError("it keeps a tensor in a hook, a closure or elsewhere outside its result")
-    kept = {key: existing[key] for key in memo.met if key in existing}
-    returned = {key for key, value in kept.items() if isinstance(value, Tensor)}
-
-    def are_outputs(values: Any) -> bool:
-        return len(values) == len(outputs) and all(map(operator.is_, values, outputs))
-
-    kind = type(result)
-    if are_outputs([result]):
-        return lambda values, _: values[0], returned
-    if kind in (tuple, list) and are_outputs(result):
-        return lambda values, _: kind(values), returned
-    if kind is dict and are_outputs(result.values()):
-        return lambda values, _: dict(zip(result, values, strict=True)), returned
-    ids = list(map(id, (*outputs, *tensors)))
-    alive = (outputs, tensors)  # So that no other object takes one of those ids.
-
-    def assemble(values: Sequence[Tensor], arguments: Sequence[Tensor], _: Any = alive) -> Any:
-        return copy.deepcopy(result, kept | dict(zip(ids, (*values, *arguments), strict=True)))
-
-    return assemble, returned
+@contextlib.contextmanager
+def as_reason() -> Iterator[None]:
+    """Words a failure as a short ValueError. Dynamo raises many kinds, at length."""
+    try:
+        yield
+    except Exception as error:
+        lines = [line.strip() for line in str(error).splitlines()] or [type(error).__name__]
+        places = [line for line in lines if line.startswith('File "') and "/torch/" not in line]
+        raise ValueError(lines[0] + (f" ({places[-1]})" if places else "")) from error

@@ -1,240 +1,188 @@
-"""Finds or makes the graph for each call, and runs the model eagerly where there is none."""
+"""Finds or makes the graph for each call, and runs the model's own code where there is none."""
 
-import concurrent.futures
+import collections
 import contextlib
 import threading
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
 from torch.nn import Module
+from torch.nn.modules.module import _has_any_global_hook
 from torch.utils._device import DeviceContext
-from torch.utils._python_dispatch import _disable_current_modes
 
-from graphopt._modes import ModeState
-from graphopt._module.arguments import Call, describe, flatten, repeats
-from graphopt._module.holders import layout_of
-from graphopt._module.variant import Refusal, Variant
-from graphopt._options import parse_options
+from graphopt._module.capture import Call, as_reason, capture_call, run_eagerly, tensors_of
+from graphopt._module.exporters import run_for_exporter
+from graphopt._module.graph import Graph
+from graphopt._module.packing.layout import Layout
+from graphopt._options import Options
 
-# After this many graphs that differ in sizes alone, the next has symbolic ones.
-_STATIC_GRAPHS = 4
-_MAX_GRAPHS = 32
+# After this many sizes, a kind of call gets symbolic graphs. After this many failures, none.
+_STATIC_SIZES = 4
 # A symbolic graph serves inputs up to this much larger or smaller than those it was priced for.
 _SIZE_RANGE = 4
-_MAX_KEYS = 4096
-# Only the graphs that ran last keep their folded weights.
-_FOLDED_GRAPHS = 3
+_MAX_GRAPHS = 32
+# Something that changes with every call would otherwise be traced for ever.
+_MAX_UNUSED_GRAPHS = 16
 
 _C: Any = torch._C
-# Tracing changes the model for a moment, and Dynamo's own state.
-_lock = threading.RLock()
+_lock = threading.RLock()  # Dynamo's state is global.
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Entry:
-    variant: Variant | Refusal
-    types: Hashable
-    size: int
-
-
-class _Habit:
-    """A call on plain tensors, which one guard recognizes sooner than a key can be made."""
-
-    def __init__(self, variant: Variant, tensors: Sequence[Tensor]) -> None:
-        self.variant, self._count = variant, len(tensors)
-        self._rest = _modes(), repeats(tensors)
-        self._guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-
-    def is_repeated_by(self, args: tuple[Any, ...]) -> bool:
-        return (
-            len(args) == self._count
-            and self._guards.check(*args)
-            and (_modes(), repeats(args) if len(args) > 1 else ()) == self._rest
-            and self.variant.holds()
-        )
+    holds_for: Callable[[Call], bool]
+    run: Callable[..., Any]
+    graph: Graph
+    title: str
+    size: int | None  # For a symbolic graph, the elements of the arguments that it was priced for.
+    is_reused: bool = False
 
 
 class Runner:
-    def __init__(self, model: Module, options: Mapping[str, Any] | None) -> None:
-        self.model, self.tree = model, options
-        self.options = parse_options(options)
+    def __init__(self, options: Options, layout: Layout | None) -> None:
+        self.options, self.layout = options, layout
+        self.entries: list[_Entry] = []  # The one that ran last comes first.
         self.reasons: list[str] = []
-        self._by_key: dict[Hashable, list[Variant | Refusal]] = {}
-        self._families: dict[Hashable, list[_Entry]] = {}  # Calls that differ in sizes at most.
-        self._recent: list[Variant] = []
-        self._last: _Habit | None = None
-        self._scripted: tuple[Hashable, Variant] | None = None
+        self._sizes: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
+        self._failures: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
+        self._unused_graphs = 0
 
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch.compiler.is_compiling() or _C._get_tracing_state():
-            return self._run_traced(Call(args, kwargs))
-        if (last := self._last) and not kwargs and last.is_repeated_by(args):
-            return last.variant.run(args)
-        tensors: list[Tensor] = []
-        try:
-            variant = self._find(args, kwargs, tensors)
-        except (ValueError, RecursionError) as error:
-            self._give_reason(error)
-            variant = None
-        if not isinstance(variant, Variant):
-            return self._run_eagerly(args, kwargs)
-        if not self._recent or self._recent[0] is not variant:
-            self._recent = [variant, *(other for other in self._recent if other is not variant)]
-            for other in self._recent[_FOLDED_GRAPHS:]:
-                other.executable.forget()
-            self._last = None
-        elif not kwargs and all(type(argument) is Tensor for argument in args):
-            self._last = _Habit(variant, args)
-        return variant.run(tensors)
+    def __call__(
+        self, model: Module, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        call = {"model": model, "forward": forward, "args": args, "kwargs": kwargs}
+        run: Callable[..., Any] = run_eagerly
+        if torch.compiler.is_dynamo_compiling():
+            pass
+        elif torch.compiler.is_compiling() or _C._get_tracing_state():
+            return run_for_exporter(call, self.options, self._give_reason)
+        elif not _is_intercepted() and (entry := self._find(call) or self.prepare(call)):
+            run = entry.run
+        return run(model, forward, args, kwargs)
 
-    def prepare(self, call: Call) -> None:
-        """Raises ValueError where the call cannot be captured."""
-        self._find(call.args, call.kwargs, [])
-
-    def sync(self) -> None:
-        for variant in self._recent:
-            variant.executable.forget()
-
-    def _run_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return type(self.model).forward(self.model, *args, **kwargs)
-
-    def _find(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Tensor]
-    ) -> Variant | Refusal | None:
-        modes = _modes()
-        if modes is None:
+    def prepare(self, call: Call) -> _Entry | None:
+        """Traces a call that has no graph, unless its like has failed before."""
+        tensors = tensors_of(call)
+        sizes = tuple(tensor.shape for tensor in tensors if not tensor.is_nested)
+        kind = torch.is_grad_enabled(), *((tensor.dtype, tensor.ndim) for tensor in tensors)
+        failures = self._failures[kind, _outline(call["model"])]
+        if sizes in failures or len(failures) >= _STATIC_SIZES:
             return None
-        rest = (
-            flatten(args, tensors),
-            flatten(kwargs, tensors) if kwargs else (),
-            repeats(tensors) if len(tensors) > 1 else (),
-            modes,
-        )
-        key = (rest, tuple(map(describe, tensors)))
-        for variant in self._by_key.get(key, ()):
-            if variant.holds():
-                return variant
         with _lock:
-            return self._search(key, Call(args, kwargs), tensors)
+            try:
+                return self._find(call) or self._compile(call, self._sizes[kind], sizes)
+            except ValueError as error:
+                self._give_reason(call["model"], error)
+                failures.add(sizes)
+        _optimize_children(call["model"], self)
+        return None
 
-    def _search(self, key: Any, call: Call, tensors: list[Tensor]) -> Variant | Refusal:
-        layout = layout_of(self.model)
-        for pack in layout.packs if layout else ():
-            pack.check_unanimous()
-        if len(self._by_key) > _MAX_KEYS:
-            self._by_key.clear()
-        known = self._by_key.setdefault(key, [])
-        rest, types = key
-        kinds = tuple((t.dtype, t.device, t.requires_grad, t.ndim) for t in tensors)
-        family = self._families.get((rest, kinds), [])
-        size = sum(tensor.numel() for tensor in tensors)
-        current = [entry for entry in family if entry.variant.holds() or entry.variant.renew()]
-        for entry in current:
-            if entry.types == types or self._stretches(entry, size, tensors):
-                known += [entry.variant] * (entry.variant not in known)
-                return entry.variant
+    def _find(self, call: Call) -> _Entry | None:
+        entries = self.entries
+        for entry in entries:
+            if entry.holds_for(call) and (entry.size is None or _is_near(entry.size, _size(call))):
+                if entry is not entries[0]:
+                    self.entries = [entry, *(other for other in entries if other is not entry)]
+                if not entry.is_reused:
+                    entry.is_reused = True
+                    self._unused_graphs -= 1
+                return entry
+        return None
 
-        if sum(map(len, self._families.values())) >= _MAX_GRAPHS:
+    def _compile(self, call: Call, known_sizes: set[Hashable], sizes: Hashable) -> _Entry:
+        if self._unused_graphs >= _MAX_UNUSED_GRAPHS:
             raise ValueError(
-                f"it already has {_MAX_GRAPHS} graphs; an argument or attribute that changes from "
-                "call to call needs one for each value, unless it is a tensor"
+                f"{_MAX_UNUSED_GRAPHS} of its graphs served one call each; an argument or "
+                "attribute that changes from call to call needs a new one, unless it is a tensor"
             )
-        variant: Variant | Refusal = Refusal(self.model)
-        try:
-            if len(current) >= _STATIC_GRAPHS:
-                with contextlib.suppress(ValueError):
-                    variant = self._compile(call, dynamic=True)
-            if isinstance(variant, Refusal):
-                variant = self._compile(call, dynamic=False)
-        finally:
-            self._families.setdefault((rest, kinds), []).append(_Entry(variant, types, size))
-            known.append(variant)
-        return variant
+        entry = None
+        if len(known_sizes) < _STATIC_SIZES:
+            known_sizes.add(sizes)
+        elif sizes not in known_sizes:
+            with contextlib.suppress(ValueError):
+                entry = self._make_entry(call, dynamic=True)
+        entry = entry or self._make_entry(call, dynamic=False)
+        self.entries = [entry, *self.entries[: _MAX_GRAPHS - 1]]
+        self._unused_graphs += 1
+        return entry
 
-    @staticmethod
-    def _stretches(entry: _Entry, size: int, tensors: list[Tensor]) -> bool:
-        admits = getattr(entry.variant, "admits", None)
-        is_near = max(size, entry.size) <= _SIZE_RANGE * min(size, entry.size)
-        return admits is not None and is_near and admits(tensors)
-
-    def _compile(self, call: Call, *, dynamic: bool, folds: bool = True) -> Variant:
+    def _make_entry(self, call: Call, *, dynamic: bool) -> _Entry:
+        capture = capture_call(call, dynamic=dynamic)
         with as_reason():
-            return Variant(self.model, call, self.options, dynamic=dynamic, folds=folds)
+            graph = Graph(capture.traced, call["model"], self.options, self.layout)
+        size = _size(call) if dynamic else None
+        return _Entry(capture.holds_for, capture.around(graph), graph, _title(call, dynamic), size)
 
-    def _give_reason(self, error: Exception) -> None:
+    def _give_reason(self, model: Module, error: ValueError) -> None:
         if self.options.strict:
             raise error
         if (reason := str(error)) not in self.reasons:
             self.reasons.append(reason)
-            name = type(self.model).__name__
-            warnings.warn(f"graphopt runs this call of {name} eagerly: {reason}", stacklevel=6)
-
-    def _run_traced(self, call: Call) -> Any:
-        """Lets an exporter record the optimized graph. Dynamo gets the model's own code."""
-        if not torch.compiler.is_dynamo_compiling():
-            state, is_script = ModeState.ambient(), bool(_C._get_tracing_state())
-            # Most of an exporter's modes belong to its thread.
-            with _disable_current_modes(), concurrent.futures.ThreadPoolExecutor(1) as pool:
-                attempt = pool.submit(self._compile_for_export, call, state, is_script)
-            try:
-                variant, tensors = attempt.result(), call.tensors()
-            except ValueError as error:
-                self._give_reason(error)
-            else:
-                if is_script or variant.admits is None or variant.admits(tensors):
-                    return variant.assemble(variant.executable.run_once(tensors), tensors)
-        return self._run_eagerly(call.args, call.kwargs)
-
-    def _compile_for_export(self, call: Call, state: ModeState, is_script: bool) -> Variant:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.set_grad_enabled(state.grad))
-            for device, dtype in state.autocast.items():
-                stack.enter_context(torch.autocast(device, dtype))
-            if is_script:
-                return self._compile_for_script(call)
-            sizes = (size for tensor in call.tensors() for size in tensor.shape)
-            dynamic = not all(isinstance(size, int) for size in sizes)
-            return self._compile(call, dynamic=dynamic, folds=False)
-
-    def _compile_for_script(self, call: Call) -> Variant:
-        """TorchScript traces again under `no_grad`, and compares even the names of the files."""
-        tensors: list[Tensor] = []
-        rest = flatten((call.args, call.kwargs), tensors)
-        with torch.enable_grad():
-            key = rest, repeats(tensors), tuple(map(describe, tensors)), _modes()
-        known = self._scripted
-        if known is None or known[0] != key or torch.is_grad_enabled() or not known[1].holds():
-            # Its tracer follows sizes that are read from tensors, and may get others later.
-            known = self._scripted = key, self._compile(call, dynamic=True, folds=False)
-        return known[1]
+            message = f"graphopt cannot capture this call of {type(model).__name__}, so it runs "
+            warnings.warn(f"{message}eagerly, around optimized submodules: {reason}", stacklevel=1)
 
 
-def _modes() -> Hashable:
-    """None where something watches or transforms each op, and should see the model's own."""
+class Part:
+    """Optimizes a submodule's calls. It takes the place that `Module.compile` uses, so the
+    submodule keeps its class, and copies and pickles leave it out."""
+
+    def __init__(self, module: Module, runner: Runner) -> None:
+        self.runner, self._module = runner, module
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.runner(self._module, Module._call_impl, args, kwargs)
+
+
+def part_of(module: Module) -> Part | None:
+    part = module._compiled_call_impl
+    return part if isinstance(part, Part) else None
+
+
+def _optimize_children(parent: Module, runner: Runner) -> None:
+    for child in parent.children():
+        is_layer = type(child).__module__.startswith("torch.") and not any(child.children())
+        is_compiled = isinstance(child, torch.jit.ScriptModule | torch._dynamo.OptimizedModule)
+        if is_layer or is_compiled or hasattr(child, "_graphopt_runner"):
+            continue
+        if type(child).forward is Module.forward:  # A container.
+            _optimize_children(child, runner)
+        elif child._compiled_call_impl is None:
+            child._compiled_call_impl = Part(child, Runner(runner.options, runner.layout))
+
+
+def _is_intercepted() -> bool:
+    """Whether something watches or transforms each op or module, and should see the model's own."""
+    if _has_any_global_hook():
+        return True
     if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active():
-        return None
-    device = None
-    if _C._len_torch_function_stack():
-        *others, last = torch.overrides._get_current_function_mode_stack()
-        if others or not isinstance(last, DeviceContext):
-            return None
-        device = last.device
-    autocast = _C._is_any_autocast_enabled() and tuple(ModeState.ambient().autocast.items())
-    grad = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-    return grad, autocast, device, torch.get_default_dtype()
+        return True
+    return bool(_C._len_torch_function_stack()) and not all(
+        isinstance(mode, DeviceContext)
+        for mode in torch.overrides._get_current_function_mode_stack()
+    )
 
 
-@contextlib.contextmanager
-def as_reason() -> Iterator[None]:
-    """Words a failure to capture as a short ValueError. Dynamo raises many kinds, at length."""
-    try:
-        yield
-    except Exception as error:
-        lines = [line.strip() for line in str(error).splitlines()] or [type(error).__name__]
-        places = [line for line in lines if line.startswith('File "') and "/torch/" not in line]
-        raise ValueError(lines[0] + (f" ({places[-1]})" if places else "")) from error
+def _outline(model: Module) -> tuple[object, ...]:
+    """A failed trace leaves no guards, so it is tried again when this changes."""
+    return tuple(
+        (type(m), m.training, len(m._forward_hooks) + len(m._backward_hooks))
+        for m in model.modules()
+    )
+
+
+def _size(call: Call) -> int:
+    return sum(tensor.numel() for tensor in tensors_of(call))
+
+
+def _is_near(a: int, b: int) -> bool:
+    return max(a, b) <= _SIZE_RANGE * min(a, b)
+
+
+def _title(call: Call, dynamic: bool) -> str:
+    shapes = [str(list(tensor.shape)) for tensor in tensors_of(call) if not tensor.is_nested]
+    shown = ", ".join(shapes[:3] + ["..."] * (len(shapes) > 3)) + " and sizes near that" * dynamic
+    mode = "with gradients" if torch.is_grad_enabled() else "without gradients"
+    return f"for {shown or 'no tensors'}, {mode}"

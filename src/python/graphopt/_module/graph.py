@@ -1,0 +1,194 @@
+"""Takes a captured graph through the core, and runs the result."""
+
+import copy
+import json
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._dynamo.convert_frame import BackendInput
+from torch.nn import Module
+
+from graphopt import _core
+from graphopt._dynamo import trace_as_it_is
+from graphopt._export import export_graph
+from graphopt._graph_writer import Json
+from graphopt._logs import run_logged
+from graphopt._modes import ModeState, ModeTracker
+from graphopt._module.bindings import build_function
+from graphopt._module.kept_casts import KeptCasts
+from graphopt._module.packing.layout import Kind, Layout
+from graphopt._module.packing.pack import Pack, check_versions_in_backward
+from graphopt._options import Options
+
+Pick = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class _Program:
+    function: Callable[..., Sequence[Any]]
+    pick_operands: Pick  # From the inputs, followed by the packs.
+    packs: list[Pack]
+    pick_members: list[Pick]
+
+
+class Graph:
+    """Takes and returns what Dynamo's graph does. Raises ValueError if it cannot stand for it."""
+
+    summary: str
+    is_changed: bool
+
+    def __init__(
+        self,
+        traced: BackendInput,
+        model: Module,
+        options: Options,
+        layout: Layout | None,
+        is_exported: bool = False,
+    ) -> None:
+        trace, state = trace_as_it_is(traced, model), ModeState.ambient()
+        _check_modes_are_restored(trace.module.graph, state)
+        export = export_graph(trace.module, trace.inputs, trace.module_paths, "pre_grad", state)
+        self._document, self._supplied = export.document, export.supplied
+        self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
+        _let_arguments_overlap(self._document)
+        self._enables_grad = not state.grad and not _forget_gradients(self._document)
+        self._options, self._layout = options, None if self._enables_grad else layout
+        is_on_cpu = all(each.is_cpu for each in export.inputs if isinstance(each, Tensor))
+        self._keeps_casts = bool(options.settings["fp8_linear"]) and is_on_cpu and not is_exported
+        self._lock = threading.Lock()
+        self._program = self._optimize(export.inputs)
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        inputs, program = self._constants + inputs, self._program
+        if not program.packs:
+            return program.function(*program.pick_operands(inputs))
+        if not _has_its_packs(program, inputs):
+            program = self._follow_moves(inputs)
+        wholes = tuple(map(Pack.read, program.packs))
+        results = program.function(*program.pick_operands(inputs + wholes))
+        if torch.is_grad_enabled():
+            check_versions_in_backward(program.packs, wholes, results)
+        return results
+
+    def sync(self) -> None:
+        if isinstance(self._program.function, KeptCasts):
+            self._program.function.forget()
+
+    def _follow_moves(self, inputs: Sequence[Any]) -> _Program:
+        """Packs the members again or, where they must stay apart, plans anew."""
+        assert self._layout is not None
+        with self._lock:
+            program, kinds = self._program, self._layout.classify(inputs)
+            try:
+                packs = [
+                    self._layout.pack(pick(inputs), pack.shape, kinds)
+                    for pack, pick in zip(program.packs, program.pick_members, strict=True)
+                ]
+                self._program = replace(program, packs=packs)
+            except LookupError:
+                self._program = self._optimize(inputs)
+            return self._program
+
+    def _optimize(self, inputs: Sequence[Any]) -> _Program:
+        nodes = self._document["nodes"]
+        positions = {node["name"]: i for i, node in enumerate(nodes[: len(inputs)])}
+        apart: set[int] = set()  # Those that lie in another order than this graph reads them in.
+        while True:
+            kinds = self._layout.classify(inputs) if self._layout else {}
+            run = self._run_core([None if id(t) in apart else kinds.get(id(t)) for t in inputs])
+            document = json.loads(run.graph(False))
+            placeholders = [node for node in document["nodes"] if node["op"] == "placeholder"]
+            declared = [node for node in placeholders if "members" in node]
+            picks = [_pick([positions[name] for name in node["members"]]) for node in declared]
+            packs = []
+            for node, pick in zip(declared, picks, strict=True):
+                assert self._layout is not None
+                try:
+                    packs.append(self._layout.pack(pick(inputs), node["type"]["shape"], kinds))
+                except LookupError:
+                    apart.update(map(id, pick(inputs)))
+            if len(packs) == len(declared):
+                break
+
+        self._options.save_artifacts(run)
+        passes = json.loads(run.statistics())["passes"]
+        applied = {each["name"] for each in passes if each["applied"]} - {"normalize"}
+        self.summary, self.is_changed = run.summary().rstrip(), bool(applied)
+        if self._layout:
+            self._layout.meet(inputs)
+        positions |= {node["name"]: len(inputs) + i for i, node in enumerate(declared)}
+        operands = _pick([positions[node["name"]] for node in placeholders])
+        function: Callable[..., Sequence[Any]]
+        if self._keeps_casts and "fp8_linear" in applied:
+            function = KeptCasts(document, set(run.steady_nodes()), self._supplied)
+        else:
+            function = build_function(document, self._supplied)
+        if self._enables_grad:
+            function = torch.enable_grad()(function)
+        return _Program(function, operands, packs, picks)
+
+    def _run_core(self, kinds: list[Kind | None]) -> _core.Run:
+        """Inputs of one kind may share a pack."""
+        # Each result may get a backward of its own, as in eager PyTorch.
+        pairs = [("merge_common_subexpressions.across_results", "false"), *self._options.pairs]
+        pairs += [("until", "pre_grad"), ("assume_folding", str(self._keeps_casts).lower())]
+        numbers = {kind: i for i, kind in enumerate(dict.fromkeys(filter(None, kinds)))}
+        nodes = list(map(copy.copy, self._document["nodes"]))
+        if numbers:
+            for node, kind in zip(nodes, kinds, strict=False):
+                if kind is None and node["role"] == "parameter":
+                    node["role"] = "buffer"
+                elif kind is not None and len(numbers) > 1:
+                    node["target"] = f"{numbers[kind]}:{node['target']}"
+            pairs.append(("pack_weights.group_by", ",".join(f"{i}:*" for i in numbers.values())))
+            pairs += [(key, f"pack_weights,{value}") for key, value in pairs if key == "passes"]
+        text = json.dumps(self._document | {"nodes": nodes})
+        return run_logged(text, pairs, self._options.plugins, is_traced=True)
+
+
+def _has_its_packs(program: _Program, inputs: Sequence[Any]) -> bool:
+    pairs = zip(program.packs, program.pick_members, strict=True)
+    return all(pack.is_made_of(pick(inputs)) for pack, pick in pairs)
+
+
+def _pick(positions: list[int]) -> Pick:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return lambda values: [values[position] for position in positions]
+
+
+def _check_modes_are_restored(graph: torch.fx.Graph, state: ModeState) -> None:
+    tracker = ModeTracker(state)
+    for node in graph.nodes:
+        tracker.absorb(node)
+    if tracker.state != state:
+        raise ValueError("it returns in another grad mode or autocast than it was called in")
+
+
+def _let_arguments_overlap(graph: Json) -> None:
+    """The next call's may, and no guard would notice."""
+    inputs = [node for node in graph["nodes"] if node.get("role") == "input"]
+    tensors = [node for node in inputs if "shape" in node["type"]]
+    groups = {node["alias_group"] for node in tensors if "alias_group" in node}
+    if len(tensors) > 1:
+        for node in tensors + [n for n in graph["nodes"] if n.get("alias_group") in groups]:
+            node["alias_group"] = "arguments"
+
+
+def _forget_gradients(graph: Json) -> bool:
+    """If every call is under `no_grad`, all weights are frozen and no node switches the mode."""
+    calls = (node for node in graph["nodes"] if node["op"].startswith("call_"))
+    if any(node.get("mode", {}).get("grad", True) for node in calls):
+        return False
+    for node in graph["nodes"]:
+        node.get("mode", {}).pop("grad", None)
+        types = node.get("type")
+        for written in types if isinstance(types, list) else [types]:
+            if isinstance(written, dict):
+                written.pop("requires_grad", None)
+    return True

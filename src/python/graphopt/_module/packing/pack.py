@@ -1,0 +1,73 @@
+"""Hands a graph its packed parameters as one tensor, and each of them its own gradient."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphopt._module.packing.memory import addresses, as_one, versions
+
+
+class Pack:
+    """Raises LookupError unless the members lie end to end."""
+
+    def __init__(self, members: Sequence[Tensor], shape: Sequence[int]) -> None:
+        self.members, self.shape, self._whole = members, shape, as_one(members, shape)
+        self._addresses = addresses(members)
+        self._connected: Tensor | None = None
+
+    def is_made_of(self, members: Sequence[Tensor]) -> bool:
+        are_the_same = all(map(operator.is_, members, self.members))
+        return are_the_same and addresses(members) == self._addresses
+
+    def read(self) -> Tensor:
+        if not (torch.is_grad_enabled() and self.members[0].requires_grad):
+            return self._whole
+        if self._connected is not None:
+            return self._connected
+        connected: Tensor = _Connect.apply([self._whole], *self.members)
+        # The node saves nothing, so every step can use it. But on an accelerator it would tie the
+        # members' gradients to one stream, and a CUDA graph is captured on another.
+        if connected.is_cpu:
+            self._connected = connected
+        return connected
+
+
+class _Connect(torch.autograd.Function):
+    """What `stack` or `cat` is to autograd, for a result that exists already."""
+
+    @staticmethod
+    def forward(ctx: Any, whole: list[Tensor], *members: Tensor) -> Tensor:
+        shapes = [member.shape for member in members]
+        is_stack = len(set(shapes)) == 1
+        ctx.heights = None if is_stack else [shape[0] for shape in shapes]
+        ctx.shape = (len(shapes), *shapes[0]) if is_stack else (-1, *shapes[0][1:])
+        ctx.set_materialize_grads(False)
+        ctx.count = len(members)
+        return whole[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * (1 + ctx.count)
+        # Autograd adopts these views as they are, and may have given `gradient` to others too.
+        own = gradient.clone(memory_format=torch.contiguous_format).view(ctx.shape)
+        return None, *(own.split_with_sizes(ctx.heights) if ctx.heights else own.unbind())
+
+
+def check_versions_in_backward(
+    packs: Sequence[Pack], wholes: Sequence[Tensor], results: Iterable[Any]
+) -> None:
+    """Makes autograd raise if it saved a pack, and a member is written before the backward."""
+    nodes = {r.grad_fn for r in results if isinstance(r, Tensor) and r.grad_fn is not None}
+    before = [versions(pack.members) for pack in packs] if nodes else []
+
+    def pass_on_writes(_: object) -> None:
+        for pack, whole, count in zip(packs, wholes, before, strict=True):
+            if versions(pack.members) != count:
+                torch.autograd.graph.increment_version(whole)
+
+    for node in nodes:
+        node.register_prehook(pass_on_writes)
