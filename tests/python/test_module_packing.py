@@ -165,6 +165,7 @@ def own_memory(model):
 ALIASES = {
     "state_dict": lambda model: model.state_dict()["heads.1.weight"],
     "view": lambda model: model.heads[1].weight.detach()[1:],
+    "differentiable view": lambda model: model.heads[1].weight[1:],
     "numpy": lambda model: model.heads[1].weight.detach().numpy(),
     "dlpack": lambda model: np.from_dlpack(model.heads[1].weight.detach()),
     "dlpack of a frozen one": lambda m: np.from_dlpack(m.requires_grad_(False).heads[1].weight),
@@ -178,10 +179,20 @@ def test_memory_that_something_else_sees_stays_where_it_is(alias):
     other = copy.deepcopy(model)
     aliases = [ALIASES[alias](each) for each in (model, other)]
     ours = graphopt.optimize_module(other, x, weights="packed")
-    for each in aliases:
-        each *= 3
+    with torch.no_grad():
+        for each in aliases:
+            each *= 3
     assert_close(ours(x), model(x))
     assert "1 could not move, such as 'heads.1.weight'" in ours.summary()
+
+
+def test_a_pending_backward_does_not_keep_weights_from_moving():
+    model, x = Heads(), rows().requires_grad_()
+    plain = copy.deepcopy(model)
+    losses = [each(x).square().sum() for each in (model, plain)]
+    assert is_packed(graphopt.optimize_module(model, x, weights="packed"))
+    sum(losses).backward()
+    assert_close(gradients(model), gradients(plain))
 
 
 def test_nothing_moves_at_a_later_call():

@@ -15,7 +15,7 @@ from torch import Tensor, UntypedStorage
 
 from graphopt._graph_writer import Json
 from graphopt._module.bindings import build_function
-from graphopt._module.packing.memory import has_other_readers, is_in_block
+from graphopt._module.packing.memory import has_views, is_in_block, is_lent
 
 _C: Any = torch._C
 
@@ -49,7 +49,7 @@ class KeptCasts:
         weights = [inputs[position] for position in self._positions]
         seen, casts = self._kept
         if list(map(_read_mark, weights)) != seen:
-            is_watched = not any(is_in_block(w) or has_other_readers(w) for w in weights)
+            is_watched = not any(is_in_block(w) or has_views(w) or is_lent(w) for w in weights)
             # A view among the results would count as a reader of its weight next time.
             casts = [cast.clone() for cast in self._cast(*weights)]
             self._kept = (list(map(_mark, weights)), casts) if is_watched else (None, ())

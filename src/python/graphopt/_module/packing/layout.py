@@ -10,10 +10,10 @@ from torch.nn import Module
 
 from graphopt._module.packing.memory import (
     block_of,
-    has_other_readers,
     is_in_block,
     is_plain_parameter,
     move_together,
+    seen_by_others,
 )
 from graphopt._module.packing.optimizers import step_packs_at_once
 from graphopt._module.packing.pack import Pack
@@ -42,18 +42,24 @@ class Layout:
         filled: collections.Counter[UntypedStorage | None] = collections.Counter()
         for _, parameter in named:
             filled[block_of(parameter)] += parameter.nbytes
-        kinds, given = {}, set(map(id, inputs))
+
+        def is_loose(parameter: Tensor) -> bool:
+            if (block := block_of(parameter)) is None:
+                return parameter.untyped_storage() not in self._met
+            return filled[block] < block.nbytes()
+
+        given = set(map(id, inputs))
+        named = [(n, p) for n, p in named if id(p) in given and self.groups.get(n, ()) is not None]
+        held = seen_by_others([parameter for _, parameter in named if is_loose(parameter)])
+        kinds = {}
         for name, parameter in named:
-            if id(parameter) not in given or (group := self.groups.get(name, ())) is None:
-                continue
-            block, is_new = block_of(parameter), parameter.untyped_storage() not in self._met
-            is_loose = is_new if block is None else filled[block] < block.nbytes()
-            if is_loose and not has_other_readers(parameter):
+            group = self.groups.get(name, ())
+            if is_loose(parameter) and id(parameter) not in held:
                 kinds[id(parameter)] = Kind(group, None)
                 self._held.discard(name)
-            elif block is not None:
+            elif (block := block_of(parameter)) is not None:
                 kinds[id(parameter)] = Kind(group, block.data_ptr())
-            elif is_loose:
+            elif id(parameter) in held:
                 self._held.add(name)
         return kinds
 
@@ -79,6 +85,6 @@ class Layout:
         if self._held:
             text += (
                 f"\n  {len(self._held)} could not move, such as '{min(self._held)}': its memory is "
-                "shared, as with a state_dict, an autograd graph, a file or NumPy"
+                "shared, as with a state_dict, a view, a file or NumPy"
             )
         return text

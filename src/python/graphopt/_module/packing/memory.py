@@ -4,6 +4,8 @@ Each gets a storage of its own that points into the block. So whatever saves, co
 parameter sees that one alone, and nothing but we can reach the block, to move or free it.
 """
 
+import collections
+import gc
 import itertools
 import math
 import operator
@@ -70,14 +72,35 @@ def as_one(members: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
         return first.new_empty(0).set_(block, offset, shape, strides)
 
 
-def has_other_readers(tensor: Tensor) -> bool:
-    """Whether anything else may see its memory: a view, NumPy, DLPack or another process."""
+def seen_by_others(tensors: Sequence[Tensor]) -> set[int]:
+    """The ids of those whose memory something else may see: a view, NumPy, DLPack or a process.
+
+    A view that only autograd holds does not count, since its backward wants the old values.
+    """
+    seen = {id(tensor) for tensor in tensors if is_lent(tensor)}
+    if viewed := list(filter(has_views, tensors)):
+        everything = (each for each in gc.get_objects() if issubclass(type(each), Tensor))
+        users = collections.Counter(
+            map(torch._C._storage_id, filter(torch._C._has_storage, everything))
+        )
+        has_hidden_objects = gc.get_freeze_count() > 0
+        seen |= {id(t) for t in viewed if has_hidden_objects or users[torch._C._storage_id(t)] > 1}
+    return seen
+
+
+def has_views(tensor: Tensor) -> bool:
+    # The tensor uses its storage, and so does the storage's Python object.
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) > 2
+
+
+def is_lent(tensor: Tensor) -> bool:
+    """Whether its memory belongs to another library or process too."""
     storage = tensor.untyped_storage()
     is_foreign = not storage.resizable() and block_of(tensor) is None
-    is_viewed = torch._C._storage_Use_Count(storage._cdata) > 2  # The tensor, and `storage`.
     # DLPack holds a frozen tensor itself, and refuses any other.
     is_exported = not tensor.requires_grad and tensor._use_count() > 1
-    return is_foreign or is_viewed or is_exported or (tensor.is_cpu and storage.is_shared())
+    return is_foreign or is_exported or (tensor.is_cpu and storage.is_shared())
 
 
 def move_together(members: Sequence[Tensor]) -> None:
