@@ -17,9 +17,13 @@ struct Verdict {
   std::vector<std::string> unchecked;  // What could not be evaluated, and why.
 };
 
+enum class Unchecked : uint8_t { kFails, kAllowed };
+
 // What `graphopt opt --check` does: allows for what the passes that made `actual` have declared.
+// A check that finds no difference but is incomplete is a FailedPrecondition, unless it is allowed.
 GRAPHOPT_EXPORT absl::StatusOr<Verdict> Check(const Program& expected, const Program& actual,
-                                              uint64_t seed = 0);
+                                              uint64_t seed = 0,
+                                              Unchecked policy = Unchecked::kFails);
 
 // One run of passes under test, for graphopt/testing.h or a test framework of your own.
 struct RewriteTrial {

@@ -9,6 +9,7 @@
 #include "passes/batch/memory.h"
 #include "passes/batch/operands.h"
 #include "passes/batch/refusals.h"
+#include "passes/batch/restrictions.h"
 
 namespace graphopt {
 namespace {
@@ -40,6 +41,13 @@ constexpr auto kSelections = std::to_array<Selection>({
     {"batch_custom", "calls of plugins' ops", Family::kCustom, Numerics::kReassociating},
 });
 
+// Those that do the work of a pass of Optimus's.
+bool HasRestrictions(Family family) {
+  constexpr std::array kFamilies = {Family::kLinear,  Family::kMatmul, Family::kLayerNorm,
+                                    Family::kDropout, Family::kDetach, Family::kPointwise};
+  return std::ranges::count(kFamilies, family) > 0;
+}
+
 class Engine {
  public:
   Engine(PassContext& context, Unit& unit, Round round)
@@ -51,6 +59,7 @@ class Engine {
         layout_(rewriter_) {
     for (const Pass* pass : context.selections()) {
       selected_[std::ranges::find(kSelections, pass->name, &Selection::name)->family] = pass;
+      restrictions_.try_emplace(pass, context, *pass);
     }
   }
 
@@ -96,10 +105,28 @@ class Engine {
     Refuse(first, ForSiblings(std::move(refusal), graph_, group.members));
   }
 
+  const Restrictions& RestrictionsOf(const Group& group) const {
+    return restrictions_.at(&SelectionOf(group.members.front()));
+  }
+
+  // Cuts a group that has more siblings than the user allows.
+  std::vector<Group> InParts(const Group& group) const {
+    const size_t size = group.members.size(), limit = RestrictionsOf(group).max_siblings;
+    if (limit == 0 || size <= limit) return {group};
+    std::vector<Group> parts;
+    for (size_t start = 0; limit > 1 && start + 1 < size; start += limit) {
+      const auto members = absl::MakeSpan(group.members).subspan(start, limit);
+      parts.push_back({{members.begin(), members.end()}, group.chain});
+    }
+    return parts;
+  }
+
   // Stages one call for the group, and hands each member its slice.
   Outcome StageGroup(const Group& group) {
     const NodeId first = group.members.front();
     const Op& op = *graph_[first].call->op;
+    if (const size_t least = RestrictionsOf(group).min_siblings; group.members.size() < least)
+      return Missed("excluded", "the option min_siblings is {}", least);
     rewriter_.InsertBefore(group.members.back(), first);
     const Args args = rewriter_.ArgumentsOf(first);
     const Invocation call(op, args, rewriter_, graph_[first].mode);
@@ -134,7 +161,9 @@ class Engine {
 
   std::vector<Choice> Choose(const std::vector<Group>& groups) {
     std::map<size_t, std::vector<Group>> chains;
-    for (const Group& group : groups) chains[group.chain].push_back(group);
+    for (const Group& group : groups) {
+      for (Group& part : InParts(group)) chains[group.chain].push_back(std::move(part));
+    }
     SideTable<NodeId, bool> is_settled;
     const auto stage = [&](const Group& group) {
       const Rewriter::Checkpoint before = rewriter_.checkpoint();
@@ -248,6 +277,7 @@ class Engine {
   Rewriter rewriter_;
   Layout layout_;
   std::map<Family, const Pass*> selected_;
+  std::map<const Pass*, Restrictions> restrictions_;
 };
 
 void BatchAll(PassContext& context) {
@@ -269,6 +299,8 @@ std::vector<Pass> MakeBatchPasses() {
     passes.push_back({.name = std::string(selection.name),
                       .summary = fmt::format("Batches sibling {}", selection.what),
                       .numerics = selection.numerics,
+                      .options = HasRestrictions(selection.family) ? Restrictions::Declared()
+                                                                   : std::vector<Option>(),
                       .run = BatchAll,
                       .needs_normal_form = true,
                       .engine = "batch"});

@@ -5,6 +5,7 @@
 #include "analysis/node_call.h"
 #include "pass/blame.h"
 #include "passes/batch/refusals.h"
+#include "passes/batch/restrictions.h"
 
 namespace graphopt {
 namespace {
@@ -14,11 +15,13 @@ struct Likeness {
   Mode mode;
   Types types;    // Of the tensor operands, without their strides.
   Values others;  // Operands that are no tensors cannot be stacked, so they must be the same.
+  std::vector<std::string_view> surroundings;
 
   bool operator==(const Likeness&) const = default;
   template <class H>
   friend H AbslHashValue(H state, const Likeness& key) {
-    return H::combine(std::move(state), key.call, key.mode, key.types, key.others);
+    return H::combine(std::move(state), key.call, key.mode, key.types, key.others,
+                      key.surroundings);
   }
 };
 
@@ -56,6 +59,11 @@ class Classifier {
     const Op& op = *graph_[id].call->op;
     if (HasRule(id)) return selector_(op);
     return op.functional != nullptr ? selector_(*op.functional) : nullptr;
+  }
+
+  const Restrictions& RestrictionsOf(NodeId id) {
+    const Pass* selection = SelectionOf(id);
+    return restrictions_.try_emplace(selection, context_, *selection).first->second;
   }
 
   bool IsCandidate(NodeId id) const {
@@ -98,6 +106,7 @@ class Classifier {
 
   Likeness LikenessOf(NodeId id) {
     Likeness likeness{graph_[id].call, graph_[id].mode};
+    likeness.surroundings = RestrictionsOf(id).SurroundingsOf(graph_, id);
     const Op& op = *likeness.call->op;
     const std::vector<Freedom>& freedoms =
         round_ == Round::kWide ? op.wide_freedoms : op.batch_freedoms;
@@ -135,6 +144,9 @@ class Classifier {
   // Look-alikes have the same effects, but their results may be used differently.
   void Separate(absl::Span<const NodeId> nodes) {
     const size_t others = nodes.size() - 1;
+    const std::string_view device = graph_.type(graph_.result(nodes.front())).device;
+    if (!RestrictionsOf(nodes.front()).TakesDevice(device))
+      return Refuse(nodes, "excluded", others, fmt::format("the option devices lacks {}", device));
     const Effects effects = EffectsOf(graph_, nodes.front());
     if ((!effects.writes.empty() && !HasRule(nodes.front())) || effects.ordered ||
         effects.barrier) {
@@ -215,6 +227,7 @@ class Classifier {
   Round round_;
   const Selector& selector_;
   absl::flat_hash_map<const Type*, const Type*> without_strides_;
+  absl::flat_hash_map<const Pass*, Restrictions> restrictions_;
   absl::flat_hash_map<Likeness, size_t> indices_;
   std::vector<absl::InlinedVector<NodeId, 2>> look_alikes_;
   Signatures signatures_;

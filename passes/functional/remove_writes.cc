@@ -1,6 +1,9 @@
 #include "passes/functional/remove_writes.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
+#include <queue>
 
 #include "analysis/doubts.h"
 #include "pass/rewriter.h"
@@ -56,40 +59,92 @@ bool IsFirstUser(const Graph& graph, NodeId write) {
   return MakesFreshTensor(graph, graph.producer(target));
 }
 
-Outcome WriteOutOfPlace(Rewriter& rewriter, NodeId id) {
+bool HasFunctionalForm(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
   const Op* functional = graph[id].call != nullptr ? graph[id].call->op->functional : nullptr;
   if (functional == nullptr || !functional->is_elementwise() || !graph[id].call->args[0].is<Ref>())
-    return {};
-  const ValueId target = graph.operand(id, 0);
-  const Type& type = graph.type(target);
+    return false;
+  const Type& type = graph.type(graph.operand(id, 0));
   const PassContext& context = rewriter.context();
   const bool is_small = type.bytes() <= context.target().cache_bytes * kShareOfCache;
   // Under no_grad the tensor would keep its history, which a new one cannot.
-  if (!type.is_tensor() || !(is_small || context.ignores_cost()) ||
-      (!graph[id].mode.grad && (type.requires_grad || graph[id].has_recorded_types)))
-    return {};
-  const bool is_unseen = IsUnseen(graph, id);
-  if (!is_unseen && !IsFirstUser(graph, id)) return {};
+  return type.is_tensor() && (is_small || context.ignores_cost()) &&
+         (graph[id].mode.grad || !(type.requires_grad || graph[id].has_recorded_types));
+}
 
-  Args args = rewriter.ArgumentsOf(id);
+// The values that are one tensor: a write's target, and the results of the writes to it.
+using Names = absl::flat_hash_set<ValueId>;
+
+Arg EmitFunctional(Rewriter& rewriter, NodeId write, const Names& names, const Arg& contents) {
+  const Node node = rewriter.graph()[write];
+  const Op& functional = *node.call->op->functional;
+  Args args = rewriter.ArgumentsOf(write);
+  for (Arg& arg : args)
+    arg.ReplaceRefs([&](Ref ref) { return names.contains(ToValue(ref)) ? contents : ref; });
+  rewriter.InsertBefore(write);
+  return functional.normal_form
+             ? functional.normal_form(rewriter, {functional, args, rewriter, node.mode})
+             : rewriter.Emit(functional, args);
+}
+
+// Takes all the writes that come before anything else reads the tensor. One at a time, each would
+// hand the same long list of users on to the next.
+Outcome WriteRunOutOfPlace(Rewriter& rewriter, NodeId first) {
+  const Graph& graph = rewriter.graph();
+  const ValueId target = graph.operand(first, 0);
+  const Type& type = graph.type(target);
   const NodeId maker = graph.producer(target);
-  if (!is_unseen) {  // A twin takes over the write's own use, so that all the others can move.
-    rewriter.InsertBefore(maker);
-    const Arg twin = rewriter.Emit(*graph[maker].call->op, rewriter.ArgumentsOf(maker));
-    for (Arg& arg : args)
-      arg.ReplaceRefs([&](Ref ref) { return ToValue(ref) == target ? twin : ref; });
-    rewriter.InsertBefore(id);
+  // A twin takes over the first write's own use, so that all the others can move.
+  rewriter.InsertBefore(maker);
+  Arg contents = rewriter.Emit(*graph[maker].call->op, rewriter.ArgumentsOf(maker));
+
+  const auto is_later = [&](NodeId a, NodeId b) { return graph.Precedes(b, a); };
+  std::priority_queue<NodeId, std::vector<NodeId>, decltype(is_later)> users(is_later);
+  Names names;
+  const auto add_name = [&](ValueId value) {
+    names.insert(value);
+    for (const Graph::UseId use : graph.uses(value)) users.push(graph[use].user);
+  };
+  std::vector<std::pair<NodeId, Arg>> writes;
+  for (add_name(target); !users.empty();) {
+    const NodeId id = users.top();
+    while (!users.empty() && users.top() == id) users.pop();
+    if (!HasFunctionalForm(rewriter, id) || !names.contains(graph.operand(id, 0))) break;
+    if (!graph[id].mode.grad && rewriter.tensor(contents).requires_grad) break;
+    const Arg computed = EmitFunctional(rewriter, id, names, contents);
+    const bool keeps_strides = SameStrides(rewriter.tensor(computed), type);
+    if (rewriter.tensor(computed).dtype != type.dtype || (!keeps_strides && id != first)) break;
+    writes.emplace_back(id, contents = computed);
+    if (!keeps_strides) break;  // It may need a copy, which all the names must share.
+    add_name(graph.result(id));
   }
-  const Invocation call(*functional, args, rewriter, graph[id].mode);
-  const Arg computed = functional->normal_form ? functional->normal_form(rewriter, call)
-                                               : rewriter.Emit(*functional, args);
-  if (rewriter.tensor(computed).dtype != type.dtype) return {};
+  if (writes.empty()) return {};
+
+  const ValueId last = graph.result(writes.back().first);
+  rewriter.InsertBefore(writes.back().first);
+  rewriter.ReplaceWithFresh(last, contents);
+  for (const auto& [write, computed] : writes) {
+    rewriter.Remove(write);
+    if (writes.size() > 1) rewriter.CreditAlone(ToValue(computed), graph[write].label.origin);
+    if (graph.result(write) != last) rewriter.Replace(graph.result(write), contents);
+  }
+  rewriter.ReplaceWithFresh(target, ToArg(rewriter.Current(last)));
+  rewriter.Remove(maker);
+  return Applied("out-of-place");
+}
+
+// Once a write to a value stays, so do the later ones, which `is_stuck` saves from finding out.
+Outcome WriteOutOfPlace(Rewriter& rewriter, NodeId id, SideTable<ValueId, bool>& is_stuck) {
+  if (!HasFunctionalForm(rewriter, id)) return {};
+  const Graph& graph = rewriter.graph();
+  const ValueId target = graph.operand(id, 0);
+  if (std::exchange(is_stuck[target], true)) return {};
+  if (!IsUnseen(graph, id))
+    return IsFirstUser(graph, id) ? WriteRunOutOfPlace(rewriter, id) : Outcome();
+  const Arg computed = EmitFunctional(rewriter, id, {}, {});
+  if (rewriter.tensor(computed).dtype != graph.type(target).dtype) return {};
   rewriter.ReplaceWithFresh(graph.result(id), computed);
   rewriter.Remove(id);
-  if (is_unseen) return Applied("out-of-place");
-  rewriter.ReplaceWithFresh(target, ToArg(rewriter.Current(graph.result(id))));
-  rewriter.Remove(maker);
   return Applied("out-of-place");
 }
 
@@ -204,7 +259,11 @@ bool HasWrites(const Graph& graph) {
 void RemoveAll(PassContext& context) {
   for (Unit& unit : context.units()) {
     if (!HasWrites(unit.graph)) continue;
-    for (const auto rule : {WriteOutOfPlace, FillAsJoin}) {
+    SideTable<ValueId, bool> is_stuck;
+    const Rule out_of_place = [&](Rewriter& rewriter, NodeId id) {
+      return WriteOutOfPlace(rewriter, id, is_stuck);
+    };
+    for (const Rule& rule : {out_of_place, Rule(FillAsJoin)}) {
       Rewriter rewriter(context, unit);
       rewriter.RevealGradients();
       rewriter.Sweep(

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "passes/quantize/centring.h"
+#include "passes/quantize/scores.h"
 #include "passes/quantize/selection.h"
 #include "passes/quantize/stand_in.h"
 #include "passes/quantize/storage_options.h"
@@ -66,6 +68,14 @@ ValueId TraceBack(const Graph& graph, SavedView& view) {
   return base;
 }
 
+// As a batch norm takes the mean row from a matrix.
+bool SubtractsRow(const Graph& graph, NodeId id) {
+  if (OpName(graph, id) != "sub.Tensor" || graph.num_operands(id) != 2) return false;
+  const Type &result = graph.type(graph.result(id)), &row = graph.type(graph.operand(id, 1));
+  return result.rank() == 2 && IsWorthCentring(result) && row.rank() > 0 &&
+         row.shape.back() == result.shape.back() && row.numel() == row.shape.back();
+}
+
 class Quantizer {
  public:
   Quantizer(PassContext& context, const StorageOptions& options)
@@ -77,7 +87,9 @@ class Quantizer {
         backward_(module_.backward->graph),
         editor_(context),
         tolerance_(context.typer().ops(), *module_.backward, options.repeats_attention),
-        stand_ins_(editor_, tolerance_) {
+        stand_ins_(editor_, tolerance_),
+        centring_(backward_, tolerance_),
+        is_masked_(FindMasked(forward_)) {
     FindActivations();
     Judge();
   }
@@ -100,7 +112,7 @@ class Quantizer {
       if (id >= first_new || std::ranges::none_of(backward_.operands(id), reads_rounded)) return;
       is_rounded[id] = !tolerance_.IsGradient(id);
       const Call* call = backward_[id].call;
-      if (call == nullptr || !call->op->rounding_form || tolerance_.NeedsExactScores(id)) return;
+      if (call == nullptr || !call->op->rounding_form) return;
       rewriter.Try(context_.pass(), id, [&] {
         rewriter.ExpandNode(id, call->op->rounding_form);
         return Applied("rounding-form");
@@ -158,6 +170,8 @@ class Quantizer {
          {selection_.CheckModules(PlacesOf(activation)), selection_.CheckSize(type)}) {
       if (!refusal.code.empty()) return refusal;
     }
+    if (options_.excludes_inputs && editor_.forward().facts().storage().IsExternal(activation.base))
+      return Missed("excluded", "it is an input, and exclude_inputs is set");
     if (type.rank() == 0 || type.shape.back() == 1 ||
         OpName(forward_, forward_.producer(activation.base)) == "rsqrt") {
       return Missed(
@@ -177,7 +191,15 @@ class Quantizer {
                     "saved as it is: {} in the backward of {} {} bear its rounding{}",
                     TargetOf(backward_[user]), editor_.backward().blame().Where(user),
                     is_known ? "cannot" : "is not known to",
-                    tolerance_.NeedsExactScores(user) ? " without repeat_attention" : "");
+                    tolerance_.IsExactAttention(user) && !options_.repeats_attention
+                        ? " without repeat_attention"
+                        : "");
+    }
+    if (is_masked_[activation.base] &&
+        !std::ranges::all_of(activation.views, &SavedView::saturates)) {
+      return Missed(
+          "needs-precision",
+          "saved as it is: it may hold a mask's huge constant, which would set its scale");
     }
     return {};
   }
@@ -217,15 +239,62 @@ class Quantizer {
     return options_.codec.Decode(editor_.backward(), received, wide.type());
   }
 
+  Arg CentredRoundTrip(const Term& wide, NodeId reader) {
+    const auto [rest, lengths, centre] = Centre(wide);
+    return Uncentre(editor_.backward(),
+                    {RoundTrip(rest, reader), editor_.Save(lengths), editor_.Save(centre)},
+                    wide.type().dtype);
+  }
+
+  // A softmax's backward cancels an offset of its gradient only if the probabilities add up.
+  Arg RoundTripWithSums(const Term& wide, int axis, NodeId reader) {
+    const auto sums_of = [&](const Term& x) {
+      return x.Call("sum.dim_IntList", Arg::List({axis}), true, DType::kFloat32);
+    };
+    const Term sums(editor_.backward(), editor_.Save(sums_of(wide)));
+    const Term rounded(editor_.backward(), RoundTrip(wide, reader));
+    const Term factors = (sums / sums_of(rounded)).Call("nan_to_num", 1.0, 1.0, 1.0);
+    return (rounded * factors).Cast(wide.type().dtype);
+  }
+
+  // Likewise a batch norm's does only if the columns of its centred input keep their means.
+  Arg RoundTripWithMeans(const Term& wide, NodeId reader) {
+    const auto means_of = [](const Term& x) {
+      return x.Transposed().Call("mean.dim", Arg::List({1}), true, DType::kFloat32);
+    };
+    const Term means(editor_.backward(), editor_.Save(means_of(wide)));
+    const Term rounded(editor_.backward(), RoundTrip(wide, reader));
+    const Term shifts = (means - means_of(rounded)).Call("nan_to_num", 0.0, 0.0, 0.0);
+    return (rounded + shifts.Transposed()).Cast(wide.type().dtype);
+  }
+
+  // `received` are the values of the backward that it stands for.
+  bool ShouldCentre(const Type& type, absl::Span<const ValueId> received) {
+    const auto is_wanted = [&](ValueId value) {
+      return centring_.IsWanted(value) && backward_.type(value).shape.back() == type.shape.back();
+    };
+    return IsWorthCentring(type) && std::ranges::any_of(received, is_wanted) &&
+           std::ranges::all_of(received, [&](ValueId value) { return centring_.IsAllowed(value); });
+  }
+
   Outcome Store(const Activation& activation) {
     Values received;
     for (const SavedView& view : activation.views) received.push_back(view.link.received);
     editor_.forward().InsertBefore(editor_.AfterLastUse(activation.base),
                                    forward_.producer(activation.base));
-    Term stored(editor_.forward(), ToArg(activation.base));
-    if (std::ranges::all_of(activation.views, &SavedView::saturates))
-      stored = stored.Call("clamp", -kSaturated, kSaturated);
-    const Arg base = RoundTrip(stored, editor_.FirstUser(received));
+    const Term wide(editor_.forward(), ToArg(activation.base));
+    const NodeId reader = editor_.FirstUser(received);
+    Arg base;
+    if (std::ranges::all_of(activation.views, &SavedView::saturates)) {
+      base = RoundTrip(wide.Call("clamp", -kSaturated, kSaturated), reader);
+    } else if (const std::optional<int> axis = AxisOfProbabilities(forward_, activation.base)) {
+      base = RoundTripWithSums(wide, *axis, reader);
+    } else if (std::ranges::none_of(activation.views, &SavedView::saturates) &&
+               ShouldCentre(wide.type(), received)) {
+      base = CentredRoundTrip(wide, reader);
+    } else {
+      base = RoundTrip(wide, reader);
+    }
     for (const SavedView& view : activation.views) {
       Arg restored = base;
       for (const NodeId step : std::views::reverse(view.steps)) {
@@ -252,9 +321,15 @@ class Quantizer {
   Outcome StoreStandIn(const Activation& activation) {
     const NodeId maker = backward_.producer(activation.stand_in);
     if (backward_.is_erased(maker)) return {};  // It has stood in for its other operand.
-    const Arg value =
-        stand_ins_.ComputeInForward(activation.stand_in, activation.views.front().link.sent);
-    editor_.backward().ReplaceWithFresh(activation.stand_in, RoundTrip(value, maker));
+    const Term value(
+        editor_.forward(),
+        stand_ins_.ComputeInForward(activation.stand_in, activation.views.front().link.sent));
+    const auto restore = [&] {
+      if (SubtractsRow(backward_, maker)) return RoundTripWithMeans(value, maker);
+      return ShouldCentre(value.type(), {activation.stand_in}) ? CentredRoundTrip(value, maker)
+                                                               : RoundTrip(value, maker);
+    };
+    editor_.backward().ReplaceWithFresh(activation.stand_in, restore());
     return Applied(
         "fp8", fmt::format("the {} of {} is saved as {}", OpName(backward_, maker),
                            ToString(forward_.type(activation.base)), Name(options_.codec.format)));
@@ -268,6 +343,8 @@ class Quantizer {
   PairEditor editor_;
   Tolerance tolerance_;
   StandIns stand_ins_;
+  Centring centring_;
+  SideTable<ValueId, bool> is_masked_;
   std::vector<Activation> activations_;
 };
 

@@ -7,9 +7,8 @@
 //           (stand_in.h). The forward's own results never change, and infinities and NaNs come back
 //           as they were (fp8_codec.h).
 // Pays:     if it frees the original: no input, weight or result shares its storage, and each saved
-//           view of it is quantized too. Views of one tensor are stored once. Rounding a query or
-//           a key costs a repeat of the attention, so that is left to an option.
-// Numerics: lossy.
+//           view of it is quantized too. Views of one tensor are stored once.
+// Numerics: lossy. A norm's input is centred (centring.h), and probabilities keep their sums.
 #pragma once
 
 #include "pass/pass.h"

@@ -30,9 +30,10 @@ std::vector<Option> SelectionOptions(std::string_view things, double size_in_mb)
   };
 }
 
-std::vector<std::string> ListOption(const PassContext& context, std::string_view name) {
+std::vector<std::string> ListOption(const PassContext& context, std::string_view name,
+                                    std::string_view owner) {
   std::vector<std::string> items =
-      absl::StrSplit(context.option<std::string>(name), ',', absl::SkipWhitespace());
+      absl::StrSplit(context.option<std::string>(name, owner), ',', absl::SkipWhitespace());
   for (std::string& item : items) absl::StripAsciiWhitespace(&item);
   return items;
 }

@@ -12,7 +12,8 @@ namespace graphopt {
 std::vector<Option> SelectionOptions(std::string_view things, double size_in_mb);
 
 // The items of an option that has commas between them.
-std::vector<std::string> ListOption(const PassContext& context, std::string_view name);
+std::vector<std::string> ListOption(const PassContext& context, std::string_view name,
+                                    std::string_view owner = {});
 
 class Selection {
  public:

@@ -46,7 +46,8 @@ std::vector<Option> StorageOptions::Declared() {
       {"use_scaling", true, "False is the same as scaling=none"},
       {"use_kernels", true, "On a CPU, cast with graphopt's own ops, and not with ATen's"},
       {"repeat_attention", false,
-       "Quantize queries and keys too, and repeat attention in the backward"},
+       "Quantize fused attention's operands too, and repeat it in the backward"},
+      {"exclude_inputs", false, "Inputs and weights stay as they are, even under profit=always"},
       {"dtypes", "bfloat16,float16,float32", "Tensors of other dtypes stay as they are"},
   };
   std::ranges::move(SelectionOptions("tensors", /*size_in_mb=*/1), std::back_inserter(options));
@@ -55,7 +56,8 @@ std::vector<Option> StorageOptions::Declared() {
 
 StorageOptions::StorageOptions(const PassContext& context)
     : codec(ChooseCodec(context)),
-      repeats_attention(context.ignores_cost() || context.option<bool>("repeat_attention")) {
+      repeats_attention(context.option<bool>("repeat_attention")),
+      excludes_inputs(context.option<bool>("exclude_inputs")) {
   At([] { return "option 'activation_quantization.dtypes'"; },
      [&] {
        std::ranges::transform(ListOption(context, "dtypes"), std::back_inserter(dtypes),

@@ -18,7 +18,7 @@ struct StorageOptions {
   bool Takes(const Type& type) const;
 
   Fp8Codec codec;
-  bool repeats_attention;
+  bool repeats_attention, excludes_inputs;
   std::vector<DType> dtypes;
 };
 

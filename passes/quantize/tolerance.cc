@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analysis/node_call.h"
+#include "passes/quantize/calls.h"
 #include "passes/quantize/curves.h"
 
 namespace graphopt {
@@ -43,20 +43,17 @@ Tolerance::Tolerance(const OpTable& ops, const Backward& backward, bool repeats_
     }
   }
   FindCurves(ops);
+  Cancellations cancellations(graph_, is_gradient_);
   for (const NodeId id : graph_.nodes_reversed()) {
     if (graph_[id].is_call() && !(graph_.num_results(id) == 1 && IsOnCurve(graph_.result(id))))
-      JudgeOperands(id);
+      JudgeOperands(id, cancellations);
   }
 }
 
-bool Tolerance::NeedsExactScores(NodeId node) const {
-  const Call* call = graph_[node].call;
-  const int index = call == nullptr || repeats_attention_ ? -1 : call->op->schema.Find("logsumexp");
-  if (index < 0) return false;
-  // A checkpoint computes it again anyway.
-  NodeId maker = graph_.producer(graph_.operand(node, call->args[index].get<Ref>().index));
-  while (const ValueId base = ViewedOperand(graph_, maker)) maker = graph_.producer(base);
-  return !graph_[maker].is_call();
+bool Tolerance::IsExactAttention(NodeId node) {
+  if (!IsAttention(graph_, node)) return false;
+  const bool can_repeat = !is_gradient_[node] || graph_[node].call->op->rounding_form;
+  return !repeats_attention_ || !can_repeat;
 }
 
 void Tolerance::FindCurves(const OpTable& ops) {
@@ -84,7 +81,7 @@ void Tolerance::FindCurves(const OpTable& ops) {
   }
 }
 
-void Tolerance::JudgeOperands(NodeId id) {
+void Tolerance::JudgeOperands(NodeId id, Cancellations& cancellations) {
   if (graph_[id].call == nullptr) {
     for (const ValueId operand : graph_.operands(id)) Demand(operand, id);
     return;
@@ -100,10 +97,11 @@ void Tolerance::JudgeOperands(NodeId id) {
   }
   for (size_t i = 0; i < call.args().size(); ++i) {
     const std::string_view name = call.op().schema.parameters[i].name;
-    const bool is_tolerant =
-        BearsRounding(call, name) && !((name == "query" || name == "key") && NeedsExactScores(id));
-    call.args()[i].ForEachRef(
-        [&](Ref ref) { Demand(call.value(ref), is_tolerant ? downstream : id); });
+    const bool is_tolerant = BearsRounding(call, name) && !IsExactAttention(id);
+    call.args()[i].ForEachRef([&](Ref ref) {
+      const ValueId operand = call.value(ref);
+      Demand(operand, is_tolerant && !cancellations.Magnifies(id, operand) ? downstream : id);
+    });
   }
 }
 

@@ -2,12 +2,14 @@
 //
 // A value bears rounding if every parameter that it reaches does, by the op table: a factor, but
 // not a divisor or an operand of an equality. Values recomputed from it are followed until they
-// meet a gradient. From there on the backward is linear, so a small relative error stays small.
+// meet a gradient. From there on the backward is linear, so a small relative error stays small,
+// except where terms cancel (cancellations.h).
 // Elementwise calls that depend on one value alone are judged together, as a curve (curves.h).
 #pragma once
 
 #include "ir/module.h"
 #include "ops/op_table.h"
+#include "passes/quantize/cancellations.h"
 
 namespace graphopt {
 
@@ -20,12 +22,13 @@ class Tolerance {
   bool IsGradient(NodeId node) { return is_gradient_[node]; }
   // For a value on a curve, the curve's argument is what is judged.
   bool IsOnCurve(ValueId value) { return static_cast<bool>(arguments_[value]); }
-  // Whether it is attention that goes by the forward's log-sum-exp, which fits only exact scores.
-  bool NeedsExactScores(NodeId node) const;
+  // Whether it is fused attention that reads no rounded operand. Its backward takes the difference
+  // of its value and its result, and goes by a log-sum-exp that fits only the exact scores.
+  bool IsExactAttention(NodeId node);
 
  private:
   void FindCurves(const OpTable& ops);
-  void JudgeOperands(NodeId id);
+  void JudgeOperands(NodeId id, Cancellations& cancellations);
   void Demand(ValueId value, NodeId exact_user);
 
   const Graph& graph_;

@@ -1,6 +1,9 @@
 #include "analysis/typer.h"
 
+#include <algorithm>
+
 #include "ir/limits.h"
+#include "ir/long_sizes.h"
 
 namespace graphopt {
 namespace {
@@ -15,8 +18,17 @@ class TypeList final : public Scope {
 };
 
 // A file could not state such a type, and PyTorch could not make such a tensor.
-const Type& WithinLimits(const Type& type) {
+const Type& WithinLimits(const Type& type, size_t operands) {
   if (type.rank() > kMaxRank) Fail("the rank {} is over the limit of {}", type.rank(), kMaxRank);
+  const auto check_terms = [&](const Size& size) {
+    if (CountTerms(size) > kMaxInferredTerms + operands)
+      GiveUp("a size of its result has over {} terms", kMaxInferredTerms);
+  };
+  std::ranges::for_each(type.shape, check_terms);
+  std::ranges::for_each(type.strides, check_terms);
+  if (type.value) check_terms(*type.value);
+  if (SymbolicLength(type) > kMaxInferredLength)
+    GiveUp("its result's sizes have over {} characters", kMaxInferredLength);
   type.numel();  // These two throw if they overflow.
   ContiguousStrides(type.shape);
   return type;
@@ -51,7 +63,8 @@ const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
     const TypeList scope(operands);
     const Type* last = nullptr;  // The pieces of a split are mostly alike.
     for (const Type& result : InferResults(ops_, Invocation(*call->op, call->args, scope, mode))) {
-      if (last == nullptr || result != *last) last = pool_.Intern(WithinLimits(result));
+      if (last == nullptr || result != *last)
+        last = pool_.Intern(WithinLimits(result, operands.size()));
       typing.results.push_back(last);
     }
   } catch (const Undecided& reason) {

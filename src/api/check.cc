@@ -1,5 +1,7 @@
 #include "graphopt/check.h"
 
+#include <fmt/ranges.h>
+
 #include "api/boundary.h"
 #include "api/job.h"
 #include "io/files.h"
@@ -25,12 +27,17 @@ std::vector<std::string> LostProvenance(const Module& before, const Module& afte
 
 }  // namespace
 
-absl::StatusOr<Verdict> Check(const Program& expected, const Program& actual, uint64_t seed) {
-  return Guarded<absl::StatusOr<Verdict>>([&] {
+absl::StatusOr<Verdict> Check(const Program& expected, const Program& actual, uint64_t seed,
+                              Unchecked policy) {
+  return Guarded<absl::StatusOr<Verdict>>([&]() -> absl::StatusOr<Verdict> {
     const Module& module = ProgramAccess::Unwrap(actual);
     auto [compared, differences, unchecked] =
         CompareAsPrograms(ProgramAccess::CatalogOf(expected), ProgramAccess::Unwrap(expected),
                           module, module.numerics, seed);
+    if (differences.empty() && !unchecked.empty() && policy == Unchecked::kFails) {
+      return absl::FailedPreconditionError(
+          fmt::format("the check is incomplete: {}", fmt::join(unchecked, "; ")));
+    }
     return Verdict{compared, std::move(differences), std::move(unchecked)};
   });
 }
@@ -42,7 +49,7 @@ absl::StatusOr<RewriteTrial> TryRewrite(std::string_view graph, const Options& o
   Program after = ProgramAccess::Wrap(ProgramAccess::Unwrap(*before), context);
   absl::StatusOr<Report> report = RunPasses(after, options);
   if (!report.ok()) return report.status();
-  absl::StatusOr<Verdict> verdict = Check(*before, after, /*seed=*/1);
+  absl::StatusOr<Verdict> verdict = Check(*before, after, /*seed=*/1, Unchecked::kAllowed);
   if (!verdict.ok()) return verdict.status();
   std::vector<std::string> flaws =
       LostProvenance(ProgramAccess::Unwrap(*before), ProgramAccess::Unwrap(after));

@@ -122,7 +122,7 @@ class Reducer {
   Reducer(const Experiment& experiment, Module module)
       : experiment_(experiment), best_(std::move(module)) {
     const Experiment::Result result = experiment.Run(best_);
-    if (!result.failure) Fail("the check passes, so there is nothing to reduce");
+    if (!result.failure) Fail("the check finds no difference, so there is nothing to reduce");
     raises_ = result.has_raised;
     needs_rewrite_ = !experiment.Run(best_, 0).failure;
   }

@@ -3,6 +3,8 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <fmt/ranges.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
@@ -51,14 +53,22 @@ std::optional<std::string> CompareSignatures(const Module& expected, const Modul
   return std::nullopt;
 }
 
+// Kernels hold copies of their operands, so half of what the process can have is left to those.
+double EvaluatorLimit() {
+  double room = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0)
+    room = std::min(room, static_cast<double>(limit.rlim_cur));
+  return std::min(room / 2, double{kMaxEvaluatorBytes});
+}
+
 // The first run's results are held during the second.
 std::optional<std::string> ExcessMemory(const Module& expected, const Module& actual,
                                         const SizeBinding& sizes) {
   const double bytes = PeakEvaluatorBytes(expected, sizes) + PeakEvaluatorBytes(actual, sizes);
-  if (bytes <= kMaxEvaluatorBytes) return std::nullopt;
+  if (bytes <= EvaluatorLimit()) return std::nullopt;
   const std::string at = sizes.ToString();
-  return fmt::format("everything{}{}: it needs {:.1f} GiB, and the evaluator's limit is {} GiB",
-                     at.empty() ? "" : " with ", at, bytes / 0x1p30, kMaxEvaluatorBytes >> 30);
+  return fmt::format("everything{}{}: it needs {:.1f} GiB, and the evaluator's limit is {:.3g} GiB",
+                     at.empty() ? "" : " with ", at, bytes / 0x1p30, EvaluatorLimit() / 0x1p30);
 }
 
 // Names the first observation that was seen in each storage.
@@ -104,6 +114,8 @@ class Judge {
     }
     CompareQuantizedGradients();
     ReportGaps();
+    if (verdict_.compared == 0 && verdict_.differences.empty() && verdict_.unchecked.empty())
+      verdict_.unchecked.emplace_back("the programs neither return nor write a value");
     return std::move(verdict_);
   }
 

@@ -50,7 +50,7 @@ std::string_view AdviceFor(std::string_view code) {
       {"too-small", "Lower the pass's size_in_mb to include it."},
       {"size-undecided",
        "Give the symbolic size a lower bound, or set the pass's if_undecided=apply."},
-      {"excluded", "Change the pass's include or exclude to take it."},
+      {"excluded", "Change the pass's options to take it."},
       {"target-lacks", "Choose a target that has the feature: `graphopt targets` lists them."},
       {"needs-gradient", "Run the model under torch.no_grad(), or freeze its weights."},
       {"unaligned", "Pad the layer's features to a multiple of 16."},

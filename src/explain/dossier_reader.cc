@@ -110,9 +110,11 @@ Dossier LoadDossier(const std::filesystem::path& folder) {
          (reader.*method)({tape, 0});
        });
   };
-  read("provenance.json", ReadFile(folder / "provenance.json"), &Reader::ReadProvenance);
-  read("statistics.json", ReadFile(folder / "statistics.json"), &Reader::ReadStatistics);
-  const std::string remarks = ReadFile(folder / "remarks.jsonl");
+  read("provenance.json", ReadFile(folder / "provenance.json", kArtifactFile),
+       &Reader::ReadProvenance);
+  read("statistics.json", ReadFile(folder / "statistics.json", kArtifactFile),
+       &Reader::ReadStatistics);
+  const std::string remarks = ReadFile(folder / "remarks.jsonl", kArtifactFile);
   size_t number = 0;
   for (const auto line : absl::StrSplit(remarks, '\n')) {
     ++number;

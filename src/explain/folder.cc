@@ -15,7 +15,7 @@ constexpr std::string_view kManifest = "manifest.json", kFormat = "graphopt arti
 
 // The files that a manifest lists, or nothing if it is not ours.
 std::optional<std::vector<std::string>> ReadManifest(const fs::path& path) {
-  const std::string text = ReadFile(path);
+  const std::string text = ReadFile(path, kArtifactFile);
   if (text.find(kFormat) == std::string::npos) return std::nullopt;
   return At([&] { return path.string(); },
             [&] {
@@ -69,12 +69,16 @@ void CheckArtifactsVersion(Json document) {
 }
 
 void SaveFolder(const fs::path& folder, const Files& files) {
-  MakeFolder(folder);
   std::error_code ignored;
   std::optional<std::vector<std::string>> earlier(std::in_place);
   if (fs::exists(folder / kManifest, ignored)) earlier = ReadManifest(folder / kManifest);
   if (!earlier) Fail("{} is not graphopt's; choose another folder", (folder / kManifest).string());
 
+  FileGuard::WillWrite(folder / kManifest, kArtifactFile);
+  for (const std::string& name : *earlier) FileGuard::WillWrite(folder / name, kArtifactFile);
+  for (const auto& [name, contents] : files) FileGuard::WillWrite(folder / name, kArtifactFile);
+
+  MakeFolder(folder);
   std::vector<NewContents> written;
   for (const auto& [name, contents] : files) {
     if (fs::exists(folder / name, ignored) && std::ranges::count(*earlier, name) == 0)

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "io/file_guard.h"
+
 namespace graphopt {
 namespace {
 
@@ -14,6 +16,7 @@ constexpr int64_t kContextLines = 4;
 std::vector<std::string> ReadLines(const std::string& path) {
   std::error_code ignored;
   if (!path.ends_with(".py") || !std::filesystem::is_regular_file(path, ignored)) return {};
+  FileGuard::Reads(path, "the model's source");
   std::ifstream file(path);
   std::vector<std::string> lines;
   for (std::string line; std::getline(file, line);)

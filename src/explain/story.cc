@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 namespace graphopt {
@@ -46,6 +47,10 @@ Historian::Historian(const Dossier& dossier)
   }
   for (uint32_t i = 0; i < dossier.output.size(); ++i)
     outputs_[dossier.output[i].origin].push_back(i);
+  for (const OriginId id : log_.ids()) {
+    for (uint32_t slice = 0; slice < log_[id].slices; ++slice)
+      batches_[log_.consumed(id)[slice]].emplace_back(id, slice);
+  }
 
   absl::flat_hash_set<std::pair<std::string_view, OriginId>> applied_later;
   for (const Decision& decision : std::views::reverse(dossier.decisions)) {
@@ -100,12 +105,13 @@ Story Historian::WhatBecameOf(absl::Span<const OriginId> origins) {
   Story story = Tell(path, outputs_);
   if (story.items.empty()) story.removed_by = fates_[origins.front().index].removed_by;
   if (origins.size() > 1) return story;
-  const auto is_on_path = [&](OriginId id) { return std::ranges::binary_search(path, id); };
+  std::map<OriginId, std::vector<uint32_t>> slices_on_path;
   for (const OriginId id : path) {
-    const auto siblings = log_.consumed(id).first(log_[id].slices);
-    if (id == origins.front() || std::ranges::count_if(siblings, is_on_path) != 1) continue;
-    auto& slice = std::ranges::find(story.steps, log_[id].made_by, &Story::Step::cause)->slice;
-    if (!slice) slice = std::ranges::find_if(siblings, is_on_path) - siblings.begin();
+    for (const auto& [batch, slice] : batches_[id]) slices_on_path[batch].push_back(slice);
+  }
+  for (const auto& [batch, slices] : slices_on_path) {
+    const auto step = std::ranges::find(story.steps, log_[batch].made_by, &Story::Step::cause);
+    if (slices.size() == 1 && step != story.steps.end() && !step->slice) step->slice = slices[0];
   }
   return story;
 }

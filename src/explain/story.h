@@ -58,6 +58,8 @@ class Historian {
   Provenance provenance_;
   std::vector<Fate> fates_;
   ItemsAt inputs_, outputs_;
+  // For a sibling: each batch that took it, and as which slice.
+  SideTable<OriginId, absl::InlinedVector<std::pair<OriginId, uint32_t>, 1>> batches_;
   std::vector<const Decision*> refusals_;  // Those that no later rewrite overcame.
   SideTable<OriginId, std::vector<const Decision*>> decisions_;
   absl::flat_hash_map<std::string_view, std::vector<const Item*>> calls_of_op_;

@@ -38,7 +38,8 @@ std::string ReadAll(FILE* file) {
 
 }  // namespace
 
-std::string ReadFile(const std::filesystem::path& path) {
+std::string ReadFile(const std::filesystem::path& path, std::string_view role) {
+  FileGuard::Reads(path, role);
   return At([&] { return "cannot read " + path.string(); },
             [&] {
               const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"),
@@ -49,6 +50,7 @@ std::string ReadFile(const std::filesystem::path& path) {
 }
 
 std::string ReadStandardInput() {
+  FileGuard::Reads("/dev/stdin", kGraphFile);
   return At([] { return "cannot read standard input"; }, [] { return ReadAll(stdin); });
 }
 
@@ -58,7 +60,7 @@ Module ParseModule(std::string_view text, const OpTable& ops) {
 }
 
 Module LoadModule(const std::filesystem::path& path, const OpTable& ops) {
-  const std::string text = ReadFile(path);
+  const std::string text = ReadFile(path, kGraphFile);
   return At([&] { return path.string(); }, [&] { return ParseModule(text, ops); });
 }
 

@@ -6,12 +6,14 @@
 #include <string_view>
 #include <vector>
 
+#include "io/file_guard.h"
 #include "ir/module.h"
 #include "ops/op_table.h"
 
 namespace graphopt {
 
-std::string ReadFile(const std::filesystem::path& path);
+// `role` is for the FileGuard.
+std::string ReadFile(const std::filesystem::path& path, std::string_view role);
 std::string ReadStandardInput();
 
 // Takes JSON or the text form.

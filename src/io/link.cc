@@ -13,6 +13,7 @@
 #include "io/record.h"
 #include "io/whole_numbers.h"
 #include "ir/limits.h"
+#include "ir/long_sizes.h"
 #include "ops/binding.h"
 
 namespace graphopt {
@@ -103,10 +104,45 @@ void CheckDeclaredEffects(const Effects& stated, const Effects& known) {
   Fail("the graph states effects that the op's plugin does not declare");
 }
 
+// How many more results and operands a file may ask for.
+class ValueBudget {
+ public:
+  explicit ValueBudget(const ModuleRecord& record) {
+    Earn(record.graph);
+    if (record.backward) Earn(*record.backward);
+  }
+
+  void Spend(size_t count) {
+    if (count > left_)
+      Fail("the file asks for over {} results and operands that it does not name",
+           kMaxImpliedValues);
+    left_ -= count;
+  }
+  void Spend(const Types& results) {
+    const bool has_pieces = results.size() > 1;
+    Spend(results.size() *
+          (1 + (has_pieces ? SymbolicLength(*results.front()) / kLengthPerValue : 0)));
+  }
+
+ private:
+  void Earn(const GraphRecord& graph) {
+    for (const NodeRecord& node : graph.nodes)
+      left_ += 1 + node.operands.size() + node.types.size();
+    for (const GraphRecord& subgraph : graph.subgraphs) Earn(subgraph);
+  }
+
+  size_t left_ = kMaxImpliedValues;
+};
+
 class Linker {
  public:
-  Linker(const GraphRecord& record, Module& module, Typer& typer, Graph& graph)
-      : record_(record), module_(module), pool_(*module.pool), typer_(typer), graph_(graph) {
+  Linker(const GraphRecord& record, Module& module, Typer& typer, ValueBudget& budget, Graph& graph)
+      : record_(record),
+        module_(module),
+        pool_(*module.pool),
+        typer_(typer),
+        budget_(budget),
+        graph_(graph) {
     meanings_.reserve(record.nodes.size());
     for (const NodeRecord& node : record.nodes) {
       At([&] { return DescribeNode(module_, node.label); }, [&] { Add(node); });
@@ -118,7 +154,7 @@ class Linker {
     for (const GraphRecord& subgraph : record.subgraphs) {
       Graph& inner = graph.subgraphs.emplace_back(Graph::Subgraph{subgraph.name}).graph;
       At([&] { return fmt::format("subgraph '{}'", subgraph.name); },
-         [&] { const Linker linked(subgraph, module, typer, inner); });
+         [&] { const Linker linked(subgraph, module, typer, budget, inner); });
     }
   }
 
@@ -212,17 +248,12 @@ class Linker {
     } else if (node.kind() != NodeKind::kOutput) {
       results = StatedTypes(record);
     }
-    CountValues(results.size());
+    budget_.Spend(results);
     // Placeholders lead, so that a new node can use any of them.
     const bool leads = node.kind() == NodeKind::kPlaceholder;
     const NodeId id = graph_.Insert(node, operands, results, leads ? first_of_body_ : NodeId());
     if (!leads && !first_of_body_) first_of_body_ = id;
     return {graph_.result(id), graph_.num_results(id), node.returns_tuple};
-  }
-
-  void CountValues(size_t count) {
-    values_ += count;
-    if (values_ > kMaxValues) Fail("the graph has over {} results and operands", kMaxValues);
   }
 
   static void CheckForm(const NodeRecord& record) {
@@ -252,7 +283,7 @@ class Linker {
   Values ResolveOperands(const NodeRecord& record, const Syntax*& syntax) {
     absl::InlinedVector<Meaning, 4> places;
     for (const std::string_view name : record.operands)
-      CountValues(places.emplace_back(Resolve(record, name)).count);
+      budget_.Spend(places.emplace_back(Resolve(record, name)).count);
     Values operands;
     for (Meaning& place : places) {
       const ValueId first = std::exchange(place.first, {static_cast<uint32_t>(operands.size())});
@@ -391,20 +422,20 @@ class Linker {
   Module& module_;
   Pool& pool_;
   Typer& typer_;
+  ValueBudget& budget_;
   Graph& graph_;
   absl::flat_hash_map<std::string_view, Meaning> meanings_;
   AmbientMode ambient_;
   NodeId first_of_body_;
-  size_t values_ = 0;
 };
 
-void LinkPair(const ModuleRecord& record, Module& module, Typer& typer) {
+void LinkPair(const ModuleRecord& record, Module& module, Typer& typer, ValueBudget& budget) {
   Backward& pair = module.backward.emplace();
   const auto in = [](const char* part) { return [part] { return part; }; };
   const Linker forward =
-      At(in("forward"), [&] { return Linker(record.graph, module, typer, module.graph); });
-  const Linker backward =
-      At(in("backward"), [&] { return Linker(*record.backward, module, typer, pair.graph); });
+      At(in("forward"), [&] { return Linker(record.graph, module, typer, budget, module.graph); });
+  const Linker backward = At(
+      in("backward"), [&] { return Linker(*record.backward, module, typer, budget, pair.graph); });
 
   Values returned;
   std::ranges::copy(module.graph.operands(module.graph.last()), std::back_inserter(returned));
@@ -426,12 +457,13 @@ void LinkPair(const ModuleRecord& record, Module& module, Typer& typer) {
 
 void Link(const ModuleRecord& record, const OpTable& ops, Module& module) {
   Typer typer(ops, *module.pool);
+  ValueBudget budget(record);
   CheckLocations(module.origins, module.locations.size());
   module.origins.input.begin = module.origins.size();
   if (record.backward) {
-    LinkPair(record, module, typer);
+    LinkPair(record, module, typer, budget);
   } else {
-    const Linker linked(record.graph, module, typer, module.graph);
+    const Linker linked(record.graph, module, typer, budget, module.graph);
   }
   module.origins.input.end = module.origins.size();
   NameNewNodes(module);  // The results of a tuple that is used whole.

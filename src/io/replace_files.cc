@@ -1,6 +1,5 @@
 // Writes files so that no failure loses what they held.
 #include <fcntl.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -84,19 +83,8 @@ class HeldSignals {
   sigset_t before_{};
 };
 
-// A link stays a link, even one to a file that is not there yet.
-fs::path FollowLinks(const fs::path& path) {
-  fs::path target = path;
-  for (int links = 0; links <= MAXSYMLINKS; ++links) {
-    std::error_code is_no_link;
-    const fs::path next = fs::read_symlink(target, is_no_link);
-    if (is_no_link) return target;
-    target = target.parent_path() / next;
-  }
-  Fail("cannot write {}: {}", path.string(), std::generic_category().message(ELOOP));
-}
-
 // New contents, beside the file that they are for. It is removed unless it is published.
+// A link stays a link.
 class Draft {
  public:
   explicit Draft(const NewContents& file) : file_(file), target_(FollowLinks(file.path)) {}

@@ -7,6 +7,7 @@
 #include "io/json_text.h"
 #include "ir/error.h"
 #include "ir/limits.h"
+#include "ir/long_sizes.h"
 #include "ops/binding.h"
 
 namespace graphopt {
@@ -31,12 +32,7 @@ class SizeParser {
       in_.Expect(sign > 0 ? "+" : "-");
       terms.push_back(Term() * sign);
     }
-    // In pairs, since adding one at a time would copy the sum for each.
-    for (size_t step = 1; step < terms.size(); step *= 2) {
-      for (size_t i = 0; i + step < terms.size(); i += 2 * step)
-        terms[i] += std::exchange(terms[i + step], 0);
-    }
-    return terms.front();
+    return graphopt::Sum(std::move(terms));
   }
 
  private:

@@ -201,9 +201,9 @@ YamlFile ParseYaml(std::string_view text, std::string name) {
   return file;
 }
 
-YamlFile LoadYaml(const std::string& source) {
+YamlFile LoadYaml(const std::string& source, std::string_view role) {
   return IsInlineYaml(source) ? ParseYaml(source, "inline YAML")
-                              : ParseYaml(ReadFile(source), source);
+                              : ParseYaml(ReadFile(source, role), source);
 }
 
 bool ParseFlag(std::string_view text) {

@@ -56,8 +56,8 @@ inline constexpr int kYamlVersion = 1;
 
 // These throw Invalid, naming the line and the cause.
 YamlFile ParseYaml(std::string_view text, std::string name);
-// `source` is a path, or else the YAML itself.
-YamlFile LoadYaml(const std::string& source);
+// `source` is a path, or else the YAML itself. `role` is for the FileGuard.
+YamlFile LoadYaml(const std::string& source, std::string_view role);
 inline bool IsInlineYaml(std::string_view source) {
   return source.starts_with('{') || source.find('\n') != std::string_view::npos;
 }

@@ -11,13 +11,18 @@ inline constexpr int kMaxNesting = 200;  // Parsers and printers recurse over it
 inline constexpr int kMaxRank = 64;      // Most of PyTorch's kernels stop there too.
 // Each piece of a split costs a type, and one short line could ask for billions.
 inline constexpr int64_t kMaxPieces = int64_t{1} << 20;
-// Likewise a name may stand for all those pieces. The results and operands of one graph, together.
-inline constexpr size_t kMaxValues = size_t{1} << 26;
+inline constexpr int64_t kMaxPieceAxes = 4 * kMaxPieces;
+// Likewise a name may stand for all those pieces. The results and operands of a whole file, beyond
+// those that it spells out. A piece counts once more for each `kLengthPerValue` of its sizes' text.
+inline constexpr size_t kMaxImpliedValues = size_t{1} << 21, kLengthPerValue = 64;
 
 // Products of sums grow exponentially; real sizes have a handful of terms.
 inline constexpr size_t kMaxTerms = 4096;
 inline constexpr size_t kMaxDegree = 64;
 inline constexpr size_t kMaxAtomLength = 2000;  // Nested minima double in length at each level.
+// Each node's type is stored and written, so along a chain a growing size would cost its square.
+// A call may have one more term for each operand.
+inline constexpr size_t kMaxInferredTerms = 128, kMaxInferredLength = 1 << 16;
 
 // The evaluator holds eight bytes for each element.
 inline constexpr int64_t kMaxElements = int64_t{1} << 28;

@@ -6,9 +6,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
+#include <utility>
 
 #include "ir/error.h"
 #include "ir/limits.h"
+#include "ir/long_sizes.h"
 
 namespace graphopt {
 namespace {
@@ -89,6 +92,10 @@ struct Polynomial {
     if (size.terms_) terms = *size.terms_;
     if (size.constant_ != 0) terms.push_back({size.constant_, {}});
     return terms;
+  }
+
+  static std::span<const SizeTerm> SymbolicTerms(const Size& size) {
+    return size.terms_ ? std::span(*size.terms_) : std::span<const SizeTerm>();
   }
 
   static Size Sum(std::vector<SizeTerm> terms) {
@@ -385,6 +392,24 @@ Truth ProveLessEqual(const Size& a, const Size& b) {
 bool MayBeEqual(const Shape& a, const Shape& b) {
   return std::ranges::equal(
       a, b, [](const Size& x, const Size& y) { return ProveEqual(x, y) != Truth::kNo; });
+}
+
+Size Sum(Shape sizes) {
+  for (size_t step = 1; step < sizes.size(); step *= 2) {
+    for (size_t i = 0; i + step < sizes.size(); i += 2 * step)
+      sizes[i] += std::exchange(sizes[i + step], 0);
+  }
+  return sizes.empty() ? 0 : sizes.front();
+}
+
+size_t CountTerms(const Size& size) { return Polynomial::SymbolicTerms(size).size(); }
+
+size_t SymbolicLength(const Size& size) {
+  size_t length = 0;
+  for (const SizeTerm& term : Polynomial::SymbolicTerms(size)) {
+    for (const SizeFactor& factor : term.factors) length += factor.atom->text.size() + 1;
+  }
+  return length;
 }
 
 Size Product(const Shape& sizes) {

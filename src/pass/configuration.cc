@@ -84,7 +84,7 @@ void Configuration::Assign(const std::string& assignment, std::string_view sourc
 }
 
 void Configuration::Read(const std::string& path) {
-  const YamlFile file = LoadYaml(path);
+  const YamlFile file = LoadYaml(path, "a configuration");
   const std::filesystem::path folder = std::filesystem::path(file.name).parent_path();
   std::vector<Yaml> leaves;
   Flatten(file.root, "", leaves);

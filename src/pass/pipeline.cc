@@ -181,6 +181,17 @@ class Runner {
   absl::flat_hash_map<std::vector<const Pass*>, uint64_t> idle_at_;
 };
 
+// The refusal that forgoes the most bytes.
+std::string WhyIdle(const PipelineResult& result, const Pass* pass) {
+  const Remark* chief = nullptr;
+  for (const Remark& remark : result.remarks) {
+    if (remark.pass == pass && (chief == nullptr || remark.gain.bytes > chief->gain.bytes))
+      chief = &remark;
+  }
+  if (chief == nullptr) return "the graph has nothing of the ops and dtypes that it takes";
+  return fmt::format("{} [{}]", chief->message, chief->code);
+}
+
 }  // namespace
 
 std::string PassRun::Print() const {
@@ -204,18 +215,23 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
   runner.VerifyAfter<std::logic_error>("the pipeline");
   result.decisions = context.referee().decisions();
   if (context.referee().was_of_no_use()) {
-    result.unused_table = fmt::format(
+    result.idle_requests.push_back(fmt::format(
         "the tuning table lists none of this graph's decisions, such as \"{}\"; it may have been "
         "tuned for other shapes, another grad mode or another backend",
-        result.decisions.begin()->first);
-    context.Warn(*result.unused_table);
+        result.decisions.begin()->first));
   }
-  result.warnings = std::move(context.warnings());
   result.remarks = std::move(context.remarks());
   for (const Remark& remark : result.remarks) {
     PassStatistics& statistics = runner.StatisticsOf(remark.pass);
     ++(remark.applied ? statistics.applied : statistics.declined);
   }
+  for (const PassStatistics& each : result.passes) {
+    if (each.pass->numerics != Numerics::kLossy || each.applied > 0 || context.is_spent()) continue;
+    result.idle_requests.push_back(
+        fmt::format("{} changed nothing: {}", each.pass->name, WhyIdle(result, each.pass)));
+  }
+  result.warnings = std::move(context.warnings());
+  std::ranges::copy(result.idle_requests, std::back_inserter(result.warnings));
   result.seconds += SecondsSince(start);
   return result;
 }

@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <functional>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,7 +25,8 @@ struct PipelineResult {
   std::deque<Remark> remarks;
   std::vector<std::string> warnings;
   Decisions decisions;  // With a tuning table: each that came up, and how it went.
-  std::optional<std::string> unused_table;  // The warning, if it listed none of them.
+  // The warnings that a request had no effect: a lossy pass, or a table of other decisions.
+  std::vector<std::string> idle_requests;
 };
 
 // One run of a pass, or of an engine.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "io/file_guard.h"
 #include "plugin/session.h"
 
 namespace graphopt {
@@ -46,6 +47,7 @@ Catalog WithPlugin(Catalog catalog, const GraphoptPlugin& plugin, const std::str
 }
 
 Catalog WithLibrary(const Catalog& catalog, const std::filesystem::path& library) {
+  FileGuard::Reads(library, "a plugin");
   // A bare name would be looked for among the system's libraries. It is never closed, since its
   // exceptions and thread-local objects may outlive any catalog.
   void* handle = dlopen((std::filesystem::current_path() / library).c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -178,7 +178,7 @@ void DefineClasses(nanobind::module_& module) {
       .def("steady_nodes", SteadyNodes)
       .def("summary", [](const Run& run) { return Summarize(run.job); })
       .def("decisions", [](const Run& run) { return SpellRulings(run.job.pipeline.decisions); })
-      .def("unused_table", [](const Run& run) { return run.job.pipeline.unused_table; })
+      .def("idle_requests", [](const Run& run) { return run.job.pipeline.idle_requests; })
       .def("rewrites", [](const Run& run) { return run.job.rewrites; })
       .def("reached_limit", [](const Run& run) { return run.job.reached_limit; })
       .def("logs", [](const Run& run) { return run.logs; });

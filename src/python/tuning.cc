@@ -1,5 +1,6 @@
 #include "python/tuning.h"
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -103,6 +104,11 @@ void DefineTuning(nanobind::module_& module) {
     } catch (const Error& error) {
       PyErr_Format(PyExc_ValueError, "%s", error.what());
     }
+  });
+  module.def("is_same_file", IsSameFile);
+  module.def("guarding_files", [](const nanobind::callable& work) {
+    const FileGuard guard;
+    return work();
   });
   module.def("expand_options", ExpandOptions);
   module.def("built_in_targets", BuiltInTargetNames);

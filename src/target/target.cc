@@ -152,7 +152,8 @@ std::vector<std::string> BuiltInTargetNames() {
 }
 
 std::shared_ptr<const Target> LoadTarget(const std::string& source, const std::string& folder) {
-  if (!IsTargetName(source)) return std::make_shared<Target>(ReadTarget(LoadYaml(source)));
+  if (!IsTargetName(source))
+    return std::make_shared<Target>(ReadTarget(LoadYaml(source, "a target")));
   const std::map<std::string, std::string> files = TargetFilesIn(folder);
   if (files.contains(source)) return LoadTarget(files.at(source));
   std::vector<std::string> names = BuiltInTargetNames();

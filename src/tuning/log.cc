@@ -14,6 +14,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kLogVersion = 1, kLogDepth = 5;
+constexpr std::string_view kLogFile = "$GRAPHOPT_TUNING_LOG";
 
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
@@ -22,7 +23,8 @@ std::string Variable(const char* name) {
 
 Json ReadLog(const std::string& path) {
   std::error_code ignored;
-  const std::string text = std::filesystem::is_regular_file(path, ignored) ? ReadFile(path) : "";
+  const std::string text =
+      std::filesystem::is_regular_file(path, ignored) ? ReadFile(path, kLogFile) : "";
   if (text.empty()) return {{"version", kLogVersion}, {"contests", Json::array()}};
   bool is_deep = false;  // Writing a deep value would overflow the stack.
   const auto is_shallow = [&](int depth, Json::parse_event_t, Json&) {
@@ -58,7 +60,9 @@ TuningLog::TuningLog() : path_(Variable("GRAPHOPT_TUNING_LOG")) {
   } catch (const Invalid&) {
     Fail("GRAPHOPT_TUNING_CHOICES: expected a count or 'all', not '{}'", shown);
   }
-  if (!path_.empty()) Append(path_, {});
+  if (path_.empty()) return;
+  FileGuard::WillWrite(path_, kLogFile);
+  Append(path_, {});
 }
 
 std::string TuningLog::Record(const std::vector<Contest>& contests) const {

@@ -128,7 +128,7 @@ Ruling ParseRuling(std::string_view text) {
   return Ruling(ParseChoice("ruling", text, kRulingNames));
 }
 
-TuningTable LoadTable(const std::string& source) { return ReadTable(LoadYaml(source)); }
+TuningTable LoadTable(const std::string& source) { return ReadTable(LoadYaml(source, kTableFile)); }
 
 std::string PrintTable(const TuningTable& table) {
   std::string text = fmt::format("version: {}\n", kYamlVersion);
@@ -145,8 +145,10 @@ std::string PrintTable(const TuningTable& table) {
 }
 
 void AddDecisions(const std::string& path, Decisions decisions) {
+  FileGuard::WillWrite(path, kTableFile);
+  FileGuard::WillWrite(path + ".old", "the table's backup");
   std::error_code ignored;
-  const std::string old = std::filesystem::exists(path, ignored) ? ReadFile(path) : "";
+  const std::string old = std::filesystem::exists(path, ignored) ? ReadFile(path, kTableFile) : "";
   const YamlFile file = ParseYaml(old, path);
   TuningTable table = ReadTable(file);
   std::erase_if(decisions, [&](const auto& each) { return table.decisions.contains(each.first); });

@@ -190,5 +190,11 @@ TEST(EmbeddingTest, EightThreadsShareAContext) {
   for (int i = 0; i < std::ssize(results); ++i) EXPECT_EQ(results[i], optimize(2 + i));
 }
 
+TEST(PublicCheckTest, AnIncompleteCheckFailsUnlessItIsAllowed) {
+  const Program program = *Program::Parse("graph(x: f32[4]) { y = mylib.f(x) return y }");
+  EXPECT_EQ(Check(program, program).status().code(), absl::StatusCode::kFailedPrecondition);
+  EXPECT_FALSE(Check(program, program, /*seed=*/0, Unchecked::kAllowed)->unchecked.empty());
+}
+
 }  // namespace
 }  // namespace graphopt

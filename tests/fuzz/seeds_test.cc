@@ -11,7 +11,7 @@ TEST(FuzzTest, TargetsAcceptTheirSeeds) {
   const std::filesystem::path seeds = GRAPHOPT_TESTS_FOLDER "/fuzz/seeds";
   for (const FuzzTarget& target : kFuzzTargets) {
     for (const auto& file : std::filesystem::directory_iterator(seeds / target.name)) {
-      EXPECT_TRUE(target.run(ReadFile(file))) << file;
+      EXPECT_TRUE(target.run(ReadFile(file, "a seed"))) << file;
     }
   }
 }

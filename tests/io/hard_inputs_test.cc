@@ -55,12 +55,39 @@ TEST(LimitsTest, TakeTheLargestAndNameThemselvesPastIt) {
   }
 }
 
+constexpr const char* kTooMany = "over 2097152 results and operands that it does not name";
+
 TEST(LimitsTest, AShortLineCannotAskForBillionsOfValues) {
   const Module module = Parse("graph(x: f32[2**20 + 1]) { y = unbind(x) return y }");
   EXPECT_THAT(PrintText(module), HasSubstr("y: unknown"));
   EXPECT_THAT(ErrorOf(fmt::format("graph(x: f32[2**13]) {{ s = unbind(x) return {} }}",
                                   Repeat(1 << 13, "s"))),
-              HasSubstr("the graph has over 67108864 results and operands"));
+              HasSubstr(kTooMany));
+}
+
+TEST(LimitsTest, PiecesCountOverTheWholeFileAndByTheirSize) {
+  const std::string subgraph = R"(subgraph "g{}"(x: f32[2**19]) {{ s = unbind(x) return x }})";
+  EXPECT_THAT(ErrorOf(fmt::format("graph() {{ {} return None }}", Repeat(5, subgraph, " "))),
+              HasSubstr(kTooMany));
+  EXPECT_THAT(ErrorOf(fmt::format("graph(x: f32[2**17, {}]) {{ s = unbind(x) return x }}",
+                                  Repeat(2000, "n", ""))),
+              HasSubstr(kTooMany));
+  EXPECT_THAT(PrintText(Parse(fmt::format("graph(x: f32[2**20, {}]) {{ y = unbind(x) return y }}",
+                                          Repeat(63, "1")))),
+              HasSubstr("y: unknown"));
+}
+
+TEST(LimitsTest, ASizeGrowsWithACallsOperandsButNotAlongAChain) {
+  const std::string inputs = Repeat(200, "x{0}: f32[n{0}]");
+  EXPECT_THAT(PrintText(Parse(fmt::format("graph({}) {{ y = cat([{}]) return y }}", inputs,
+                                          Repeat(200, "x{}")))),
+              HasSubstr("y: f32[n0 + n1 + "));
+  std::string chain = "v0 = relu(x0)";
+  for (int i = 1; i < 200; ++i) chain += fmt::format(" v{0} = cat([v{1}, x{0}])", i, i - 1);
+  const std::string text =
+      PrintText(Parse(fmt::format("graph({}) {{ {} return v199 }}", inputs, chain)));
+  EXPECT_THAT(text, HasSubstr("v129: f32["));
+  EXPECT_THAT(text, HasSubstr("v130: unknown"));
 }
 
 TEST(LimitsTest, ACheckTooLargeForMemoryIsNotStarted) {
@@ -68,7 +95,7 @@ TEST(LimitsTest, ACheckTooLargeForMemoryIsNotStarted) {
       Parse(fmt::format("graph({}) {{ return x0 }}", Repeat(9, "x{}: f32[2**27]")));
   const Comparison verdict = Compare(OpTable::BuiltIn(), module, module, Numerics::kBitExact, 0);
   EXPECT_THAT(verdict.unchecked,
-              ElementsAre("everything: it needs 18.0 GiB, and the evaluator's limit is 16 GiB"));
+              ElementsAre(HasSubstr("everything: it needs 18.0 GiB, and the evaluator's limit")));
 }
 
 TEST(LimitsTest, TheEvaluatorsMemoryCountsNeitherViewsNorTheDead) {

@@ -18,6 +18,17 @@ TEST_F(RemoveWritesTest, AWriteToAFreshTensorMakesANewOne) {
                 "graph(x: f32[4] grad) { h = zeros([4]) w = add(h, x) y = neg(w) return y }");
 }
 
+TEST_F(RemoveWritesTest, TakesARunOfWritesThroughAnyOfATensorsNames) {
+  ExpectRewrite(
+      "graph(x: f32[4]) { h = exp(x) a = add_(h, x) b = mul_(a, h) c = sub_(h, x) return h, a, b }",
+      "graph(x: f32[4]) { h = exp(x) a = add(h, x) b = mul(a, a) c = sub(b, x) return c, c, c }");
+  ExpectRewrite(
+      "graph(x: f32[4]) { h = exp(x) a = add_(h, x) b = neg_(h) r = sin(a) c = neg_(h) return r, a "
+      "}",
+      "graph(x: f32[4]) { h = exp(x) a = add(h, x) b = neg(a) r = sin(b) c = neg_(b) return r, b "
+      "}");
+}
+
 TEST_F(RemoveWritesTest, KeepsAWriteThatSomethingSees) {
   ExpectUnchanged("graph(x: f32[4]) { y = relu_(x) return y }");
   ExpectUnchanged("graph(x: f32[4]) { h = exp(x) v = alias(h) y = neg_(h) return v, y }");

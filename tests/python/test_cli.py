@@ -97,11 +97,42 @@ def test_check_tells_equal_different_and_unchecked_apart(tmp_path):
         return graphopt("check", "-", tmp_path / "b.json", stdin=edited(0))
 
     same, different, unknown = check(), check(target="tanh"), check(target="my_relu")
-    assert (same.returncode, different.returncode, unknown.returncode) == (0, 1, 0)
+    assert (same.returncode, different.returncode, unknown.returncode) == (0, 1, 1)
     assert "passed" in same.stdout
     assert "differ" in different.stdout
     assert "passed" not in unknown.stdout
     assert "warning: unchecked" in unknown.stderr
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = mylib.f(x) return y",
+        "y = mylib.f(x) @pure z = relu(x) return y, z",
+        "y = relu(x) return None",
+    ],
+)
+@pytest.mark.parametrize("command", ["check", "opt", "bisect"])
+def test_an_incomplete_check_fails_unless_it_is_allowed(tmp_path, command, body):
+    graph, out = tmp_path / "graph.txt", tmp_path / "out.json"
+    graph.write_text(f"graph(x: f32[4]) {{ {body} }}")
+    rest = {"check": [graph], "opt": ["--check", "-o", out], "bisect": []}[command]
+    refused = graphopt(command, graph, *rest)
+    assert refused.returncode == 1
+    assert "--allow-unchecked" in refused.stdout + refused.stderr
+    assert not out.exists()
+    allowed = graphopt(command, graph, *rest, "--allow-unchecked")
+    assert allowed.returncode == 0
+    assert "incomplete" in allowed.stdout + allowed.stderr
+
+
+def test_allowing_the_unchecked_allows_no_difference(tmp_path):
+    for op in ("sin", "cos"):
+        text = f"graph(x: f32[4]) {{ y = mylib.f(x) @pure z = {op}(x) return y, z }}"
+        (tmp_path / op).write_text(text)
+    assert (
+        graphopt("check", tmp_path / "sin", tmp_path / "cos", "--allow-unchecked").returncode == 1
+    )
 
 
 def test_strict_verification_finds_a_recorded_stride_that_differs():

@@ -89,7 +89,7 @@ def test_reduce_does_not_drift_to_another_failure(tmp_path):
 
 def test_what_was_not_compared_has_not_passed(tmp_path):
     (graph := tmp_path / "graph.txt").write_text("graph(x: f32[4]) { y = mylib.f(x) return y }")
-    assert "incomplete" in graphopt("bisect", graph)
+    assert "incomplete" in graphopt("bisect", graph, status=1)
 
 
 def test_a_rule_that_throws_is_reduced_to_its_call(tmp_path):
@@ -105,6 +105,11 @@ def test_reduce_never_overwrites_its_input(plugin, tmp_path):
     before = graph.read_text()
     graphopt("reduce", graph, "--plugin", plugin, "-o", graph, status=2)
     assert graph.read_text() == before
+
+
+def test_no_output_replaces_a_plugin(plugin, tmp_path):
+    given = (write_chain(tmp_path, 1), "--plugin", plugin, "-o", plugin)
+    assert "which is a plugin" in graphopt("print", *given, status=2)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -116,14 +116,66 @@ def test_an_interrupt_while_writing_leaves_a_whole_file_and_no_draft(folder, num
         "print in.json --dot -o in.json",
         "tune in.json --target sm_90 --table table.yaml -o in.json",
         "tune in.json --target sm_90 --table table.yaml --inductor table.yaml",
+        "tune in.json --target sm_90 --table table.yaml -o table.yaml",
+        "opt in.json --set config=options.yaml -o options.yaml",
+        "opt in.json --config '{target: board.yaml}' -o board.yaml",
+        "opt in.json --set target_folder=boards --target board -o boards/board.yaml",
+        "opt in.json --config options.yaml --stats soft",
+        "opt in.json --config soft --stats options.yaml",
+        "opt in.json --config options.yaml --stats hard",
+        "opt in.json -o absent.json --stats dangling",
+        "opt - --stats in.json",
+        "reduce in.json -o options.yaml -- cat options.yaml",
     ],
 )
 def test_an_output_never_replaces_a_file_of_another_kind(folder, line):
+    (folder / "boards").mkdir()
+    for board in ("board.yaml", "boards/board.yaml"):
+        shutil.copy(EXAMPLES / "tuning/board.yaml", board)
+    (folder / "soft").symlink_to("options.yaml")
+    (folder / "dangling").symlink_to("absent.json")
+    (folder / "hard").hardlink_to("options.yaml")
+    with open("in.json") as graph:
+        expect_refusal(folder, line, stdin=graph)
+
+
+def expect_refusal(folder, line, **settings):
     before = contents(folder)
-    result = run(line)
+    result = run(line, **settings)
     assert result.returncode == 2
     assert "would overwrite" in result.stderr
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "output"),
+    [
+        ("GRAPHOPT_CONFIG", "options.yaml", "options.yaml"),
+        ("GRAPHOPT_OPTIONS", "config=options.yaml", "options.yaml"),
+        ("GRAPHOPT_TUNING_LOG", "log.json", "log.json"),
+    ],
+)
+def test_a_file_that_the_environment_names_is_guarded(folder, monkeypatch, variable, value, output):
+    monkeypatch.setenv(variable, value)
+    expect_refusal(folder, f"tune in.json --target sm_90 --table table.yaml -o {output}")
+
+
+def test_tuning_from_python_writes_to_no_configuration(folder):
+    (folder / "site.yaml").write_text("version: 1\n")
+    with pytest.raises(ValueError, match=r"would overwrite .*site\.yaml, which is a configuration"):
+        graphopt.tune(abs, (), "site.yaml", options={"config": "site.yaml"})
+
+
+def test_a_report_does_not_replace_the_source_that_it_quotes(folder):
+    (folder / "model.py").write_text("y = x.relu()\n")
+    (folder / "g").write_text('graph(x: f32[4]) { y = relu(x) @at("model.py", 1) return y }')
+    assert run("opt g --artifacts art").returncode == 0
+    expect_refusal(folder, "report art -o model.py")
+
+
+def test_clearing_old_artifacts_spares_the_input(folder):
+    assert run("opt in.json --artifacts art --set dump_passes=true").returncode == 0
+    expect_refusal(folder, f"opt {min(folder.glob('art/passes/*'))} --artifacts art")
 
 
 def test_artifacts_neither_replace_other_files_nor_are_replaced(folder):

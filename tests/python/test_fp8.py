@@ -1,5 +1,7 @@
 """What FP8 storage takes and spares under `torch.compile`, and how close its gradients stay."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -102,9 +104,8 @@ def activation(function):
     return lambda: (lambda x: function(x), leaves(torch.randn(16, 64) * 2))
 
 
-# Each with the error that it may have. In the first four, rounding the operands does far worse.
+# Each with the error that it may have. In the first three, rounding the operands does far worse.
 TRAPS = {
-    "sharp_attention": (sharp_attention, 0.25),
     "layer_norm_far_from_zero": (layer_norm_far_from_zero, 0.04),
     "batch_norm_far_from_zero": (batch_norm_far_from_zero, 0.04),
     "large_angles": (large_angles, 0.04),
@@ -130,8 +131,124 @@ def test_value_is_quantized_and_the_gradient_stays_close(name, way):
     assert relative_error(gradient, step(function, inputs)[0]) < limit
 
 
+def spelled_attention(q, k, v):
+    return (q @ k.mT / 6).softmax(-1) @ v
+
+
+def attention(attend, *, scale=1, offset=0):
+    def build():
+        q, k, v = torch.randn(3, 2, 2, 48, 32)
+        return attend, leaves(q * scale, k * scale + offset, v + offset)
+
+    return build
+
+
+def shared_channels(norm):
+    """As in trained models, the gradient of a large channel adds up to little over the rows."""
+
+    def build():
+        x = torch.randn(64, 32) * 0.2
+        x[:, :4] += torch.tensor([20.0, -17, 13, 9])
+        x[0] *= 300
+
+        def function(x, w):
+            y = norm(x, (32,), w)
+            return y - y.mean(0)
+
+        return function, leaves(x, torch.ones(32))
+
+    return build
+
+
+def linear_before_batch_norm():
+    inputs = leaves(torch.randn(48, 32) + 30, torch.randn(16, 32))
+    return lambda x, w: F.batch_norm(x @ w.T, None, None, training=True), inputs
+
+
+def masked(apply):
+    def build():
+        mask = torch.rand(16, 64) < 0.3
+        inputs = [*leaves(torch.randn(16, 64), torch.rand(64) + 1), mask, mask * -1e9]
+        return apply, inputs
+
+    return build
+
+
+def nearly_equal(loss):
+    def build():
+        x = torch.randn(16, 64)
+        return loss, leaves(x, x + torch.randn_like(x) / 100)
+
+    return build
+
+
+FUSED = F.scaled_dot_product_attention
+CANCELLING = {
+    "fused_attention_with_offsets": attention(FUSED, offset=20),
+    "sharp_fused_attention": attention(FUSED, scale=4),
+    "spelled_attention_with_offsets": attention(spelled_attention, offset=20),
+    "sharp_spelled_attention": attention(spelled_attention, scale=4),
+    "layer_norm_with_shared_channels": shared_channels(F.layer_norm),
+    "rms_norm_with_shared_channels": shared_channels(F.rms_norm),
+    "linear_before_batch_norm": linear_before_batch_norm,
+    "constant_mask": masked(lambda x, w, mask, _: (x.masked_fill(mask, -1e9) * w).relu()),
+    "mask_as_input": masked(lambda x, w, _, mask: ((x + mask) * w).softmax(-1)),
+    "cosine": nearly_equal(F.cosine_similarity),
+    "spelled_cosine": nearly_equal(lambda x, y: (F.normalize(x) * F.normalize(y)).sum(1)),
+    "soft_targets": nearly_equal(lambda x, y: (x.log_softmax(1) * y.softmax(1)).sum(1)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*changed nothing")
+@pytest.mark.parametrize(
+    ("name", "way"),
+    [  # We have no derivative of our own for a cosine.
+        case
+        for case in itertools.product(CANCELLING, [*BACKENDS, "own"])
+        if case != ("cosine", "own")
+    ],
+)
+def test_no_gradient_suffers_where_large_terms_cancel(name, way):
+    function, inputs = CANCELLING[name]()
+    call = through(way, ALWAYS | fp8() | {"recompute_saved": "mask" not in name})
+    got, want = step(call(function), inputs)[0], step(function, inputs)[0]
+    sizes = [x.numel() for x in inputs if x.requires_grad]
+    errors = list(map(relative_error, got.split(sizes), want.split(sizes)))
+    assert max(errors) < 0.06
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_centring_lets_no_odd_row_spoil_another(dtype):
+    x = torch.randn(32, 64) + 5
+    x[0], x[1, 0], x[2, 1] = 0, torch.inf, torch.nan
+    x, w = x.to(dtype), torch.ones(64, dtype=dtype, requires_grad=True)
+    (y,) = own_pair(ALWAYS | fp8())(torch.mul)(x, w)
+    assert shapes_in_fp8(y.grad_fn.saved_tensors) == [[32, 64]]
+    (sums,) = torch.autograd.grad(y, w, torch.ones_like(y))
+    torch.testing.assert_close(sums, x.sum(0), rtol=0.01, atol=0, equal_nan=True)
+
+
+def test_a_norms_input_that_also_gives_a_sign_is_not_centred():
+    def function(x, w):
+        return F.rms_norm(x.relu(), (64,), w)
+
+    x, w = leaves(torch.randn(32, 64), torch.ones(64))
+    call = own_pair(fp8() | {"recompute_saved": False})(function)
+    gradient, saved = step(call, [x, w])
+    assert shapes_in_fp8(saved)
+    assert not gradient[: x.numel()][x.flatten() < 0].any()
+
+
+@pytest.mark.parametrize("way", [*BACKENDS, "own"])
+def test_a_request_that_changes_nothing_says_so(way):
+    call = through(way, fp8(size_in_mb=5))(lambda x: x.cumsum(0).square())
+    with pytest.warns(UserWarning, match=r"activation_quantization changed nothing: .*too-small"):
+        call(torch.randn(4, 8, requires_grad=True))
+
+
+@pytest.mark.filterwarnings("ignore:.*changed nothing")
 @pytest.mark.parametrize("way", ["graphopt_eager", "own"])
-@pytest.mark.parametrize(("repeats", "quantized", "limit"), [(False, 2, 0.15), (True, 3, 0.25)])
+@pytest.mark.parametrize(("repeats", "quantized", "limit"), [(False, 0, 1e-4), (True, 3, 0.25)])
 def test_attention_is_repeated_only_on_request(repeats, quantized, limit, way):
     attend, inputs = sharp_attention()
 
@@ -148,13 +265,16 @@ def test_attention_is_repeated_only_on_request(repeats, quantized, limit, way):
         assert sum(e.name.endswith("attention_for_cpu") for e in profile.events()) == 1 + repeats
 
 
-def test_attention_that_a_checkpoint_repeats_takes_rounded_operands():
+@pytest.mark.filterwarnings("ignore:.*changed nothing")
+@pytest.mark.parametrize(("repeats", "quantized"), [(False, 0), (True, 3)])
+def test_attention_in_a_checkpoint_takes_rounded_operands_on_request(repeats, quantized):
     attend, inputs = sharp_attention()
 
     def function(*inputs):
         return checkpoint(attend, *(x.cumsum(0) for x in inputs), use_reentrant=False)
 
-    assert len(shapes_in_fp8(step(compiled(options=fp8())(function), inputs)[1])) == 3
+    call = compiled(options=fp8(repeat_attention=repeats))(function)
+    assert len(shapes_in_fp8(step(call, inputs)[1])) == quantized
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])

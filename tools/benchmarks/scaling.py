@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from command import run_optimizer
+from command import run_optimizer, run_report
 
 Json = dict[str, Any]
 _BATCH, _DIM = 32, 16
@@ -21,7 +21,7 @@ def ref(name: str) -> Json:
     return {"node": name}
 
 
-def placeholder(name: str, *shape: int, weight: bool = False) -> Json:
+def placeholder(name: str, *shape: int | str, weight: bool = False) -> Json:
     node: Json = {"name": name, "op": "placeholder", "type": {"dtype": "float32", "shape": shape}}
     if weight:
         node["role"] = "parameter"
@@ -155,11 +155,62 @@ def signatures(count: int) -> Iterator[Json]:
     yield output(*(f"y{i}" for i in range(count)))
 
 
+def accumulation(count: int) -> Iterator[Json]:
+    """Statements that add to one tensor, which nothing reads until the end."""
+    yield placeholder("x", _BATCH, _DIM, weight=True)
+    yield call("total", "torch.clone", ref("x"))
+    yield from (call(f"w{i}", "aten.add_.Tensor", ref("total"), ref("x")) for i in range(count))
+    yield output("total")
+
+
+def jagged_chain(count: int) -> Iterator[Json]:
+    """Each cat appends rows whose number is a symbol of its own."""
+    yield from (placeholder(f"x{i}", f"n{i}", _DIM) for i in range(count))
+    yield call("v0", "torch.tanh", ref("x0"))
+    for i in range(1, count):
+        yield call(f"v{i}", "torch.cat", [ref(f"v{i - 1}"), ref(f"x{i}")])
+    yield output(f"v{count - 1}")
+
+
+def jagged_cat(count: int) -> Iterator[Json]:
+    """The same rows in one cat."""
+    yield from (placeholder(f"x{i}", f"n{i}", _DIM) for i in range(count))
+    yield call("y", "torch.cat", [ref(f"x{i}") for i in range(count)])
+    yield output("y")
+
+
+def unrolled_rnn(nodes: int) -> Iterator[Json]:
+    """The inputs' linears become one batch, from which every step descends."""
+    steps = max(nodes // 5, 1)
+    yield from (placeholder(name, 4, 4, weight=True) for name in ("w", "u"))
+    yield placeholder("x", steps, 2, 4)
+    yield placeholder("h0", 2, 4)
+    for i in range(steps):
+        yield call(f"s{i}", "torch.select", ref("x"), 0, i)
+        yield call(f"a{i}", "torch.nn.functional.linear", ref(f"s{i}"), ref("w"))
+        yield call(f"b{i}", "torch.nn.functional.linear", ref(f"h{i}"), ref("u"))
+        yield call(f"c{i}", "torch.add", ref(f"a{i}"), ref(f"b{i}"))
+        yield call(f"h{i + 1}", "torch.tanh", ref(f"c{i}"))
+    yield output(*(f"h{i + 1}" for i in range(steps)))
+
+
 Shapes = dict[str, Callable[[int], Iterator[Json]]]
 SHAPES: Shapes = {f.__name__: f for f in (towers, flat, chain)}
 # Each has one feature far beyond any model's, and its size counts that feature.
 EXTREMES: Shapes = {
-    f.__name__: f for f in (fan_out, wide_cat, writes, row_writes, view_writes, signatures)
+    f.__name__: f
+    for f in (
+        fan_out,
+        wide_cat,
+        writes,
+        row_writes,
+        view_writes,
+        signatures,
+        accumulation,
+        jagged_chain,
+        jagged_cat,
+        unrolled_rnn,
+    )
 }
 
 
@@ -183,12 +234,14 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=shapes, default=list(shapes))
     parser.add_argument("--repeats", type=int, default=3, help="runs of each; the median counts")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--report", action="store_true", help="measure `graphopt report` instead")
     parser.add_argument("--write", type=Path, metavar="FILE", help="only save the first graph")
     options = parser.parse_args()
     if options.write:
         write_graph(options.write, shapes[options.shapes[0]](options.nodes[0]))
         return
     flags = [word for setting in options.set for word in ("--set", setting)]
+    measure = run_report if options.report else run_optimizer
 
     print(
         f"{'graph':12}{'size':>11}{'seconds':>9}{'ratio':>8}{'in passes':>11}{'peak MB':>9}"
@@ -200,7 +253,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 source = Path(folder, "graph.json")
                 write_apart(source, shape, nodes)
-                runs = [run_optimizer(source, *flags) for _ in range(options.repeats)]
+                runs = [measure(source, *flags) for _ in range(options.repeats)]
             times.append(statistics.median(run.seconds for run in runs))
             in_passes = statistics.median(run.stats["pass_seconds"] for run in runs)
             peaks.append(max(run.peak_bytes for run in runs))

@@ -18,7 +18,6 @@
 #include "io/json.h"
 #include "io/text.h"
 #include "tools/cli/graphviz.h"
-#include "tools/cli/outputs.h"
 
 namespace graphopt::cli {
 namespace {
@@ -81,6 +80,10 @@ Module Commands::Read(const std::string& path) {
   return At([] { return "standard input"; }, [&] { return ParseModule(text, *catalog_.ops); });
 }
 
+void Commands::WillWrite(const std::string& path, std::string_view role) {
+  if (!path.empty() && path != "-") FileGuard::WillWrite(path, role);
+}
+
 void Commands::Write(const std::string& path, std::string_view contents) {
   logs_["io"].info("writing {} bytes to {}", contents.size(), path);
   if (path != "-") return ReplaceFile(path, contents);
@@ -94,7 +97,8 @@ void Commands::Write(const std::string& path, std::string_view contents) {
 }
 
 std::pair<int, std::string> Commands::Judge(const Module& expected, const Module& actual,
-                                            Numerics numerics, uint64_t seed, Progress& progress) {
+                                            Numerics numerics, uint64_t seed, bool allows_unchecked,
+                                            Progress& progress) {
   progress.Show("checking");
   logs_["check"].info("evaluating {} and {} calls with seed {}", expected.CountCalls(),
                       actual.CountCalls(), seed);
@@ -110,8 +114,10 @@ std::pair<int, std::string> Commands::Judge(const Module& expected, const Module
   if (comparison.unchecked.empty()) {
     return {kSuccess, fmt::format("check: passed, {} compared ({})\n", comparison.compared, name)};
   }
-  return {kSuccess, fmt::format("check: incomplete, {} compared and {} unchecked ({})\n",
-                                comparison.compared, comparison.unchecked.size(), name)};
+  return {
+      allows_unchecked ? kSuccess : kDifferent,
+      fmt::format("check: incomplete, {} compared and {} unchecked ({})\n{}", comparison.compared,
+                  comparison.unchecked.size(), name, allows_unchecked ? "" : kUncheckedHint)};
 }
 
 int Commands::Opt(const OptArguments& arguments) {
@@ -122,9 +128,8 @@ int Commands::Opt(const OptArguments& arguments) {
     return kSuccess;
   }
   if (arguments.input.empty()) Fail("IN is required: a graph, or - for standard input");
-  CheckOutputs({{"--stats", arguments.statistics}}, {{"IN", arguments.input}});
-  CheckOutputs({{"--stats", arguments.statistics}, {"-o", arguments.output}},
-               {{"the tuning table", settings.Get<std::string>("tuning_table")}}, arguments.flags);
+  WillWrite(arguments.output, kGraphFile);
+  WillWrite(arguments.statistics, "the statistics");
   CheckForArtifacts(settings, !arguments.artifacts.empty());
   Progress progress(logs_.is_quiet() && !arguments.print_after_each && !arguments.remarks);
   progress.Show("reading");
@@ -147,17 +152,11 @@ int Commands::Opt(const OptArguments& arguments) {
     Artifacts artifacts;
     artifacts.Add(input, module, job);
     logs_["io"].info("writing artifacts to {}", arguments.artifacts);
-    const Files files = artifacts.Write();
-    for (const std::string& name : files | std::views::keys) {
-      CheckOutputs(
-          {{"--artifacts", std::filesystem::path(arguments.artifacts) / name}},
-          {{"IN", arguments.input}, {"-o", arguments.output}, {"--stats", arguments.statistics}});
-    }
-    SaveFolder(arguments.artifacts, files);
+    SaveFolder(arguments.artifacts, artifacts.Write());
   }
-  const auto [status, verdict] = arguments.check
-                                     ? Judge(input, module, module.numerics, /*seed=*/0, progress)
-                                     : std::pair(kSuccess, std::string());
+  const auto [status, verdict] = arguments.check ? Judge(input, module, module.numerics, /*seed=*/0,
+                                                         arguments.allows_unchecked, progress)
+                                                 : std::pair(kSuccess, std::string());
   progress.End();
   if (!arguments.statistics.empty()) Write(arguments.statistics, WriteStatistics(job));
   if (status == kSuccess) Write(arguments.output, WriteJson(module));
@@ -174,7 +173,8 @@ int Commands::Check(const CheckArguments& arguments) {
       arguments.numerics
           ? Numerics(ParseChoice("numerics class", *arguments.numerics, kNumericsNames))
           : std::max({Numerics::kReassociating, expected.numerics, actual.numerics});
-  const auto [status, verdict] = Judge(expected, actual, numerics, arguments.seed, progress);
+  const auto [status, verdict] =
+      Judge(expected, actual, numerics, arguments.seed, arguments.allows_unchecked, progress);
   Write("-", verdict);
   return status;
 }
@@ -196,14 +196,16 @@ int Commands::Verify(const std::string& input, bool is_strict) {
 }
 
 int Commands::Print(const PrintArguments& arguments) {
+  WillWrite(arguments.output, arguments.as_dot ? "the picture" : kGraphFile);
   const Module module = Read(arguments.input);
   // Over its input it drops the history only if it is told to.
+  const bool is_in_place =
+      arguments.output != "-" &&
+      IsSameFile(arguments.output, arguments.input == "-" ? "/dev/stdin" : arguments.input);
   const bool keeps_history =
-      arguments.history == 0 ? arguments.as_json || IsSameFile(arguments.output, arguments.input)
-                             : arguments.history > 0;
+      arguments.history == 0 ? arguments.as_json || is_in_place : arguments.history > 0;
   const History history = keeps_history ? History::kKeep : History::kOmit;
   if (arguments.as_dot) {
-    CheckOutputs({{"-o", arguments.output}}, {{"IN", arguments.input}});
     Write(arguments.output, DrawDataflow(ListNodes(module)).dot);
   } else {
     Write(arguments.output,
@@ -218,9 +220,12 @@ int Commands::Explain(const std::string& folder, const std::string& what) {
 }
 
 int Commands::Report(const std::string& root, const std::string& output) {
+  WillWrite(output, "the report");
   const std::filesystem::path folder = OutermostFolder(root);
-  for (const std::filesystem::path& file : ListFolder(folder))
-    CheckOutputs({{"-o", output}}, {{"an artifact", file}});
+  for (const std::filesystem::path& each : FindFolders(folder)) {
+    for (const std::filesystem::path& file : ListFolder(each))
+      FileGuard::Reads(file, kArtifactFile);
+  }
   Progress progress(logs_.is_quiet());
   progress.Show("writing the report");
   bool lacks_picture = false;

@@ -7,15 +7,19 @@
 #include <vector>
 
 #include "api/logs.h"
+#include "io/file_guard.h"
 #include "plugin/catalog.h"
 #include "tools/cli/progress.h"
 
 namespace graphopt::cli {
 
 inline constexpr int kSuccess = 0;
-inline constexpr int kDifferent = 1;
+inline constexpr int kDifferent = 1;  // Or not known to be equal.
 inline constexpr int kBadInput = 2;
 inline constexpr int kInternalError = 3;
+
+inline constexpr std::string_view kUncheckedHint =
+    "an incomplete check fails; --allow-unchecked accepts it\n";
 
 // The flags that set options.
 struct OptionFlags {
@@ -30,7 +34,7 @@ struct OptArguments {
   OptionFlags flags;
   std::string artifacts, statistics;
   bool print_config = false;
-  bool check = false;
+  bool check = false, allows_unchecked = false;
   bool remarks = false;
   bool print_after_each = false;
 };
@@ -53,6 +57,7 @@ struct DiffArguments {
 struct CheckArguments {
   std::string expected, actual;
   std::optional<std::string> numerics;
+  bool allows_unchecked = false;
   uint64_t seed = 0;
 };
 
@@ -61,6 +66,7 @@ struct CulpritArguments {
   std::string output = "-";
   OptionFlags flags;
   std::vector<std::string> command;  // The user's own check.
+  bool allows_unchecked = false;
   uint64_t seed = 0;
 };
 
@@ -92,11 +98,14 @@ class Commands {
   // `defaults` give way to the environment, and that to the flags.
   Settings SettingsFor(const OptionFlags& flags, const Assignments& defaults = {}) const;
   Module Read(const std::string& path);
+  // Declares an output to the FileGuard, unless it is standard output or none.
+  static void WillWrite(const std::string& path, std::string_view role);
   void Write(const std::string& path, std::string_view contents);
   // Returns the exit status and the verdict.
   std::pair<int, std::string> Judge(const Module& expected, const Module& actual, Numerics numerics,
-                                    uint64_t seed, Progress& progress);
+                                    uint64_t seed, bool allows_unchecked, Progress& progress);
 
+  FileGuard guard_;  // First, since plugins are files too.
   Catalog catalog_;
   Logs logs_;
 };

@@ -9,7 +9,6 @@
 #include "io/files.h"
 #include "io/json.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/outputs.h"
 #include "tools/cli/process.h"
 
 namespace graphopt::cli {
@@ -27,6 +26,9 @@ class UserCommand {
  public:
   explicit UserCommand(std::vector<std::string> words) : words_(std::move(words)) {
     std::error_code ignored;
+    for (const std::string& word : words_) {
+      if (fs::exists(word, ignored)) FileGuard::Reads(word, "a part of COMMAND");
+    }
     std::string folder = fs::temp_directory_path(ignored) / "graphopt-XXXXXX";
     if (mkdtemp(folder.data()) == nullptr)
       Fail("cannot create {}: {}", folder, std::generic_category().message(errno));
@@ -72,10 +74,7 @@ class Examiner {
     return comparison.differences.front();
   }
 
-  std::string_view Acquittal() const {
-    return unchecked_.empty() ? "the check passes after the last rewrite\n"
-                              : "the check is incomplete; what it could compare agrees\n";
-  }
+  bool is_complete() const { return unchecked_.empty(); }
 
   void Finish() {
     progress_.End();
@@ -109,16 +108,18 @@ int Commands::Bisect(const CulpritArguments& arguments) {
   const std::optional<Culprit> culprit =
       graphopt::Bisect({catalog_, settings, std::ref(judge)}, module);
   judge.Finish();
-  Write("-", culprit ? Describe(*culprit) : std::string(judge.Acquittal()));
-  return culprit ? kDifferent : kSuccess;
+  if (culprit || judge.is_complete()) {
+    Write("-", culprit ? Describe(*culprit) : "the check passes after the last rewrite\n");
+    return culprit ? kDifferent : kSuccess;
+  }
+  Write("-", fmt::format("the check is incomplete; what it could compare agrees\n{}",
+                         arguments.allows_unchecked ? "" : kUncheckedHint));
+  return arguments.allows_unchecked ? kSuccess : kDifferent;
 }
 
 int Commands::Reduce(const CulpritArguments& arguments) {
   const Settings settings = SettingsFor(arguments.flags);
-  CheckOutputs(
-      {{"-o", arguments.output}},
-      {{"IN", arguments.input}, {"the tuning table", settings.Get<std::string>("tuning_table")}},
-      arguments.flags);
+  WillWrite(arguments.output, "the reduced graph");
   const Module module = Read(arguments.input);
   Examiner judge(catalog_, arguments, logs_.is_quiet() && arguments.command.empty());
   const Experiment experiment{catalog_, settings, std::ref(judge)};

@@ -51,6 +51,11 @@ void AddOptionFlags(CLI::App& command, OptionFlags& flags) {
   command.add_option("--table", flags.table, "A tuning table")->type_name("FILE");
 }
 
+CLI::Option* AddAllowUnchecked(CLI::App& command, bool& allows_unchecked) {
+  return command.add_flag("--allow-unchecked", allows_unchecked,
+                          "Accept a check that could not compare everything");
+}
+
 CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
   CLI::App* opt = app.add_subcommand("opt", "Optimize a graph");
   opt->add_option("IN", arguments.input, kInputHelp);
@@ -58,8 +63,9 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
   AddOptionFlags(*opt, arguments.flags);
   opt->add_flag("--print-config", arguments.print_config,
                 "Print the options in force and where each was set, and stop; needs no IN");
-  opt->add_flag("--check", arguments.check,
-                "Evaluate both graphs, and write nothing if they differ");
+  CLI::Option* check = opt->add_flag("--check", arguments.check,
+                                     "Evaluate both graphs, and write nothing unless they agree");
+  AddAllowUnchecked(*opt, arguments.allows_unchecked)->needs(check);
   opt->add_option("--artifacts", arguments.artifacts, "Write what `explain` and `report` read here")
       ->type_name("DIR");
   opt->add_option("--stats", arguments.statistics, "Write counts and timings as JSON")
@@ -122,6 +128,7 @@ CLI::App* AddCheck(CLI::App& app, CheckArguments& arguments) {
                    "and at least reassociating)")
       ->type_name("CLASS");
   check->add_option("--seed", arguments.seed, "For the inputs (default: 0)");
+  AddAllowUnchecked(*check, arguments.allows_unchecked);
   return check;
 }
 
@@ -159,7 +166,7 @@ int Run(int argc, char** argv) {
   app.set_version_flag("--version", "graphopt " GRAPHOPT_VERSION);
   app.require_subcommand(0, 1);
   app.footer(
-      "Exit status: 0 success, 1 a check or a diff found a difference, 2 bad input or usage, "
+      "Exit status: 0 success, 1 a difference or an incomplete check, 2 bad input or usage, "
       "3 a fault of ours.");
 
   OptArguments opt_arguments;
@@ -192,8 +199,9 @@ int Run(int argc, char** argv) {
   CheckArguments check_arguments;
   const CLI::App* check = AddCheck(app, check_arguments);
   CulpritArguments culprit_arguments;
-  const CLI::App* bisect = AddCulpritSearch(
+  CLI::App* bisect = AddCulpritSearch(
       app, "bisect", "Name the first rewrite after which a check fails", culprit_arguments);
+  AddAllowUnchecked(*bisect, culprit_arguments.allows_unchecked);
   CLI::App* reduce = AddCulpritSearch(
       app, "reduce", "Shrink a graph for as long as a check of its optimization fails",
       culprit_arguments);

@@ -6,7 +6,6 @@
 #include "target/folder.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/grid.h"
-#include "tools/cli/outputs.h"
 #include "tuning/fitted_table.h"
 
 namespace graphopt::cli {
@@ -42,14 +41,12 @@ int Commands::Tune(const TuneArguments& arguments) {
   // The settings are for Inductor, which gets the products that the `graphopt` backend leaves.
   const Settings settings = SettingsFor(arguments.flags, {{"assume_fusion", "true"}});
   if (settings.tuning_table() == nullptr) Fail("tune needs a table; name one with --table");
-  CheckOutputs({{"--inductor", arguments.lookup_table}},
-               {{"the tuning table", settings.Get<std::string>("tuning_table")}});
-  CheckOutputs({{"--inductor", arguments.lookup_table}, {"-o", arguments.output}},
-               {{"GRAPH", arguments.input}}, arguments.flags);
-  const TuningLog log;
+  WillWrite(arguments.output, "the fitted table");
+  WillWrite(arguments.lookup_table, "Inductor's lookup table");
   Progress progress(logs_.is_quiet());
   progress.Show("reading");
   Module module = Read(arguments.input);
+  const TuningLog log;
   const Job job = RunJob(module, catalog_, settings, {&logs_, &progress});
   progress.End();
   const Target& target = *job.pipeline.target;

@@ -1,6 +1,7 @@
 // Ops that copy tensors, or pieces of one, side by side.
 #include <algorithm>
 
+#include "ir/long_sizes.h"
 #include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
 #include "ops/geometry.h"
@@ -51,13 +52,14 @@ Results CatType(const Invocation& call) {
     return {Joined(call, shape)};
   }
   const int axis = call.axis("dim");
-  shape[axis] = 0;
+  Shape lengths;
   for (const Arg& item : call["tensors"].items()) {
     const Type& operand = call.scope().tensor(item);
     if (IsLegacyEmpty(operand)) continue;
     Unify(shape, operand, axis);
-    shape[axis] += operand.shape[axis];
+    lengths.push_back(operand.shape[axis]);
   }
+  shape[axis] = Sum(std::move(lengths));
   return {Joined(call, shape)};
 }
 

@@ -2,15 +2,18 @@
 #include <numeric>
 
 #include "ir/limits.h"
+#include "ir/long_sizes.h"
 #include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
 
 namespace graphopt {
 namespace {
 
-size_t CountPieces(const Size& count) {
+size_t CountPieces(const Invocation& call, const Size& count) {
   if (!count.is_constant()) GiveUp("the number of pieces, {}, is symbolic", count);
   if (count.constant() > kMaxPieces) GiveUp("there are over {} pieces", kMaxPieces);
+  if (count.constant() * call.tensor("self").rank() > kMaxPieceAxes)
+    GiveUp("its pieces have over {} axes in all", kMaxPieceAxes);
   return count.constant();
 }
 
@@ -25,10 +28,10 @@ Results SplitType(const Invocation& call) {
   const int axis = call.axis("dim");
   const Shape sizes = call.sizes("split_sizes");
   Results pieces(sizes.size(), call.tensor("self"));
-  Size total;
+  const Size total = Sum(sizes);
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (SurelyLessEqual(sizes[i], -1)) Fail("the split size {} is negative", sizes[i]);
-    total += pieces[i].shape[axis] = sizes[i];
+    pieces[i].shape[axis] = sizes[i];
   }
   if (ProveEqual(total, length) == Truth::kNo) {
     Fail("the split sizes add up to {}, but axis {} has length {}", total, axis, length);
@@ -37,7 +40,7 @@ Results SplitType(const Invocation& call) {
 }
 
 Results UnbindType(const Invocation& call) {
-  const size_t count = CountPieces(SplitLength(call));
+  const size_t count = CountPieces(call, SplitLength(call));
   const int axis = call.axis("dim");
   Type piece = call.tensor("self");
   piece.shape.erase(piece.shape.begin() + axis);
@@ -80,7 +83,7 @@ Arg SplitEvery(Builder& builder, const Invocation& call, const Size& size) {
   if (SurelyLessEqual(length, size)) return SplitInto(builder, call, Arg::List({length}));
   if (size == 0) GiveUp("only an empty axis has pieces of size 0");
   const Size count = ExactDiv(length, size).value_or(FloorDiv(length - 1, size) + 1);
-  Shape sizes(CountPieces(count), size);
+  Shape sizes(CountPieces(call, count), size);
   sizes.back() = length - (count - 1) * size;
   return SplitInto(builder, call, Arg::List(sizes));
 }
@@ -89,7 +92,7 @@ Arg Chunk(Builder& builder, const Invocation& call) {
   const int64_t chunks = call.integer("chunks");
   if (chunks <= 0) Fail("the number of chunks must be positive, not {}", chunks);
   if (const std::optional<Size> size = ExactDiv(SplitLength(call), chunks)) {
-    return SplitInto(builder, call, Arg::List(Shape(CountPieces(chunks), *size)));
+    return SplitInto(builder, call, Arg::List(Shape(CountPieces(call, chunks), *size)));
   }
   return SplitEvery(builder, call, FloorDiv(SplitLength(call) - 1, chunks) + 1);
 }
@@ -111,7 +114,7 @@ Arg SliceIntoSections(Builder& builder, const Invocation& call) {
   if (SurelyLessEqual(sections, 0)) Fail("the number of sections must be positive");
   const Size least = FloorDiv(SplitLength(call), sections);
   const Size longer = Mod(SplitLength(call), sections);
-  Shape cuts(CountPieces(sections) - 1);
+  Shape cuts(CountPieces(call, sections) - 1);
   for (int64_t i = 1; i <= std::ssize(cuts); ++i) cuts[i - 1] = least * i + Min(longer, i);
   return SliceAt(builder, call, std::move(cuts));
 }

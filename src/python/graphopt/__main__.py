@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from graphopt import _core
 from graphopt._exported import capture_exported
 
 
@@ -16,7 +17,7 @@ def main() -> None:
     capture.add_argument("archive", type=Path, help="A file from torch.export.save that you trust")
     capture.add_argument("-o", "--output", default="-", help="By default, standard output")
     arguments = parser.parse_args()
-    if arguments.output != "-" and Path(arguments.output).resolve() == arguments.archive.resolve():
+    if arguments.output != "-" and _core.is_same_file(arguments.output, arguments.archive):
         parser.exit(2, f"error: -o would overwrite the archive {arguments.archive}\n")
     try:
         with arguments.archive.open("rb") as archive:

@@ -1,7 +1,10 @@
 """The C++ core. Graphs cross as JSON text, and bad input raises ValueError."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
 
 def canonicalize(json_text: str, /) -> str:
     """Reads and verifies a graph, infers its types, and writes it back."""
@@ -24,12 +27,8 @@ class Run:
     def decisions(self) -> dict[str, str]:
         """With a tuning table: each decision that came up, and its ruling."""
 
-    def unused_table(self) -> str | None:
-        """A warning, if the tuning table lists none of them."""
-
-    def reached_limit(self) -> str | None:
-        """A warning that names the last rewrite within `rewrite_limit`, if it was this run's."""
-
+    def idle_requests(self) -> list[str]:
+        """A warning for each lossy pass, or tuning table, that had no effect."""
     def rewrites(self) -> int: ...
     def summary(self) -> str: ...
     def logs(self) -> list[tuple[str, int, str]]:
@@ -96,6 +95,10 @@ class Files:
         /,
     ) -> tuple[str, list[tuple[str, bool]]]:
         """Inductor's entries as JSON, and for each setting a report and whether it is notable."""
+
+def is_same_file(a: str | os.PathLike[str], b: str | os.PathLike[str]) -> bool: ...
+def guarding_files(work: Callable[[], _T]) -> _T:
+    """Raises ValueError where `work` would overwrite a file that it takes for something else."""
 
 class TuningLog:
     """As the environment sets it."""

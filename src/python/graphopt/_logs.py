@@ -31,8 +31,9 @@ def run_logged(
     )
     if hear := listener.get():
         hear(json_text, options, run)
-    elif warning := run.unused_table():
-        warnings.warn(f"graphopt: {warning}", stacklevel=1)
+    else:
+        for warning in run.idle_requests():
+            warnings.warn(f"graphopt: {warning}", stacklevel=1)
     for component, level, message in run.logs():
         log.getChild(component).log(_LEVELS[level], "%s", message)
     if log.isEnabledFor(logging.INFO):

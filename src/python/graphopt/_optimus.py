@@ -1,7 +1,7 @@
 """Translates the options of Inductor's Optimus passes into ours."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphopt._spelling import check_spelling
@@ -45,14 +45,35 @@ _RENAMED: dict[str, dict[str, tuple[Any, str]]] = {
     },
 }
 
-# These steer a search, or a guess at profit, that we do not make.
-IGNORED = """
-    min_fuse_set_size max_fuse_set_size max_fuse_search_depth max_fuse_tensor_size_group_linear
-    fuse_nodes_with_same_parent fuse_nodes_with_same_users shape_broadcast_batch_linear
-    require_fbgemm devices counter threshold_to_cat skip_dynamic_shape_dim_check
-    cpu_max_first_dimension_decomposition cpu_max_other_dimension_decomposition skip_dynamo_guards
-    quantize_dynamic_shape exclude_primals
-""".split()
+# The options of their batching passes, ours for each, and which of two values is the stricter.
+_RESTRICTIONS: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {
+    "devices": ("devices", lambda a, b: [each for each in a if each in b] or ["none"]),
+    "min_fuse_set_size": ("min_siblings", max),
+    "max_fuse_set_size": ("max_siblings", min),
+    "fuse_nodes_with_same_parent": ("same_producer", max),
+    "fuse_nodes_with_same_users": ("same_users", max),
+}
+
+# graphopt considers every candidate, so it meets these unless they narrow Optimus's defaults.
+_MET_IF: dict[str, Callable[[Any], bool]] = {
+    "max_fuse_search_depth": lambda depth: depth >= 5,
+    "max_fuse_tensor_size_group_linear": lambda size: size >= 4096,
+    "counter": lambda runs: runs >= 1,
+    "threshold_to_cat": lambda operands: operands <= 10,
+    "cpu_max_first_dimension_decomposition": lambda size: size >= 1,
+    "cpu_max_other_dimension_decomposition": lambda size: size >= 2048,
+    "require_fbgemm": lambda is_required: not is_required,
+    "shape_broadcast_batch_linear": lambda _: True,
+}
+
+_SWITCHES = {
+    "decompose_mm_pass": ("skip_dynamic_shape_dim_check", "bmm_skip_dynamic_shape_dim_check"),
+    "activation_quantization_aten_pass": (
+        "skip_dynamo_guards",
+        "quantize_dynamic_shape",
+        "exclude_primals",
+    ),
+}
 
 
 def translate_optimus(groups: Mapping[str, Any], generates_code: bool) -> dict[str, Any]:
@@ -64,16 +85,54 @@ def translate_optimus(groups: Mapping[str, Any], generates_code: bool) -> dict[s
             if (ours := COUNTERPARTS[name]) is None:
                 warnings.warn(f"graphopt has nothing like '{name}', and ignores it", stacklevel=2)
                 continue
-            renamed = _RENAMED.get(name, {})
-            for key in _as_mapping(f"{group}.{name}", given):
-                check_spelling(f"option of '{name}':", key, [*renamed, *IGNORED])
-            tree[ours] = tree.get(ours, {}) | {
-                our_key: _convert(key, given.get(key, default))
-                for key, (default, our_key) in renamed.items()
-            }
+            for key, value in _as_mapping(f"{group}.{name}", given).items():
+                _check_option(name, ours, key, value)
+            tree.setdefault(ours, {}).update(_rename(name, given) | _translate_switches(given))
+            _restrict(tree[ours], given)
+    if linear := tree.get("batch_linear"):  # Once they are lowered, linears are matmuls.
+        tree["batch_matmul"] = linear
     if generates_code and "decompose_matmul" in tree:
         tree["decompose_matmul"]["assume_fusion"] = True
     return tree
+
+
+def _check_option(name: str, ours: str, key: str, value: Any) -> None:
+    known = [*_RENAMED.get(name, ()), *_SWITCHES.get(name, ()), *_RESTRICTIONS, *_MET_IF]
+    check_spelling(f"option of '{name}':", key, known)
+    if key in _RENAMED.get(name, ()):
+        return
+    if key != "devices" and not isinstance(value, int):
+        raise ValueError(f"option '{name}.{key}': expected an integer or a boolean, got {value!r}")
+    is_obeyed = ours.startswith("batch_") if key in _RESTRICTIONS else True
+    if not is_obeyed or (key in _MET_IF and not _MET_IF[key](value)):
+        raise ValueError(
+            f"graphopt cannot obey {key}={value!r} of '{name}'; "
+            f"delete it, or switch our pass off with '{ours}': False"
+        )
+
+
+def _rename(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    renamed = _RENAMED.get(name, {}).items()
+    return {ours: _convert(key, given.get(key, default)) for key, (default, ours) in renamed}
+
+
+def _translate_switches(given: Mapping[str, Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if given.get("exclude_primals"):
+        options["exclude_inputs"] = True
+    if given.get("skip_dynamo_guards"):
+        options["if_undecided"] = "apply" if given.get("quantize_dynamic_shape") else "decline"
+    if skips := [given[key] for key in _SWITCHES["decompose_mm_pass"] if key in given]:
+        options["if_undecided"] = "apply" if all(skips) else "decline"
+    return options
+
+
+def _restrict(options: dict[str, Any], given: Mapping[str, Any]) -> None:
+    """Several of their passes may share one of ours, which then obeys them all."""
+    for key, (ours, stricter) in _RESTRICTIONS.items():
+        if given.get(key) is not None:
+            value = _convert(key, given[key])
+            options[ours] = stricter(options.get(ours, value), value)
 
 
 def _as_mapping(path: str, value: Any) -> Mapping[str, Any]:
@@ -87,4 +146,8 @@ def _convert(key: str, value: Any) -> Any:
         return str(value).replace("torch.", "").replace(";", ",")
     if key == "max_other_dimension_decomposition" and isinstance(value, int):
         return value - 1  # Their bound is exclusive.
+    if key == "max_fuse_set_size":
+        return max(value, 1)  # To us, zero is no bound.
+    if key == "devices":
+        return [value] if isinstance(value, str) else sorted(map(str, value))
     return value

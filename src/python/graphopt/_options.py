@@ -1,6 +1,7 @@
 """Checks an option tree, and sorts it into what the core, the bridge and Inductor each take."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,6 +72,8 @@ def parse_options(
     pairs = _core.expand_options(plugins.context, given)
     pairs = _defaults(dict(pairs), generates_code) + pairs
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
+    if settings["activation_quantization"] and settings["until"] == "pre_grad":
+        warnings.warn("activation_quantization changes nothing with until=pre_grad", stacklevel=2)
     follow_environment(plugins)
     budget = make_budget(int(settings["rewrite_limit"]))
     return Options(

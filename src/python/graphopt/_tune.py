@@ -13,7 +13,7 @@ import torch
 
 from graphopt import _core
 from graphopt._capture import Inputs
-from graphopt._options import parse_options
+from graphopt._options import Options, parse_options
 from graphopt._spelling import check_spelling
 from graphopt._timing import duel, median_seconds
 from graphopt._trials import BACKENDS, Bench, Trial
@@ -49,13 +49,8 @@ def tune(
     check_spelling("backend", backend, BACKENDS)
     if not 0 <= seconds < math.inf:
         raise ValueError(f"seconds must be finite and not negative, got {seconds!r}")
-    options, generates_code = dict(options or {}), backend == "graphopt"
-    log = _core.TuningLog()
-    parsed = parse_options(options | {"tuning_table": ""}, generates_code)  # It may not exist yet.
-    path = _choose_path(table or options.get("tuning_table"), parsed.pairs)
-    if parsed.settings["profit"] == "always":
-        raise ValueError("option 'profit' is 'always', which leaves nothing to tune")
-    _core.add_decisions(path, {})  # A table that cannot be written shows before time is spent.
+    options = dict(options or {})
+    parsed, path, log = _core.guarding_files(lambda: _open_files(table, options, backend))
     files = _core.Files(parsed.plugins.context, [("tuning_table", path)])
 
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
@@ -75,6 +70,19 @@ def tune(
     name = getattr(model, "__name__", type(model).__name__)
     print(log.record(search.describe(name), search.ranking()), end="", file=sys.stderr)
     return options | {"tuning_table": path}
+
+
+def _open_files(
+    table: str | os.PathLike[str] | None, options: dict[str, Any], backend: str
+) -> tuple[Options, str, _core.TuningLog]:
+    """A file that cannot or must not be written shows before any time is spent."""
+    without_table = options | {"tuning_table": ""}  # It may not exist yet.
+    parsed = parse_options(without_table, generates_code=backend == "graphopt")
+    path = _choose_path(table or options.get("tuning_table"), parsed.pairs)
+    if parsed.settings["profit"] == "always":
+        raise ValueError("option 'profit' is 'always', which leaves nothing to tune")
+    _core.add_decisions(path, {})
+    return parsed, path, _core.TuningLog()
 
 
 def _choose_path(table: str | os.PathLike[str] | None, pairs: list[tuple[str, str]]) -> str:

@@ -1,0 +1,49 @@
+// The kinds of call that the analyses of rounding tell apart.
+#pragma once
+
+#include <algorithm>
+
+#include "analysis/node_call.h"
+
+namespace graphopt {
+
+inline bool IsOneOf(const Graph& graph, NodeId id, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, OpName(graph, id)) > 0;
+}
+
+inline bool HasParameter(const Graph& graph, NodeId id, std::string_view name) {
+  return graph[id].call != nullptr && graph[id].call->op->schema.Find(name) >= 0;
+}
+
+// Its factors are its last two operands.
+inline bool IsMatrixProduct(const Graph& graph, NodeId id) {
+  return IsOneOf(graph, id, {"mm", "bmm", "addmm", "baddbmm"});
+}
+
+inline bool IsSum(const Graph& graph, NodeId id) {
+  return IsOneOf(graph, id, {"sum.dim_IntList", "mean.dim"});
+}
+
+// Any fused kernel, forward or backward.
+inline bool IsAttention(const Graph& graph, NodeId id) {
+  return HasParameter(graph, id, "query") && HasParameter(graph, id, "key");
+}
+
+inline bool IsRowNormBackward(const Graph& graph, NodeId id) {
+  return HasParameter(graph, id, "normalized_shape") && HasParameter(graph, id, "grad_out");
+}
+
+// A view, a copy, a cast or a join.
+inline bool OnlyMoves(const Graph& graph, NodeId id) {
+  return graph[id].call != nullptr &&
+         (ViewedOperand(graph, id) ||
+          IsOneOf(graph, id, {"clone", "_to_copy", "_unsafe_view", "cat", "stack"}));
+}
+
+// Each element of a result comes from one element of each operand.
+inline bool KeepsElementsApart(const Graph& graph, NodeId id) {
+  return OnlyMoves(graph, id) || OpName(graph, id) == "native_dropout_backward" ||
+         (graph[id].call != nullptr && graph[id].call->op->is_elementwise());
+}
+
+}  // namespace graphopt
