@@ -95,9 +95,11 @@ void Tolerance::JudgeOperands(NodeId id, Cancellations& cancellations) {
     if (is_gradient_[id] || is_statistic || !IsFloat(graph_.type(result).dtype)) continue;
     if (exact_uses_[result]) downstream = exact_uses_[result];
   }
+  // Batching may stack a saved value with a gradient, which hides what becomes of it.
+  const bool joins_gradient = is_gradient_[id] && IsOneOf(graph_, id, {"stack", "cat"});
   for (size_t i = 0; i < call.args().size(); ++i) {
     const std::string_view name = call.op().schema.parameters[i].name;
-    const bool is_tolerant = BearsRounding(call, name) && !IsExactAttention(id);
+    const bool is_tolerant = BearsRounding(call, name) && !IsExactAttention(id) && !joins_gradient;
     call.args()[i].ForEachRef([&](Ref ref) {
       const ValueId operand = call.value(ref);
       Demand(operand, is_tolerant && !cancellations.Magnifies(id, operand) ? downstream : id);

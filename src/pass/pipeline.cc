@@ -188,7 +188,7 @@ std::string WhyIdle(const PipelineResult& result, const Pass* pass) {
     if (remark.pass == pass && (chief == nullptr || remark.gain.bytes > chief->gain.bytes))
       chief = &remark;
   }
-  if (chief == nullptr) return "the graph has nothing of the ops and dtypes that it takes";
+  if (chief == nullptr) return "it has none of the ops and dtypes that it takes";
   return fmt::format("{} [{}]", chief->message, chief->code);
 }
 
@@ -227,8 +227,8 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
   }
   for (const PassStatistics& each : result.passes) {
     if (each.pass->numerics != Numerics::kLossy || each.applied > 0 || context.is_spent()) continue;
-    result.idle_requests.push_back(
-        fmt::format("{} changed nothing: {}", each.pass->name, WhyIdle(result, each.pass)));
+    result.idle_requests.push_back(fmt::format("{} changed nothing in this graph: {}",
+                                               each.pass->name, WhyIdle(result, each.pass)));
   }
   result.warnings = std::move(context.warnings());
   std::ranges::copy(result.idle_requests, std::back_inserter(result.warnings));

@@ -118,7 +118,7 @@ def test_an_interrupt_while_writing_leaves_a_whole_file_and_no_draft(folder, num
         "tune in.json --target sm_90 --table table.yaml --inductor table.yaml",
         "tune in.json --target sm_90 --table table.yaml -o table.yaml",
         "opt in.json --set config=options.yaml -o options.yaml",
-        "opt in.json --config '{target: board.yaml}' -o board.yaml",
+        "opt in.json --config site.yaml -o board.yaml",
         "opt in.json --set target_folder=boards --target board -o boards/board.yaml",
         "opt in.json --config options.yaml --stats soft",
         "opt in.json --config soft --stats options.yaml",
@@ -132,6 +132,7 @@ def test_an_output_never_replaces_a_file_of_another_kind(folder, line):
     (folder / "boards").mkdir()
     for board in ("board.yaml", "boards/board.yaml"):
         shutil.copy(EXAMPLES / "tuning/board.yaml", board)
+    (folder / "site.yaml").write_text("target: board.yaml\n")
     (folder / "soft").symlink_to("options.yaml")
     (folder / "dangling").symlink_to("absent.json")
     (folder / "hard").hardlink_to("options.yaml")

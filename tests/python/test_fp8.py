@@ -242,7 +242,7 @@ def test_a_norms_input_that_also_gives_a_sign_is_not_centred():
 @pytest.mark.parametrize("way", [*BACKENDS, "own"])
 def test_a_request_that_changes_nothing_says_so(way):
     call = through(way, fp8(size_in_mb=5))(lambda x: x.cumsum(0).square())
-    with pytest.warns(UserWarning, match=r"activation_quantization changed nothing: .*too-small"):
+    with pytest.warns(UserWarning, match=r"activation_quantization changed nothing.*too-small"):
         call(torch.randn(4, 8, requires_grad=True))
 
 
