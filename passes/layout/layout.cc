@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/limits.h"
+#include "ir/long_sizes.h"
+
 namespace graphopt {
 namespace {
 
@@ -40,6 +43,7 @@ const Shape& Layout::OffsetsOf(NodeId split) {
     const int axis = NodeCall(graph_, split).axis("dim");
     offsets.emplace_back(0);
     for (const ValueId result : graph_.results(split)) {
+      if (CountTerms(offsets.back()) > kMaxInferredTerms) break;
       offsets.push_back(offsets.back() + graph_.type(result).shape[axis]);
     }
   }
@@ -55,8 +59,10 @@ std::optional<Cut> Layout::CutOf(ValueId value) {
   const int axis = call.axis("dim");
   const uint32_t index = graph_.result_index(value);
   if (name == "unbind.int") return Cut{axis, index, 1, 1, /*drops_axis=*/true};
-  if (name == "split_with_sizes")
+  if (name == "split_with_sizes") {
+    if (index >= OffsetsOf(node).size()) return std::nullopt;
     return Cut{axis, OffsetsOf(node)[index], graph_.type(value).shape[axis]};
+  }
 
   const Size& size = call.input().shape[axis];
   if (name == "select.int") {

@@ -71,6 +71,10 @@ Historian::Historian(const Dossier& dossier)
     if (stands) refusals_.push_back(&decision);
   }
   std::ranges::reverse(refusals_);
+  provenance_.SkipRepeats([&](OriginId id) {
+    return outputs_[id].empty() && batches_[id].empty() &&
+           std::ranges::all_of(decisions_[id], &Decision::applied);
+  });
 }
 
 Story Historian::Tell(const std::vector<OriginId>& path, ItemsAt& ends) {

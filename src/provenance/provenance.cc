@@ -30,13 +30,38 @@ std::vector<OriginId> Provenance::AncestorsOf(Origins origins) {
   return Reach(origins, [&](OriginId id) { return log_.consumed(id); });
 }
 
-std::vector<OriginId> Provenance::DescendantsOf(Origins origins) {
-  if (consumers_.empty()) {
-    consumers_.resize(log_.size());
-    for (const OriginId id : log_.ids()) {
-      for (const OriginId earlier : log_.consumed(id)) consumers_[earlier.index].push_back(id);
-    }
+void Provenance::FindConsumers() {
+  if (!consumers_.empty()) return;
+  consumers_.resize(log_.size());
+  for (const OriginId id : log_.ids()) {
+    for (const OriginId earlier : log_.consumed(id)) consumers_[earlier.index].push_back(id);
   }
+}
+
+void Provenance::SkipRepeats(const std::function<bool(OriginId)>& is_silent) {
+  constexpr int kLinksKept = 16;  // So an ordinary story keeps every step, in its order.
+  FindConsumers();
+  const auto comes_again = [&](OriginId link) {
+    bool is_found = false;
+    OriginId id = link;
+    for (int step = 0; step < kLinksKept; ++step) {
+      if (consumers_[id.index].size() != 1) return false;
+      id = consumers_[id.index].front();
+      is_found |= log_[id].made_by == log_[link].made_by;
+    }
+    return is_found;
+  };
+  std::vector<bool> is_skipped(log_.size());
+  for (auto index = static_cast<uint32_t>(log_.size()); index-- > 0;) {
+    for (OriginId& consumer : consumers_[index]) {
+      if (is_skipped[consumer.index]) consumer = consumers_[consumer.index].front();
+    }
+    is_skipped[index] = comes_again({index}) && is_silent({index});
+  }
+}
+
+std::vector<OriginId> Provenance::DescendantsOf(Origins origins) {
+  FindConsumers();
   return Reach(origins, [&](OriginId id) { return Origins(consumers_[id.index]); });
 }
 

@@ -1,6 +1,7 @@
 // Resolves the origin log into nodes of the input.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ir/origin.h"
@@ -16,8 +17,12 @@ class Provenance {
   // These entries and all that they descend from, or that descend from them, oldest first.
   std::vector<OriginId> AncestorsOf(absl::Span<const OriginId> origins);
   std::vector<OriginId> DescendantsOf(absl::Span<const OriginId> origins);
+  // A rule that merges one node after another leaves a chain as long as the graph. From now on
+  // DescendantsOf steps over those of its links that are `is_silent`, and whose rule comes again.
+  void SkipRepeats(const std::function<bool(OriginId)>& is_silent);
 
  private:
+  void FindConsumers();
   template <class Neighbours>
   std::vector<OriginId> Reach(absl::Span<const OriginId> starts, const Neighbours& neighbours);
 

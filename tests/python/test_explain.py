@@ -292,6 +292,25 @@ def test_artifacts_are_listed_and_the_same_on_every_run(ranker, tmp_path):
     assert files[dumps[-1]] == files["inductor_post_grad_graph.txt"]
 
 
+def test_the_first_of_many_merged_calls_keeps_its_whole_story(tmp_path):
+    calls = " ".join(f"s{i} = torch.sin(x)" for i in range(60))
+    names = ", ".join(f"s{i}" for i in range(60))
+    graph = tmp_path / "graph.txt"
+    graph.write_text(f"graph(x: f32[4]) {{ {calls} y = stack([{names}]) return y }}")
+    run_command(
+        "opt",
+        graph,
+        "--passes",
+        "normalize,merge_common_subexpressions",
+        "--artifacts",
+        tmp_path / "art",
+    )
+    story = run_command("explain", tmp_path / "art", "s1").stdout
+    assert re.search(
+        r"1\. normalize.*2\. merge_common_subexpressions.*became\s+s0", story, re.DOTALL
+    )
+
+
 def test_an_unchanged_graph_leaves_no_file_for_a_pass(tmp_path):
     flags = ("--artifacts", tmp_path / "art", "--set", "dump_passes=true")
     run_command("opt", EXAMPLE, "-o", tmp_path / "out.json", *flags)

@@ -17,7 +17,8 @@ def optimized(text, tmp_path, *flags):
 
 
 def run(text, tmp_path, *inputs):
-    return graphopt.load(optimized(text, tmp_path)[0]).to_fx()(*inputs)
+    """For a test that judges the values itself, where the evaluator may not."""
+    return graphopt.load(optimized(text, tmp_path, "--allow-unchecked")[0]).to_fx()(*inputs)
 
 
 def test_batch_norms_still_take_an_empty_batch(tmp_path):

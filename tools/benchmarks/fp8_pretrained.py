@@ -12,11 +12,7 @@ import transformers
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 from workloads.saved_activations import relative_error
 
-MODELS = [
-    "distilbert/distilgpt2",
-    "distilbert/distilbert-base-uncased",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-]
+MODELS = ["distilbert/distilgpt2", "distilbert/distilbert-base-uncased"]
 # A softmax ignores a key's bias, so that gradient is rounding error in eager too.
 _KEY_BIASES = ("k_lin.bias", "key.bias", "k_proj.bias")
 

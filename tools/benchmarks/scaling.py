@@ -179,8 +179,15 @@ def jagged_cat(count: int) -> Iterator[Json]:
     yield output("y")
 
 
+def jagged_split(count: int) -> Iterator[Json]:
+    """That cat, cut into its pieces again."""
+    yield from itertools.islice(jagged_cat(count), count + 1)
+    yield call("parts", "torch.split", ref("y"), [{"size": f"n{i}"} for i in range(count)])
+    yield output("parts")
+
+
 def unrolled_rnn(nodes: int) -> Iterator[Json]:
-    """The inputs' linears become one batch, from which every step descends."""
+    """Every step transposes the same weights, and those transposes are merged one by one."""
     steps = max(nodes // 5, 1)
     yield from (placeholder(name, 4, 4, weight=True) for name in ("w", "u"))
     yield placeholder("x", steps, 2, 4)
@@ -209,6 +216,7 @@ EXTREMES: Shapes = {
         accumulation,
         jagged_chain,
         jagged_cat,
+        jagged_split,
         unrolled_rnn,
     )
 }

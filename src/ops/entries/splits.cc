@@ -1,6 +1,4 @@
 // Ops that cut a tensor into views along one axis.
-#include <numeric>
-
 #include "ir/limits.h"
 #include "ir/long_sizes.h"
 #include "ops/entries/common/movement.h"
@@ -62,7 +60,7 @@ void SplitKernel(const Evaluation& call, absl::Span<Tensor> pieces) {
 
 Arg WritePiece(Builder& builder, const Invocation& call, size_t piece, const Arg& values) {
   const Shape sizes = call.sizes("split_sizes");
-  const Size start = std::accumulate(sizes.begin(), sizes.begin() + piece, Size(0));
+  const Size start = Sum(Shape(sizes.begin(), sizes.begin() + piece));
   return builder.Emit("slice_scatter",
                       {call["self"], values, call["dim"], start, start + sizes[piece]});
 }
