@@ -132,7 +132,7 @@ def test_value_is_quantized_and_the_gradient_stays_close(name, way):
 
 
 def spelled_attention(q, k, v):
-    return (q @ k.mT / 6).softmax(-1) @ v
+    return ((q / 6) @ k.mT).softmax(-1) @ v
 
 
 def attention(attend, *, scale=1, offset=0):

@@ -29,6 +29,9 @@ class Run:
 
     def idle_requests(self) -> list[str]:
         """A warning for each lossy pass, or tuning table, that had no effect."""
+    def reached_limit(self) -> str | None:
+        """A warning that names the last rewrite within `rewrite_limit`, if it was this run's."""
+
     def rewrites(self) -> int: ...
     def summary(self) -> str: ...
     def logs(self) -> list[tuple[str, int, str]]:
