@@ -283,7 +283,9 @@ def evaluate_beside_eager(case):
         ours, theirs = Path(folder, "ours.json"), Path(folder, "theirs.json")
         ours.write_text(_returning_copies(nodes, tensors, [{"node": n} for n in numbers]))
         theirs.write_text(_returning_copies(constants, tensors, numbers.values()))
-        report = run_command("check", ours, theirs, "--numerics", "reassociating")
+        report = run_command(
+            "check", ours, theirs, "--numerics", "reassociating", "--allow-unchecked"
+        )
     return [line for line in report.stderr.splitlines() if "warning" in line]
 
 
