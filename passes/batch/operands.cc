@@ -65,8 +65,14 @@ Arg GroupOperands::Integers(const Shape& values) const {
   // PyTorch's tracers would fix the symbols at their present values.
   if (!std::ranges::all_of(values, &Size::is_constant))
     GiveUp("it needs a table of symbolic sizes");
-  return rewriter_.Emit("torch.tensor", {Arg::List(values), DType::kInt64,
-                                         Named{Named::Kind::kDevice, input().device}});
+  const std::string& device = input().device;
+  // On a GPU, a literal is copied from the host at every call, which waits for the device.
+  if (device != "cpu") {
+    const Type type = Type::Tensor(DType::kInt64, {std::ssize(values)}, device);
+    return ToArg(rewriter_.AddConstant(type, Args(values.begin(), values.end())));
+  }
+  return rewriter_.Emit("torch.tensor",
+                        {Arg::List(values), DType::kInt64, Named{Named::Kind::kDevice, device}});
 }
 
 // For values that repeat or permute the pieces of one tensor.

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "analysis/node_call.h"
+#include "ops/entries/common/siblings.h"
 #include "pass/blame.h"
 #include "passes/batch/refusals.h"
 
@@ -91,7 +92,13 @@ class Classifier {
   void AddFreeOperand(ValueId operand, std::optional<int> axis, Likeness& likeness) {
     Type type = graph_.type(operand);
     if (!axis) type.shape.clear();
-    if (axis && type.rank() > std::max(*axis, 0)) type.shape[WrapAxis(*axis, type.rank())] = 0;
+    if (axis && type.rank() > std::max(*axis, 0)) {
+      Size& length = type.shape[WrapAxis(*axis, type.rank())];
+      // An odd width would cost its aligned siblings their fast kernels, so the two go apart.
+      const bool is_odd = round_ == Round::kWide &&
+                          !IsAlignedWidth(*likeness.call->op, likeness.mode, type, length);
+      length = is_odd ? 1 : 0;
+    }
     type.strides.clear();
     likeness.types.push_back(context_.module().pool->Intern(type));
   }

@@ -84,8 +84,8 @@ class Tracer {
       return CopyCall(id, is_known ? "its arguments or their types fit no form that has a rule"
                                    : "it has no derivative rule");
     }
-    const auto is_int = [&](ValueId value) { return graph_.type(value).kind == Type::Kind::kInt; };
-    if (std::ranges::any_of(graph_.results(id), is_int)) return CopyCall(id, "it gives a size");
+    if (graph_.num_results(id) > 0 && graph_.type(graph_.result(id)).kind == Type::Kind::kInt)
+      return CopyCall(id, "it gives a size");
     // Each node carries its mode, so a switch of modes has nothing left to do.
     const auto takes_tensors = [](const Parameter& each) {
       return each.kind <= Parameter::Kind::kTensorLike;
@@ -107,6 +107,11 @@ class Tracer {
       const ValueId old_value = graph_.result(id, i);
       objects_of_[old_value] = results[i];
       if (!results[i].is<Ref>()) continue;
+      // Autocast's lists differ between releases, so the dtype that PyTorch recorded counts.
+      if (const Type& recorded = graph_.type(old_value);
+          node.mode.autocast && recorded.is_tensor()) {
+        objects_of_[old_value] = results[i] = objects_.Cast(results[i], recorded.dtype);
+      }
       if (EffectsOf(graph_, id).aliases.empty() && facts_.visible_strides()[old_value]) {
         objects_.Restride(results[i], graph_.type(old_value));
       }

@@ -14,6 +14,7 @@ class Tape final : public Builder {
   Tape& operator=(const Tape&) = delete;
 
   Graph& graph() { return graph_; }
+  const Target& target() { return rewriter_.context().target(); }
   const Type& type(Ref ref) const override { return graph_.type({ref.index}); }
 
   // New nodes get this origin and location, and stand before `anchor` if there is one.

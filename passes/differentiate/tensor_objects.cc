@@ -1,7 +1,11 @@
 #include "passes/differentiate/tensor_objects.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 
+#include "ops/autocast.h"
+#include "ops/entries/attention.h"
 #include "ops/geometry.h"
 
 namespace graphopt {
@@ -56,7 +60,11 @@ Arg TensorObjects::Emit(const Op& op, Args args) {
       return dtype == type(ref).dtype ? ref : Cast(ref, dtype);
     });
   }
+  const absl::Cleanup restore = [this, outer = mode_] { mode_ = outer; };
+  mode_ = ModeWithin({op, args, *this, mode_});
   const Invocation call(op, args, *this, mode_);
+  if (op.training_form && op.family == Family::kAttention && !tape_.target().has_fused_attention)
+    return AttendStepwise(*this, call);
   if (op.training_form) return op.training_form(*this, call);
   if (op.expansion()) return op.expansion()(*this, call);
   if (op.functional != nullptr) {

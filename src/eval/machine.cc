@@ -1,5 +1,9 @@
 #include "eval/machine.h"
 
+#include <absl/cleanup/cleanup.h>
+
+#include "ops/autocast.h"
+
 namespace graphopt {
 namespace {
 
@@ -53,8 +57,10 @@ Arg ReferenceMachine::Emit(const Op& op, Args args) {
   }
   const Evaluation call(op, args, *this, mode_);
   if (op.kernel) return RunKernel(call);
-  if (op.definition()) return op.definition()(*this, call);
-  GiveUp("the evaluator has no kernel for {}", op.schema.target);
+  if (!op.definition()) GiveUp("the evaluator has no kernel for {}", op.schema.target);
+  const absl::Cleanup restore = [this, outer = mode_] { mode_ = outer; };
+  mode_ = ModeWithin(call);
+  return op.definition()(*this, {op, args, *this, mode_});
 }
 
 Elements ReferenceMachine::DrawDropoutMask(int64_t count, double p) {

@@ -324,8 +324,13 @@ class Linker {
       Fail("it has {} results, but the file gives {} types", types.size(), record.types.size());
     }
     node.returns_tuple |= record.is_tuple;
-    for (size_t i = 0; i < types.size(); ++i)
-      types[i] = Reconcile(record.types[i], types[i], node.mode);
+    for (size_t i = 0; i < types.size(); ++i) {
+      // What a fused attention keeps for its backward differs between releases and vendors.
+      const bool is_own_state = i > 0 && node.call->op->family == Family::kAttention &&
+                                Contradict(*record.types[i].type, *types[i]);
+      types[i] =
+          is_own_state ? record.types[i].type : Reconcile(record.types[i], types[i], node.mode);
+    }
     node.has_recorded_types = types != typing->results;
     return types;
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "ops/autocast.h"
 #include "ops/op.h"
 #include "ops/rules.h"
 
@@ -49,10 +50,11 @@ Args Import(const Invocation& call, TypeTracer& tracer) {
 }
 
 Results TraceExpansion(const OpTable& ops, const Invocation& call) {
-  TypeTracer tracer(ops, call.mode());
+  const Mode mode = ModeWithin(call);
+  TypeTracer tracer(ops, mode);
   const Args args = Import(call, tracer);
   Results results;
-  const Arg returned = call.op().definition()(tracer, {call.op(), args, tracer, call.mode()});
+  const Arg returned = call.op().definition()(tracer, {call.op(), args, tracer, mode});
   returned.ForEachLeaf([&](const Arg& leaf) {
     results.push_back(leaf.is<Ref>() ? tracer.type(leaf.get<Ref>()) : Type::Int(tracer.size(leaf)));
   });

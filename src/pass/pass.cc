@@ -11,6 +11,7 @@ PassContext::PassContext(Module& module, const OpTable& ops, const Settings& set
       target_(*settings.TargetFor(module)),
       ignores_cost_(settings.Get<std::string>("profit") == "always"),
       fuses_(settings.Get<bool>("assume_fusion")),
+      allows_tf32_(settings.Get<bool>("assume_tf32")),
       folds_(settings.Get<bool>("assume_folding") && !module.backward),
       rewrites_left_(settings.Get<int64_t>("rewrite_limit")),
       referee_(module, settings.tuning_table(), ignores_cost_),

@@ -101,7 +101,7 @@ class PassContext {
   Typer& typer() { return typer_; }
   const Settings& settings() const { return settings_; }
   const Target& target() const { return target_; }
-  Runtime runtime() const { return {fuses_, !module_.backward}; }
+  Runtime runtime() const { return {fuses_, !module_.backward, allows_tf32_}; }
   // The graph, then the backward if there is one, then subgraphs.
   std::deque<Unit>& units() { return units_; }
   // Makes the module a training program. No Rewriter may be alive.
@@ -150,7 +150,7 @@ class PassContext {
   Module& module_;
   const Settings& settings_;
   const Target& target_;
-  bool ignores_cost_, fuses_, folds_;
+  bool ignores_cost_, fuses_, allows_tf32_, folds_;
   int64_t rewrites_left_;
   Referee referee_;
   std::stop_token stop_;

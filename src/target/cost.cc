@@ -122,6 +122,17 @@ double LoopSeconds(const Graph& graph, NodeId node, double flops, const Target& 
   return rows * target.row_seconds * (is_along ? 2 : 1);
 }
 
+// Under autocast the result has the dtype that the factors are cast to. cuDNN takes TF32 unasked.
+double RateOf(const Graph& graph, NodeId node, const Target& target, Runtime runtime) {
+  const Op* op = graph[node].call != nullptr ? graph[node].call->op : nullptr;
+  if (op == nullptr || !op->flops || graph.num_operands(node) == 0 || graph.num_results(node) == 0)
+    return target.flops_per_second;
+  const ValueId factor =
+      op->autocast == Autocast::kNone ? graph.operand(node, 0) : graph.result(node);
+  return FlopsPerSecond(target, graph.type(factor).dtype,
+                        runtime.allows_tf32 || op->family == Family::kConvolution);
+}
+
 // The gradient of a view is a view, unless the view leaves elements out.
 void AddBackwardOfView(const Graph& graph, NodeId node, const Target& target, Runtime runtime,
                        Cost& cost) {
@@ -133,6 +144,14 @@ void AddBackwardOfView(const Graph& graph, NodeId node, const Target& target, Ru
 }
 
 }  // namespace
+
+double FlopsPerSecond(const Target& target, DType dtype, bool allows_tf32) {
+  if (ByteWidth(dtype) == 1 && target.multiplies_fp8) return 2 * target.flops_per_second;
+  if (dtype == DType::kFloat32 && allows_tf32 && target.tf32_flops_per_second > 0)
+    return target.tf32_flops_per_second;
+  const bool is_slower = ByteWidth(dtype) >= 4 && target.float32_flops_per_second > 0;
+  return is_slower ? target.float32_flops_per_second : target.flops_per_second;
+}
 
 Cost& Cost::operator+=(const Cost& other) {
   calls += other.calls;
@@ -189,7 +208,7 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
                                                            : 1) +
                     handling;
   cost.work_seconds =
-      MovingSeconds(cost.bytes, target) + cost.flops / target.flops_per_second + loops;
+      MovingSeconds(cost.bytes, target) + cost.flops / RateOf(graph, node, target, runtime) + loops;
 
   const bool joins = op != nullptr && (op->name == "cat" || op->name == "stack");
   if (is_fused) cost.work_seconds *= kFusedTraffic;

@@ -25,7 +25,7 @@ constexpr std::array<std::string_view, 3> kEvidenceNames = {"measured", "publish
 struct Figure {
   std::string_view key;
   std::variant<double Target::*, int64_t Target::*, bool Target::*> member;
-  bool is_required = false;  // And above zero. The others are zero or false by default.
+  bool is_required = false;  // And above zero. The others default as in Target.
   std::string_view feature;
 };
 
@@ -34,6 +34,8 @@ constexpr auto kFigures = std::to_array<Figure>({
     {"max_warps", &Target::max_warps},
     {"multiplies_fp8", &Target::multiplies_fp8, false, "FP8 products"},
     {"multiplies_mxfp8", &Target::multiplies_mxfp8, false, "MXFP8 products"},
+    {"multiplies_asynchronously", &Target::multiplies_asynchronously},
+    {"has_fused_attention", &Target::has_fused_attention},
     {"has_tma", &Target::has_tma, false, "tensor memory accelerator"},
     {"gathers", &Target::gathers, false, "TMA gather"},
     {"gathers_to_cluster", &Target::gathers_to_cluster, false, "TMA gather into a cluster"},
@@ -45,6 +47,8 @@ constexpr auto kFigures = std::to_array<Figure>({
     {"cache_bytes_per_second", &Target::cache_bytes_per_second, true},
     {"memory_bytes_per_second", &Target::memory_bytes_per_second, true},
     {"flops_per_second", &Target::flops_per_second, true},
+    {"float32_flops_per_second", &Target::float32_flops_per_second},
+    {"tf32_flops_per_second", &Target::tf32_flops_per_second},
     {"row_seconds", &Target::row_seconds},
     {"matrix_seconds", &Target::matrix_seconds},
     {"plain_loop_terms", &Target::plain_loop_terms},
@@ -120,6 +124,9 @@ Target ReadTarget(const YamlFile& file) {
                                                 "published", "assumed"}));
     }
   });
+  // Where a file does not say, a GPU that may need the larger buffers is taken to.
+  if (!target.evidence.contains("multiplies_asynchronously"))
+    target.multiplies_asynchronously = target.has_tma;
   for (const Figure& figure : kFigures) {
     if (target.evidence.emplace(figure.key, Evidence::kAssumed).second && figure.is_required)
       Fail("{}: '{}' is missing; give it, or a 'base' to take it from", file.name, figure.key);

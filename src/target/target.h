@@ -27,6 +27,7 @@ struct Target {
   double cache_bytes_per_second = 0;
   double memory_bytes_per_second = 0;  // For a call whose tensors overflow the cache.
   double flops_per_second = 0;
+  double float32_flops_per_second = 0, tf32_flops_per_second = 0;  // Zero if it is no different.
 
   double row_seconds = 0;     // Starting an elementwise kernel's innermost loop.
   double matrix_seconds = 0;  // Each matrix of a batched product.
@@ -40,6 +41,7 @@ struct Target {
   int64_t shared_memory_bytes = 0, max_warps = 0;
 
   bool multiplies_fp8 = false, multiplies_mxfp8 = false;
+  bool multiplies_asynchronously = false, has_fused_attention = true;
   bool has_tma = false, gathers = false, gathers_to_cluster = false, scatters = false;
 
   std::map<std::string_view, Evidence> evidence;  // By key.
@@ -77,7 +79,11 @@ struct Gain {
 struct Runtime {
   bool fuses = false;           // A code generator joins the calls that are no library's.
   bool differentiates = false;  // Autograd runs a backward for each that requires a gradient.
+  bool allows_tf32 = false;     // Products of float32 may run on tensor cores.
 };
+
+// The rate of a product whose factors have this dtype.
+double FlopsPerSecond(const Target& target, DType dtype, bool allows_tf32);
 
 Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime runtime = {});
 Cost EstimateCost(const Module& module, const Target& target);

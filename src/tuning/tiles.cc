@@ -13,6 +13,8 @@ using Parameter = int64_t Tiles::*;
 constexpr std::string_view kMm = kTemplates[0], kBmm = kTemplates[1], kTma = kTemplates[2];
 // The least that Triton's dot takes, and the most that one of its tensors holds.
 constexpr int64_t kMinBlock = 16, kMaxElements = 1 << 20;
+// Triton changes the layout of a larger result in several rounds.
+constexpr int64_t kMaxResultBytes = 128 << 10;
 
 int64_t Ceiling(int64_t size) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(size)); }
 int64_t Floor(int64_t size) { return static_cast<int64_t>(std::bit_floor<uint64_t>(size)); }
@@ -23,18 +25,22 @@ int64_t MinBlockK(const Matmul& product) {
   return ByteWidth(*product.dtype) == 1 ? 2 * kMinBlock : kMinBlock;
 }
 
-int64_t BytesOf(const Tiles& tiles, const Matmul& product, int64_t buffers) {
-  const int64_t width = ByteWidth(*product.dtype);
-  const int64_t loads = buffers * width * tiles.block_k * (tiles.block_m + tiles.block_n);
-  if (tiles.template_id != kTma) return loads;
-  // A persistent kernel changes its result's layout while it loads the next tile.
-  const int64_t stored = product.op == MatmulOp::kAddmm ? 4 : width;
-  return loads + tiles.block_m * (stored * tiles.block_n + 16);
+int64_t StageBytes(const Tiles& tiles, const Matmul& product) {
+  return ByteWidth(*product.dtype) * tiles.block_k * (tiles.block_m + tiles.block_n);
 }
 
-// What Inductor expects: a buffer for every stage, and barriers.
-int64_t UpperEstimate(const Tiles& tiles, const Matmul& product) {
-  return BytesOf(tiles, product, tiles.stages) + 128;
+int64_t WarpsOf(const Tiles& tiles, const Target& target) {
+  if (tiles.warps > 0) return tiles.warps;
+  return std::min(std::clamp<int64_t>(tiles.block_m * tiles.block_n / 2048, 2, 8),
+                  Floor(target.max_warps));
+}
+
+// What Inductor expects: a buffer for every stage, barriers, and in a persistent kernel room to
+// change the result's layout while it loads the next tile.
+int64_t InductorsEstimate(const Tiles& tiles, const Matmul& product) {
+  const int64_t stored = product.op == MatmulOp::kAddmm ? 4 : ByteWidth(*product.dtype);
+  return tiles.stages * StageBytes(tiles, product) + 128 +
+         (tiles.template_id == kTma ? tiles.block_m * (stored * tiles.block_n + 16) : 0);
 }
 
 std::optional<std::string> Obstacle(const Tiles& tiles, const Matmul& product,
@@ -97,11 +103,11 @@ Tiles WithDefaults(Tiles tiles, const Matmul& product) {
 }
 
 bool Fits(const Tiles& tiles, const Matmul& product, const Target& target) {
-  return SharedMemoryOf(tiles, product) <= target.shared_memory_bytes &&
+  return SharedMemoryOf(tiles, product, target) <= target.shared_memory_bytes &&
          tiles.block_m * tiles.block_n <= kMaxElements;
 }
 
-// Shrinks until even the upper estimate fits, or nothing can shrink. A deep pipeline goes first,
+// Shrinks until Inductor's estimate fits too, or nothing can shrink. A deep pipeline goes first,
 // and the result's tile last, since that decides how often the operands are read.
 Tiles Shrunk(Tiles tiles, const Tiles& fixed, const Matmul& product, const Target& target) {
   const auto shrink = [&](Parameter parameter, int64_t least) {
@@ -116,7 +122,8 @@ Tiles Shrunk(Tiles tiles, const Tiles& fixed, const Matmul& product, const Targe
   };
   while (tiles.block_m * tiles.block_n > kMaxElements && shrink_result(kMinBlock)) {
   }
-  while (UpperEstimate(tiles, product) > target.shared_memory_bytes &&
+  while (std::max(InductorsEstimate(tiles, product), SharedMemoryOf(tiles, product, target)) >
+             target.shared_memory_bytes &&
          (shrink(&Tiles::stages, 3) || shrink(&Tiles::block_k, 32) || shrink_result(64) ||
           shrink(&Tiles::stages, 1) || shrink(&Tiles::block_k, MinBlockK(product)) ||
           shrink_result(kMinBlock))) {
@@ -158,10 +165,21 @@ std::string ToString(const Tiles& tiles) {
   return fmt::to_string(fmt::join(parts, ", "));
 }
 
-// One buffer fewer than stages, as in the 147,456 bytes reported for a tile of 64 x 32 x 256 in
-// FP8.
-int64_t SharedMemoryOf(const Tiles& tiles, const Matmul& product) {
-  return BytesOf(tiles, product, std::max<int64_t>(tiles.stages - 1, 1));
+// Fitted to what Triton 3.9 allocates for Inductor's templates, which tests/null_gpu holds it to.
+int64_t SharedMemoryOf(const Tiles& tiles, const Matmul& product, const Target& target) {
+  // Tensor cores that read shared memory by themselves hold one more buffer while they work. They
+  // take 64 rows in groups of four warps, and float32 as TF32, which we must expect.
+  const bool is_asynchronous =
+      target.multiplies_asynchronously && tiles.block_m >= 64 && WarpsOf(tiles, target) >= 4;
+  const int64_t buffers = is_asynchronous ? tiles.stages : std::max<int64_t>(tiles.stages - 1, 1);
+  // TMA has a barrier for each buffer. The tensor cores that take MXFP8 have an aligned pair too.
+  int64_t barriers = tiles.template_id == kTma ? buffers : 0;
+  if (is_asynchronous && target.multiplies_mxfp8) barriers += barriers % 2 + 2;
+  // After the loop, the same memory serves to change the layout of a result in float32.
+  const bool moves_result =
+      product.op == MatmulOp::kScaledMm || (is_asynchronous && product.dtype == DType::kFloat32);
+  const int64_t result = std::min(4 * tiles.block_m * tiles.block_n, kMaxResultBytes);
+  return std::max(buffers * StageBytes(tiles, product) + 8 * barriers, moves_result ? result : 0);
 }
 
 Fitting Fit(const Tiles& given, const Matmul& product, const Target& target) {
@@ -172,7 +190,7 @@ Fitting Fit(const Tiles& given, const Matmul& product, const Target& target) {
   std::vector<std::string> reasons = Legalize(legal, product, target);
   const auto needs = [&](const Tiles& tiles) {
     return fmt::format("needs {} bytes of shared memory, and {} has {}",
-                       WithCommas(SharedMemoryOf(tiles, product)), target.name,
+                       WithCommas(SharedMemoryOf(tiles, product, target)), target.name,
                        WithCommas(target.shared_memory_bytes));
   };
 
@@ -188,17 +206,14 @@ Fitting Fit(const Tiles& given, const Matmul& product, const Target& target) {
     if (!Fits(tiles, product, target))
       return {.is_notable = true, .report = "rejected: even the smallest tile " + needs(tiles)};
   }
-  if (tiles.warps == 0) {
-    const int64_t warps = std::clamp<int64_t>(tiles.block_m * tiles.block_n / 2048, 2, 8);
-    tiles.warps = std::min(warps, Floor(target.max_warps));
-  }
+  tiles.warps = WarpsOf(tiles, target);
 
   std::string report =
       reasons.empty()
           ? fmt::format("kept: it {}{}", needs(tiles), Changes(given, tiles))
           : fmt::format("fitted: {}{}; it now needs {} bytes", fmt::join(reasons, "; "),
-                        Changes(given, tiles), WithCommas(SharedMemoryOf(tiles, product)));
-  const int64_t upper = UpperEstimate(tiles, product);
+                        Changes(given, tiles), WithCommas(SharedMemoryOf(tiles, product, target)));
+  const int64_t upper = InductorsEstimate(tiles, product);
   const bool is_in_doubt = upper > target.shared_memory_bytes;
   if (is_in_doubt)
     report += fmt::format("; Inductor estimates {}, so it may not launch", WithCommas(upper));

@@ -58,7 +58,7 @@ std::string ToString(const Matmul& product);
 std::string ToString(const Tiles& tiles);
 
 // In bytes, for complete tiles.
-int64_t SharedMemoryOf(const Tiles& tiles, const Matmul& product);
+int64_t SharedMemoryOf(const Tiles& tiles, const Matmul& product, const Target& target);
 
 struct Fitting {
   std::optional<Tiles> tiles;  // None if the setting is rejected.

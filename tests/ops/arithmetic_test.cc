@@ -90,7 +90,13 @@ TEST(ArithmeticTest, InfersTypesOnGpus) {
   EXPECT_EQ(LastCall(kInputs, "operator.mul(k, x)").types(), "bf16[2, 2, 4, 8] on cuda:0");
   EXPECT_EQ(LastCall(kInputs, "native_layer_norm(x, [4, 8], None, None, 0.1)").types(),
             "bf16[2, 2, 4, 8] on cuda:0; f32[2, 2, 1, 1] on cuda:0; f32[2, 2, 1, 1] on cuda:0");
-  EXPECT_EQ(LastCall(kInputs, "scaled_dot_product_attention(x, x, x)").types(), "unknown");
+  EXPECT_EQ(LastCall(kInputs, "scaled_dot_product_attention(x, x, x)").types(),
+            "bf16[2, 2, 4, 8] on cuda:0");
+  EXPECT_EQ(
+      LastCall("x: f32[2, 2, 4, 8] on cuda:0", "scaled_dot_product_attention(x, x, x)").types(),
+      "f32[2, 2, 4, 8]{64, 8, 16, 1} on cuda:0");
+  EXPECT_EQ(LastCall("x: f32[2, 2, 4, 8] on mps", "scaled_dot_product_attention(x, x, x)").types(),
+            "unknown");
   EXPECT_THAT([&] { LastCall(kInputs, "operator.mul(v, x)"); },
               testing::ThrowsMessage<Invalid>(HasSubstr("both cuda:0 and cpu")));
 }

@@ -87,7 +87,7 @@ TEST(DifferentiateTest, RunsBeforeAListedPassThatNeedsAPair) {
 }
 
 TEST(DifferentiateTest, FollowsAGpusAttentionWhoseTypeTheGraphLacks) {
-  const Module module = Train(R"(graph(q: f32[1, 2, 4, 8] on cuda:0 grad) {
+  const Module module = Train(R"(graph(q: f32[1, 2, 4, 8] on mps grad) {
     a = scaled_dot_product_attention(q, q, q)  b = .mul(a, 2)  y = dropout(b, 0.5, True)  return y })");
   EXPECT_THAT(OpsOf(module.backward->graph),
               testing::IsSupersetOf({"native_dropout_backward", "_softmax_backward_data"}));

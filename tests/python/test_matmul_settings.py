@@ -25,7 +25,7 @@ TUNE = ["tune", EXAMPLES / "decoder.txt", "--table", EXAMPLES / "h100.yaml"]
 
 def test_a_setting_is_kept_for_one_gpu_fitted_for_another_and_rejected_for_a_third(monkeypatch):
     hopper, gb10, ampere = (run_command(*TUNE, "--target", t) for t in ("sm_90", "sm_121", "sm_80"))
-    assert "kept: it needs 147,456 bytes of shared memory, and sm_90 has 232,448" in hopper.stderr
+    assert "kept: it needs 172,032 bytes of shared memory, and sm_90 has 232,448" in hopper.stderr
     assert "BLOCK_K: 256, num_stages: 7" in hopper.stdout
     report = "h100.yaml:4: fitted: it needs 147,456 bytes of shared memory, and sm_121 has 101,376"
     assert report in gb10.stderr

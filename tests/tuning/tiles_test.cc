@@ -26,6 +26,19 @@ TEST(TilesTest, KeepsForHopperWhatItFitsForGb10) {
               AllOf(HasSubstr("147,456"), HasSubstr("101,376"), HasSubstr("num_stages 7 -> 4")));
 }
 
+TEST(TilesTest, CountsTheBufferThatAsynchronousProductsHold) {
+  const Tiles tiles{"triton::mm", 128, 128, 128, 4, 8, 8};
+  const Fitting fitting = Fit(tiles, kSquare, *LoadTarget("sm_90"));
+  EXPECT_THAT(fitting.report, AllOf(HasSubstr("needs 262,144"), HasSubstr("num_stages 4 -> 3")));
+  EXPECT_EQ(SharedMemoryOf(tiles, kSquare, *LoadTarget("sm_120")), 196608);
+
+  // A file that does not say how its GPU multiplies gets the larger figure.
+  std::string file = PrintTarget(*LoadTarget("sm_90"));
+  const std::string_view line = "  multiplies_asynchronously: true\n";
+  file.erase(file.find(line), line.size());
+  EXPECT_EQ(SharedMemoryOf(tiles, kSquare, *LoadTarget(file)), 262144);
+}
+
 TEST(TilesTest, WarnsWhereOnlyInductorsEstimateIsOverTheLimit) {
   const Tiles tiles{"triton::mm", 64, 32, 256, 5, 4, 8};
   const Fitting fitting = Fit(tiles, kDecode, *LoadTarget("sm_121"));
@@ -55,15 +68,9 @@ TEST(TilesTest, RejectionsNameTheLimit) {
               HasSubstr("even the smallest tile needs 1,024 bytes"));
 }
 
-// Written out again, so that the property does not rest on the code that it tests.
+// tests/null_gpu holds the bytes to Triton's.
 bool IsWithinLimits(const Tiles& tiles, const Matmul& product, const Target& target) {
-  const int64_t width = ByteWidth(*product.dtype);
-  int64_t bytes = std::max<int64_t>(tiles.stages - 1, 1) * width *
-                  (tiles.block_m * tiles.block_k + tiles.block_k * tiles.block_n);
-  if (tiles.template_id.ends_with("tma")) {
-    const int64_t stored = product.op == MatmulOp::kAddmm ? 4 : width;
-    bytes += stored * tiles.block_m * (tiles.block_n + 16 / stored);
-  }
+  const int64_t width = ByteWidth(*product.dtype), bytes = SharedMemoryOf(tiles, product, target);
   const auto is_power = [](int64_t value, int64_t least) {
     return value >= least && std::has_single_bit<uint64_t>(value);
   };
@@ -102,6 +109,9 @@ TEST(TilesTest, EveryFittedSettingIsWithinLimitsAndOneThatFitsIsUntouched) {
     for (const auto& [key, each] : kTileParameters) {
       if (least.*each == 0) least.*each = smallest.*each;
     }
+
+    if (given.warps == 0 && least.block_m * least.block_n >= 4 * 2048)  // By default it has more.
+      least.warps = std::min<int64_t>(4, std::bit_floor<uint64_t>(target.max_warps));
 
     const Fitting fitting = Fit(given, product, target);
     SCOPED_TRACE(ToString(product) + "; " + ToString(given) + "; " + fitting.report);

@@ -1,9 +1,12 @@
 // Scaled dot-product attention: softmax(query @ key.mT * scale + mask) @ value, for each head.
+#include "ops/entries/attention.h"
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "ops/entries/common/lanes.h"
+#include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/products.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
@@ -85,8 +88,16 @@ Type LikeQuery(const Invocation& call) {
 
 Results AttentionType(const Invocation& call) {
   Type output = call.Fresh(call.tensor("query").dtype, OutputShape(call));
-  if (output.device != "cpu") GiveUp("the strides depend on which kernel the GPU chooses");
-  return {RunsFlash(call) ? LikeQuery(call) : output};
+  if (output.device == "cpu") return {RunsFlash(call) ? LikeQuery(call) : output};
+  // Where PyTorch chose otherwise, the strides that it recorded count, and the call stays as it is.
+  const CudaKernel kernel = ChooseCudaKernel(call);
+  const Size& depth = output.shape.back();
+  if (!output.device.starts_with("cuda") || !depth.is_constant() ||
+      (kernel == CudaKernel::kFlash && !ExactDiv(depth, 8))) {
+    GiveUp("the strides depend on which kernel the GPU chooses");
+  }
+  if (kernel == CudaKernel::kEfficient) output.strides = PositionsFirstStrides(output.shape);
+  return {kernel == CudaKernel::kFlash ? LikeQuery(call) : output};
 }
 
 Results FlashType(const Invocation& call) {
@@ -195,13 +206,14 @@ void AttendBackward(const Evaluation& call, absl::Span<Tensor> results) {
   const Elements totals = call.data("logsumexp").Read();
   Lanes query_grads = Attention::Rows(results[0]), key_grads = Attention::Rows(results[1]);
   Lanes value_grads = Attention::Rows(results[2]);
+  Elements mask_grads;
   for (size_t row = 0; row < query_grads.size(); ++row) {
     const Elements scores = attention.Scores(row);
     const double expected = Dot(grads.at(row), outputs.at(row));
     for (size_t j = 0, key = attention.FirstKey(row); j < attention.span; ++j, ++key) {
       const double weight = std::exp(scores[j] - totals.at(row));
-      const double score_grad =
-          weight * (Dot(grads[row], attention.values[key]) - expected) * attention.scale;
+      mask_grads.push_back(weight * (Dot(grads[row], attention.values[key]) - expected));
+      const double score_grad = mask_grads.back() * attention.scale;
       AddScaled(value_grads[key], weight, grads[row]);
       AddScaled(query_grads[row], score_grad, attention.keys[key]);
       AddScaled(key_grads[key], score_grad, attention.queries[row]);
@@ -210,6 +222,7 @@ void AttendBackward(const Evaluation& call, absl::Span<Tensor> results) {
   WriteLanes(results[0], {3}, query_grads);
   WriteLanes(results[1], {3}, key_grads);
   WriteLanes(results[2], {3}, value_grads);
+  if (results.size() > 3) WriteIfWanted(results[3], mask_grads);
 }
 
 constexpr std::string_view kFlash = "_scaled_dot_product_flash_attention_for_cpu";
@@ -251,7 +264,65 @@ Term ForEachQueryHead(const Invocation& call, const Term& x) {
   return Term(x.builder(), x.builder().Expand(x.Call("unsqueeze", -3), grouped)).Reshape(shape);
 }
 
-// As PyTorch computes it without a fused kernel: in float32 at least.
+Arg ChooseKernel(Builder& builder, const Invocation& call) {
+  const CudaKernel kernel = ChooseCudaKernel(call);
+  if (kernel == CudaKernel::kFlash) return EmitCudaFlash(builder, call);
+  if (kernel == CudaKernel::kEfficient) {
+    const Term key = ForEachQueryHead(call, {builder, call["key"]});
+    const Term value = ForEachQueryHead(call, {builder, call["value"]});
+    return EmitEfficient(call, key, value, AdditiveMask(builder, call));
+  }
+  if (call.input().device != "cpu" || !RunsFlash(call)) return AttendStepwise(builder, call);
+  return EmitFlash(builder, call, AdditiveMask(builder, call)).items().front();
+}
+
+// On a GPU the caller, the card and cuDNN all have a say in the kernel, and so in the result's
+// strides. Whichever gave the siblings theirs gives them to the batch too, if its query has them.
+Arg BatchOnGpu(Builder& builder, const Siblings& siblings) {
+  const Type one = InferResults(builder.ops(), siblings).front();
+  const auto attend = [&](Term query, const Term& key, const Term& value, const Arg& mask) {
+    const auto is_laid_out = [&](Type type) {
+      type.strides = PreservedStrides(type);
+      Type wanted = type;
+      wanted.strides =
+          (one.is_contiguous() ? ContiguousStrides : PositionsFirstStrides)(type.shape);
+      return SameStrides(type, wanted);
+    };
+    if (ByteWidth(one.dtype) == 2 && !is_laid_out(query.type())) {  // Only these follow the query.
+      std::vector<int> order = AxisRange(0, query.type().rank());
+      if (!one.is_contiguous()) std::swap(order.end()[-3], order.end()[-2]);
+      const Term copy = Term(builder, builder.Permute(query, order))
+                            .Call("clone", Arg::MemoryFormat("contiguous_format"));
+      query = {builder, builder.Permute(copy, order)};
+    }
+    Arg all = EmitWith(builder, siblings,
+                       {{"query", query}, {"key", key}, {"value", value}, {"attn_mask", mask}});
+    if (!is_laid_out(builder.tensor(all))) GiveUp("the GPU would choose another kernel for them");
+    return all;
+  };
+  return AttendTogether(builder, siblings, "attn_mask", std::max(one.rank(), 3), attend);
+}
+
+Arg BatchAttention(Builder& builder, const Siblings& siblings) {
+  if (siblings.input().device != "cpu") return BatchOnGpu(builder, siblings);
+  const auto attend = [&](const Term& query, const Term& key, const Term& value, const Arg& mask) {
+    return EmitWith(builder, siblings,
+                    {{"query", query}, {"key", key}, {"value", value}, {"attn_mask", mask}});
+  };
+  return AttendTogether(builder, siblings, "attn_mask", std::ssize(OutputShape(siblings)), attend);
+}
+
+void DrawsForDropout(const Invocation& call, Effects& effects) {
+  effects.random = call.number("dropout_p") > 0;
+}
+
+double AttentionCost(const Invocation& call, const Type& /*result*/) {
+  return 4 * (call.tensor("query").numel() * call.tensor("key").shape.end()[-2]).Estimate();
+}
+
+}  // namespace
+
+// In float32 at least.
 Arg AttendStepwise(Builder& builder, const Invocation& call) {
   const Type& query = call.tensor("query");
   const auto widened = [&](const char* name) {
@@ -272,42 +343,32 @@ Arg AttendStepwise(Builder& builder, const Invocation& call) {
   return weights.Call("matmul", ForEachQueryHead(call, widened("value"))).Cast(query.dtype);
 }
 
-Arg ChooseKernel(Builder& builder, const Invocation& call) {
-  if (call.input().device != "cpu" || !RunsFlash(call)) return AttendStepwise(builder, call);
-  return EmitFlash(builder, call, AdditiveMask(builder, call)).items().front();
+Shape PositionsFirstStrides(const Shape& shape) {
+  std::vector<int> order = AxisRange(0, static_cast<int>(shape.size()));
+  std::swap(order.end()[-3], order.end()[-2]);
+  return StridesInOrder(shape, order);
 }
 
 // The fused kernels take four axes, so siblings that have four already share the first.
-Arg BatchAttention(Builder& builder, const Siblings& siblings) {
+Arg AttendTogether(Builder& builder, const Siblings& siblings, const char* mask, int rank,
+                   const Attender& attend) {
   if (siblings.number("dropout_p") != 0) GiveUp("it draws random numbers");
   const Shape output = OutputShape(siblings);
-  const int rank = static_cast<int>(output.size());
-  const auto join = [&](const char* name) -> std::pair<std::string_view, Arg> {
-    if (!siblings.has(name) ||
-        (siblings.tensor(name).rank() <= 2 && rank > 2 && siblings.shared(name)))
-      return {name, siblings[name]};
+  const auto join = [&](const char* name) -> Term {
+    if (!siblings.has(name)) return {builder, Arg()};
+    if (siblings.tensor(name).rank() <= 2 && output.size() > 2 && siblings.shared(name))
+      return {builder, siblings[name]};
     const Arg stacked = StackedToRank(builder, siblings, name, rank);
-    if (rank != 4) return {name, stacked};
+    if (rank != 4) return {builder, stacked};
     Shape shape = builder.tensor(stacked).shape;
     shape[1] = output[0];
     const Arg expanded = builder.Expand(stacked, shape);
     shape[1] *= shape[0];
-    return {name, builder.Reshape(expanded, Shape(shape.begin() + 1, shape.end()))};
+    return {builder, builder.Reshape(expanded, Shape(shape.begin() + 1, shape.end()))};
   };
-  const Arg all =
-      EmitWith(builder, siblings, {join("query"), join("key"), join("value"), join("attn_mask")});
-  return builder.Reshape(all, StackedShape(siblings, output));
+  const Term query = join("query"), key = join("key"), value = join("value");
+  return builder.Reshape(attend(query, key, value, join(mask)), StackedShape(siblings, output));
 }
-
-void DrawsForDropout(const Invocation& call, Effects& effects) {
-  effects.random = call.number("dropout_p") > 0;
-}
-
-double AttentionCost(const Invocation& call, const Type& /*result*/) {
-  return 4 * (call.tensor("query").numel() * call.tensor("key").shape.end()[-2]).Estimate();
-}
-
-}  // namespace
 
 void AddAttentionOps(OpTable& table) {
   table
@@ -324,12 +385,11 @@ void AddAttentionOps(OpTable& table) {
       .Costing(AttentionCost)
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"query", "key", "value"});
-  table
-      .Add(
-          "aten._scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, "
-          "Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
-          "float? scale=None) -> (Tensor, Tensor)")
-      .Typed(FlashType, StrideUse::kObserved)
+  Op& flash = table.Add(
+      "aten._scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, "
+      "Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
+      "float? scale=None) -> (Tensor, Tensor)");
+  flash.Typed(FlashType, StrideUse::kObserved)
       .Evaluated(Attend)
       .WithEffects(DrawsForDropout)
       .Costing(AttentionCost)
@@ -339,13 +399,12 @@ void AddAttentionOps(OpTable& table) {
                  return EmitFlashBackward(p.builder(), p, p.grad(), {p.result(), p.result(1)});
                })
       .BearsRounding({"query", "key", "value"});
-  table
-      .Add(
-          "aten._scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, "
-          "Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
-          "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
-          "(Tensor, Tensor, Tensor)")
-      .Typed(FlashBackwardType, StrideUse::kObserved)
+  Op& backward = table.Add(
+      "aten._scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, "
+      "Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
+      "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
+      "(Tensor, Tensor, Tensor)");
+  backward.Typed(FlashBackwardType, StrideUse::kObserved)
       .Evaluated(AttendBackward)
       .WithEffects(DrawsForDropout)
       .Costing([](const Invocation& call, const Type& result) {
@@ -353,6 +412,7 @@ void AddAttentionOps(OpTable& table) {
       })
       .BearsRounding({"grad_out", "query", "key", "value", "out"})
       .RoundedAs(RepeatForward);
+  AddCudaAttentionOps(table, flash, backward);
 }
 
 }  // namespace graphopt

@@ -5,6 +5,7 @@
 
 #include "ops/entries/common/norms.h"
 #include "ops/entries/common/optional_tensors.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -56,7 +57,9 @@ Results BackwardType(const Invocation& call) {
     if (!call.has(name)) return Type{.kind = Type::Kind::kNone};
     return call.Fresh(call.tensor(name).dtype, call.tensor(name).shape);
   };
-  return MaskResults(call, {gradient_of("input"), gradient_of("weight"), gradient_of("bias")});
+  Results results = {gradient_of("input"), gradient_of("weight"), gradient_of("bias")};
+  results.resize(*call.op().schema.result_count);
+  return MaskResults(call, std::move(results));
 }
 
 void Backward(const Evaluation& call, absl::Span<Tensor> results) {
@@ -124,30 +127,115 @@ Arg BatchLayerNorm(Builder& builder, const Siblings& siblings) {
 }
 
 Arg BatchRmsNorm(Builder& builder, const Siblings& siblings) {
-  if (siblings.shared("weight"))
-    return EmitWith(builder, siblings, {{"input", siblings.Stacked("input")}});
+  const auto normalize = [&](const Arg& x, const Arg& weight) {
+    const Arg y = EmitWith(builder, siblings, {{"input", x}, {"weight", weight}});
+    return y.is_sequence() ? y.items().front() : y;
+  };
+  if (siblings.shared("weight")) return normalize(siblings.Stacked("input"), siblings["weight"]);
   const Type& input = siblings.tensor("input");
   const Arg stacked = SharedOrStacked(builder, siblings, "input", input.rank());
   const Arg wide = builder.Cast(stacked, std::max(input.dtype, DType::kFloat32));
-  const Arg y = EmitWith(builder, siblings, {{"input", wide}, {"weight", Arg()}});
+  const Arg y = normalize(wide, {});
   const Arg weight = StackedToRank(builder, siblings, "weight", input.rank());
-  return builder.Cast(builder.Emit("mul.Tensor", {y, weight}), input.dtype);
+  return builder.Cast(builder.Emit("mul.Tensor", {y, weight}),
+                      AutocastDType(siblings.op(), siblings.mode(), input));
 }
 
-// A GPU has a fused kernel, with strides and an autocast policy of its own.
-Arg LowerRmsNorm(Builder& builder, const Invocation& call) {
-  const Type& input = call.tensor("input");
+double RmsEpsilon(const Invocation& call) {
+  if (call.has("eps")) return call.number("eps");
+  return call.tensor("input").dtype == DType::kFloat64 ? std::numeric_limits<double>::epsilon()
+                                                       : std::numeric_limits<float>::epsilon();
+}
+
+bool RunsFusedRmsNorm(const Scope& scope, const Arg& x, const Arg& weight) {
+  const Type& input = scope.tensor(x);
+  return input.device.starts_with("cuda") && IsFloat(input.dtype) && !SuggestsChannelsLast(input) &&
+         (weight.is_none() || scope.tensor(weight).dtype == input.dtype);
+}
+
+Results FusedRmsNormType(const Invocation& call) {
+  if (!RunsFusedRmsNorm(call.scope(), call["input"], call["weight"]))
+    GiveUp("PyTorch has no fused kernel for these operands");
+  Results results = NativeLayerNormType(call);
+  results.pop_back();
+  return results;
+}
+
+void FusedRmsNorm(const Evaluation& call, absl::Span<Tensor> results) {
   const std::vector<int> axes = NormalizedAxes(call);
-  if (input.device != "cpu") GiveUp("rms_norm is a composite only on a CPU");
-  const DType wide = std::max(input.dtype, DType::kFloat32);
-  const double epsilon = wide == DType::kFloat32 ? std::numeric_limits<float>::epsilon()
-                                                 : std::numeric_limits<double>::epsilon();
-  const Arg x = builder.Cast(call["input"], wide);
+  const int64_t length = CountElements(call.integers("normalized_shape"));
+  const Elements weight = ReadOr(call, "weight", length, 1);
+  Lanes lanes = ReadLanes(call.data("input"), axes);
+  Elements factors;
+  for (Elements& lane : lanes) {
+    const double power = Dot(lane, lane) / static_cast<double>(length);
+    factors.push_back(1 / std::sqrt(power + RmsEpsilon(call)));
+    for (int64_t i = 0; i < length; ++i) lane[i] *= factors.back() * weight[i];
+  }
+  WriteLanes(results[0], axes, lanes);
+  results[1].Write(factors);
+}
+
+void FusedRmsNormBackward(const Evaluation& call, absl::Span<Tensor> results) {
+  const std::vector<int> axes = NormalizedAxes(call);
+  const int64_t length = CountElements(call.integers("normalized_shape"));
+  const Elements weight = ReadOr(call, "weight", length, 1), factors = call.data("rstd").Read();
+  Lanes lanes = ReadLanes(call.data("input"), axes), grads = ReadLanes(call.data("grad_out"), axes);
+  Elements weight_grad(length);
+  for (size_t row = 0; row < lanes.size(); ++row) {
+    Elements &lane = lanes[row], &grad = grads.at(row);
+    Standardize(lane, 0, factors.at(row));
+    for (int64_t i = 0; i < length; ++i) {
+      weight_grad[i] += grad.at(i) * lane[i];
+      grad[i] *= weight[i];
+    }
+    const double slope = Dot(grad, lane) / static_cast<double>(length);
+    for (int64_t i = 0; i < length; ++i) grad[i] = (grad[i] - slope * lane[i]) * factors[row];
+  }
+  if (IsWanted(results[0])) WriteLanes(results[0], axes, grads);
+  WriteIfWanted(results[1], weight_grad);
+}
+
+void AddFusedRmsNorm(OpTable& table, const Op& layer_norm_backward) {
+  table
+      .Add(
+          "aten._fused_rms_norm(Tensor input, int[] normalized_shape, Tensor? weight, "
+          "float? eps) -> (Tensor, Tensor)")
+      .Typed(FusedRmsNormType, StrideUse::kChannelsLast)
+      .Evaluated(FusedRmsNorm)
+      .Batched(Family::kLayerNorm, BatchRmsNorm)
+      .CopiesStrided()
+      .Differentiable(1)
+      .Derived("input weight", [](const Pullback& p) {
+        return p.grad().Call("_fused_rms_norm_backward", p["input"], p["normalized_shape"],
+                             p.result(1), p["weight"], p.OutputMask({"input", "weight"}));
+      });
+  AddLike(table, layer_norm_backward,
+          "aten._fused_rms_norm_backward(Tensor grad_out, Tensor input, int[] normalized_shape, "
+          "Tensor rstd, Tensor? weight, bool[2] output_mask) -> (Tensor, Tensor)")
+      .Evaluated(FusedRmsNormBackward)
+      .RoundedAs({});  // It has no mean to take off.
+}
+
+Arg LowerRmsNorm(Builder& builder, const Invocation& call) {
+  const std::vector<int> axes = NormalizedAxes(call);
+  const Arg given = CastAsAutocast(builder, call, "input");
+  const Arg weight = CastAsAutocast(builder, call, "weight");
+  if (RunsFusedRmsNorm(builder, given, weight)) {
+    return builder.Emit("_fused_rms_norm", {given, call["normalized_shape"], weight, call["eps"]})
+        .items()
+        .front();
+  }
+  const Type& input = builder.tensor(given);
+  if (input.device != "cpu" && !input.device.starts_with("cuda"))
+    GiveUp("rms_norm may have a kernel of its own on {}", input.device);
+  const Arg x = builder.Cast(given, std::max(input.dtype, DType::kFloat32));
   const Arg power =
       builder.Emit("mean.dim", {builder.Emit("pow.Tensor_Scalar", {x, 2}), Arg::List(axes), true});
-  const Arg padded = builder.Emit("add.Tensor", {power, call.has("eps") ? call["eps"] : epsilon});
+  const Arg padded =
+      builder.Emit("add.Tensor", {power, call.has("eps") ? call["eps"] : RmsEpsilon(call)});
   Arg y = builder.Emit("mul.Tensor", {x, builder.Emit("rsqrt", {padded})});
-  if (call.has("weight")) y = builder.Emit("mul.Tensor", {y, call["weight"]});
+  if (call.has("weight")) y = builder.Emit("mul.Tensor", {y, weight});
   y = builder.Cast(y, input.dtype);
   Type wanted = builder.tensor(y);
   wanted.strides = SuggestedStrides(wanted.shape, input);
@@ -170,12 +258,11 @@ void AddLayerNormOps(OpTable& table) {
       .UnderAutocast(Autocast::kFloat32OnGpu)
       .Differentiable(1)
       .Derived("input weight bias", LayerNormGradients);
-  table
-      .Add(
-          "aten.native_layer_norm_backward(Tensor grad_out, Tensor input, "
-          "SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, "
-          "bool[3] output_mask) -> (Tensor, Tensor, Tensor)")
-      .Typed(BackwardType, StrideUse::kIgnored)
+  Op& backward = table.Add(
+      "aten.native_layer_norm_backward(Tensor grad_out, Tensor input, "
+      "SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, "
+      "bool[3] output_mask) -> (Tensor, Tensor, Tensor)");
+  backward.Typed(BackwardType, StrideUse::kIgnored)
       .Evaluated(Backward)
       .BearsRounding({"grad_out", "input"})
       .RoundedAs([](Builder& builder, const Invocation& call) {
@@ -209,7 +296,9 @@ void AddLayerNormOps(OpTable& table) {
       .LoweredAs(LowerRmsNorm)
       .Batched(Family::kLayerNorm, BatchRmsNorm)
       .CopiesStrided()
-      .Strides(StrideUse::kPropagated);
+      .Strides(StrideUse::kPropagated)
+      .UnderAutocast(Autocast::kFloat32OnGpu);
+  AddFusedRmsNorm(table, backward);
 }
 
 }  // namespace graphopt

@@ -98,7 +98,7 @@ Arg BatchLinear(Builder& builder, const Siblings& siblings) {
                         {siblings.Stacked("input"), siblings["weight"], siblings["bias"]});
   }
   // A bias that broadcasts would spill into its neighbours' columns.
-  if (siblings.shared("input") &&
+  if (siblings.shared("input") && !WideningMisaligns(siblings) &&
       (!has_bias || siblings.tensor("bias").shape == Shape{weight[0]})) {
     return siblings.op().wide_rule(builder, siblings);
   }

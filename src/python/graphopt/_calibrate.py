@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from graphopt import _core
-from graphopt._gpu import describe_gpu
+from graphopt._gpu import allows_tf32, describe_gpu
 from graphopt._timing import median_seconds
 
 aten = torch.ops.aten
@@ -67,7 +67,9 @@ def _measure(device: torch.device, cache_bytes: int) -> dict[str, float]:
         "flops_per_second": 2 * side**3 / beyond_call(aten.mm.default, square, square),
     }
     if not is_cpu:  # There the rest would be hidden behind the launch.
-        return figures
+        wide, name = square.float(), "tf32" if allows_tf32() else "float32"
+        rate = 2 * side**3 / beyond_call(aten.mm.default, wide, wide)
+        return figures | {f"{name}_flops_per_second": rate}
     rows = beyond_call(aten.sum.dim_IntList, tensor(512, 16, 16), [1])
     matrices = beyond_call(aten.bmm.default, tensor(512, 1, 32), tensor(512, 32, 16))
     terms = beyond_call(aten.bmm.default, tensor(512, 1, 16), tensor(512, 16, 16))

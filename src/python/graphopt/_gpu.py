@@ -18,6 +18,10 @@ def detect_gpu(folder: str) -> str | None:
     return name if is_known else json.dumps(target)
 
 
+def allows_tf32() -> bool:
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
 def describe_gpu(device: torch.device | int) -> dict[str, Any]:
     """As a target file: its real limits, and for the rest the newest known GPU that is no newer."""
     gpu: Any = torch.cuda.get_device_properties(device)
@@ -36,4 +40,5 @@ def describe_gpu(device: torch.device | int) -> dict[str, Any]:
             "max_warps": 1024 // gpu.warp_size,  # Every GPU's block has at most 1024 threads.
             "cache_bytes": gpu.L2_cache_size,
         },
+        "assumed": {"has_fused_attention": capability >= 80},
     }

@@ -43,7 +43,9 @@ def optimize(program: object, options: Tree = None) -> object:
     if isinstance(program, ExportedProgram):
         return _optimize_exported(program, parsed)
     if isinstance(program, GraphModule):
-        return _optimize_module(program, parsed)
+        optimized = _optimize_module(program, parsed)
+        _hold_new_literals(optimized, program)
+        return optimized
     raise TypeError(
         f"expected a Program, an ExportedProgram or a GraphModule, got {type(program).__name__}"
     )
@@ -102,6 +104,25 @@ def _optimize_module(
     until = dict(options.pairs).get("until", "pre_grad")
     Optimizer(options, "pre_grad", until, weights).optimize(module, state)
     return module
+
+
+def _hold_new_literals(optimized: GraphModule, original: GraphModule) -> None:
+    """On a GPU, a literal is copied from the host at every call, which waits for the device."""
+    for path, module in optimized.named_modules():
+        if not isinstance(module, GraphModule):
+            continue
+        before: Any = original.get_submodule(path)
+        names = {node.name for node in before.graph.nodes}
+        for node in list(module.graph.find_nodes(op="call_function", target=torch.tensor)):
+            if node.name in names or example_value(node).is_cpu:
+                continue
+            name = f"graphopt_constant_{len(vars(module))}"
+            with torch.inference_mode(False), module.graph.inserting_before(node):
+                setattr(module, name, torch.tensor(*node.args, **node.kwargs))
+                constant = module.graph.create_node("get_attr", name)
+            node.replace_all_uses_with(constant, propagate_meta=True)
+            module.graph.erase_node(node)
+            module.recompile()
 
 
 def _optimize_exported(program: ExportedProgram, options: Options) -> ExportedProgram:

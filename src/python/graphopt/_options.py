@@ -9,7 +9,7 @@ from typing import Any
 from torch._inductor import config
 
 from graphopt import _core
-from graphopt._gpu import detect_gpu
+from graphopt._gpu import allows_tf32, detect_gpu
 from graphopt._logs import follow_environment
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
 from graphopt._plugins import Plugins
@@ -80,6 +80,8 @@ def parse_options(
 
 def _defaults(given: Mapping[str, str], generates_code: bool) -> list[tuple[str, str]]:
     pairs = [("assume_fusion", "true")] if generates_code else []
+    if allows_tf32():
+        pairs.append(("assume_tf32", "true"))
     is_wanted = given.get("target", "auto") == "auto" and "gpu_target" not in given
     if is_wanted and (gpu := detect_gpu(given.get("target_folder", ""))):
         pairs.append(("gpu_target", gpu))

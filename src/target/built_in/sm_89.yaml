@@ -8,12 +8,15 @@ measured:  # By which instructions CUDA 13.0's assembler accepts.
   gathers: false
   gathers_to_cluster: false
   scatters: false
+  multiplies_asynchronously: false  # By the buffers that Triton 3.9 allocates.
 published:
   shared_memory_bytes: 101376  # CCCL's arch_traits.h.
   # Third-party listings, not confirmed against NVIDIA's.
   memory_bytes_per_second: 1008e9
   flops_per_second: 165e12  # Dense bf16.
 assumed:
+  float32_flops_per_second: 82.6e12
+  tf32_flops_per_second: 82.6e12
   max_warps: 32
   call_seconds: 8e-6
   view_seconds: 2.8e-6

@@ -138,6 +138,10 @@ RULES = [
 ]
 # PyTorch refuses to differentiate these.
 WITHOUT_ORACLE = {"aten.floor_divide.default", "aten.remainder.Scalar_Tensor"}
+# tests/passes/cuda_test.cc holds these to the rules of their formulas.
+ONLY_ON_CUDA = {"aten._fused_rms_norm.default"} | {
+    f"aten._scaled_dot_product_{name}_attention.default" for name in ("flash", "efficient", "cudnn")
+}
 # We take no second derivatives, and cannot follow addresses.
 WITHOUT_RULES = re.compile("_backward|_unsafe_masked_index_put|as_strided")
 
@@ -179,7 +183,7 @@ def test_rule_agrees_with_finite_differences(source):
 def test_every_rule_is_among_those():
     with_rules = {target for target, (_, _, has_rules) in _core.op_schemas().items() if has_rules}
     checked = {target.removeprefix("torch.ops.") for s in RULES for target in check_rule(s)}
-    assert with_rules - checked == WITHOUT_ORACLE
+    assert with_rules - checked == WITHOUT_ORACLE | ONLY_ON_CUDA
 
 
 def is_differentiable(source):

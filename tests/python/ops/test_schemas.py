@@ -13,6 +13,8 @@ SCHEMAS = _core.op_schemas()
 ENUMERATORS = {"contiguous_format": 0, "int64": 4}
 # These may return a view of their first operand, which PyTorch's schemas do not admit.
 HIDDEN_ALIASES = {"aten._unsafe_view.default", "aten.type_as.default"}
+# PyTorch passes None for these, which its schemas do not admit either.
+HIDDEN_OPTIONALS = {"attn_bias", "cum_seq_q", "cum_seq_k"}
 
 
 def describe(argument):
@@ -21,7 +23,7 @@ def describe(argument):
     fields = {
         "name": argument.name,
         "is_list": isinstance(kind, torch.ListType),
-        "is_optional": is_optional,
+        "is_optional": is_optional or argument.name in HIDDEN_OPTIONALS,
         "is_keyword_only": argument.kwarg_only,
         "is_aliased": argument.alias_info is not None,
         "is_written": argument.is_write,

@@ -51,10 +51,25 @@ Arg EmitWith(Builder& builder, const Siblings& siblings,
   return builder.Emit(siblings.op(), std::move(all));
 }
 
+bool IsAlignedWidth(const Op& op, Mode mode, const Type& operand, const Size& width) {
+  constexpr int64_t kAlignment = 16;
+  return operand.device == "cpu" ||
+         ExactDiv(width * ByteWidth(AutocastDType(op, mode, operand)), kAlignment).has_value();
+}
+
+bool WideningMisaligns(const Siblings& siblings) {
+  const auto& [weight, axis] = siblings.op().wide_freedoms.front();
+  return siblings.op().family != Family::kConvolution &&
+         !IsAlignedWidth(siblings.op(), siblings.mode(), siblings.tensor(weight),
+                         siblings.count()) &&
+         std::ranges::count(LengthsOf(siblings, weight, *axis), Size(1)) == siblings.count();
+}
+
 BatchRule WidenAlong(int result_axis) {
   return [result_axis](Builder& builder, const Siblings& siblings) {
     const std::vector<Freedom>& freedoms = siblings.op().wide_freedoms;
     if (siblings.tensor(freedoms[0].parameter).rank() < 2) GiveUp("the weight is a vector");
+    if (WideningMisaligns(siblings)) GiveUp("the joined rows would not be aligned");
     const Shape widths = LengthsOf(siblings, freedoms[0].parameter, *freedoms[0].axis);
     std::vector<std::pair<std::string_view, Arg>> joined;
     for (const auto& [name, axis] : freedoms) {

@@ -27,6 +27,14 @@ Arg SplitAmong(Builder& builder, const Arg& wide, int axis, const Shape& lengths
 Arg EmitWith(Builder& builder, const Siblings& siblings,
              const std::vector<std::pair<std::string_view, Arg>>& args);
 
+// Whether rows of `width` elements, in the dtype in which `op` gets `operand`, suit the fast
+// kernels of its device. A GPU's need rows that are multiples of 16 bytes.
+bool IsAlignedWidth(const Op& op, Mode mode, const Type& operand, const Size& width);
+
+// Whether the wide rule would join products of one column, which need no alignment, into one that
+// lacks it.
+bool WideningMisaligns(const Siblings& siblings);
+
 // The wide rule of an op whose free operands are joined along their free axes. The first of them
 // gives the results' lengths on `result_axis`.
 BatchRule WidenAlong(int result_axis);
