@@ -5,6 +5,7 @@
 #include "passes/quantize/selection.h"
 #include "passes/quantize/stand_in.h"
 #include "passes/quantize/storage_options.h"
+#include "passes/quantize/triton_formats.h"
 
 namespace graphopt {
 namespace {
@@ -272,12 +273,19 @@ class Quantizer {
 };
 
 void QuantizeActivations(PassContext& context) {
-  const StorageOptions options(context);
+  StorageOptions options(context);
   const Graph& graph = context.module().graph;
   const Label output = graph[graph.last()].label;
   if (!context.module().backward) {
     return context.Report(context.pass(), output,
                           Missed("no-backward", "only a training program saves activations"));
+  }
+  if (const std::optional<std::string> lack = LackedByTriton(context, options.codec.format)) {
+    if (context.settings().WasSet("activation_quantization.format")) {
+      return context.Report(context.pass(), output,
+                            Missed("target-lacks", "{}; choose e5m2", *lack));
+    }
+    options.codec.format = DType::kFloat8E5M2;
   }
   Selection(context).WarnOfUnmatchedPatterns();
   Quantizer(context, options).PrepareBackward();

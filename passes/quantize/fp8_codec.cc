@@ -10,7 +10,6 @@ namespace graphopt {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 // With this many elements to a scale, the scales add 3% to the bytes.
 constexpr double kMinElementsPerScale = 128;
 constexpr int64_t kBlock = 32;
@@ -53,12 +52,15 @@ Term InfiniteWhere(const Term& values, const Term& marks, double magnitude) {
   return values / marks.Call("abs").Call("ne.Scalar", magnitude);
 }
 
-// Only finite elements count, so that an infinity or a NaN spoils no neighbour.
-Term ScaleOf(const Term& x, const std::vector<int>& axes, double max) {
-  const Term finite = x.Call("nan_to_num", 0.0, 0.0, 0.0).Call("abs");
-  const Term largest = finite.Call("amax", Arg::List(axes), true);
+Term ScaleFor(const Term& x, const std::vector<int>& axes, double max) {
+  const Term largest = x.Call("abs").Call("amax", Arg::List(axes), true);
   return (largest.Cast(DType::kFloat32) / max)
       .Call("clamp_min", double{std::numeric_limits<float>::min()});
+}
+
+// Only finite elements count, so that an infinity or a NaN spoils no neighbour.
+Term ScaleOf(const Term& x, const std::vector<int>& axes, double max) {
+  return ScaleFor(x.Call("nan_to_num", 0.0, 0.0, 0.0), axes, max);
 }
 
 // Rounding up keeps the largest element from being clipped.
@@ -190,9 +192,9 @@ Args Fp8Codec::EncodeFactor(const Term& matrix) const {
   if (RunsKernels(*this, matrix.type())) return CallKernel(*this, matrix, /*keeps_infinity=*/false);
   const Range range = RangeOf(format);
   const Term x = matrix.type().is_contiguous() ? matrix : matrix.Call("contiguous");
-  const Term scale = ScaleOf(x, {1}, range.infinity == kInfinity ? range.max : range.infinity);
-  const Term is_infinite = x.Call("abs").Call("eq.Scalar", kInfinity);
-  return {(x / scale).Call("masked_fill.Scalar", is_infinite, kNaN).Cast(format), scale};
+  // An infinity makes its row's scale one too, and the quotient of the two is NaN.
+  const Term scale = ScaleFor(x, {1}, range.infinity == kInfinity ? range.max : range.infinity);
+  return {(x / scale).Cast(format), scale};
 }
 
 }  // namespace graphopt

@@ -26,17 +26,20 @@ Outcome CheckLegal(const Rewriter& rewriter, const Invocation& call, const Type&
   return {};
 }
 
-// FP8 halves the time of the two flops that each row spends on an element of the weight. Casting
-// that element reads it and writes a byte.
-Outcome CheckRows(Rewriter& rewriter, const Invocation& call) {
+// FP8 speeds up the two flops that each row spends on an element of the weight. Casting that
+// element reads it and writes a byte.
+Outcome CheckRows(Rewriter& rewriter, const Invocation& call, DType dtype) {
   const PassContext& context = rewriter.context();
   const NodeId maker = rewriter.graph().producer(ToValue(call["weight"]));
   if (context.ignores_cost() || (context.folds() && rewriter.facts().steadiness()[maker]))
     return {};
   const Type &input = call.tensor("input"), &weight = call.tensor("weight");
   const double rows = input.numel().Estimate() / weight.shape[1].Estimate();
-  const double needed = (ByteWidth(weight.dtype) + 1) * context.target().flops_per_second /
-                        context.target().memory_bytes_per_second;
+  const auto seconds_in = [&](DType factors) {
+    return 2 / FlopsPerSecond(context.target(), factors, context.runtime().allows_tf32);
+  };
+  const double needed = (ByteWidth(weight.dtype) + 1) / context.target().memory_bytes_per_second /
+                        (seconds_in(dtype) - seconds_in(DType::kFloat8E4M3Fn));
   if (rows >= needed) return {};
   return Missed("unprofitable",
                 "the weight would be cast at every call, which pays from {:.0f} rows, not at "
@@ -77,11 +80,18 @@ Outcome MultiplyInFp8(const Selection& selection, Rewriter& rewriter, NodeId id)
     return Missed("target-lacks", "{}", *lack);
   for (const Outcome& refusal :
        {selection.CheckModules({graph[id].label.location}), selection.CheckSize(weight),
-        CheckLegal(rewriter, call, result), CheckRows(rewriter, call)}) {
+        CheckLegal(rewriter, call, result), CheckRows(rewriter, call, result.dtype)}) {
     if (!refusal.code.empty()) return refusal;
   }
   rewriter.ReplaceWithFresh(graph.result(id),
                             EmitProduct(rewriter, call, result.dtype).Reshape(result.shape));
+  // On a GPU, each step of a cast is a launch unless a code generator fuses them.
+  if (result.device != "cpu" && !rewriter.context().runtime().fuses) {
+    if (std::optional<Outcome> refusal = rewriter.RefuseIfUnprofitable()) {
+      refusal->message += "; the backend 'graphopt' would fuse the cast";
+      return *std::move(refusal);
+    }
+  }
   return Applied("fp8", fmt::format("{} is multiplied as float8_e4m3fn", ToString(weight)));
 }
 

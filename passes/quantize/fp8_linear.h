@@ -10,7 +10,8 @@
 // Legal:    the target multiplies FP8, both of the weight's sizes are multiples of 16, and no
 //           gradient passes. A row that holds an infinity comes out as NaN.
 // Pays:     for a weight of `size_in_mb` or more. One that is cast at every call also needs enough
-//           rows of input to make up for that.
+//           rows of input to make up for that. On a GPU without a code generator, the product
+//           must also make up for the seven launches of the input's cast.
 // Numerics: lossy.
 #pragma once
 

@@ -72,6 +72,14 @@ TEST_F(Fp8LinearTest, DeclinesWhatItCannotMultiply) {
   ExpectMissed("target-lacks", Linear("bf16[4, 32]", "bf16[16, 32]"));
 }
 
+TEST_F(Fp8LinearTest, OnAGpuTheCastsLaunchesMustPayUnlessTheyAreFused) {
+  Set("profit", "estimate");
+  const std::string graph = Linear("bf16[1024, 16] on cuda:0", "bf16[16, 16] on cuda:0");
+  ExpectMissed("unprofitable", graph);
+  Set("assume_fusion", "true");
+  EXPECT_THAT(OpsOf(Optimize(graph).graph), Contains("_scaled_mm"));
+}
+
 TEST_F(Fp8LinearTest, DeclinesWhatWouldNotPay) {
   Set("profit", "estimate");
   ExpectMissed("unprofitable", Linear("bf16[4, 32]", "bf16[16, 32]"));
