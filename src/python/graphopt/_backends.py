@@ -40,6 +40,7 @@ def compile_with_inductor(
     example_inputs: Sequence[Any],
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
+    name: str | None = None,
 ) -> Any:
     from torch._inductor import config, list_mode_options
     from torch._inductor.compile_fx import compile_fx, compile_fx_inner
@@ -56,7 +57,8 @@ def compile_with_inductor(
         from graphopt._lookup_table import with_matmul_settings
 
         inner = with_matmul_settings(inner, parsed)
-    return compile_fx(module, example_inputs, inner, config_patches=patches)
+    naming: dict[str, Any] = {"compile_region_name": name} if name else {}  # Not in older releases.
+    return compile_fx(module, example_inputs, inner, config_patches=patches, **naming)
 
 
 def compile_eagerly(
@@ -64,7 +66,9 @@ def compile_eagerly(
     example_inputs: Sequence[Any],
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
+    """`name` labels generated code, of which there is none."""
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options, make_budget=shared_budget)
