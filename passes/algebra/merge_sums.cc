@@ -1,6 +1,7 @@
 #include "passes/algebra/merge_sums.h"
 
 #include <algorithm>
+#include <array>
 
 #include "passes/layout/layout.h"
 
@@ -31,6 +32,47 @@ bool IsPartial(const Graph& graph, ValueId value, NodeId user) {
 bool IsZeros(const Graph& graph, ValueId value) {
   const std::string_view name = OpName(graph, graph.producer(value));
   return name == "zeros" || name == "new_zeros" || name == "zeros_like";
+}
+
+// A product or a sum accumulates from +0, so the sign of a zero neither leaves nor passes it.
+bool Accumulates(const Graph& graph, NodeId id) {
+  const Call* call = graph[id].call;
+  if (call == nullptr || !call->op->batch_rule) return OpName(graph, id) == "baddbmm";
+  const Family family = call->op->family;
+  return family == Family::kLinear || family == Family::kMatmul ||
+         family == Family::kConvolution || call->op->name == "sum.dim_IntList" ||
+         call->op->name == "mean.dim";
+}
+
+bool MayBeNegativeZero(Rewriter& rewriter, ValueId value) {
+  constexpr int kMaxSteps = 16;
+  constexpr auto kNeverNegative = std::to_array<std::string_view>({"exp", "sigmoid", "abs"});
+  const Graph& graph = rewriter.graph();
+  for (int step = 0; step < kMaxSteps && !rewriter.facts().storage().IsWritten(value); ++step) {
+    const NodeId id = graph.producer(value);
+    const std::string_view name = OpName(graph, id);
+    if (IsZeros(graph, value) || Accumulates(graph, id) ||
+        std::ranges::count(kNeverNegative, name) > 0)
+      return false;
+    if (!IsLayoutOp(graph, id) && name != "relu" && name != "tanh") break;
+    value = graph.operand(id, 0);
+  }
+  return true;
+}
+
+// Python's `sum` starts with one.
+bool AddsZero(const Graph& graph, NodeId add) { return graph.num_operands(add) == 1; }
+
+// A chain of additions gives -0 if all its terms are, and a reduction never does.
+bool MayLoseNegativeZero(Rewriter& rewriter, ValueId sum,
+                         const std::vector<std::pair<ValueId, NodeId>>& terms) {
+  const Graph& graph = rewriter.graph();
+  bool is_sign_seen = false;
+  for (const Graph::UseId use : graph.uses(sum))
+    is_sign_seen |= !Accumulates(graph, graph[use].user);
+  return is_sign_seen && std::ranges::all_of(terms, [&](const auto& term) {
+           return !AddsZero(graph, term.second) && MayBeNegativeZero(rewriter, term.first);
+         });
 }
 
 Outcome MergeSum(Rewriter& rewriter, NodeId id) {
@@ -68,6 +110,8 @@ Outcome MergeSum(Rewriter& rewriter, NodeId id) {
       stacked.push_back(term);
   }
   if (stacked.size() < kMinTerms) return {};
+  if (MayLoseNegativeZero(rewriter, result, terms))
+    return Missed("not-provable", "all the terms may be -0, which a reduction would sum to +0");
   const Arg all = Layout(rewriter).EmitJoin(stacked, Join::kStack, 0, id);
   rewriter.ReplaceWithFresh(result, rewriter.Emit("sum.dim_IntList", {all, Arg::List({0})}));
   return rewriter.RefuseIfUnprofitable().value_or(

@@ -33,6 +33,9 @@ class Classifier {
         selector_(selector) {}
 
   Signatures Classify() && {
+    const std::optional<Backward>& backward = context_.module().backward;
+    if (backward && &graph_ == &backward->graph && !context_.is_under_torch_compile())
+      TraceTangents(backward->tangents);
     for (const NodeId id : graph_.nodes()) {
       if (!IsCandidate(id)) continue;
       const auto [entry, is_new] = indices_.try_emplace(LikenessOf(id), look_alikes_.size());
@@ -46,6 +49,26 @@ class Classifier {
   }
 
  private:
+  // A host drops what follows from the tangents of unused results alone, so calls that follow from
+  // different tangents must stay apart.
+  void TraceTangents(absl::Span<const NodeId> tangents) {
+    uint32_t count = 0;
+    for (const NodeId tangent : tangents) {
+      if (tangent) tangents_[tangent] = ++count;
+    }
+    if (count < 2) return;
+    absl::flat_hash_map<std::pair<uint32_t, uint32_t>, uint32_t> unions;
+    for (const NodeId id : graph_.nodes()) {
+      for (const ValueId operand : graph_.operands(id)) {
+        const uint32_t own = tangents_[id], other = tangents_[graph_.producer(operand)];
+        if (other == 0 || other == own) continue;
+        tangents_[id] =
+            own == 0 ? other
+                     : unions.try_emplace({std::min(own, other), std::max(own, other)}, ++count).first->second;
+      }
+    }
+  }
+
   bool HasRule(NodeId id) const {
     const Op& op = *graph_[id].call->op;
     return op.batch_rule && (!op.batch_condition || op.batch_condition(NodeCall(graph_, id)));
@@ -140,7 +163,7 @@ class Classifier {
         effects.barrier) {
       return Refuse(nodes, "writes-in-place", others, blame_.Effect(nodes.front()));
     }
-    absl::flat_hash_map<GradientPaths::Set, uint32_t> by_paths;
+    absl::flat_hash_map<std::pair<GradientPaths::Set, uint32_t>, uint32_t> by_paths;
     std::vector<NodeId> kept;
     for (const NodeId id : nodes) {
       const ValueId result = graph_.result(id);
@@ -153,7 +176,7 @@ class Classifier {
         continue;
       }
       const auto next = static_cast<uint32_t>(signatures_.counts.size());
-      const auto [entry, is_new] = by_paths.try_emplace(facts_.gradient_paths()[result], next);
+      const auto [entry, is_new] = by_paths.try_emplace({facts_.gradient_paths()[result], tangents_[id]}, next);
       if (is_new) signatures_.counts.push_back(0);
       ++signatures_.counts[signatures_.of[id] = entry->second];
       kept.push_back(id);
@@ -217,6 +240,7 @@ class Classifier {
   absl::flat_hash_map<const Type*, const Type*> without_strides_;
   absl::flat_hash_map<Likeness, size_t> indices_;
   std::vector<absl::InlinedVector<NodeId, 2>> look_alikes_;
+  SideTable<NodeId, uint32_t> tangents_;  // Equal ids mean equal sets of tangents.
   Signatures signatures_;
 };
 

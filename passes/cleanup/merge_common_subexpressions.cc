@@ -51,6 +51,10 @@ Outcome Merge(Rewriter& rewriter, NodeId first, NodeId repeat) {
                 : storage.Escapes(a) && storage.Escapes(b)) {
       return refuse("both-returned", "the caller gets both results, which must stay separate");
     }
+    if (storage.WouldSaveCallers(a, b) || storage.WouldSaveCallers(b, a)) {
+      return refuse("copy-observable",
+                    "autograd may save one result, and the caller may write to the other");
+    }
     if (graph.type(a).requires_grad && !rewriter.context().option<bool>("across_results") &&
         rewriter.facts().gradient_paths()[a] != rewriter.facts().gradient_paths()[b]) {
       return refuse("gradient-paths-differ",

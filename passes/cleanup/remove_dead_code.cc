@@ -7,7 +7,7 @@ namespace {
 
 // The commit goes on to remove the producers that only this node used.
 Outcome RemoveIfDead(Rewriter& rewriter, NodeId id) {
-  if (rewriter.graph().is_used(id) || !IsRemovable(rewriter.graph(), id)) return {};
+  if (rewriter.graph().is_used(id) || !rewriter.CanRemoveUnused(id)) return {};
   rewriter.Remove(id);
   return Applied("dead");
 }

@@ -32,10 +32,6 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
       return Missed("copy-observable", "the copy stays: {}",
                     rewriter.blame().Sharing(result, source));
     }
-    if (storage.IsExternal(source) && rewriter.facts().gradient_paths().is_differentiable()) {
-      return Missed("copy-observable",
-                    "the copy stays: autograd may save it, and the caller then write to the input");
-    }
   } else if (storage.IsExposed(result) || storage.IsReturned(result)) {
     return Missed("identity-observable", "not removed: {} holds it as a tensor of its own",
                   storage.IsReturned(result) ? "the caller" : "an unknown op");

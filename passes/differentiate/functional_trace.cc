@@ -65,15 +65,28 @@ class Tracer {
   }
 
   // The tape may know a type that the graph does not, such as that of a GPU's attention.
-  const Call* BindAgain(NodeId id) {
+  Types OperandTypes(NodeId id) {
     Types operands;
     for (const ValueId operand : graph_.operands(id)) {
       const Arg object = objects_of_[operand];
       operands.push_back(object.is<Ref>() ? &objects_.type(object.get<Ref>())
                                           : &graph_.type(operand));
     }
-    const Call* call = typer_.Bind(graph_[id].syntax, operands);
+    return operands;
+  }
+
+  const Call* BindAgain(NodeId id) {
+    const Call* call = typer_.Bind(graph_[id].syntax, OperandTypes(id));
     return call != nullptr && !call->op->schema.returns_tuple ? call : nullptr;
+  }
+
+  // The type rules follow eager's kernels, from which the strides that PyTorch traces can differ.
+  const Type& EagerType(ValueId value, const Call* call) {
+    const NodeId id = graph_.producer(value);
+    if (!graph_[id].has_recorded_types || !call->op->type_rule) return graph_.type(value);
+    const Typing& typing = typer_.Infer(call, graph_[id].mode, OperandTypes(id));
+    const uint32_t index = graph_.result_index(value);
+    return index < typing.results.size() ? *typing.results[index] : graph_.type(value);
   }
 
   void TraceCall(NodeId id) {
@@ -108,7 +121,7 @@ class Tracer {
       objects_of_[old_value] = results[i];
       if (!results[i].is<Ref>()) continue;
       if (EffectsOf(graph_, id).aliases.empty() && facts_.visible_strides()[old_value]) {
-        objects_.Restride(results[i], graph_.type(old_value));
+        objects_.Restride(results[i], EagerType(old_value, call));
       }
       PassOnLabel(graph_.label(old_value), objects_.Read(results[i]));
     }

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/gradient_observer.h"
+#include "ops/geometry.h"
+
 namespace graphopt {
 namespace {
 
@@ -21,7 +24,7 @@ bool IsFilled(const Type& type) {
 }
 
 // A non-negative index, if it provably lies within `size` or at its end.
-std::optional<Size> WrapIndex(const Size& index, const Size& size) {
+std::optional<Size> IndexWithin(const Size& index, const Size& size) {
   const Size wrapped = SurelyLessEqual(index, -1) ? index + size : index;
   const bool is_within =
       SurelyLessEqual(0, wrapped) && (SurelyLessEqual(0, index) || wrapped != index);
@@ -61,11 +64,11 @@ std::optional<Cut> Layout::CutOf(ValueId value) {
   const Size& size = call.input().shape[axis];
   if (name == "select.int") {
     // An index that may be out of range must still raise.
-    const std::optional<Size> start = WrapIndex(call.size("index"), size);
+    const std::optional<Size> start = IndexWithin(call.size("index"), size);
     if (!start || !SurelyLessEqual(*start + 1, size)) return std::nullopt;
     return Cut{axis, *start, 1, 1, /*drops_axis=*/true};
   }
-  const std::optional<Size> start = WrapIndex(call.has("start") ? call.size("start") : 0, size);
+  const std::optional<Size> start = IndexWithin(call.has("start") ? call.size("start") : 0, size);
   if (!start) return std::nullopt;
   return Cut{axis, *start, graph_.type(value).shape[axis], call.size("step")};
 }
@@ -79,6 +82,17 @@ bool Layout::CanSeeThrough(ValueId value, NodeId reader) {
   Storage& storage = rewriter_.facts().storage();
   return storage.InSameRegion(node, reader) && !storage.IsWrittenAfter(operand, node) &&
          !storage.IsWrittenAfter(value, node);
+}
+
+// Whether the link that makes `value` may be what keeps it apart from a tensor of the caller's.
+bool Layout::MayCopyCallers(ValueId value) {
+  const NodeId link = graph_.producer(value);
+  const ValueId operand = graph_.operand(link, 0);
+  if (!rewriter_.facts().storage().IsHeldByCaller(rewriter_.Current(operand))) return false;
+  if (graph_[link].call->op->stride_use != StrideUse::kViewOrCopy)
+    return EffectsOf(graph_, link).aliases.empty();
+  const Type &from = graph_.type(operand), &to = graph_.type(value);
+  return from.shape == to.shape ? !SameStrides(from, to) : !IsViewable(from, to.shape);
 }
 
 // Turns the piece for the operand of `value`'s producer into the piece for `value`.
@@ -100,7 +114,9 @@ bool Layout::Apply(ValueId value, Piece& piece) {
 
 Piece Layout::Describe(ValueId value, NodeId reader, size_t links) {
   absl::InlinedVector<ValueId, kMaxChain> chain;
-  while (chain.size() < std::min(links, kMaxChain) && CanSeeThrough(value, reader)) {
+  const bool is_saved = static_cast<bool>(rewriter_.facts().storage().Saver(value));
+  while (chain.size() < std::min(links, kMaxChain) && CanSeeThrough(value, reader) &&
+         !(is_saved && MayCopyCallers(value))) {
     chain.push_back(value);
     value = rewriter_.Current(graph_.operand(graph_.producer(value), 0));
   }
@@ -190,7 +206,16 @@ Arg Layout::Emit(const std::vector<Part>& parts, absl::Span<const ValueId> opera
   return rewriter_.Emit("cat", {Arg::List(joined), axis});
 }
 
+void Layout::RequireUnseenGradient(ValueId value) {
+  if (const NodeId observer = GradientObserver(graph_, value)) {
+    throw Declined("strides-visible",
+                   fmt::format("the backward of {} would see another layout of its gradient",
+                               rewriter_.blame().Call(observer)));
+  }
+}
+
 Arg Layout::EmitJoin(absl::Span<const ValueId> operands, Join join, int axis, NodeId reader) {
+  for (const ValueId operand : operands) RequireUnseenGradient(operand);
   std::vector<Part> parts = Merge(operands, join, axis, reader);
   if (parts.size() > 1 + operands.size() / kOperandsPerPart) parts = {{0, operands.size()}};
   if (parts.size() == 1 && !parts.front().piece) {

@@ -42,6 +42,8 @@ class Layout {
   Arg Emit(const std::vector<Part>& parts, absl::Span<const ValueId> operands, Join join, int axis,
            bool fresh = false);
 
+  // Declines if a custom op would notice that the value's gradient has become a slice.
+  void RequireUnseenGradient(ValueId value);
   // The join, with as few copies and calls as may be. It is a view if it can be.
   Arg EmitJoin(absl::Span<const ValueId> operands, Join join, int axis, NodeId reader);
   // If all operands are the same permute or unsqueeze of something, a join of those things.
@@ -50,6 +52,7 @@ class Layout {
 
  private:
   bool CanSeeThrough(ValueId value, NodeId reader);
+  bool MayCopyCallers(ValueId value);
   bool Apply(ValueId value, Piece& piece);
   std::optional<Piece> Restack(absl::Span<const ValueId> operands, int axis, NodeId reader);
   const Shape& OffsetsOf(NodeId split);

@@ -97,6 +97,16 @@ class Simplifier {
     if (!has_merged && std::ranges::equal(operands, graph_.operands(id))) return {};
 
     const bool is_lone_piece = parts.size() == 1 && has_merged;
+    if (is_lone_piece) {
+      const ValueId source = parts[0].piece->source();
+      layout_.RequireUnseenGradient(source);
+      // A code generator would remove a plain copy.
+      if (rewriter_.context().runtime().fuses &&
+          rewriter_.facts().storage().WouldSaveCallers(result, source)) {
+        return Missed("copy-observable", "the {} stays: {}", OpName(graph_, id),
+                      rewriter_.blame().Sharing(result, source));
+      }
+    }
     const bool needs_copy =
         is_lone_piece && (!rewriter_.facts().storage().CanShare(result, parts[0].piece->source()) ||
                           !graph_[id].mode.grad);

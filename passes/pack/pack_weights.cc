@@ -81,6 +81,8 @@ void Install(Rewriter& rewriter, Graph& graph, const Pack& pack, NodeId body) {
     const std::string_view name = graph[member].label.name;
     if (rewriter.facts().storage().IsWritten(graph.result(member)))
       Fail("the graph may write to '{}'", name);
+    if (const NodeId observer = rewriter.facts().storage().OffsetObserver(graph.result(member)))
+      Fail("{} may see the offset of '{}' in its storage", rewriter.blame().Call(observer), name);
     if (GetsSparseGradient(graph, graph.result(member))) Fail("'{}' has a sparse gradient", name);
     syntax.members.emplace_back(name);
     types.push_back(&graph.type(graph.result(member)));

@@ -29,14 +29,6 @@ std::vector<bool> Matches(const std::string& patterns, const Node& weight) {
   return matches;
 }
 
-// An unknown op might give it a sparse gradient.
-bool HasUnknownReader(const Graph& graph, ValueId weight) {
-  for (const Graph::UseId use : graph.uses(weight)) {
-    if (graph[graph[use].user].call == nullptr) return true;
-  }
-  return false;
-}
-
 bool IsCandidate(PassContext& context, Unit& unit, NodeId id) {
   const Node& node = unit.graph[id];
   const ValueId weight = unit.graph.result(id);
@@ -50,7 +42,7 @@ bool IsCandidate(PassContext& context, Unit& unit, NodeId id) {
   const bool gets_none =
       type.requires_grad && paths.is_differentiable() && paths[weight] == GradientPaths::kEmpty;
   return !gets_none && !storage.IsWritten(weight) && !storage.Escapes(weight) &&
-         !HasUnknownReader(unit.graph, weight) && !GetsSparseGradient(unit.graph, weight) &&
+         !storage.OffsetObserver(weight) && !GetsSparseGradient(unit.graph, weight) &&
          std::ranges::count(Matches(context.option<std::string>("exclude"), node), true) == 0;
 }
 

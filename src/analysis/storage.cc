@@ -13,6 +13,24 @@ bool MayHoldTensors(const Type& type) {
   return type.is_tensor() || type.kind == Type::Kind::kUnknown;
 }
 
+bool MaySeeOffsets(const Node& node) {
+  if (node.call == nullptr) return node.is_call();
+  const Op& op = *node.call->op;
+  // A plugin's rules do not say what its kernel needs, unless it takes any strides.
+  if (op.family == Family::kCustom) return op.stride_use == StrideUse::kObserved;
+  return !op.type_rule && !op.definition();
+}
+
+bool MaySaveOperands(const Graph& graph, NodeId id, const Effects& effects) {
+  const Node& node = graph[id];
+  const bool is_view = !effects.aliases.empty() && effects.writes.empty();
+  if (node.call == nullptr || !node.mode.grad || !node.call->op->saves_operands || is_view)
+    return false;
+  const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
+  return std::ranges::any_of(graph.results(id), requires_grad) ||
+         (!effects.writes.empty() && std::ranges::any_of(graph.operands(id), requires_grad));
+}
+
 }  // namespace
 
 Storage::Storage(const Graph& graph, bool is_subgraph) : graph_(graph) {
@@ -55,12 +73,15 @@ bool Storage::IsWrittenAfter(ValueId value, NodeId node) {
 }
 
 bool Storage::CanShare(ValueId value, ValueId other) {
+  return CanShareInForward(value, other) && !WouldSaveCallers(value, other);
+}
+
+bool Storage::CanShareInForward(ValueId value, ValueId other) {
   const NodeId definition = graph_.producer(value);
-  if (IsWrittenAfter(value, definition) || Escapes(value) || IsWrittenAfter(other, definition)) {
+  if (IsWrittenAfter(value, definition) || Escapes(value) || OffsetObserver(value) ||
+      IsWrittenAfter(other, definition)) {
     return false;
   }
-  // Autograd would save `other` itself, which the caller or the next call may then write.
-  if (Escapes(other) && graph_.type(value).requires_grad) return false;
   if (IsExternal(other) && IsWritten(other)) return false;
   return !IsExternal(other) || Of(value).last_region <= regions_[definition];
 }
@@ -74,10 +95,17 @@ void Storage::OnInsert(NodeId node) {
 void Storage::OnReplace(ValueId old_value, ValueId new_value) {
   Merge(old_value, new_value);
   if (IsReturned(old_value)) is_returned_[new_value] = true;
+  for (SideTable<ValueId, NodeId>* marks : {&offset_observers_, &savers_}) {
+    if (const NodeId reader = (*marks)[old_value]) MarkWithSources(*marks, new_value, reader);
+  }
 }
 
 void Storage::Record(NodeId node, const Effects& effects) {
+  const bool sees_offsets = MaySeeOffsets(graph_[node]);
+  const bool saves = MaySaveOperands(graph_, node, effects);
   for (const ValueId operand : graph_.operands(node)) {
+    if (sees_offsets) MarkWithSources(offset_observers_, operand, node);
+    if (saves) MarkWithSources(savers_, operand, node);
     Class& storage = Of(operand);
     storage.last_region = std::max(storage.last_region, regions_[node]);
     if (node == graph_.last()) storage.escapes = is_returned_[operand] = true;
@@ -100,6 +128,18 @@ void Storage::Record(NodeId node, const Effects& effects) {
   for (const uint32_t index : effects.writes) {
     Class& storage = Of(graph_.operand(node, index));
     storage.last_write = Later(storage.last_write, node);
+  }
+}
+
+void Storage::MarkWithSources(SideTable<ValueId, NodeId>& marks, ValueId value, NodeId reader) {
+  for (absl::InlinedVector<ValueId, 2> open = {value}; !open.empty();) {
+    value = open.back();
+    open.pop_back();
+    if (marks[value]) continue;
+    marks[value] = reader;
+    const NodeId producer = graph_.producer(value);
+    for (const uint32_t index : EffectsOf(graph_, producer).aliases)
+      open.push_back(graph_.operand(producer, index));
   }
 }
 

@@ -31,12 +31,27 @@ class Storage {
   // It belongs to the caller: an input or an attribute.
   bool IsExternal(ValueId value) { return Of(value).is_external; }
 
+  bool IsHeldByCaller(ValueId value) { return IsExternal(value) || Escapes(value); }
+
+  // An op without rules that gets this very value or a view of it, and so may see where in its
+  // storage it lies. It may have been erased since.
+  NodeId OffsetObserver(ValueId value) { return offset_observers_[value]; }
+  // A call for which autograd may save this very value or a view of it. It too may be erased.
+  NodeId Saver(ValueId value) { return savers_[value]; }
+  // Whether autograd would newly save a tensor of the caller's, if `value` became a view of `other`.
+  // The caller may write to that before the backward.
+  bool WouldSaveCallers(ValueId value, ValueId other) {
+    return Saver(value) && IsHeldByCaller(other) && Root(value) != Root(other);
+  }
+
   // Whether no barrier stands between two nodes.
   bool InSameRegion(NodeId a, NodeId b) { return regions_[a] == regions_[b]; }
 
   // Whether nobody could tell if `value` shared its storage with `other`, which equals it where
   // `value` is defined.
   bool CanShare(ValueId value, ValueId other);
+  // The same, but for what autograd saves.
+  bool CanShareInForward(ValueId value, ValueId other);
 
   void OnInsert(NodeId node);
   void OnReplace(ValueId old_value, ValueId new_value);
@@ -58,11 +73,13 @@ class Storage {
   NodeId Later(NodeId a, NodeId b) const;
   void Record(NodeId node, const Effects& effects);
   void Expose(ValueId value, NodeId barrier);
+  void MarkWithSources(SideTable<ValueId, NodeId>& marks, ValueId value, NodeId reader);
 
   const Graph& graph_;
   SideTable<ValueId, Class> classes_;
   SideTable<NodeId, uint32_t> regions_;  // How many barriers come before.
   SideTable<ValueId, bool> is_returned_;
+  SideTable<ValueId, NodeId> offset_observers_, savers_;
   ValueId exposed_;
 };
 

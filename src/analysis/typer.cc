@@ -50,7 +50,10 @@ const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
   try {
     const TypeList scope(operands);
     const Type* last = nullptr;  // The pieces of a split are mostly alike.
-    for (const Type& result : InferResults(ops_, Invocation(*call->op, call->args, scope, mode))) {
+    Results results;
+    typing.conditions = RecordConditions(
+        [&] { results = InferResults(ops_, Invocation(*call->op, call->args, scope, mode)); });
+    for (const Type& result : results) {
       if (last == nullptr || result != *last) last = pool_.Intern(WithinLimits(result));
       typing.results.push_back(last);
     }

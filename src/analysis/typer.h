@@ -16,6 +16,7 @@ namespace graphopt {
 struct Typing {
   Types results;
   std::string undecided;  // If not empty, why there are no results.
+  std::vector<Condition> conditions;
 };
 
 class Typer {

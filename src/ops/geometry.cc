@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/conditions.h"
+
 namespace graphopt {
 namespace {
 
@@ -38,17 +40,17 @@ Shape ResolveShape(const Type& source, Shape request) {
       if (inferred != nullptr) refuse("only one size can be -1");
       inferred = &size;
     } else {
-      if (SurelyLessEqual(size, -1)) refuse("a size is negative");
+      if (!AssumeLessEqual(-1, size) || SurelyLessEqual(size, -1)) refuse("a size is negative");
       given *= size;
     }
   }
   if (inferred == nullptr) {
-    if (ProveEqual(given, numel) == Truth::kNo) refuse("the numbers of elements differ");
+    if (!AssumeEqual(given, numel)) refuse("the numbers of elements differ");
     return request;
   }
-  if (given == 0) refuse("beside a size of 0, -1 could be anything");
+  if (!AssumeUnequal(given, 0)) refuse("beside a size of 0, -1 could be anything");
   const std::optional<Size> exact = ExactDiv(numel, given);
-  if (!exact && numel.is_constant() && given.is_constant()) refuse("no size fits in place of -1");
+  if (!exact && !AssumeEqual(Mod(numel, given), 0)) refuse("no size fits in place of -1");
   *inferred = exact ? *exact : FloorDiv(numel, given);
   return request;
 }
@@ -77,6 +79,14 @@ std::optional<Shape> ViewStrides(const Type& source, const Shape& shape) {
   return std::nullopt;
 }
 
+bool IsViewable(const Type& source, const Shape& shape) {
+  try {
+    return ViewStrides(source, shape).has_value();
+  } catch (const Undecided&) {
+    return false;
+  }
+}
+
 Size WrapIndex(const Size& index, const Size& length) {
   if (SurelyLessEqual(0, index)) return index;
   if (SurelyLessEqual(index, -1)) return index + length;
@@ -89,7 +99,7 @@ SliceRange ResolveSlice(const Invocation& call) {
   const int axis = call.axis("dim");
   const Size& length = self.shape[axis];
   const Size step = call.size("step");
-  if (SurelyLessEqual(step, 0)) Fail("a slice's step must be positive, not {}", step);
+  if (!AssumeLessEqual(1, step)) Fail("a slice's step must be positive, not {}", step);
   const auto bound = [&](std::string_view name, const Size& otherwise) {
     return call.has(name) ? Max(WrapIndex(call.size(name), length), 0) : otherwise;
   };
@@ -102,12 +112,12 @@ Size ResolveSelect(const Invocation& call) {
   const Type& self = call.tensor("self");
   if (self.rank() == 0) Fail("a 0-d tensor cannot be indexed");
   const Size& length = self.shape[call.axis("dim")];
-  const Size index = WrapIndex(call.size("index"), length);
-  if (SurelyLessEqual(index, -1) || SurelyLessEqual(length, index)) {
+  const Size index = call.size("index");
+  if (!AssumeLessEqual(0, index + length) || !AssumeLessEqual(index + 1, length)) {
     Fail("index {} is out of range for axis {} of {}", call.size("index"), call.axis("dim"),
          ToString(self));
   }
-  return index;
+  return WrapIndex(index, length);
 }
 
 }  // namespace graphopt

@@ -13,6 +13,8 @@ Shape ResolveShape(const Type& source, Shape request);
 // The strides of a view of `source` in `shape`. Empty if only a copy can have that shape. Like
 // PyTorch, it takes a symbolic size to be other than one, and different symbols to differ.
 std::optional<Shape> ViewStrides(const Type& source, const Shape& shape);
+// False where that is not known.
+bool IsViewable(const Type& source, const Shape& shape);
 
 // Counts a negative index from the end. Undecided if its sign is unknown.
 Size WrapIndex(const Size& index, const Size& length);

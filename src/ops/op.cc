@@ -122,6 +122,16 @@ Op& Op::Differentiable(size_t results, std::vector<std::string> parameters) {
   return *this;
 }
 
+Op& Op::SavesNoOperand() {
+  saves_operands = false;
+  return *this;
+}
+
+Op& Op::CheckedInPython(std::function<bool(const Invocation&)> check) {
+  wrapper_check = std::move(check);
+  return *this;
+}
+
 Op& Op::ChecksData() {
   checks_data = true;
   return *this;

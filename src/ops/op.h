@@ -15,6 +15,7 @@
 #include <string_view>
 #include <vector>
 
+#include "ops/conditions.h"
 #include "ops/invocation.h"
 #include "ops/pullback.h"
 #include "ops/schema.h"
@@ -156,6 +157,8 @@ struct Op {
   std::function<void(const Invocation&, Effects&)> effects_rule;
   // Whether the result has the first operand's values, dtype, shape and device.
   std::function<bool(const Invocation&)> is_no_op;
+  // What its function in torch.nn.functional checks beyond ATen. A call that fails stays unknown.
+  std::function<bool(const Invocation&)> wrapper_check;
   // Arithmetic operations; by default one for each element of the largest operand or result.
   std::function<double(const Invocation&, const Type& result)> flops;
   bool gathers = false;  // It reads only those elements of its first operand that it returns.
@@ -170,6 +173,8 @@ struct Op {
   size_t differentiable_results = SIZE_MAX;
   // The parameters whose values get a gradient, if not all: `type_as` reads only `other`'s dtype.
   std::vector<std::string> gradient_parameters;
+  // Whether autograd may keep an operand for the backward. A view never does, whatever this says.
+  bool saves_operands = true;
   // Whether some data make it raise, as an index out of range does. It is then never dead code.
   bool checks_data = false;
   // Parameters where a small relative error stays small: a factor, but not a divisor or an operand
@@ -203,7 +208,9 @@ struct Op {
   Op& Strides(StrideUse use);
   Op& UnderAutocast(Autocast policy);
   Op& Differentiable(size_t results, std::vector<std::string> parameters = {});
+  Op& SavesNoOperand();
   Op& ChecksData();
+  Op& CheckedInPython(std::function<bool(const Invocation&)> check);
   Op& BearsRounding(std::vector<std::string> parameters,
                     std::function<bool(const Invocation&)> condition = {});
   Op& RoundedAs(Expansion rule);

@@ -39,7 +39,7 @@ Results InPlaceType(const Invocation& call) {
   if (!functional.type_rule) return {self};
   const Type result =
       functional.type_rule({functional, call.args(), call.scope(), call.mode()}).front();
-  if (!MayBeEqual(result.shape, self.shape) || CategoryOf(result.dtype) > CategoryOf(self.dtype)) {
+  if (!AssumeEqualShapes(result.shape, self.shape) || CategoryOf(result.dtype) > CategoryOf(self.dtype)) {
     Fail("a result of {} cannot be stored in {}", ToString(result), ToString(self));
   }
   return {self};
@@ -50,6 +50,15 @@ void InPlaceKernel(const Evaluation& call, absl::Span<Tensor> results) {
       call.machine().Emit(*call.op().functional, Args(call.args().begin(), call.args().end()));
   results[0] = call.data(call.args().front());
   results[0].Write(call.data(result).Read());
+}
+
+bool PassesWrapper(const Spelling& spelling, const Invocation& call) {
+  if (!call.op().wrapper_check || !spelling.target.starts_with("torch.nn.functional.")) return true;
+  try {
+    return call.op().wrapper_check(call);
+  } catch (const Undecided&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -97,6 +106,7 @@ Op& OpTable::AddInPlace(const Op& functional, std::string_view overload) {
     op.spellings.push_back(std::move(spelling));
   }
   op.checks_data = functional.checks_data;
+  op.wrapper_check = functional.wrapper_check;
   op.WithEffects([&functional](const Invocation& call, Effects& effects) {
     effects.random = EffectsOf({functional, call.args(), call.scope(), call.mode()}).random;
   });
@@ -143,6 +153,7 @@ std::optional<Call> OpTable::Bind(const Syntax& syntax, const Scope& operands) c
     // A method or an operator could belong to any Python object.
     const bool takes_tensors = is_exact || spelling->target.starts_with("torch.");
     Binding binding = BindArguments(*op, *spelling, syntax, operands, takes_tensors);
+    if (binding.args && !PassesWrapper(*spelling, {*op, *binding.args, operands, {}})) continue;
     if (binding.args) return Call{op, *std::move(binding.args)};
     if (is_exact && binding.is_wrong) Fail("{}", binding.mismatch);
   }

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "ops/conditions.h"
+
 namespace graphopt {
 namespace {
 
@@ -151,10 +153,10 @@ Shape Broadcast(const Shape& a, const Shape& b) {
       continue;
     }
     const bool x_stays = ProveEqual(x, 1) == Truth::kNo, y_stays = ProveEqual(y, 1) == Truth::kNo;
-    if (x_stays && y_stays && ProveEqual(x, y) == Truth::kNo) {
+    if (!x_stays && !y_stays) GiveUp("either of the sizes {} and {} may be one", x, y);
+    if (!(x_stays ? AssumeBroadcasts(y, x) : AssumeBroadcasts(x, y))) {
       Fail("the shapes {} and {} do not broadcast", ToString(a), ToString(b));
     }
-    if (!x_stays && !y_stays) GiveUp("either of the sizes {} and {} may be one", x, y);
     size = x_stays && !y.is_constant() ? x : y;
   }
   return shape;
@@ -163,9 +165,7 @@ Shape Broadcast(const Shape& a, const Shape& b) {
 void CheckExpands(const Shape& from, const Shape& to) {
   bool fits = from.size() <= to.size();
   for (size_t back = 1; fits && back <= from.size(); ++back) {
-    const Size& size = from[from.size() - back];
-    fits =
-        ProveEqual(size, 1) != Truth::kNo || ProveEqual(size, to[to.size() - back]) != Truth::kNo;
+    fits = AssumeBroadcasts(from[from.size() - back], to[to.size() - back]);
   }
   if (!fits) Fail("the shape {} does not broadcast to {}", ToString(from), ToString(to));
 }

@@ -43,14 +43,20 @@ std::string Blame::Observer(ValueId value) const {
   const Graph& graph = unit_.graph;
   const NodeId observer = unit_.facts.visible_strides().ObserverOf(value);
   if (observer == graph.last()) return IsForward() ? "the caller or the backward" : "the caller";
-  const std::string_view op = OpName(graph, observer);
-  return fmt::format("the {} at {}", op.empty() ? TargetOf(graph[observer]) : op, Where(observer));
+  return Call(observer);
+}
+
+std::string Blame::Call(NodeId node) const {
+  const std::string_view op = OpName(unit_.graph, node);
+  return fmt::format("the {} at {}", op.empty() ? TargetOf(unit_.graph[node]) : op, Where(node));
 }
 
 std::string Blame::Sharing(ValueId value, ValueId other) const {
   Storage& storage = unit_.facts.storage();
   const NodeId definition = unit_.graph.producer(value);
   if (storage.IsWrittenAfter(value, definition)) return "it is " + Write(value);
+  if (const NodeId observer = storage.OffsetObserver(value))
+    return fmt::format("{} may see its offset in its storage", Call(observer));
   if (storage.Escapes(value)) {
     return fmt::format("it is {}, itself or through a view",
                        IsForward() ? "returned or saved" : "returned");
@@ -59,7 +65,10 @@ std::string Blame::Sharing(ValueId value, ValueId other) const {
       (storage.IsExternal(other) && storage.IsWritten(other))) {
     return "its source is " + Write(other);
   }
-  if (storage.Escapes(other)) return "its source is returned, and the caller may write to that";
+  if (storage.WouldSaveCallers(value, other)) {
+    return fmt::format("autograd may save it for {}, and the caller may write to its source, which is {}",
+                       Call(storage.Saver(value)), storage.IsExternal(other) ? "an input" : "returned");
+  }
   return "its source is an input, which an unknown op may change before it is read";
 }
 

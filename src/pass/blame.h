@@ -21,6 +21,8 @@ class Blame {
   std::string Barrier(NodeId earlier, NodeId later) const;
   // Who sees the value's strides: "the view at model.py:41", or the like.
   std::string Observer(ValueId value) const;
+  // "the mul at model.py:41".
+  std::string Call(NodeId node) const;
   // Why `Storage::CanShare` says no: "it is returned", or the like.
   std::string Sharing(ValueId value, ValueId other) const;
 

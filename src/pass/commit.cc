@@ -33,7 +33,7 @@ std::vector<NodeId> Rewriter::FindDoomed() {
     suspects.pop_back();
     Prospect& prospect = prospect_of(node);
     if (prospect.is_doomed || int64_t{graph_.num_uses(node)} + prospect.gained_uses > 0) continue;
-    if (!prospect.is_retired && !IsRemovable(graph_, node)) continue;
+    if (!prospect.is_retired && !(IsStaged(node) ? IsRemovable(graph_, node) : CanRemoveUnused(node))) continue;
     prospect.is_doomed = true;
     doomed.push_back(node);
     for (const ValueId operand : graph_.operands(node)) {
@@ -107,8 +107,9 @@ void Rewriter::Commit(const Cause& cause) {
   if (const NodeId node = std::exchange(respelled_, {})) {
     graph_[node].label.origin = Derive(rule, {graph_[node].label.origin});
   }
-  if (staged_.empty() && replacements_.empty() && retired_.empty()) return;
+  if (staged_.empty() && replacements_.empty() && retired_.empty()) return credited_.clear();
   const std::vector<NodeId> doomed = FindDoomed();
+  AssertLostConditions(doomed);
   RecordOrigins(rule, doomed);
   for (const Replacement& replacement : replacements_) {
     const auto [old_value, new_value] = replacement;
@@ -153,8 +154,7 @@ void Rewriter::MarkUsersStale(ValueId value) {
 // A recorded type stands, but for a gradient that its operands were not known to have, and for the
 // strides of axes of length one, which a reader of the graph would infer afresh.
 void Rewriter::ReviewRecordedTypes(NodeId id) {
-  const Typing& typing = context_.typer().Infer(graph_[id].call, graph_[id].mode,
-                                                TypesOf(graph_, graph_.operands(id)));
+  const Typing& typing = TypingOf(id);
   for (uint32_t i = 0; i < std::min<size_t>(typing.results.size(), graph_.num_results(id)); ++i) {
     const ValueId result = graph_.result(id, i);
     const Type& inferred = *typing.results[i];
@@ -173,8 +173,7 @@ void Rewriter::Refresh(NodeId id) {
   if (!std::exchange(is_stale_[id], false) || graph_.is_erased(id)) return;
   Node& node = graph_[id];
   if (node.call == nullptr) return;
-  const Typing& typing =
-      context_.typer().Infer(node.call, node.mode, TypesOf(graph_, graph_.operands(id)));
+  const Typing& typing = TypingOf(id);
   const bool is_doubtful = node.has_recorded_types;
   // The stride of an axis of length one addresses nothing, so rewrites change it freely. Yet it can
   // tip an op's choice of layout, and where that would show, a copy restores the old one.
@@ -194,7 +193,7 @@ void Rewriter::Refresh(NodeId id) {
         graph_[id].mode.grad && !graph_.type(graph_.result(id)).requires_grad;
     for (const NodeId made : staged_)
       graph_[made].has_recorded_types |= is_doubtful && (made == staged_[0] || may_hide_gradient);
-    Remove(id);
+    retired_.push_back(id);
     return Commit({context_.pass().name, "keep-strides"});
   }
   if (is_doubtful) return ReviewRecordedTypes(id);

@@ -89,6 +89,7 @@ struct Unit {
   Graph& graph;
   Facts facts;
   uint64_t edits = 0;
+  absl::flat_hash_set<Condition> asserted;  // By the rewriter, for calls that it removed.
   double peak_growth = 0;  // The bytes by which batching has raised its peak of memory so far.
 };
 
@@ -124,6 +125,7 @@ class PassContext {
   // `profit: always` applies every legal rewrite.
   bool ignores_cost() const { return ignores_cost_; }
   bool folds() const { return folds_; }
+  bool is_under_torch_compile() const { return is_under_torch_compile_; }
   Referee& referee() { return referee_; }
   // For a threshold, which guides profit: a proof, or else what the option `if_undecided` says.
   bool IsAtMost(const Size& a, const Size& b, std::string_view owner = {}) const;
@@ -151,6 +153,7 @@ class PassContext {
   const Settings& settings_;
   const Target& target_;
   bool ignores_cost_, fuses_, folds_;
+  bool is_under_torch_compile_ = settings_.Get<bool>("assume_torch_compile");
   int64_t rewrites_left_;
   Referee referee_;
   std::stop_token stop_;

@@ -88,6 +88,8 @@ const std::vector<Option>& GlobalOptions() {
        {"estimate", "always"}},
       {"assume_fusion", false, "A code generator, such as Inductor, will fuse what is left"},
       {"assume_folding", false, "The host computes once what depends on frozen weights alone"},
+      {"assume_torch_compile", false,
+       "The host guards the traced sizes, and gives an unused result a gradient of zeros"},
       {"max_memory_growth", 0.03,
        "By how much of its peak batching may raise a post-grad graph's memory"},
       {"max_rounds", int64_t{8}, "How often a repeating pipeline may run"},

@@ -1,4 +1,5 @@
-// Staging: what a rule calls. Committing is in commit.cc and record_origins.cc.
+// Staging: what a rule calls. Committing is in commit.cc, keep_errors.cc and
+// record_origins.cc.
 #include "pass/rewriter.h"
 
 #include <algorithm>
@@ -245,9 +246,12 @@ void Rewriter::ReplaceWithShared(ValueId old_value, const Arg& new_value) {
 
 bool Rewriter::Respell(NodeId node) {
   if (graph_[node].syntax == nullptr) return false;
+  const std::vector<Condition> conditions = WrapperConditionsOf(node);
+  if (!CanAssert(conditions)) return false;
   Call call{graph_[node].call->op, ArgumentsOf(node)};
   const Values operands = Canonicalize(call);
   const Call* canonical = pool_.Intern(std::move(call));
+  for (const Condition& condition : conditions) Assert(condition, node);
   const Syntax* written = std::exchange(graph_[node].syntax, nullptr);
   const bool is_new = std::exchange(graph_[node].call, canonical) != canonical;
   if (!std::ranges::equal(operands, graph_.operands(node))) graph_.SetOperands(node, operands);
@@ -256,6 +260,7 @@ bool Rewriter::Respell(NodeId node) {
     if (written->args == spelled.args && written->kwargs == spelled.kwargs) return false;
   }
   respelled_ = node;
+  Credit(graph_[node].label.origin);
   return true;
 }
 

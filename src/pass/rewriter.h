@@ -99,7 +99,10 @@ class Rewriter final : public Builder {
     repeats_.emplace_back(graph_.producer(value), origin);
   }
   // Removes a node that nothing uses, whatever its effects.
-  void Remove(NodeId node) { retired_.push_back(node); }
+  // What it checks of symbolic sizes is then asserted.
+  void Remove(NodeId node);
+  // Whether the node may go once nothing uses it.
+  bool CanRemoveUnused(NodeId id);
   // Spells a known node as its op's overload, with canonical arguments. Takes effect at once.
   bool Respell(NodeId node);
 
@@ -144,6 +147,12 @@ class Rewriter final : public Builder {
   bool ChangesVisibleStrides(ValueId old_value, const Arg& new_value);
   NodeId Stage(Node node, const Values& operands, const Types& results, NodeId anchor);
   std::vector<NodeId> FindDoomed();
+  const Typing& TypingOf(NodeId id);
+  std::vector<Condition> WrapperConditionsOf(NodeId id);
+  std::vector<Condition> ConditionsOf(NodeId id);
+  bool CanAssert(absl::Span<const Condition> conditions);
+  void Assert(const Condition& condition, NodeId needer);
+  void AssertLostConditions(const std::vector<NodeId>& doomed);
   bool IsPrepaid(NodeId node);
   void RecordOrigins(const Cause* cause, const std::vector<NodeId>& doomed);
   std::vector<OriginId> ConsumedOrigins(const std::vector<NodeId>& doomed);

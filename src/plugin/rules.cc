@@ -104,7 +104,8 @@ void ReplaceOne(Rewriter& rewriter, RuleAttempt& attempt, ValueId old_value, con
   // Autograd restricts writes to views, even to those of a fresh tensor.
   const bool is_fresh = rewriter.IsStaged(graph.producer(root)) &&
                         std::ranges::count(attempt.claimed, root) == 0 &&
-                        (root == ToValue(new_value) || !storage.IsWritten(old_value));
+                        (root == ToValue(new_value) ||
+ (!storage.IsWritten(old_value) && !storage.OffsetObserver(old_value)));
   attempt.claimed.push_back(root);
   is_fresh ? rewriter.ReplaceWithFresh(old_value, new_value)
            : rewriter.ReplaceWithShared(old_value, new_value);

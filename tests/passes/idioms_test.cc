@@ -77,14 +77,25 @@ TEST_F(AlgebraTest, ALongSumOfPiecesIsOneReduction) {
 TEST_F(AlgebraTest, KeepsASumThatIsReadMidwayOrBroadcastsOrIsWritten) {
   const auto sum = [](const char* last, const char* between, const char* returned) {
     return fmt::format(
-        "graph(a: f32[4], b: f32[4], c: f32[4], d: {}) {{ p = add(a, b) q = add(p, c) {} y = "
-        "add(q, d) return {} }}",
+        "graph(a: f32[4], b: f32[4], c: f32[4], d: {}) {{ e = exp(b) p = add(a, e) q = add(p, c) {} "
+        "y = add(q, d) return {} }}",
         last, between, returned);
   };
-  ExpectOps(sum("f32[4]", "", "y"), {"stack", "sum.dim_IntList"});
+  ExpectOps(sum("f32[4]", "", "y"), {"exp", "stack", "sum.dim_IntList"});
   ExpectUnchanged(sum("f32[4]", "", "y, q"));
   ExpectUnchanged(sum("f32[1]", "", "y"));
   ExpectUnchanged(sum("f32[4]", "w = neg_(a)", "y"));
+}
+
+TEST_F(AlgebraTest, KeepsASumOfWhatMayAllBeNegativeZeroIfItsSignShows) {
+  const auto sum = [](const char* reader) {
+    return fmt::format(
+        "graph(a: f32[4, 4], b: f32[4, 4], c: f32[4, 4], d: f32[4, 4]) {{ p = add(a, b) "
+        "q = add(p, c) s = add(q, d) y = {} return y }}",
+        reader);
+  };
+  ExpectMissed("not-provable", sum("reciprocal(s)"));
+  ExpectOps(sum("mm(s, a)"), {"stack", "sum.dim_IntList", "mm"});
 }
 
 TEST_F(AlgebraTest, AMultiplyAndASumAreAProduct) {

@@ -88,6 +88,16 @@ TEST_F(PackTest, PacksUnderADifferentiatedProgram) {
   EXPECT_THAT(PacksOf(Heads()), ElementsAre(Names{"t", "u", "v", "w"}));
 }
 
+TEST_F(PackTest, LeavesOutAWeightWhoseOffsetAnUnknownOpSees) {
+  AllowUnchecked();
+  const std::string seen = "s = detach(w)  z: f32[4, 8] = lib.f(s) @pure";
+  EXPECT_THAT(PacksOf(Heads("f32[4, 8] grad @parameter", seen + " return y, z")),
+              ElementsAre(Names{"t", "u", "v"}));
+  EXPECT_THAT(RefusalOf(R"(graph(p: f32[2, 4, 8] @members("v", "w"), v: f32[4, 8], w: f32[4, 8]) {)" +
+                        seen + " return z }"),
+              HasSubstr("may see the offset of 'w'"));
+}
+
 TEST_F(PackTest, KeepsADeclaredLayout) {
   EXPECT_THAT(PacksOf(R"(graph(p: f32[2, 8, 8] @parameter @members("v", "u"), x: f32[n, 8],
       u: f32[8, 8] @parameter, v: f32[8, 8] @parameter) {

@@ -149,6 +149,36 @@ def test_op_without_a_rule_is_named_with_its_line():
     expect_agreement(lambda: (lambda x: x * torch.lgamma(x.detach()), (x,)), round_trip(TRAINING))
 
 
+def heads_on_a_trunk(x, trunk, *heads):
+    """Each head has an infinite derivative where its weight is zero."""
+    return [((x @ trunk) * head).abs().sqrt() for head in heads]
+
+
+@pytest.mark.parametrize("captured_as_pair", [False, True])
+@pytest.mark.parametrize("used", [[0], [1, 3]])
+def test_results_that_the_loss_leaves_out_send_nothing_back(used, captured_as_pair):
+    weights = [torch.randn(4, 4), *torch.randn(4, 4)]
+    weights[3].zero_()
+    inputs = torch.randn(2, 4), *(weight.clone().requires_grad_() for weight in weights)
+    options = ALWAYS | {"max_memory_growth": 10}
+    pair = round_trip(options, training=captured_as_pair)(heads_on_a_trunk, inputs)
+
+    def gradients(function):
+        results = function(*inputs)
+        loss = sum(results[i].sum() for i in used)
+        return torch.autograd.grad(loss, inputs[1:], allow_unused=True)
+
+    torch.testing.assert_close(gradients(pair), gradients(heads_on_a_trunk))
+
+
+def test_strides_are_eagers_where_the_traced_ones_differ():
+    def build():
+        y, v = torch.randn(2, 4, 1, 1), torch.randn(3, 1)
+        return lambda y, v: y.permute(0, 2, 3, 1) * v, (y.requires_grad_(), v.requires_grad_())
+
+    expect_agreement(build, round_trip(TRAINING))
+
+
 def test_captured_pair_takes_the_option_too():
     expect_agreement(MODELS["mmoe"], round_trip(ALWAYS, training=True))
 

@@ -52,6 +52,7 @@ void AddRectifiers(OpTable& table) {
                                     [](double x) { return Larger(x, 0); }))
       .Derived("self",
                [](const Pullback& p) { return p.grad().Call("threshold_backward", p.result(), 0); })
+      .SavesNoOperand()
       .BearsRounding({"self"});
   WithInPlace(
       table,
@@ -80,7 +81,10 @@ void AddRectifiers(OpTable& table) {
       AddElementwise(
           table, "aten.hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
           kNumeric,
-          [](double x, double low, double high) { return Smaller(Larger(x, low), high); }),
+          [](double x, double low, double high) { return Smaller(Larger(x, low), high); })
+          .CheckedInPython([](const Invocation& call) {
+            return !(call.number("min_val") > call.number("max_val"));
+          }),
       "Scalar min_val=-1, Scalar max_val=1")
       .Derived("self", [](const Pullback& p) {
         return p.grad().Call("hardtanh_backward", p["self"], p["min_val"], p["max_val"]);

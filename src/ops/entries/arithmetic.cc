@@ -108,6 +108,7 @@ void AddSums(OpTable& table) {
           })
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return p.grad() * p["alpha"]; })
+          .SavesNoOperand()
           .BearsRounding({"self", "other"});
   BatchAsForeachAdd(table.AddInPlace(add).Spelled("operator.iadd", kTensorFirst));
   AddScalarOverload(table, add,
@@ -124,6 +125,7 @@ void AddSums(OpTable& table) {
           .NoOpIf([](const Invocation& call) { return IsNeutral(call, "other", 0); })
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return -p.grad() * p["alpha"]; })
+          .SavesNoOperand()
           .RoundsBetterAfter();
   Alias(sub, "subtract");
   table.AddInPlace(sub).Spelled("operator.isub", kTensorFirst);

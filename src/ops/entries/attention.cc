@@ -30,7 +30,7 @@ Shape OutputShape(const Invocation& call) {
     for (Shape* shape : {&key, &value}) {
       if (query.rank() < 3 || shape->size() < 3) Fail("its operands need an axis of heads");
       const Size& heads = query.shape.end()[-3];
-      if (ProveEqual(Mod(heads, std::exchange(shape->end()[-3], heads)), 0) == Truth::kNo) {
+      if (!AssumeEqual(Mod(heads, std::exchange(shape->end()[-3], heads)), 0)) {
         Fail("the {} query heads do not divide into groups", heads);
       }
     }

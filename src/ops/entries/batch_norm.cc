@@ -207,6 +207,15 @@ Arg BatchBatchNorm(Builder& builder, const Siblings& siblings) {
   return SplitAmong(builder, results[0], 1, channels);
 }
 
+// Statistics need more than one sample: along the axes from `first` on, other than the channels.
+bool HasSeveralSamples(const Invocation& call, int first) {
+  Shape samples;
+  for (const int axis : SampleAxes(call)) {
+    if (axis >= first) samples.push_back(call.input().shape[axis]);
+  }
+  return AssumeSeveralElements(samples);
+}
+
 void AddNativeForms(OpTable& table) {
   const auto schema = [](std::string_view name, std::string_view middle,
                          std::string_view returned = "(Tensor, Tensor, Tensor)") {
@@ -281,6 +290,10 @@ void AddBatchNormOps(OpTable& table) {
                "Tensor input, Tensor? running_mean, Tensor? running_var, Tensor? weight=None, "
                "Tensor? bias=None, bool training=False, float momentum=0.1, float eps=1e-05, *, "
                "bool cudnn_enabled=True")
+      .CheckedInPython([](const Invocation& call) {
+        const double eps = call["eps"].is<Ref>() ? 1 : call.number("eps");
+        return call.flag("training") ? eps > 0 && HasSeveralSamples(call, 0) : eps >= 0;
+      })
       .Typed([](const Invocation& call) { return Results{NativeType(call).front()}; },
              StrideUse::kPropagated)
       .WithEffects(WritesStatisticsInTraining)
@@ -299,6 +312,9 @@ void AddBatchNormOps(OpTable& table) {
                "Tensor input, Tensor? running_mean=None, Tensor? running_var=None, "
                "Tensor? weight=None, Tensor? bias=None, bool use_input_stats=True, "
                "float momentum=0.1, float eps=1e-05, *, bool cudnn_enabled=True")
+      .CheckedInPython([](const Invocation& call) {
+        return !call.flag("use_input_stats") || HasSeveralSamples(call, 2);
+      })
       // Even without `use_input_stats` it stores the statistics again, averaged over their copies.
       .WithEffects(WritesStatistics);
 }

@@ -17,12 +17,20 @@ Term PerChannel(Builder& builder, const Invocation& call, const char* name) {
 Results GroupNormType(const Invocation& call) {
   const Type& input = call.tensor("input");
   const int64_t groups = call.integer("num_groups");
-  if (input.rank() < 2 || groups < 1 || ProveEqual(Mod(input.shape[1], groups), 0) == Truth::kNo)
+  if (input.rank() < 2 || groups < 1 || !AssumeEqual(Mod(input.shape[1], groups), 0))
     Fail("the channels of {} do not form {} groups", ToString(input.shape), groups);
   CheckNormOperands(call, {"weight", "bias"}, {input.shape[1]});
   if (input.rank() >= 4 && !input.is_contiguous() && SuggestsChannelsLast(input))
     GiveUp("its kernels and its tracer disagree on the strides of a channels-last result");
   return {call.Fresh(input.dtype, input.shape)};
+}
+
+// As PyTorch counts them, over the whole batch.
+bool HasSeveralValuesInAGroup(const Invocation& call) {
+  Shape sizes = call.tensor("input").shape;
+  if (sizes.size() < 2 || call.integer("num_groups") < 1) return true;  // The op itself refuses.
+  sizes[1] = FloorDiv(sizes[1], call.size("num_groups"));
+  return AssumeSeveralElements(sizes);
 }
 
 Arg GroupNorm(Builder& builder, const Invocation& call) {
@@ -39,9 +47,21 @@ Arg GroupNorm(Builder& builder, const Invocation& call) {
   return y.Cast(input.dtype);
 }
 
+bool IsDifferentiated(const Invocation& call) {
+  return call.mode().grad && std::ranges::any_of(call.args(), [&](const Arg& arg) {
+           return arg.is<Ref>() && call.scope().type(arg.get<Ref>()).requires_grad;
+         });
+}
+
 Arg BatchGroupNorm(Builder& builder, const Siblings& siblings) {
+  Arg input = siblings.Concatenated("input", 1);
+  // Each sibling would save a compact copy. This one goes again unless the input is the caller's.
+  const auto is_strided = [&](const Arg& each) { return !builder.tensor(each).is_contiguous(); };
+  if (IsDifferentiated(siblings) && builder.tensor(input).is_contiguous() &&
+      std::ranges::any_of(siblings.Each("input"), is_strided))
+    input = builder.Emit("clone", {input});
   const Arg wide = EmitWith(builder, siblings,
-                            {{"input", siblings.Concatenated("input", 1)},
+                            {{"input", input},
                              {"num_groups", siblings.size("num_groups") * siblings.count()},
                              {"weight", siblings.Concatenated("weight", 0)},
                              {"bias", siblings.Concatenated("bias", 0)}});
@@ -52,7 +72,7 @@ Arg Prelu(Builder& builder, const Invocation& call) {
   const Type &input = call.tensor("self"), &weight = call.tensor("weight");
   const Size channels = input.rank() < 2 ? 1 : input.shape[1];
   if (weight.rank() > 1 || input.dtype != weight.dtype ||
-      (weight.numel() != 1 && ProveEqual(weight.numel(), channels) == Truth::kNo)) {
+      (weight.numel() != 1 && !AssumeEqual(weight.numel(), channels))) {
     Fail("a weight of {} does not fit an input of {}", ToString(weight), ToString(input));
   }
   const Term x(builder, call["self"]);
@@ -80,6 +100,7 @@ void AddChannelOps(OpTable& table) {
           "aten.group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, "
           "float eps=1e-05, bool cudnn_enabled=True) -> Tensor")
       .Spelled("torch.nn.functional.group_norm")
+      .CheckedInPython(HasSeveralValuesInAGroup)
       .Typed(GroupNormType, StrideUse::kChannelsLast)
       .TrainedAs(GroupNorm)
       .Batched(Family::kPerChannel, BatchGroupNorm)

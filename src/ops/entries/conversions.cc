@@ -87,6 +87,7 @@ void AddCasts(OpTable& table) {
       .Evaluated(CopySelf)
       .NoOpIf(KeepsValues)
       .Batched(Family::kPointwise, BatchCast)
+      .SavesNoOperand()
       .Derived("self", PassGradient);
   AddMovement(table, "prims.convert_element_type(Tensor a, ScalarType dtype) -> Tensor", {"a"})
       .Strides(StrideUse::kPropagated)
@@ -130,6 +131,7 @@ void AddClones(OpTable& table) {
       .Typed(CopyType, StrideUse::kPropagated)
       .Evaluated(CopySelf)
       .NoOpIf(KeepsValues)
+      .SavesNoOperand()
       .Derived("self", PassGradient);
   AddMovement(table,
               "aten.contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) "

@@ -51,13 +51,13 @@ Results ConvolutionType(const Invocation& call) {
   if (call.has("bias") && call.tensor("bias").dtype != input.dtype)
     GiveUp("only some of PyTorch's convolutions take a bias of another dtype");
   const Size groups = call.size("groups");
-  if (SurelyLessEqual(groups, 0) || ProveEqual(Mod(weight.shape[0], groups), 0) == Truth::kNo) {
+  if (SurelyLessEqual(groups, 0) || !AssumeEqual(Mod(weight.shape[0], groups), 0)) {
     Fail("a weight of {} cannot form {} groups", ToString(weight.shape), groups);
   }
   const bool transposed = call.flag("transposed");
   Size inputs = weight.shape[1] * groups, outputs = weight.shape[0];
   if (transposed) std::swap(inputs, outputs);
-  if (ProveEqual(input.shape[1], inputs) == Truth::kNo) {
+  if (!AssumeEqual(input.shape[1], inputs)) {
     Fail("the input must have {} channels, not {}", inputs, input.shape[1]);
   }
   CheckShape(call, "bias", {outputs});
@@ -67,7 +67,7 @@ Results ConvolutionType(const Invocation& call) {
   Shape shape = transposed ? window.Unslide(space) : window.Slide(space);
   for (size_t axis = 0; transposed && axis < rank; ++axis) {
     shape[axis] += PerAxis(call, "output_padding", rank)[axis];
-    if (SurelyLessEqual(shape[axis], 0)) Fail("the padding leaves no output");
+    if (!AssumeLessEqual(1, shape[axis])) Fail("the padding leaves no output");
   }
   shape.insert(shape.begin(), {input.shape[0], outputs});
   return {InFormat(call, std::move(shape))};

@@ -24,7 +24,7 @@ DType NaturalDType(const Invocation& call, const Args& numbers) {
 // `natural` applies if neither `dtype` nor `self` says otherwise.
 Type Created(const Invocation& call, DType natural, Shape shape) {
   for (const Size& size : shape) {
-    if (SurelyLessEqual(size, -1)) Fail("the size {} is negative", size);
+    if (!AssumeLessEqual(0, size)) Fail("the size {} is negative", size);
   }
   const Type model = call.has("self") ? call.tensor("self") : Type{.dtype = natural};
   return Type::Tensor(call.dtype("dtype", model.dtype), std::move(shape),
@@ -154,7 +154,7 @@ Results RangeType(const Invocation& call) {
     span = static_cast<int64_t>(std::floor(steps));
     length = static_cast<int64_t>(std::ceil(steps));
   }
-  if (SurelyLessEqual(span, -1)) Fail("the step leads away from the end");
+  if (!AssumeLessEqual(0, span)) Fail("the step leads away from the end");
   return {Created(call, natural, {length})};
 }
 

@@ -21,7 +21,7 @@ void AddViewScatter(OpTable& table, std::string_view schema, std::string_view vi
     const Type& src = call.tensor("src");
     bool fits = src.shape.size() == part.size();
     for (int axis = 0; fits && axis < src.rank(); ++axis) {
-      fits = ProveEqual(src.shape[axis], part[axis]) != Truth::kNo;
+      fits = AssumeEqual(src.shape[axis], part[axis]);
     }
     if (!fits) Fail("{} cannot replace a part of shape {}", ToString(src), ToString(part));
     return {StridedCopyOf(call.tensor("self"))};

@@ -37,6 +37,12 @@ Arg SpellBags(Builder& builder, const Invocation& call) {
   if (input.rank() != (call.has("offsets") ? 1 : 2)) {
     Fail("the input must be 1-d with offsets, or 2-d without");
   }
+  if (call.has("per_sample_weights") &&
+      !AssumeEqualShapes(call.tensor("per_sample_weights").shape, input.shape)) {
+    Fail("per_sample_weights must have the input's shape, {}", ToString(input.shape));
+  }
+  if (call.text("mode") == "max" && (call.flag("sparse") || call.flag("scale_grad_by_freq")))
+    Fail("the mode 'max' has neither sparse nor scaled gradients");
   Arg indices = call["input"], offsets = call["offsets"], weights = call["per_sample_weights"];
   if (input.rank() == 2) {
     const Named device{Named::Kind::kDevice, input.device};

@@ -266,7 +266,7 @@ void CheckIndexFits(const Invocation& call, std::string_view name, int free_axis
   const Shape inner = AtLeastVector(index.shape), outer = AtLeastVector(call.tensor(name).shape);
   bool fits = inner.size() == outer.size();
   for (int axis = 0; fits && axis < std::ssize(inner); ++axis) {
-    fits = axis == free_axis || ProveLessEqual(inner[axis], outer[axis]) != Truth::kNo;
+    fits = axis == free_axis || AssumeLessEqual(inner[axis], outer[axis]);
   }
   if (!fits) Fail("the index {} does not fit {}", ToString(index), ToString(call.tensor(name)));
 }

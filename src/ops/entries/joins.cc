@@ -22,7 +22,7 @@ void Unify(Shape& shape, const Type& operand, int free_axis) {
   }
   for (int axis = 0; axis < operand.rank(); ++axis) {
     if (axis == free_axis) continue;
-    if (ProveEqual(shape[axis], operand.shape[axis]) == Truth::kNo) {
+    if (!AssumeEqual(shape[axis], operand.shape[axis])) {
       Fail("{} cannot be joined to operands whose axis {} has length {}", ToString(operand), axis,
            shape[axis]);
     }
@@ -124,7 +124,7 @@ Results RepeatType(const Invocation& call) {
   const int added = static_cast<int>(shape.size()) - self.rank();
   if (added < 0) Fail("{} needs at least {} repeats", ToString(self), self.rank());
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (SurelyLessEqual(shape[axis], -1)) Fail("an axis cannot repeat {} times", shape[axis]);
+    if (!AssumeLessEqual(0, shape[axis])) Fail("an axis cannot repeat {} times", shape[axis]);
     if (axis >= added) shape[axis] *= self.shape[axis - added];
   }
   return {call.Fresh(self.dtype, std::move(shape))};
@@ -189,6 +189,7 @@ Arg Roll(Builder& builder, const Invocation& call) {
 
 void AddJoinOps(OpTable& table) {
   AddMovement(table, "aten.cat(Tensor[] tensors, Axis dim=0) -> Tensor", {"tensors"})
+      .SavesNoOperand()
       .Spelled("torch.concat")
       .Spelled("aten.concat")
       .Spelled("aten.concat.default")
@@ -199,6 +200,7 @@ void AddJoinOps(OpTable& table) {
       .Evaluated(JoinKernel)
       .Derived("tensors", CatGradient);
   AddMovement(table, "aten.stack(Tensor[] tensors, NewAxis dim=0) -> Tensor", {"tensors"})
+      .SavesNoOperand()
       .Typed(StackType, StrideUse::kChannelsLast)
       .Evaluated(JoinKernel)
       .Derived("tensors",

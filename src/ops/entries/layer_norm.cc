@@ -18,7 +18,7 @@ std::vector<int> NormalizedAxes(const Invocation& call) {
   const int first = rank - static_cast<int>(normalized.size());
   bool fits = first >= 0 && first < rank;
   for (int axis = first; fits && axis < rank; ++axis) {
-    fits = ProveEqual(input[axis], normalized[axis - first]) != Truth::kNo;
+    fits = AssumeEqual(input[axis], normalized[axis - first]);
   }
   if (!fits) Fail("the input {} does not end in {}", ToString(input), ToString(normalized));
   CheckNormOperands(call, {"weight", "bias"}, normalized);

@@ -11,7 +11,7 @@ namespace {
 Shape LinearShape(const Invocation& call) {
   const Shape &input = call.tensor("input").shape, &weight = call.tensor("weight").shape;
   if (input.empty() || weight.empty() || weight.size() > 2 ||
-      ProveEqual(input.back(), weight.back()) == Truth::kNo) {
+      !AssumeEqual(input.back(), weight.back())) {
     Fail("a weight of {} does not fit an input of {}", ToString(weight), ToString(input));
   }
   Shape shape(input.begin(), input.end() - 1);

@@ -32,6 +32,8 @@ Expansion OfDifference(const char* measure) {
 
 Arg BinaryCrossEntropy(Builder& builder, const Invocation& call) {
   const Term logits = Prediction(builder, call), target(builder, call["target"]);
+  if (!call.op().is_overload() && !AssumeEqualShapes(logits.type().shape, target.type().shape))
+    Fail("the target must have the input's shape, {}", ToString(logits.type().shape));
   if (logits.type().dtype != target.type().dtype) GiveUp("the target has another dtype");
   Term positive = (-logits).Call("softplus") * target;
   if (call.has("pos_weight")) positive = positive * call["pos_weight"];

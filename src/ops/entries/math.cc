@@ -76,11 +76,13 @@ void AddTameFunctions(OpTable& table) {
   add(
       "tanh", [](double x) { return std::tanh(x); },
       [](const Pullback& p) { return p.grad().Call("tanh_backward", p.result()); })
+      .SavesNoOperand()
       .Spelled("torch.nn.functional.tanh")
       .BearsRounding({"self"});
   add(
       "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
       [](const Pullback& p) { return p.grad().Call("sigmoid_backward", p.result()); })
+      .SavesNoOperand()
       .Spelled("torch.nn.functional.sigmoid")
       .Spelled("torch.special.expit")
       .BearsRounding({"self"});

@@ -4,6 +4,7 @@
 #include "ops/entries/common/products.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
+#include "ops/geometry.h"
 #include "ops/rules.h"
 
 namespace graphopt {
@@ -26,7 +27,7 @@ Type ProductType(const Invocation& call, Factor left, Factor right) {
   CheckFactors(a, b);
   Shape matched = b.shape;
   if (left.rank == 3) {  // Unlike matmul, bmm does not broadcast.
-    if (ProveEqual(a.shape[0], b.shape[0]) == Truth::kNo) {
+    if (!AssumeEqual(a.shape[0], b.shape[0])) {
       Fail("the batch sizes {} and {} differ", a.shape[0], b.shape[0]);
     }
     matched[0] = a.shape[0];
@@ -153,12 +154,28 @@ Results MatmulType(const Invocation& call) {
   return {call.Fresh(a.dtype, std::move(shape))};
 }
 
+// For a trained matrix on the left, eager folds the batch on the right into the rows of a copy, and
+// saves that. This copy goes again unless the batch is the caller's.
+Arg CopyIfFolded(Builder& builder, const Invocation& call, const Arg& batch) {
+  const Type& left = call.tensor("self");
+  Type columns = builder.tensor(batch);
+  const bool is_matrix =
+      left.rank() <= 2 || (left.rank() == 3 && columns.rank() == 3 && left.shape[0] == 1);
+  if (!call.mode().grad || !left.requires_grad || !is_matrix || columns.rank() < 3) return batch;
+  std::swap(columns.shape.back(), columns.shape.end()[-2]);
+  std::swap(columns.strides.back(), columns.strides.end()[-2]);
+  const Shape folded = {Product(Shape(columns.shape.begin(), columns.shape.end() - 1)),
+                        columns.shape.back()};
+  return IsViewable(columns, folded) ? batch : builder.Emit("clone", {batch});
+}
+
 Arg LowerMatmul(Builder& builder, const Invocation& call) {
   if (call.tensor("self").rank() > 1 && call.tensor("other").rank() > 1) {
-    return EmitMatmul(builder, call["self"], call["other"]);
+    return EmitMatmul(builder, call["self"], CopyIfFolded(builder, call, call["other"]));
   }
   const Arg left = CastAsAutocast(builder, call, "self");
-  return EmitMatmul(builder, left, CastAsAutocast(builder, call, "other"));
+  return EmitMatmul(builder, left,
+                    CopyIfFolded(builder, call, CastAsAutocast(builder, call, "other")));
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ Window WindowOf(const Invocation& call) { return {call, PerAxis(call, "kernel_si
 Results MaxPoolType(const Invocation& call) {
   const Window window = WindowOf(call);
   for (size_t axis = 0; axis < 2; ++axis) {
-    if (ProveLessEqual(Size(window.padding[axis]) * 2, window.kernel[axis]) == Truth::kNo) {
+    if (!AssumeLessEqual(Size(window.padding[axis]) * 2, window.kernel[axis])) {
       Fail("the padding is over half the kernel's size");
     }
   }

@@ -28,7 +28,7 @@ Results TopType(const Invocation& call) {
   Shape shape = call.input().shape;
   const int axis = call.axis("dim");
   const Size k = call.size("k"), length = shape.empty() ? 1 : shape[axis];
-  if (SurelyLessEqual(k, -1) || ProveLessEqual(k, length) == Truth::kNo) {
+  if (!AssumeLessEqual(0, k) || !AssumeLessEqual(k, length)) {
     Fail("it cannot take {} of {} elements", k, length);
   }
   if (!shape.empty()) shape[axis] = k;

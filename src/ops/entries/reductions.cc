@@ -42,7 +42,7 @@ DType StatisticDType(const Invocation& call) {
 
 DType ExtremumDType(const Invocation& call) {
   for (const int axis : WorkingAxes(call)) {
-    if (call.input().shape[axis] == 0) Fail("axis {} is empty, so it has no extremum", axis);
+    if (!AssumeLessEqual(1, call.input().shape[axis])) Fail("axis {} is empty, so it has no extremum", axis);
   }
   return call.input().dtype;
 }
@@ -135,6 +135,7 @@ void AddSums(OpTable& table) {
                    "*, ScalarType? dtype=None) -> Tensor",
                    AccumulatorDType, Sum)
           .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad()); })
+          .SavesNoOperand()
           .UnderAutocast(Autocast::kFloat32OnGpu)
           .BearsRounding({"self"});
   AddWhole(table, sum, "aten.sum(Tensor self, *, ScalarType? dtype=None) -> Tensor");
@@ -144,6 +145,7 @@ void AddSums(OpTable& table) {
                    "ScalarType? dtype=None) -> Tensor",
                    StatisticDType, Mean)
           .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad() / LaneLength(p)); })
+          .SavesNoOperand()
           .BearsRounding({"self"});
   AddWhole(table, mean, "aten.mean(Tensor self, *, ScalarType? dtype=None) -> Tensor");
 

@@ -50,7 +50,8 @@ void AddWithPrimitive(OpTable& table, std::string_view name, void (*transform)(E
       AddSoftmax(table,
                  fmt::format("aten._{}(Tensor self, Axis dim, bool half_to_float) -> Tensor", name),
                  transform)
-          .Derived("self", GradientBy(fmt::format("_{}_backward_data", name)));
+          .Derived("self", GradientBy(fmt::format("_{}_backward_data", name)))
+.SavesNoOperand();
   AddSoftmax(
       table,
       fmt::format("aten.{}.int(Tensor self, Axis dim, ScalarType? dtype=None) -> Tensor", name),
@@ -58,6 +59,7 @@ void AddWithPrimitive(OpTable& table, std::string_view name, void (*transform)(E
       .Spelled(fmt::format("torch.nn.functional.{}", name),
                "Tensor input:self, Axis dim, int _stacklevel=3, ScalarType? dtype=None")
       .UnderAutocast(Autocast::kFloat32OnGpu)
+      .SavesNoOperand()
       .LoweredAs([&primitive](Builder& builder, const Invocation& call) {
         const DType dtype =
             call.dtype("dtype", AutocastDType(call.op(), call.mode(), call.input()));

@@ -27,10 +27,10 @@ Results SplitType(const Invocation& call) {
   Results pieces(sizes.size(), call.tensor("self"));
   Size total;
   for (size_t i = 0; i < sizes.size(); ++i) {
-    if (SurelyLessEqual(sizes[i], -1)) Fail("the split size {} is negative", sizes[i]);
+    if (!AssumeLessEqual(0, sizes[i])) Fail("the split size {} is negative", sizes[i]);
     total += pieces[i].shape[axis] = sizes[i];
   }
-  if (ProveEqual(total, length) == Truth::kNo) {
+  if (!AssumeEqual(total, length)) {
     Fail("the split sizes add up to {}, but axis {} has length {}", total, axis, length);
   }
   return pieces;
@@ -75,7 +75,7 @@ Arg SplitInto(Builder& builder, const Invocation& call, const Arg& sizes) {
 // Pieces of `size`, and a last one that takes what is left.
 Arg SplitEvery(Builder& builder, const Invocation& call, const Size& size) {
   const Size& length = SplitLength(call);
-  if (SurelyLessEqual(size, -1)) Fail("the split size {} is negative", size);
+  if (!AssumeLessEqual(0, size)) Fail("the split size {} is negative", size);
   if (size == 0 && SurelyLessEqual(1, length)) Fail("only an empty axis has pieces of size 0");
   if (SurelyLessEqual(length, size)) return SplitInto(builder, call, Arg::List({length}));
   if (size == 0) GiveUp("only an empty axis has pieces of size 0");

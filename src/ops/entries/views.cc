@@ -134,7 +134,7 @@ Results ExpandType(const Invocation& call) {
       view.strides[axis] = 0;
     } else if (ProveEqual(size, 1) != Truth::kNo) {
       GiveUp("the size {} may or may not be one", size);
-    } else if (ProveEqual(size, request[axis]) == Truth::kNo) {
+    } else if (!AssumeEqual(size, request[axis])) {
       refuse();
     }
     size = request[axis];
@@ -153,6 +153,9 @@ Results SelectType(const Invocation& call) {
   try {
     ResolveSelect(call);
   } catch (const Undecided&) {
+    const Ref* index = call["index"].get_if<Ref>();
+    if (index != nullptr && !call.scope().type(*index).value)
+      AssumeLessEqual(Size::Opaque("index"), call.input().shape[call.axis("dim")]);
   }
   Type view = call.tensor("self");
   const int axis = call.axis("dim");
@@ -202,8 +205,8 @@ Arg Narrow(Builder& builder, const Invocation& call) {
   const int axis = call.axis("dim");
   const Size start = WrapIndex(call.size("start"), self.shape[axis]);
   const Size end = start + call.size("length");
-  if (SurelyLessEqual(start, -1) || ProveLessEqual(start, end) == Truth::kNo ||
-      ProveLessEqual(end, self.shape[axis]) == Truth::kNo) {
+  if (!AssumeLessEqual(0, start) || !AssumeLessEqual(start, end) ||
+      !AssumeLessEqual(end, self.shape[axis])) {
     Fail("{} elements from {} do not fit axis {} of {}", call.size("length"), call.size("start"),
          axis, ToString(self));
   }

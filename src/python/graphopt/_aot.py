@@ -17,7 +17,6 @@ from torch._functorch._aot_autograd.descriptors import (
     TangentAOTInput,
 )
 from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import is_sym_node
@@ -25,6 +24,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from graphopt._dynamo import Trace
 from graphopt._example_values import example_value
+from graphopt._partition import partition
 from graphopt._types import is_dense
 
 aten = torch.ops.aten
@@ -94,7 +94,7 @@ def _run_aot_autograd(trace: Trace) -> tuple[GraphModule, GraphModule | None]:
         if len(_results(joint.graph)) > result_count:  # It also returns gradients.
             weights = [i for i, source in enumerate(trace.inputs) if source.role != "input"]
             with torch.no_grad(), torch._C._DisableAutocast():
-                forward, backward = min_cut_rematerialization_partition(
+                forward, backward = partition(
                     joint, None, num_fwd_outputs=result_count, static_lifetime_input_indices=weights
                 )
     _view_written_inputs(forward.graph, result_count)

@@ -6,7 +6,6 @@ from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
 from graphopt._compat import FREEZING_DROPS_SHAPES
@@ -14,6 +13,7 @@ from graphopt._live.optimizer import Optimizer
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import parse_options
+from graphopt._partition import partition
 from graphopt._rewrite_limit import shared_budget
 
 
@@ -76,10 +76,10 @@ def compile_eagerly(
     Optimizer(parsed, "pre_grad", on_trace=log_for_tlparse).optimize(module, ModeState.ambient())
     after_autograd = Optimizer(parsed, "post_grad", on_trace=log_for_tlparse)
 
-    def partition(
+    def partition_and_optimize(
         joint: GraphModule, inputs: Any, **kwargs: Any
     ) -> tuple[GraphModule, GraphModule]:
-        forward, backward = min_cut_rematerialization_partition(joint, inputs, **kwargs)
+        forward, backward = partition(joint, inputs, **kwargs)
         after_autograd.optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
         return forward, backward
 
@@ -90,7 +90,7 @@ def compile_eagerly(
     return aot_autograd(
         fw_compiler=boxed_nop,
         inference_compiler=compile_for_inference,
-        partition_fn=partition,
+        partition_fn=partition_and_optimize,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch._inductor.lowering  # Completes the table of decompositions.
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
@@ -22,6 +21,7 @@ from graphopt._live.returned_copies import protect_returned_copies
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import Options
+from graphopt._partition import partition
 
 _OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized as part of a pair.
 _TRACE = "graphopt_trace"  # In that of a backward, under `TORCH_TRACE`: the pair's artifacts.
@@ -109,8 +109,8 @@ class _Partitioner(_Hook, CustomPartitionerFn):
     def __call__(
         self, gm: GraphModule, joint_inputs: Sequence[object], **kwargs: Any
     ) -> tuple[GraphModule, GraphModule]:
-        (partition,) = self._previous or [min_cut_rematerialization_partition]
-        forward, backward = partition(gm, joint_inputs, **kwargs)
+        (split,) = self._previous or [partition]
+        forward, backward = split(gm, joint_inputs, **kwargs)
         optimizer = _after_autograd(
             self._options, functools.partial(backward.meta.__setitem__, _TRACE)
         )

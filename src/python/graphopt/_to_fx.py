@@ -20,6 +20,7 @@ from torch.utils.checkpoint import checkpoint
 from graphopt._arguments import decode_argument, find_constant
 from graphopt._compat import make_autocast_traceable, printable_in
 from graphopt._modes import ModeSwitcher, disable_autocast, preserve_modes
+from graphopt._running_statistics import keep_versions_of_statistics
 from graphopt._sizes import SizeBuilder
 from graphopt._targets import check_name_read, find_target, is_safe_method, reads_by_name
 
@@ -50,6 +51,7 @@ def build_module(
 ) -> GraphModule:
     """`restrided` names the placeholders that are copied if they lack their recorded strides."""
     builder = _Builder(graph, supplied, restrided)
+    keep_versions_of_statistics(builder.graph)
     make_autocast_traceable(builder.graph)
     return ModeKeepingModule(builder.root, builder.graph, "Program")
 

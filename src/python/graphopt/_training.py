@@ -1,5 +1,6 @@
 """Runs a forward/backward pair as one differentiable module."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from graphopt._to_fx import build_module
+from graphopt._unused_tangents import run_without
 
 
 class TrainingModule(torch.nn.Module):
@@ -42,11 +44,16 @@ class _Step(torch.autograd.Function):
         count = len(module.differentiable)
         saved = outputs[count:]
         ctx.module = module
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in saved))
         ctx.saved_scalars = [None if isinstance(value, Tensor) else value for value in saved]
 
         # Autograd marks tensor objects, and to the graph `y` and `y.detach()` may be one object.
         results = tuple(r.detach() if isinstance(r, Tensor) else r for r in outputs[:count])
+        ctx.layouts = [
+            (result.shape, result.dtype, result.device)
+            for result in itertools.compress(results, module.differentiable)
+        ]
         ctx.mark_non_differentiable(
             *(
                 result
@@ -58,8 +65,14 @@ class _Step(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         pairs = zip(ctx.saved_tensors, ctx.saved_scalars, strict=True)
         saved = [scalar if tensor is None else tensor for tensor, scalar in pairs]
-        used = zip(gradients, ctx.module.differentiable, strict=True)
-        return None, *ctx.module.backward_graph(*saved, *(g for g, needed in used if needed))
+        tangents = list(itertools.compress(gradients, ctx.module.differentiable))
+        unused = [i for i, tangent in enumerate(tangents) if tangent is None]
+        if not unused:
+            return None, *ctx.module.backward_graph(*saved, *tangents)
+        for i in unused:
+            shape, dtype, device = ctx.layouts[i]
+            tangents[i] = torch.zeros(shape, dtype=dtype, device=device)
+        return None, *run_without(ctx.module.backward_graph, saved, tangents, unused)

@@ -337,14 +337,29 @@ def expect_batching(source, *, requires_grad=False, **options):
     _expect_equal(many, few)
 
 
+def _run_and_list_saved(case, module):
+    """Also returns the positions of the results and inputs whose storage autograd keeps."""
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+        results, inputs = case.run(module, requires_grad=True)
+    storages = {t.untyped_storage().data_ptr() for t in kept if t.numel()}
+    saved = {
+        i
+        for i, t in enumerate([*results, *inputs])
+        if isinstance(t, torch.Tensor) and t.untyped_storage().data_ptr() in storages
+    }
+    return (results, inputs), saved
+
+
 def expect_derivative(source, *, finite_differences=False, **options):
     """Our own pair has eager's results and gradients. Returns the targets in its forward."""
     case = Case(source, **options)
     passes = "differentiate" if finite_differences else "default"  # The first leaves each op in.
     settings = [("training", "true"), ("passes", passes), ("profit", "always")]
     module, document = case.optimize(requires_grad=True, options=settings)
-    runs = [case.run(m, requires_grad=True) for m in (module, None)]
+    runs, saved = zip(*(_run_and_list_saved(case, m) for m in (module, None)), strict=True)
     (actual, _), (expected, _) = runs
+    assert saved[0] <= saved[1], "the pair saves a tensor of the caller's that autograd does not"
     _expect_equal(map(describe_value, actual), map(describe_value, expected))
     tangents = [torch.randn_like(result) for result in expected if result.requires_grad]
     gradients = [

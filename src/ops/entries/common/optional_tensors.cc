@@ -5,10 +5,7 @@
 namespace graphopt {
 
 void CheckShape(const Invocation& call, const char* name, const Shape& shape) {
-  const auto may_match = [](const Size& a, const Size& b) {
-    return ProveEqual(a, b) != Truth::kNo;
-  };
-  if (call.has(name) && !std::ranges::equal(call.tensor(name).shape, shape, may_match)) {
+  if (call.has(name) && !AssumeEqualShapes(call.tensor(name).shape, shape)) {
     Fail("'{}' must be {}, not {}", name, ToString(shape), ToString(call.tensor(name).shape));
   }
 }

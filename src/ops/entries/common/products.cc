@@ -30,7 +30,7 @@ Shape MatmulShape(const Shape& a, const Shape& b) {
     Fail("cannot multiply {} by {}: each needs at least one axis", ToString(a), ToString(b));
   }
   const Size& depth = b[b.size() > 1 ? b.size() - 2 : 0];
-  if (ProveEqual(a.back(), depth) == Truth::kNo) {
+  if (!AssumeEqual(a.back(), depth)) {
     Fail("cannot multiply {} by {}: the contracted sizes {} and {} differ", ToString(a),
          ToString(b), a.back(), depth);
   }

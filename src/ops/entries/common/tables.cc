@@ -23,7 +23,7 @@ Arg PaddingRow(const Invocation& call, const Arg& none) {
   if (!call.has("padding_idx")) return none;
   const int64_t row = call.integer("padding_idx");
   const Size& rows = CheckLookup(call.tensor("weight"), call.tensor("input"))[0];
-  if (SurelyLessEqual(rows, row < 0 ? -(row + 1) : row)) {
+  if (!AssumeLessEqual(row < 0 ? -(row + 1) : row, rows - 1)) {
     Fail("the padding row {} is out of range for a table of {} rows", row, rows);
   }
   return row < 0 ? rows + row : Size(row);

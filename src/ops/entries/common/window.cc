@@ -1,5 +1,7 @@
 #include "ops/entries/common/window.h"
 
+#include "ops/conditions.h"
+
 #include <algorithm>
 
 namespace graphopt {
@@ -32,7 +34,7 @@ Shape Window::Slide(const Shape& input, bool ceil_mode) const {
     Size last = FloorDiv(slack + (ceil_mode ? stride[axis] - 1 : 0), stride[axis]);
     // No window starts in the padding that follows the input.
     if (ceil_mode) last = Min(last, FloorDiv(input[axis] + padding[axis] - 1, stride[axis]));
-    if (SurelyLessEqual(last, -1)) {
+    if (!AssumeLessEqual(0, last)) {
       Fail("a kernel of {} does not fit in an input of {}", ToString(kernel), ToString(input));
     }
     output.push_back(last + 1);

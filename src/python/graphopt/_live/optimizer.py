@@ -91,7 +91,7 @@ class Optimizer:
             document = tables.document({"nodes": description.nodes})
             if is_loose:
                 self._allow_small_sizes(document)
-            run, optimized, (edits,) = self._run(document, artifacts)
+            run, optimized, (edits,) = self._run(document, artifacts, is_loose)
             editor = Editor(description, optimized, edits, self._decompositions)
             with artifacts.applying(run, {"graph": module.graph}) as values:
                 if editor.changes_anything():
@@ -133,12 +133,14 @@ class Optimizer:
             if facts.get("min") == 2:
                 facts["min"] = 0
 
-    def _run(self, document: Json, artifacts: Artifacts) -> tuple[_core.Run, Json, list[Json]]:
+    def _run(self, document: Json, artifacts: Artifacts, is_loose: bool = False) -> tuple[_core.Run, Json, list[Json]]:
         if is_one_of_several_ranks():  # Each sees other sizes, and all must decide alike.
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False)
         pairs = self._pairs + self._options.budget.pairs()
+        if not is_loose:
+            pairs.append(("assume_torch_compile", "true"))
         artifacts.write_input(text, pairs, self._options.plugins.libraries)
         run = run_logged(text, pairs, self._options.plugins, is_traced=True)
         self._options.budget.spend(run)

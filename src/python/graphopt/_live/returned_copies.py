@@ -1,7 +1,8 @@
-"""Keeps Inductor from removing the copies that make a graph's results separate tensors.
+"""Keeps Inductor from removing the copies that give a tensor storage of its own.
 
-Batched siblings are pieces of one tensor, so each that is returned is cloned. Inductor removes any
-clone of an intermediate value, and the results would then share that tensor's storage.
+Batched siblings are pieces of one tensor, so each that is returned or passed to a custom op is
+cloned. Inductor removes any clone of an intermediate value. The results would then share that
+tensor's storage, and the op would get its operand at an offset.
 """
 
 import collections
@@ -15,15 +16,21 @@ from graphopt._live.new_nodes import inherit_metadata
 
 _CLONE = torch.ops.aten.clone.default
 _COPY_THAT_INDUCTOR_KEEPS = torch.ops.aten.lift_fresh_copy.default
+_REINTERPRETATIONS = {
+    torch.ops.aten.as_strided.default,
+    torch.ops.aten.view.dtype,
+    torch.ops.aten.view_as_complex.default,
+}
 
 
 def protect_returned_copies(graph: Graph) -> None:
     """Gives each such clone an operand of its own, so that removing it does no harm."""
-    returned = set(map(get_node_storage, graph.output_node().all_input_nodes)) - {None}
+    readers = [graph.output_node(), *filter(_may_see_offsets, graph.nodes)]
+    seen = {get_node_storage(value) for node in readers for value in node.all_input_nodes} - {None}
     sources = {
         clone: clone.all_input_nodes[0]
         for clone in graph.find_nodes(op="call_function", target=_CLONE)
-        if get_node_storage(clone) in returned
+        if get_node_storage(clone) in seen
     }
     copy_counts = collections.Counter(map(get_node_storage, sources.values()))
     for clone, source in sources.items():
@@ -36,6 +43,14 @@ def protect_returned_copies(graph: Graph) -> None:
         with clone.meta["val"].fake_mode:
             copy.meta["val"] = torch.empty_like(source.meta["val"])
         clone.replace_input_with(source, copy)
+
+
+def _may_see_offsets(node: Node) -> bool:
+    if isinstance(node.target, torch._ops.HigherOrderOperator):  # Such as a Triton kernel.
+        return True
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return False
+    return node.target.namespace not in ("aten", "prims") or node.target in _REINTERPRETATIONS
 
 
 def _storage_bytes(node: Node) -> int:

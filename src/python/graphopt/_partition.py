@@ -1,0 +1,45 @@
+"""Splits AOTAutograd's joint graph, without saving an input that eager PyTorch would not.
+
+The min-cut partitioner would save an input to repeat a copy or a pointwise op from. But a caller
+who knows that autograd does not need a tensor may refill it before the backward.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.checkpoint import CheckpointPolicy
+
+from graphopt._example_values import leaves
+from graphopt._types import is_dense
+
+
+def partition(
+    joint: GraphModule, inputs: Sequence[object] | None, **options: Any
+) -> tuple[GraphModule, GraphModule]:
+    placeholders = joint.graph.find_nodes(op="placeholder")
+    weights = options.get("static_lifetime_input_indices") or ()
+    unsaved = _storages(placeholders) - _storages([placeholders[i] for i in weights])
+    calls = [node for node in joint.graph.nodes if node.op == "call_function"]
+    for node in calls:
+        if node.meta.get("partitioner_tag") == "is_backward" and not _is_view_or_size(node):
+            unsaved -= _storages(node.all_input_nodes)
+    for node in calls:
+        if not unsaved.isdisjoint(_storages(node.all_input_nodes)) and not _is_view_or_size(node):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)  # A checkpoint decides.
+    return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def _storages(nodes: Sequence[Node]) -> set[StorageWeakRef]:
+    return {
+        StorageWeakRef(value.untyped_storage())
+        for value in leaves([node.meta.get("val") for node in nodes])
+        if isinstance(value, torch.Tensor) and is_dense(value)
+    }
+
+
+def _is_view_or_size(node: Node) -> bool:
+    return _storages([node]) <= _storages(node.all_input_nodes)
