@@ -39,9 +39,8 @@ bool Accumulates(const Graph& graph, NodeId id) {
   const Call* call = graph[id].call;
   if (call == nullptr || !call->op->batch_rule) return OpName(graph, id) == "baddbmm";
   const Family family = call->op->family;
-  return family == Family::kLinear || family == Family::kMatmul ||
-         family == Family::kConvolution || call->op->name == "sum.dim_IntList" ||
-         call->op->name == "mean.dim";
+  return family == Family::kLinear || family == Family::kMatmul || family == Family::kConvolution ||
+         call->op->name == "sum.dim_IntList" || call->op->name == "mean.dim";
 }
 
 bool MayBeNegativeZero(Rewriter& rewriter, ValueId value) {

@@ -64,7 +64,8 @@ class Classifier {
         if (other == 0 || other == own) continue;
         tangents_[id] =
             own == 0 ? other
-                     : unions.try_emplace({std::min(own, other), std::max(own, other)}, ++count).first->second;
+                     : unions.try_emplace({std::min(own, other), std::max(own, other)}, ++count)
+                           .first->second;
       }
     }
   }
@@ -176,7 +177,8 @@ class Classifier {
         continue;
       }
       const auto next = static_cast<uint32_t>(signatures_.counts.size());
-      const auto [entry, is_new] = by_paths.try_emplace({facts_.gradient_paths()[result], tangents_[id]}, next);
+      const auto [entry, is_new] =
+          by_paths.try_emplace({facts_.gradient_paths()[result], tangents_[id]}, next);
       if (is_new) signatures_.counts.push_back(0);
       ++signatures_.counts[signatures_.of[id] = entry->second];
       kept.push_back(id);

@@ -35,13 +35,16 @@ class Recomputer {
     uint32_t making = 0, having = 0;  // Its vertices. The edge between them is its saving.
     bool is_remade = false;
     int readers = 0;
-    ValueId received, in_backward;
+    ValueId received, in_backward, base;
   };
 
   void FindNeeds() {
     const std::vector<Link> links = editor_.Links();
+    const size_t results = graph_.num_operands(graph_.last()) - links.size();
+    for (const ValueId result : graph_.operands(graph_.last()) | std::views::take(results))
+      result_bases_.insert(BaseOf(result));
     for (const Link& link : links) {
-      saved_storages_.insert(storage_.Root(link.sent));
+      saved_bases_.insert(BaseOf(link.sent));
       if (editor_.MayChange(link)) frozen_storages_.insert(storage_.Root(link.sent));
     }
     for (const Link& link : links) {
@@ -58,6 +61,20 @@ class Recomputer {
 
   bool IsView(ValueId value) const {
     return static_cast<bool>(ViewedOperand(graph_, graph_.producer(value)));
+  }
+
+  // Unlike its storage's root, this tells a reshape that copies from its operand.
+  ValueId BaseOf(ValueId value) {
+    std::vector<ValueId> views;
+    while (!facts_[value].base) {
+      views.push_back(value);
+      const ValueId viewed = ViewedOperand(graph_, graph_.producer(value));
+      if (!viewed) facts_[value].base = value;
+      value = viewed ? viewed : value;
+    }
+    const ValueId base = facts_[value].base;
+    for (const ValueId view : views) facts_[view].base = base;
+    return base;
   }
 
   bool CanRemake(ValueId value) {
@@ -81,13 +98,10 @@ class Recomputer {
   int64_t PriceOfSaving(ValueId value, bool can_remake) {
     if (can_remake && IsView(value))
       return FlowNetwork::kUnlimited;  // It would keep all of its base.
-    if (!editor_.IsHeldByCaller(value))
+    const ValueId base = BaseOf(value);
+    if (graph_[graph_.producer(base)].is_call() && !result_bases_.contains(base))
       return static_cast<int64_t>(std::min(graph_.type(value).bytes(), 0x1p48));
-    if (!saved_storages_.contains(storage_.Root(value))) return FlowNetwork::kUnlimited;
-    // A reshape that copies is in its operand's class, yet has storage of its own.
-    const bool is_copy =
-        !IsView(value) && !EffectsOf(graph_, graph_.producer(value)).aliases.empty();
-    return is_copy ? static_cast<int64_t>(graph_.type(value).bytes()) : 0;
+    return saved_bases_.contains(base) ? 0 : FlowNetwork::kUnlimited;
   }
 
   void Cut() {
@@ -200,7 +214,7 @@ class Recomputer {
   Storage& storage_;
   double min_bytes_;
   std::vector<Link> needs_;
-  absl::flat_hash_set<ValueId> saved_storages_, frozen_storages_;
+  absl::flat_hash_set<ValueId> saved_bases_, result_bases_, frozen_storages_;
   SideTable<ValueId, Facts> facts_;
 };
 

@@ -23,8 +23,9 @@ std::string_view AdviceFor(std::string_view code) {
        "Give the operands one dtype and device before this line, and leave out empty ones."},
       {"strides-visible",
        "Write reshape for view there, or call contiguous() just before the layout is seen."},
-      {"copy-observable", "Write out of place, or return another tensor, and the copy can go. One for an unknown op "
-"or for autograd must stay."},
+      {"copy-observable",
+       "Write out of place, or return another tensor, and the copy can go. One for an unknown op "
+       "or for autograd must stay."},
       {"identity-observable", "Pass or return the tensor itself, and not this view of it."},
       {"stops-gradient",
        "This call decides where gradients flow. If that is not meant, move it out of no_grad, or "

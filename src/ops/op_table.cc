@@ -39,7 +39,8 @@ Results InPlaceType(const Invocation& call) {
   if (!functional.type_rule) return {self};
   const Type result =
       functional.type_rule({functional, call.args(), call.scope(), call.mode()}).front();
-  if (!AssumeEqualShapes(result.shape, self.shape) || CategoryOf(result.dtype) > CategoryOf(self.dtype)) {
+  if (!AssumeEqualShapes(result.shape, self.shape) ||
+      CategoryOf(result.dtype) > CategoryOf(self.dtype)) {
     Fail("a result of {} cannot be stored in {}", ToString(result), ToString(self));
   }
   return {self};

@@ -66,8 +66,9 @@ std::string Blame::Sharing(ValueId value, ValueId other) const {
     return "its source is " + Write(other);
   }
   if (storage.WouldSaveCallers(value, other)) {
-    return fmt::format("autograd may save it for {}, and the caller may write to its source, which is {}",
-                       Call(storage.Saver(value)), storage.IsExternal(other) ? "an input" : "returned");
+    return fmt::format(
+        "autograd may save it for {}, and the caller may write to its source, which is {}",
+        Call(storage.Saver(value)), storage.IsExternal(other) ? "an input" : "returned");
   }
   return "its source is an input, which an unknown op may change before it is read";
 }

@@ -33,7 +33,9 @@ std::vector<NodeId> Rewriter::FindDoomed() {
     suspects.pop_back();
     Prospect& prospect = prospect_of(node);
     if (prospect.is_doomed || int64_t{graph_.num_uses(node)} + prospect.gained_uses > 0) continue;
-    if (!prospect.is_retired && !(IsStaged(node) ? IsRemovable(graph_, node) : CanRemoveUnused(node))) continue;
+    if (!prospect.is_retired &&
+        !(IsStaged(node) ? IsRemovable(graph_, node) : CanRemoveUnused(node)))
+      continue;
     prospect.is_doomed = true;
     doomed.push_back(node);
     for (const ValueId operand : graph_.operands(node)) {

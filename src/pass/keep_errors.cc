@@ -63,9 +63,9 @@ void Rewriter::Remove(NodeId node) {
 void Rewriter::Assert(const Condition& condition, NodeId needer) {
   if (!unit_.asserted.insert(condition).second) return;
   const auto [op, sign] = kComparisons[static_cast<size_t>(condition.relation)];
-  const std::string message = fmt::format("{} at {} needs {} {} {}", OpName(graph_, needer),
-                                          blame().Where(needer), condition.left, sign,
-                                          condition.right);
+  const std::string message =
+      fmt::format("{} at {} needs {} {} {}", OpName(graph_, needer), blame().Where(needer),
+                  condition.left, sign, condition.right);
   InsertBefore(needer);
   Emit("_assert_scalar", {Emit(op, {condition.left, condition.right}), message});
 }

@@ -105,7 +105,7 @@ void ReplaceOne(Rewriter& rewriter, RuleAttempt& attempt, ValueId old_value, con
   const bool is_fresh = rewriter.IsStaged(graph.producer(root)) &&
                         std::ranges::count(attempt.claimed, root) == 0 &&
                         (root == ToValue(new_value) ||
- (!storage.IsWritten(old_value) && !storage.OffsetObserver(old_value)));
+                         (!storage.IsWritten(old_value) && !storage.OffsetObserver(old_value)));
   attempt.claimed.push_back(root);
   is_fresh ? rewriter.ReplaceWithFresh(old_value, new_value)
            : rewriter.ReplaceWithShared(old_value, new_value);

@@ -77,7 +77,8 @@ TEST_F(AlgebraTest, ALongSumOfPiecesIsOneReduction) {
 TEST_F(AlgebraTest, KeepsASumThatIsReadMidwayOrBroadcastsOrIsWritten) {
   const auto sum = [](const char* last, const char* between, const char* returned) {
     return fmt::format(
-        "graph(a: f32[4], b: f32[4], c: f32[4], d: {}) {{ e = exp(b) p = add(a, e) q = add(p, c) {} "
+        "graph(a: f32[4], b: f32[4], c: f32[4], d: {}) {{ e = exp(b) p = add(a, e) q = add(p, c) "
+        "{} "
         "y = add(q, d) return {} }}",
         last, between, returned);
   };

@@ -15,7 +15,8 @@ TEST_F(KeptTest, ACopyStaysOnlyIfAnUnknownOpSeesItsOffset) {
       s = slice(x, 0, 1)  c = clone(s)  v = unsqueeze(c, 0)  t = tanh(v)
       y: f32[1, 8] = lib.f({}) @pure
       return y, t
-    }})", seen);
+    }})",
+                       seen);
   };
   ExpectMissed("copy-observable", graph("v"));
   ExpectOps(graph("x"), {"slice.Tensor", "unsqueeze", "tanh", "lib.f"});
@@ -23,7 +24,8 @@ TEST_F(KeptTest, ACopyStaysOnlyIfAnUnknownOpSeesItsOffset) {
 
 TEST_F(KeptTest, ACopyOfAnInputStaysOnlyIfAutogradSavesIt) {
   const auto graph = [](std::string_view op) {
-    return fmt::format("graph(x: f32[4], w: f32[4] grad) {{ c = clone(x) y = {}(c, w) return y }}", op);
+    return fmt::format("graph(x: f32[4], w: f32[4] grad) {{ c = clone(x) y = {}(c, w) return y }}",
+                       op);
   };
   ExpectMissed("copy-observable", graph("mul"));
   ExpectOps(graph("add"), {"add.Tensor"});
@@ -36,6 +38,16 @@ TEST_F(KeptTest, ARejoinedInputThatAutogradSavesIsStillCopied) {
   ExpectOps(graph, {"clone", "mul.Tensor"});
   Set("assume_fusion", "true");
   ExpectMissed("copy-observable", graph);
+}
+
+TEST_F(KeptTest, BatchedGroupNormsSaveACopyOfStridedPiecesOfAnInput) {
+  Set("passes", "batch,cleanup");
+  EXPECT_THAT(OpsOf(Optimize(R"(graph(x: f32[2, 8], v: f32[4] grad, w: f32[4] grad) {
+    a, b = split(x, [4, 4], 1)  p = group_norm(a, 2, v)  q = group_norm(b, 2, w)
+    y = add(p, q)  return y
+  })")
+                        .graph),
+              testing::IsSupersetOf({"clone", "group_norm"}));
 }
 
 TEST_F(KeptTest, ARemovedCallLeavesOneAssertionForWhatItChecked) {

@@ -93,9 +93,10 @@ TEST_F(PackTest, LeavesOutAWeightWhoseOffsetAnUnknownOpSees) {
   const std::string seen = "s = detach(w)  z: f32[4, 8] = lib.f(s) @pure";
   EXPECT_THAT(PacksOf(Heads("f32[4, 8] grad @parameter", seen + " return y, z")),
               ElementsAre(Names{"t", "u", "v"}));
-  EXPECT_THAT(RefusalOf(R"(graph(p: f32[2, 4, 8] @members("v", "w"), v: f32[4, 8], w: f32[4, 8]) {)" +
-                        seen + " return z }"),
-              HasSubstr("may see the offset of 'w'"));
+  EXPECT_THAT(
+      RefusalOf(R"(graph(p: f32[2, 4, 8] @members("v", "w"), v: f32[4, 8], w: f32[4, 8]) {)" +
+                seen + " return z }"),
+      HasSubstr("may see the offset of 'w'"));
 }
 
 TEST_F(PackTest, KeepsADeclaredLayout) {

@@ -22,11 +22,11 @@ CASES = {
     "dead product": (f"a = mm(x, x); {RETURN}", 4, 3),
     "dead broadcast": (f"a = ones([3, 4]); b = add(x, a); {RETURN}", 1, 2),
     "reshape and back": (
-        "a = reshape(x, [-1, 8]); b = reshape(a, [n, 4]); y = tanh(b); return y",
+        "a = reshape(x, [-1, 8]); b = reshape(a, [size(n), 4]); y = tanh(b); return y",
         2,
         3,
     ),
-    "ambiguous reshape": ("a = reshape(x, [n, -1]); y = tanh(a); return y", 1, 0),
+    "ambiguous reshape": ("a = reshape(x, [size(n), -1]); y = tanh(a); return y", 1, 0),
     "one sample in a batch norm": (f"y = {F}.batch_norm(x, None, None, training=True); return y", 2, 1),
     "one value in a group": (f"y = {F}.group_norm(x, 4); return y", 2, 1),
 }

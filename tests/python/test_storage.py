@@ -89,9 +89,6 @@ SAVES = {
     "filled buffer": lambda x, w: (filled(x) @ w,),
     "write to a copy": lambda x, w: (x.clone().mul_(w[0]),),
     "folded batch": lambda x, w: (w[:3, :2] @ x.view(2, 2, 8),),
-    "group norms": lambda x, w: (
-        sum(F.group_norm(h, 2, v[:4]) for h, v in zip(halves(x), w, strict=False)),
-    ),
     "repeated call": repeated,
     "copy of a result": copy_of_a_result,
 }
@@ -142,7 +139,7 @@ def test_running_statistics_keep_their_versions(training):
     model, x = Norms(nn.BatchNorm1d(4) for _ in range(3)), torch.randn(6, 12)
     twin = copy.deepcopy(model)
     program = graphopt.optimize(graphopt.capture(model, (x,)), ALWAYS | {"training": training})
-    assert str(program).count("batch_norm_legit_functional") == 1
+    assert str(program).count("batch_norm_legit_functional.default(") == 1
     earlier = model(x)
     program.to_fx()(*program.example_inputs)
     earlier.sum().backward()

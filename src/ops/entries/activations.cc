@@ -80,8 +80,7 @@ void AddRectifiers(OpTable& table) {
       table,
       AddElementwise(
           table, "aten.hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor",
-          kNumeric,
-          [](double x, double low, double high) { return Smaller(Larger(x, low), high); })
+          kNumeric, [](double x, double low, double high) { return Smaller(Larger(x, low), high); })
           .CheckedInPython([](const Invocation& call) {
             return !(call.number("min_val") > call.number("max_val"));
           }),

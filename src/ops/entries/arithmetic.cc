@@ -58,8 +58,9 @@ Arg DividendGradient(const Pullback& p) {
   return p.has("rounding_mode") ? Arg() : p.grad() / p["other"];
 }
 
+// From the operands, as in PyTorch: the caller may have written to the result.
 Arg DivisorGradient(const Pullback& p) {
-  return p.has("rounding_mode") ? Arg() : -p.grad() * p.result() / p["other"];
+  return p.has("rounding_mode") ? Arg() : -p.grad() * (p["self"] / p["other"]) / p["other"];
 }
 
 DerivativeRule ModulusGradient(const char* rounding_mode) {

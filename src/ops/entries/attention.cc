@@ -248,7 +248,11 @@ Term ForEachQueryHead(const Invocation& call, const Term& x) {
   Shape shape = x.type().shape, grouped = shape;
   const Size& heads = call.tensor("query").shape.end()[-3];
   grouped.insert(grouped.end() - 2, FloorDiv(heads, std::exchange(shape.end()[-3], heads)));
-  return Term(x.builder(), x.builder().Expand(x.Call("unsqueeze", -3), grouped)).Reshape(shape);
+  if (shape == x.type().shape) return x;
+  // Even one head is copied, as in PyTorch, so that the backward does not need the operand itself.
+  return Term(x.builder(), x.builder().Expand(x.Call("unsqueeze", -3), grouped))
+      .Call("clone", Arg::MemoryFormat("contiguous_format"))
+      .Reshape(shape);
 }
 
 // As PyTorch computes it without a fused kernel: in float32 at least.
@@ -259,8 +263,10 @@ Arg AttendStepwise(Builder& builder, const Invocation& call) {
   };
   const double scale =
       call.has("scale") ? call.number("scale") : 1 / std::sqrt(query.shape.back().constant());
-  Term scores = (widened("query") * scale)
-                    .Call("matmul", ForEachQueryHead(call, widened("key")).Transposed());
+  // Both factors are scaled, so the backward needs neither operand itself.
+  const double root = std::sqrt(std::abs(scale));
+  Term scores = (widened("query") * std::copysign(root, scale))
+                    .Call("matmul", ForEachQueryHead(call, widened("key") * root).Transposed());
   if (call.has("attn_mask")) scores = scores + AdditiveMask(builder, call);
   if (call.flag("is_causal")) {
     const Shape& shape = scores.type().shape;

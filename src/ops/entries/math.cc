@@ -96,7 +96,8 @@ void AddSteepFunctions(OpTable& table) {
   };
   add(
       "exp", [](double x) { return std::exp(x); },
-      [](const Pullback& p) { return p.grad() * p.result(); });
+      [](const Pullback& p) { return p.grad() * p.result(); })
+      .SavesNoOperand();
   add(
       "expm1", [](double x) { return std::expm1(x); },
       [](const Pullback& p) { return p.grad() * (p.result() + 1); });

@@ -42,7 +42,8 @@ DType StatisticDType(const Invocation& call) {
 
 DType ExtremumDType(const Invocation& call) {
   for (const int axis : WorkingAxes(call)) {
-    if (!AssumeLessEqual(1, call.input().shape[axis])) Fail("axis {} is empty, so it has no extremum", axis);
+    if (!AssumeLessEqual(1, call.input().shape[axis]))
+      Fail("axis {} is empty, so it has no extremum", axis);
   }
   return call.input().dtype;
 }

@@ -51,7 +51,7 @@ void AddWithPrimitive(OpTable& table, std::string_view name, void (*transform)(E
                  fmt::format("aten._{}(Tensor self, Axis dim, bool half_to_float) -> Tensor", name),
                  transform)
           .Derived("self", GradientBy(fmt::format("_{}_backward_data", name)))
-.SavesNoOperand();
+          .SavesNoOperand();
   AddSoftmax(
       table,
       fmt::format("aten.{}.int(Tensor self, Axis dim, ScalarType? dtype=None) -> Tensor", name),

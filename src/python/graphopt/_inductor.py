@@ -17,7 +17,7 @@ from torch.fx import Graph, GraphModule
 from graphopt import _core
 from graphopt._compat import InferenceAwarePass
 from graphopt._live.optimizer import Optimizer, is_one_of_several_ranks
-from graphopt._live.returned_copies import protect_returned_copies
+from graphopt._live.returned_copies import protect_returned_copies, protect_saved_copies
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import Options
@@ -93,6 +93,7 @@ class _JointPass(_Hook, CustomGraphPass):
         for hook in self._previous:
             hook(graph)
         protect_returned_copies(graph)
+        protect_saved_copies(graph)
 
 
 class _PostGradPass(_Hook, InferenceAwarePass):  # type: ignore[misc]

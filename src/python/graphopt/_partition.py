@@ -25,12 +25,16 @@ def partition(
     unsaved = _storages(placeholders) - _storages([placeholders[i] for i in weights])
     calls = [node for node in joint.graph.nodes if node.op == "call_function"]
     for node in calls:
-        if node.meta.get("partitioner_tag") == "is_backward" and not _is_view_or_size(node):
+        if is_backward(node) and not _is_view_or_size(node):
             unsaved -= _storages(node.all_input_nodes)
     for node in calls:
         if not unsaved.isdisjoint(_storages(node.all_input_nodes)) and not _is_view_or_size(node):
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)  # A checkpoint decides.
     return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def is_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
 
 
 def _storages(nodes: Sequence[Node]) -> set[StorageWeakRef]:

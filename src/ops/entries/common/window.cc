@@ -1,8 +1,8 @@
 #include "ops/entries/common/window.h"
 
-#include "ops/conditions.h"
-
 #include <algorithm>
+
+#include "ops/conditions.h"
 
 namespace graphopt {
 

@@ -13,6 +13,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from graphopt._live.new_nodes import inherit_metadata
+from graphopt._partition import is_backward
 
 _CLONE = torch.ops.aten.clone.default
 _COPY_THAT_INDUCTOR_KEEPS = torch.ops.aten.lift_fresh_copy.default
@@ -27,22 +28,34 @@ def protect_returned_copies(graph: Graph) -> None:
     """Gives each such clone an operand of its own, so that removing it does no harm."""
     readers = [graph.output_node(), *filter(_may_see_offsets, graph.nodes)]
     seen = {get_node_storage(value) for node in readers for value in node.all_input_nodes} - {None}
-    sources = {
-        clone: clone.all_input_nodes[0]
-        for clone in graph.find_nodes(op="call_function", target=_CLONE)
-        if get_node_storage(clone) in seen
-    }
+    clones = graph.find_nodes(op="call_function", target=_CLONE)
+    sources = {c: c.all_input_nodes[0] for c in clones if get_node_storage(c) in seen}
     copy_counts = collections.Counter(map(get_node_storage, sources.values()))
     for clone, source in sources.items():
         is_whole = statically_known_true(_storage_bytes(clone) == _storage_bytes(source))
-        if is_whole and copy_counts[get_node_storage(source)] == 1:
-            continue
-        with graph.inserting_before(clone):
-            copy = graph.call_function(_COPY_THAT_INDUCTOR_KEEPS, (source,))
-        inherit_metadata(copy, clone, replaces_it=False)
-        with clone.meta["val"].fake_mode:
-            copy.meta["val"] = torch.empty_like(source.meta["val"])
-        clone.replace_input_with(source, copy)
+        if not is_whole or copy_counts[get_node_storage(source)] > 1:
+            _protect(clone)
+
+
+def protect_saved_copies(joint: Graph) -> None:
+    """The same for a clone of an input that the backward reads: the caller may refill the input."""
+    inputs = set(map(get_node_storage, joint.find_nodes(op="placeholder"))) - {None}
+    backward = filter(is_backward, joint.nodes)
+    saved = {get_node_storage(value) for node in backward for value in node.all_input_nodes}
+    for clone in joint.find_nodes(op="call_function", target=_CLONE):
+        is_saved = not is_backward(clone) and get_node_storage(clone) in saved
+        if is_saved and get_node_storage(clone.all_input_nodes[0]) in inputs:
+            _protect(clone)
+
+
+def _protect(clone: Node) -> None:
+    source = clone.all_input_nodes[0]
+    with clone.graph.inserting_before(clone):
+        copy = clone.graph.call_function(_COPY_THAT_INDUCTOR_KEEPS, (source,))
+    inherit_metadata(copy, clone, replaces_it=False)
+    with clone.meta["val"].fake_mode:
+        copy.meta["val"] = torch.empty_like(source.meta["val"])
+    clone.replace_input_with(source, copy)
 
 
 def _may_see_offsets(node: Node) -> bool:
