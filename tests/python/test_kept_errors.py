@@ -16,7 +16,11 @@ CASES = {
     "dead select": (f"a = select(x, 0, 5); {RETURN}", 6, 5),
     "dead select from the end": (f"a = select(x, 0, -6); {RETURN}", 6, 5),
     "dead split": (f"a, b = split(x, [2, 3], 0); {RETURN}", 5, 6),
-    "rejoined split": ("a, b = split(x, [2, 3], 0); c = cat([a, b], 0); y = tanh(c); return y", 5, 6),
+    "rejoined split": (
+        "a, b = split(x, [2, 3], 0); c = cat([a, b], 0); y = tanh(c); return y",
+        5,
+        6,
+    ),
     "dead topk": (f"a, b = topk(x, 3, 0); {RETURN}", 3, 2),
     "dead extremum": (f"a = amax(x, [0]); {RETURN}", 1, 0),
     "dead product": (f"a = mm(x, x); {RETURN}", 4, 3),
@@ -27,7 +31,11 @@ CASES = {
         3,
     ),
     "ambiguous reshape": ("a = reshape(x, [size(n), -1]); y = tanh(a); return y", 1, 0),
-    "one sample in a batch norm": (f"y = {F}.batch_norm(x, None, None, training=True); return y", 2, 1),
+    "one sample in a batch norm": (
+        f"y = {F}.batch_norm(x, None, None, training=True); return y",
+        2,
+        1,
+    ),
     "one value in a group": (f"y = {F}.group_norm(x, 4); return y", 2, 1),
 }
 ERRORS = (RuntimeError, IndexError, ValueError)

@@ -90,8 +90,8 @@ void AddTameFunctions(OpTable& table) {
 
 // Autocast keeps these in float32, as their results need its range.
 void AddSteepFunctions(OpTable& table) {
-  const auto add = [&](std::string_view name, Formula formula, DerivativeRule derivative) {
-    AddUnary(table, name, kToFloat, std::move(formula), std::move(derivative))
+  const auto add = [&](std::string_view name, Formula formula, DerivativeRule derivative) -> Op& {
+    return AddUnary(table, name, kToFloat, std::move(formula), std::move(derivative))
         .UnderAutocast(Autocast::kFloat32OnGpu);
   };
   add(

@@ -5,28 +5,50 @@ Another call of that norm may have saved them for its backward, which a new vers
 
 import contextlib
 import operator
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 aten: Any = torch.ops.aten
 
 _NORM = aten._native_batch_norm_legit_functional.default
 _STATISTICS = (3, 4)  # Among its results.
-_PLUMBING = {operator.getitem, aten.cat.default, aten.split_with_sizes.default}
+_PLUMBING = {operator.getitem, aten.cat.default, aten.copy.default, aten.split_with_sizes.default}
 
 
 def keep_versions_of_statistics(graph: Graph) -> None:
     norms = graph.find_nodes(op="call_function", target=_NORM)
-    reached = {pick for norm in norms for pick in norm.users if pick.args[-1] in _STATISTICS}
-    while reached:
-        users = {user for node in reached for user in node.users}
-        for user in users:
-            if user.target in _UNVERSIONED:
-                user.target = _UNVERSIONED[user.target]
-        reached = {user for user in users if user.target in _PLUMBING}
+    statistics = {pick for norm in norms for pick in norm.users if pick.args[-1] in _STATISTICS}
+    if not statistics:
+        return
+    for node in list(graph.nodes):
+        if statistics.isdisjoint(node.all_input_nodes):
+            continue
+        if node.target in _PLUMBING:
+            statistics.add(node)
+        elif node.target is aten.copy_.default:
+            node.target = _copy_one
+        elif node.target is aten._foreach_copy_.default:
+            _separate_other_copies(node, statistics)
+            node.target = _copy_all
+
+
+def _separate_other_copies(node: Any, statistics: set[Node]) -> None:
+    """Batching may have put other writes in the call, and those must count."""
+    buffers, values, *rest = node.args
+    if not isinstance(values, list) or statistics.issuperset(values):
+        return
+
+    def arguments(of_statistics: bool) -> tuple[Any, ...]:
+        chosen = [(value in statistics) == of_statistics for value in values]
+        return list(compress(buffers, chosen)), list(compress(values, chosen)), *rest
+
+    with node.graph.inserting_before(node):
+        node.graph.call_function(node.target, arguments(of_statistics=False))
+    node.args = arguments(of_statistics=True)
 
 
 def _unversioned() -> contextlib.AbstractContextManager[Any]:
@@ -44,6 +66,3 @@ def _copy_one(*operands: Any) -> Tensor:
 def _copy_all(*operands: Any) -> None:
     with _unversioned():
         torch._foreach_copy_(*operands)
-
-
-_UNVERSIONED = {aten.copy_.default: _copy_one, aten._foreach_copy_.default: _copy_all}

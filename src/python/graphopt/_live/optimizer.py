@@ -133,7 +133,9 @@ class Optimizer:
             if facts.get("min") == 2:
                 facts["min"] = 0
 
-    def _run(self, document: Json, artifacts: Artifacts, is_loose: bool = False) -> tuple[_core.Run, Json, list[Json]]:
+    def _run(
+        self, document: Json, artifacts: Artifacts, is_loose: bool = False
+    ) -> tuple[_core.Run, Json, list[Json]]:
         if is_one_of_several_ranks():  # Each sees other sizes, and all must decide alike.
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
