@@ -56,16 +56,13 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
   if (graph[cat].mode != call.mode() || graph[graph.producer(ToValue(rows))].mode != call.mode()) {
     return Missed("stops-gradient", "the cat runs in another mode");
   }
-  Storage& storage = rewriter.facts().storage();
   Shape widths;
   for (const ValueId piece : graph.operands(cat)) {
     if (graph.type(piece).dtype != type.dtype ||
         graph.type(piece).rank() != graph.type(graph.result(cat)).rank()) {
       return Missed("type-changes", "the cat converts or skips {}", ToString(graph.type(piece)));
     }
-    // A code generator would remove the copy that keeps autograd from saving the piece itself.
-    if (context.runtime().fuses ? !storage.CanShare(graph.result(cat), piece)
-                                : !storage.CanShareInForward(graph.result(cat), piece)) {
+    if (!rewriter.facts().storage().CanShare(graph.result(cat), piece)) {
       return Missed("copy-observable", "the cat stays: {}",
                     rewriter.blame().Sharing(graph.result(cat), piece));
     }
@@ -76,10 +73,7 @@ Outcome Decompose(Rewriter& rewriter, NodeId id) {
       rewriter.Emit("split_with_sizes", {call["mat2"], Arg::List(widths), 0}).items();
   Arg sum = adds ? call["self"] : Arg();
   for (uint32_t i = 0; i < widths.size(); ++i) {
-    Arg piece = ToArg(graph.operand(cat, i));
-    if (storage.WouldSaveCallers(graph.result(cat), ToValue(piece)))
-      piece = rewriter.Emit("clone", {piece, Arg::MemoryFormat("contiguous_format")});
-    piece = rewriter.Reshape(piece, {type.shape[0], widths[i]});
+    const Arg piece = rewriter.Reshape(ToArg(graph.operand(cat, i)), {type.shape[0], widths[i]});
     sum = sum.is_none()
               ? rewriter.Emit("mm", {piece, factors[i]})
               : rewriter.Emit("addmm", {sum, piece, factors[i], adds && i == 0 ? call["beta"] : 1,

@@ -73,13 +73,9 @@ bool Storage::IsWrittenAfter(ValueId value, NodeId node) {
 }
 
 bool Storage::CanShare(ValueId value, ValueId other) {
-  return CanShareInForward(value, other) && !WouldSaveCallers(value, other);
-}
-
-bool Storage::CanShareInForward(ValueId value, ValueId other) {
   const NodeId definition = graph_.producer(value);
   if (IsWrittenAfter(value, definition) || Escapes(value) || OffsetObserver(value) ||
-      IsWrittenAfter(other, definition)) {
+      IsWrittenAfter(other, definition) || WouldSaveCallers(value, other)) {
     return false;
   }
   if (IsExternal(other) && IsWritten(other)) return false;

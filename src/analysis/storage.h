@@ -38,8 +38,8 @@ class Storage {
   NodeId OffsetObserver(ValueId value) { return offset_observers_[value]; }
   // A call for which autograd may save this very value or a view of it. It too may be erased.
   NodeId Saver(ValueId value) { return savers_[value]; }
-  // Whether autograd would newly save a tensor of the caller's, if `value` became a view of `other`.
-  // The caller may write to that before the backward.
+  // Whether autograd would newly save a tensor of the caller's, if `value` became a view of
+  // `other`. The caller may write to that before the backward.
   bool WouldSaveCallers(ValueId value, ValueId other) {
     return Saver(value) && IsHeldByCaller(other) && Root(value) != Root(other);
   }
@@ -50,8 +50,6 @@ class Storage {
   // Whether nobody could tell if `value` shared its storage with `other`, which equals it where
   // `value` is defined.
   bool CanShare(ValueId value, ValueId other);
-  // The same, but for what autograd saves.
-  bool CanShareInForward(ValueId value, ValueId other);
 
   void OnInsert(NodeId node);
   void OnReplace(ValueId old_value, ValueId new_value);

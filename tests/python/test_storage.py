@@ -89,6 +89,12 @@ SAVES = {
     "filled buffer": lambda x, w: (filled(x) @ w,),
     "write to a copy": lambda x, w: (x.clone().mul_(w[0]),),
     "folded batch": lambda x, w: (w[:3, :2] @ x.view(2, 2, 8),),
+    "folded siblings": lambda x, w: (
+        sum(map(torch.matmul, w[:4, :2].split(2), x.view(2, 2, 2, 4).unbind())),
+    ),
+    "attention siblings": lambda x, w: (
+        sum(map(F.scaled_dot_product_attention, w.split(4), x.split(2), (x * 2).split(2))),
+    ),
     "repeated call": repeated,
     "copy of a result": copy_of_a_result,
 }

@@ -293,7 +293,9 @@ Arg BatchAttention(Builder& builder, const Siblings& siblings) {
         (siblings.tensor(name).rank() <= 2 && rank > 2 && siblings.shared(name)))
       return {name, siblings[name]};
     const Arg stacked = StackedToRank(builder, siblings, name, rank);
-    if (rank != 4) return {name, stacked};
+    // One more axis may let a fused kernel run, which saves its operands themselves.
+    if (rank < 4) return {name, CopyForBackward(builder, siblings, stacked)};
+    if (rank > 4) return {name, stacked};
     Shape shape = builder.tensor(stacked).shape;
     shape[1] = output[0];
     const Arg expanded = builder.Expand(stacked, shape);

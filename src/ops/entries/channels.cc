@@ -47,19 +47,13 @@ Arg GroupNorm(Builder& builder, const Invocation& call) {
   return y.Cast(input.dtype);
 }
 
-bool IsDifferentiated(const Invocation& call) {
-  return call.mode().grad && std::ranges::any_of(call.args(), [&](const Arg& arg) {
-           return arg.is<Ref>() && call.scope().type(arg.get<Ref>()).requires_grad;
-         });
-}
-
 Arg BatchGroupNorm(Builder& builder, const Siblings& siblings) {
   Arg input = siblings.Concatenated("input", 1);
-  // Each sibling would save a compact copy. This one goes again unless the input is the caller's.
+  // Some of PyTorch's releases save a compact copy of each strided input.
   const auto is_strided = [&](const Arg& each) { return !builder.tensor(each).is_contiguous(); };
-  if (IsDifferentiated(siblings) && builder.tensor(input).is_contiguous() &&
+  if (builder.tensor(input).is_contiguous() &&
       std::ranges::any_of(siblings.Each("input"), is_strided))
-    input = builder.Emit("clone", {input});
+    input = CopyForBackward(builder, siblings, input);
   const Arg wide = EmitWith(builder, siblings,
                             {{"input", input},
                              {"num_groups", siblings.size("num_groups") * siblings.count()},

@@ -101,6 +101,23 @@ Op& AddProduct(OpTable& table, std::string_view schema, Factor left, Factor righ
       .BearsRounding({"self", left.name, right.name});
 }
 
+// For a trained matrix on the left, eager's matmul folds a batch on the right into the rows of a
+// copy, and saves that. `batch` stands for that operand. Its copy goes again unless it is the
+// caller's.
+Arg CopyIfFolded(Builder& builder, const Invocation& call, const Arg& batch) {
+  if (!call.op().lowering || !call.mode().grad) return batch;
+  const Type& left = call.tensor("self");
+  Type columns = call.tensor("other");
+  const bool is_matrix =
+      left.rank() <= 2 || (left.rank() == 3 && columns.rank() == 3 && left.shape[0] == 1);
+  if (!left.requires_grad || !is_matrix || columns.rank() < 3) return batch;
+  std::swap(columns.shape.back(), columns.shape.end()[-2]);
+  std::swap(columns.strides.back(), columns.strides.end()[-2]);
+  const Shape folded = {Product(Shape(columns.shape.begin(), columns.shape.end() - 1)),
+                        columns.shape.back()};
+  return IsViewable(columns, folded) ? batch : builder.Emit("clone", {batch});
+}
+
 // Serves matmul, and mm and bmm, whose batched form must not need lowering again.
 Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
   const std::string& other = siblings.op().schema.parameters[1].name;
@@ -126,7 +143,7 @@ Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
       b.rank() > 1
           ? SharedOrStacked(builder, siblings, other, rank)
           : builder.Emit("unsqueeze", {StackedToRank(builder, siblings, other, rank - 1), rank});
-  return builder.Reshape(multiply(left, right),
+  return builder.Reshape(multiply(left, CopyIfFolded(builder, siblings, right)),
                          StackedShape(siblings, MatmulShape(a.shape, b.shape)));
 }
 
@@ -152,21 +169,6 @@ Results MatmulType(const Invocation& call) {
   Shape shape = MatmulShape(a.shape, b.shape);
   CheckFactors(a, b);
   return {call.Fresh(a.dtype, std::move(shape))};
-}
-
-// For a trained matrix on the left, eager folds the batch on the right into the rows of a copy, and
-// saves that. This copy goes again unless the batch is the caller's.
-Arg CopyIfFolded(Builder& builder, const Invocation& call, const Arg& batch) {
-  const Type& left = call.tensor("self");
-  Type columns = builder.tensor(batch);
-  const bool is_matrix =
-      left.rank() <= 2 || (left.rank() == 3 && columns.rank() == 3 && left.shape[0] == 1);
-  if (!call.mode().grad || !left.requires_grad || !is_matrix || columns.rank() < 3) return batch;
-  std::swap(columns.shape.back(), columns.shape.end()[-2]);
-  std::swap(columns.strides.back(), columns.strides.end()[-2]);
-  const Shape folded = {Product(Shape(columns.shape.begin(), columns.shape.end() - 1)),
-                        columns.shape.back()};
-  return IsViewable(columns, folded) ? batch : builder.Emit("clone", {batch});
 }
 
 Arg LowerMatmul(Builder& builder, const Invocation& call) {

@@ -44,6 +44,14 @@ Arg SplitAmong(Builder& builder, const Arg& wide, int axis, const Shape& lengths
   return builder.MoveAxis(builder.Reshape(wide, shape), axis, 0);
 }
 
+Arg CopyForBackward(Builder& builder, const Siblings& siblings, const Arg& operand) {
+  const bool is_differentiated = std::ranges::any_of(siblings.args(), [&](const Arg& arg) {
+    return arg.is<Ref>() && builder.type(arg.get<Ref>()).requires_grad;
+  });
+  const bool may_be_saved = is_differentiated && siblings.mode().grad && operand.is<Ref>();
+  return may_be_saved ? builder.Emit("clone", {operand}) : operand;
+}
+
 Arg EmitWith(Builder& builder, const Siblings& siblings,
              const std::vector<std::pair<std::string_view, Arg>>& args) {
   Args all(siblings.args().begin(), siblings.args().end());

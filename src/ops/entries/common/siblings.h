@@ -34,4 +34,8 @@ BatchRule WidenAlong(int result_axis);
 // The batch rule of an op that works along given axes of its one tensor: the same op on the stack.
 Arg BatchAlongAxes(Builder& builder, const Siblings& siblings);
 
+// For an operand that autograd saves of the batched call, and not of the siblings. The copy is
+// removed again unless the operand is the caller's.
+Arg CopyForBackward(Builder& builder, const Siblings& siblings, const Arg& operand);
+
 }  // namespace graphopt
