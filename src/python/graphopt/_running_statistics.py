@@ -55,7 +55,7 @@ def _unversioned() -> contextlib.AbstractContextManager[Any]:
     """A compiler that traces the copy gives every written input a new version anyway."""
     if torch.compiler.is_compiling():
         return contextlib.nullcontext()
-    return torch._C._AutoDispatchBelowADInplaceOrView()  # type: ignore[attr-defined]
+    return torch._C._AutoDispatchBelowADInplaceOrView()
 
 
 def _copy_one(*operands: Any) -> Tensor:
