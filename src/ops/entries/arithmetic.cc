@@ -58,8 +58,9 @@ Arg DividendGradient(const Pullback& p) {
   return p.has("rounding_mode") ? Arg() : p.grad() / p["other"];
 }
 
+// From the operands, as in PyTorch: the caller may have written to the result.
 Arg DivisorGradient(const Pullback& p) {
-  return p.has("rounding_mode") ? Arg() : -p.grad() * p.result() / p["other"];
+  return p.has("rounding_mode") ? Arg() : -p.grad() * (p["self"] / p["other"]) / p["other"];
 }
 
 DerivativeRule ModulusGradient(const char* rounding_mode) {
@@ -108,6 +109,7 @@ void AddSums(OpTable& table) {
           })
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return p.grad() * p["alpha"]; })
+          .SavesNoOperand()
           .BearsRounding({"self", "other"});
   BatchAsForeachAdd(table.AddInPlace(add).Spelled("operator.iadd", kTensorFirst));
   AddScalarOverload(table, add,
@@ -124,6 +126,7 @@ void AddSums(OpTable& table) {
           .NoOpIf([](const Invocation& call) { return IsNeutral(call, "other", 0); })
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return -p.grad() * p["alpha"]; })
+          .SavesNoOperand()
           .RoundsBetterAfter();
   Alias(sub, "subtract");
   table.AddInPlace(sub).Spelled("operator.isub", kTensorFirst);

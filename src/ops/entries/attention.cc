@@ -33,7 +33,7 @@ Shape OutputShape(const Invocation& call) {
     for (Shape* shape : {&key, &value}) {
       if (query.rank() < 3 || shape->size() < 3) Fail("its operands need an axis of heads");
       const Size& heads = query.shape.end()[-3];
-      if (ProveEqual(Mod(heads, std::exchange(shape->end()[-3], heads)), 0) == Truth::kNo) {
+      if (!AssumeEqual(Mod(heads, std::exchange(shape->end()[-3], heads)), 0)) {
         Fail("the {} query heads do not divide into groups", heads);
       }
     }
@@ -261,7 +261,11 @@ Term ForEachQueryHead(const Invocation& call, const Term& x) {
   Shape shape = x.type().shape, grouped = shape;
   const Size& heads = call.tensor("query").shape.end()[-3];
   grouped.insert(grouped.end() - 2, FloorDiv(heads, std::exchange(shape.end()[-3], heads)));
-  return Term(x.builder(), x.builder().Expand(x.Call("unsqueeze", -3), grouped)).Reshape(shape);
+  if (shape == x.type().shape) return x;
+  // Even one head is copied, as in PyTorch, so that the backward does not need the operand itself.
+  return Term(x.builder(), x.builder().Expand(x.Call("unsqueeze", -3), grouped))
+      .Call("clone", Arg::MemoryFormat("contiguous_format"))
+      .Reshape(shape);
 }
 
 Arg ChooseKernel(Builder& builder, const Invocation& call) {
@@ -330,8 +334,10 @@ Arg AttendStepwise(Builder& builder, const Invocation& call) {
   };
   const double scale =
       call.has("scale") ? call.number("scale") : 1 / std::sqrt(query.shape.back().constant());
-  Term scores = (widened("query") * scale)
-                    .Call("matmul", ForEachQueryHead(call, widened("key")).Transposed());
+  // Both factors are scaled, so the backward needs neither operand itself.
+  const double root = std::sqrt(std::abs(scale));
+  Term scores = (widened("query") * std::copysign(root, scale))
+                    .Call("matmul", ForEachQueryHead(call, widened("key") * root).Transposed());
   if (call.has("attn_mask")) scores = scores + AdditiveMask(builder, call);
   if (call.flag("is_causal")) {
     const Shape& shape = scores.type().shape;
@@ -359,7 +365,9 @@ Arg AttendTogether(Builder& builder, const Siblings& siblings, const char* mask,
     if (siblings.tensor(name).rank() <= 2 && output.size() > 2 && siblings.shared(name))
       return {builder, siblings[name]};
     const Arg stacked = StackedToRank(builder, siblings, name, rank);
-    if (rank != 4) return {builder, stacked};
+    // One more axis may let a fused kernel run, which saves its operands themselves.
+    if (rank < 4) return {builder, CopyForBackward(builder, siblings, stacked)};
+    if (rank > 4) return {builder, stacked};
     Shape shape = builder.tensor(stacked).shape;
     shape[1] = output[0];
     const Arg expanded = builder.Expand(stacked, shape);

@@ -76,11 +76,13 @@ void AddTameFunctions(OpTable& table) {
   add(
       "tanh", [](double x) { return std::tanh(x); },
       [](const Pullback& p) { return p.grad().Call("tanh_backward", p.result()); })
+      .SavesNoOperand()
       .Spelled("torch.nn.functional.tanh")
       .BearsRounding({"self"});
   add(
       "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
       [](const Pullback& p) { return p.grad().Call("sigmoid_backward", p.result()); })
+      .SavesNoOperand()
       .Spelled("torch.nn.functional.sigmoid")
       .Spelled("torch.special.expit")
       .BearsRounding({"self"});
@@ -88,13 +90,14 @@ void AddTameFunctions(OpTable& table) {
 
 // Autocast keeps these in float32, as their results need its range.
 void AddSteepFunctions(OpTable& table) {
-  const auto add = [&](std::string_view name, Formula formula, DerivativeRule derivative) {
-    AddUnary(table, name, kToFloat, std::move(formula), std::move(derivative))
+  const auto add = [&](std::string_view name, Formula formula, DerivativeRule derivative) -> Op& {
+    return AddUnary(table, name, kToFloat, std::move(formula), std::move(derivative))
         .UnderAutocast(Autocast::kFloat32OnGpu);
   };
   add(
       "exp", [](double x) { return std::exp(x); },
-      [](const Pullback& p) { return p.grad() * p.result(); });
+      [](const Pullback& p) { return p.grad() * p.result(); })
+      .SavesNoOperand();
   add(
       "expm1", [](double x) { return std::expm1(x); },
       [](const Pullback& p) { return p.grad() * (p.result() + 1); });

@@ -4,6 +4,7 @@
 #include "ops/entries/common/products.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
+#include "ops/geometry.h"
 #include "ops/rules.h"
 
 namespace graphopt {
@@ -26,7 +27,7 @@ Type ProductType(const Invocation& call, Factor left, Factor right) {
   CheckFactors(a, b);
   Shape matched = b.shape;
   if (left.rank == 3) {  // Unlike matmul, bmm does not broadcast.
-    if (ProveEqual(a.shape[0], b.shape[0]) == Truth::kNo) {
+    if (!AssumeEqual(a.shape[0], b.shape[0])) {
       Fail("the batch sizes {} and {} differ", a.shape[0], b.shape[0]);
     }
     matched[0] = a.shape[0];
@@ -100,6 +101,23 @@ Op& AddProduct(OpTable& table, std::string_view schema, Factor left, Factor righ
       .BearsRounding({"self", left.name, right.name});
 }
 
+// For a trained matrix on the left, eager's matmul folds a batch on the right into the rows of a
+// copy, and saves that. `batch` stands for that operand. Its copy goes again unless it is the
+// caller's.
+Arg CopyIfFolded(Builder& builder, const Invocation& call, const Arg& batch) {
+  if (!call.op().lowering || !call.mode().grad) return batch;
+  const Type& left = call.tensor("self");
+  Type columns = call.tensor("other");
+  const bool is_matrix =
+      left.rank() <= 2 || (left.rank() == 3 && columns.rank() == 3 && left.shape[0] == 1);
+  if (!left.requires_grad || !is_matrix || columns.rank() < 3) return batch;
+  std::swap(columns.shape.back(), columns.shape.end()[-2]);
+  std::swap(columns.strides.back(), columns.strides.end()[-2]);
+  const Shape folded = {Product(Shape(columns.shape.begin(), columns.shape.end() - 1)),
+                        columns.shape.back()};
+  return IsViewable(columns, folded) ? batch : builder.Emit("clone", {batch});
+}
+
 // Serves matmul, and mm and bmm, whose batched form must not need lowering again.
 Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
   const std::string& other = siblings.op().schema.parameters[1].name;
@@ -125,7 +143,7 @@ Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
       b.rank() > 1
           ? SharedOrStacked(builder, siblings, other, rank)
           : builder.Emit("unsqueeze", {StackedToRank(builder, siblings, other, rank - 1), rank});
-  return builder.Reshape(multiply(left, right),
+  return builder.Reshape(multiply(left, CopyIfFolded(builder, siblings, right)),
                          StackedShape(siblings, MatmulShape(a.shape, b.shape)));
 }
 
@@ -155,10 +173,11 @@ Results MatmulType(const Invocation& call) {
 
 Arg LowerMatmul(Builder& builder, const Invocation& call) {
   if (call.tensor("self").rank() > 1 && call.tensor("other").rank() > 1) {
-    return EmitMatmul(builder, call["self"], call["other"]);
+    return EmitMatmul(builder, call["self"], CopyIfFolded(builder, call, call["other"]));
   }
   const Arg left = CastAsAutocast(builder, call, "self");
-  return EmitMatmul(builder, left, CastAsAutocast(builder, call, "other"));
+  return EmitMatmul(builder, left,
+                    CopyIfFolded(builder, call, CastAsAutocast(builder, call, "other")));
 }
 
 }  // namespace
