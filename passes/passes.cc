@@ -3,6 +3,7 @@
 #include "passes/algebra/contract_products.h"
 #include "passes/algebra/merge_sums.h"
 #include "passes/batch/batch.h"
+#include "passes/batch/batch_dropout.h"
 #include "passes/cleanup/merge_common_subexpressions.h"
 #include "passes/cleanup/remove_dead_code.h"
 #include "passes/cleanup/remove_no_ops.h"
@@ -48,8 +49,11 @@ Registry MakeRegistry() {
       MakeRecomputeSaved(),
       MakeActivationQuantization(),
       MakePackMasks(),
+      MakeBatchDropout(),
   };
-  Pipeline batch{"batch", "Every selection of the batching engine, in one run"};
+  Pipeline batch{"batch",
+                 "Dropout, and then every selection of the batching engine in one run",
+                 {"batch_dropout"}};
   for (Pass& selection : MakeBatchPasses()) {
     batch.steps.push_back(registry.passes.emplace_back(std::move(selection)).name);
   }
@@ -68,19 +72,33 @@ Registry MakeRegistry() {
        /*takes_plugins=*/false},
       {"default",
        "From a captured graph to a post-grad one",
-       {"normalize",       "remove_writes",
-        "pack_weights",    "fp8_linear",
-        "cleanup",         "contract_products",
-        "batch",           "merge_sums",
-        "cleanup",         "contract_products",
-        "merge_vectors",   "cleanup",
-        "lower",           "cleanup",
-        "decompose_cat",   "differentiate",
-        "cleanup",         "batch",
-        "cleanup",         "decompose_matmul",
-        "recompute_saved", "activation_quantization",
-        "pack_masks",      "cleanup",
-        "merge_cuts",      "settle"}},
+       {"batch_dropout",
+        "normalize",
+        "remove_writes",
+        "pack_weights",
+        "fp8_linear",
+        "cleanup",
+        "contract_products",
+        "batch",
+        "merge_sums",
+        "cleanup",
+        "contract_products",
+        "merge_vectors",
+        "cleanup",
+        "lower",
+        "cleanup",
+        "decompose_cat",
+        "differentiate",
+        "cleanup",
+        "batch",
+        "cleanup",
+        "decompose_matmul",
+        "recompute_saved",
+        "activation_quantization",
+        "pack_masks",
+        "cleanup",
+        "merge_cuts",
+        "settle"}},
   };
   return registry;
 }

@@ -25,7 +25,6 @@ constexpr auto kSelections = std::to_array<Selection>({
      Numerics::kReassociating},
     {"batch_matmul", "matrix products", Family::kMatmul, Numerics::kReassociating},
     {"batch_layer_norm", "layer norms and RMS norms", Family::kLayerNorm, Numerics::kReassociating},
-    {"batch_dropout", "dropouts", Family::kDropout, Numerics::kResampling},
     {"batch_detach", "detaches", Family::kDetach, Numerics::kBitExact},
     {"batch_pointwise", "pointwise ops and casts", Family::kPointwise, Numerics::kReassociating},
     {"batch_reduction", "reductions and softmaxes", Family::kReduction, Numerics::kReassociating},
@@ -59,9 +58,7 @@ class Engine {
     Signatures signatures =
         FindSignatures(context_, unit_, round_, [this](const Op& op) { return SelectionOf(op); });
     if (signatures.counts.size() == 1) return;
-    const Dependences dependences(graph_, unit_.facts.storage(), [&](NodeId id) {
-      return signatures.of[id] != Signatures::kNone;
-    });
+    const Dependences dependences(graph_, unit_.facts.storage());
     const Agenda agenda = FindGroups(graph_, dependences, signatures);
     if (round_ == Round::kEven) {
       for (auto& [id, refusal] :
@@ -207,31 +204,13 @@ class Engine {
     unit_.peak_growth += growth(kept);
   }
 
-  // Groups were found as if dropouts were free to move, so even those not batched may swap masks.
-  void NoteReorderedDraws(const std::vector<NodeId>& order) {
-    const auto dropout = selected_.find(Family::kDropout);
-    if (dropout == selected_.end()) return;
-    NodeId last;
-    for (const NodeId id : order) {
-      if (!EffectsOf(graph_, id).random) continue;
-      if (last && graph_.Precedes(id, last)) {
-        context_.module().numerics =
-            std::max(context_.module().numerics, dropout->second->numerics);
-        return;
-      }
-      last = id;
-    }
-  }
-
   // Once its members are adjacent, each group is a local rewrite.
   void Apply(const std::vector<Choice>& choices, const Dependences& dependences) {
     SideTable<NodeId, const Group*> ending_at;
     for (const Choice& choice : choices) {
       for (const Group& group : choice.groups) ending_at[group.members.back()] = &group;
     }
-    const std::vector<NodeId> order = dependences.OrderWithAdjacent(MembersOf(choices));
-    NoteReorderedDraws(order);
-    rewriter_.Reorder(order);
+    rewriter_.Reorder(dependences.OrderWithAdjacent(MembersOf(choices)));
     rewriter_.Sweep([&](NodeId id) {
       const Group* group = ending_at[id];
       const auto is_erased = [this](NodeId member) { return graph_.is_erased(member); };

@@ -12,7 +12,7 @@
 // Pays:     by the cost model, once the stacks and unbinds inside a chain have cancelled
 // (choice.h).
 //           After autograd, peak memory is bounded too (memory.h).
-// Numerics: reassociating; resampling for dropout; bit-exact for detach and views.
+// Numerics: reassociating; bit-exact for detach and views.
 // Cost:     O(E + N log N).
 #pragma once
 

@@ -21,9 +21,7 @@ struct Accesses {
 
 }  // namespace
 
-Dependences::Dependences(const Graph& graph, Storage& storage,
-                         const std::function<bool(NodeId)>& may_resample)
-    : positions_(graph.id_limit()) {
+Dependences::Dependences(const Graph& graph, Storage& storage) : positions_(graph.id_limit()) {
   std::vector<std::pair<Position, Position>> edges;
   absl::flat_hash_map<ValueId, Accesses> written;
   Position last_fence = kNowhere, last_random = kNowhere, last_ordered = kNowhere;
@@ -46,7 +44,7 @@ Dependences::Dependences(const Graph& graph, Storage& storage,
       std::ranges::for_each(std::exchange(accesses.reads, {}), after);
       accesses.write = here;
     }
-    if (effects.random && !may_resample(id)) after(std::exchange(last_random, here));
+    if (effects.random) after(std::exchange(last_random, here));
     if (effects.ordered) after(std::exchange(last_ordered, here));
 
     after(last_fence);

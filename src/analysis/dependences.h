@@ -4,7 +4,6 @@
 
 #include <absl/types/span.h>
 
-#include <functional>
 #include <vector>
 
 #include "analysis/storage.h"
@@ -16,9 +15,7 @@ class Dependences {
   // A node's index in the graph's present order.
   using Position = uint32_t;
 
-  // Random nodes keep their order, and so their draws, unless `may_resample` says otherwise.
-  Dependences(const Graph& graph, Storage& storage,
-              const std::function<bool(NodeId)>& may_resample);
+  Dependences(const Graph& graph, Storage& storage);
 
   Position size() const { return static_cast<Position>(nodes_.size()); }
   NodeId node(Position position) const { return nodes_[position]; }

@@ -67,6 +67,9 @@ class Planner {
   void AddPass(const Pass& pass, bool was_named, std::vector<Step>& steps) {
     const bool was_set = settings_.WasSet(pass.name);
     if (!settings_.Get<bool>(pass.name) && (was_set || !was_named)) return;
+    // Later on, grad mode has shaped the graph, and must not shape what is drawn.
+    const bool runs_once = pass.numerics == Numerics::kResampling && pass.plugin.empty();
+    if (runs_once && std::ranges::count(planned_, &pass) > 0) return;
     planned_.push_back(&pass);
     const bool joins = !pass.engine.empty() && !steps.empty() && steps.back().name == pass.engine;
     if (!joins) steps.push_back({.name = pass.engine.empty() ? pass.name : pass.engine});

@@ -22,6 +22,7 @@
 #include "io/files.h"
 #include "io/json.h"
 #include "io/text.h"
+#include "passes/batch/batch_dropout.h"
 #include "python/casts.h"
 #include "python/op_schemas.h"
 #include "python/tuning.h"
@@ -75,6 +76,7 @@ Context LoadPlugins(const std::vector<std::string>& libraries) {
 struct Run {
   Context context;  // The rest points into it.
   Module before, after;
+  Settings settings;
   Job job;
   std::vector<LogRecord> logs;
 };
@@ -90,7 +92,8 @@ Run RunOn(const Context& context, std::string_view text, const Assignments& opti
                   ? LogLevels{{"", spdlog::level::level_enum(log_level)}}
                   : LogLevels(),
               sink);
-    run.job = RunJob(run.after, catalog, Configure(catalog.registry, options), {&logs});
+    run.settings = Configure(catalog.registry, options);
+    run.job = RunJob(run.after, catalog, run.settings, {&logs});
     run.logs = std::move(sink->records);
     return run;
   });
@@ -126,6 +129,14 @@ std::vector<std::string_view> SteadyNodes(const Run& run) {
     for (const ValueId result : graph.results(id)) names.push_back(graph.label(result).name);
   }
   return names;
+}
+
+// Null if the pass did not run.
+const PassStatistics* DropoutStatistics(const Run& run) {
+  for (const PassStatistics& each : run.job.pipeline.passes) {
+    if (each.pass->name == kBatchDropout) return &each;
+  }
+  return nullptr;
 }
 
 using TraceTuple = std::tuple<std::string, std::string, std::string, std::string, size_t, size_t>;
@@ -176,6 +187,16 @@ void DefineClasses(nanobind::module_& module) {
            })
       .def("edits", [](const Run& run) { return WriteEdits(run.before, run.after); })
       .def("steady_nodes", SteadyNodes)
+      .def("batched_dropouts",
+           [](const Run& run) {
+             const PassStatistics* statistics = DropoutStatistics(run);
+             return statistics != nullptr && statistics->applied > 0;
+           })
+      .def("size_bounds",
+           [](const Run& run) {
+             return DropoutStatistics(run) != nullptr ? FindSizeBounds(run.before, run.settings)
+                                                      : std::map<std::string_view, int64_t>();
+           })
       .def("summary", [](const Run& run) { return Summarize(run.job); })
       .def("decisions", [](const Run& run) { return SpellRulings(run.job.pipeline.decisions); })
       .def("unused_table", [](const Run& run) { return run.job.pipeline.unused_table; })

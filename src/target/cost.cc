@@ -93,6 +93,55 @@ double RowLength(const Graph& graph, NodeId node) {
   return std::max(length, 1.0);
 }
 
+// How many matrices a factor of `matmul` holds.
+double MatricesOf(const Type& factor) {
+  double count = 1;
+  for (int axis = 0; axis < factor.rank() - 2; ++axis) count *= factor.shape[axis].Estimate();
+  return count;
+}
+
+// Whether eager `matmul` takes the rows of a whole batch in one mm. With the single matrix on the
+// left that takes transposed copies, so it does so only to spare a gradient for each of the batch.
+bool Folds(const Type& a, const Type& b) {
+  const auto is_weight = [](const Type& factor) {
+    return factor.requires_grad && factor.rank() <= 3 && MatricesOf(factor) == 1;
+  };
+  const bool is_shallow = a.rank() <= 3 && b.rank() <= 3;
+  return b.rank() <= 2 || (is_weight(a) && (a.rank() <= 2 || is_shallow)) ||
+         (is_weight(b) && is_shallow);
+}
+
+// How many matrices the node multiplies in a bmm, if it does.
+std::optional<double> BatchOf(const Graph& graph, NodeId node) {
+  const std::string_view name = OpName(graph, node);
+  const Type& result = graph.type(graph.result(node));
+  if (name == "bmm" || name == "baddbmm") return result.shape[0].Estimate();
+  if (name != "matmul") return std::nullopt;
+  const Type &a = graph.type(graph.operand(node, 0)), &b = graph.type(graph.operand(node, 1));
+  if (Folds(a, b)) return std::nullopt;
+  return MatricesOf(a.rank() == 1 ? b : result);
+}
+
+// What `matmul` moves besides its operands and its result.
+double HiddenBytesOfMatmul(const Graph& graph, NodeId node, bool has_backward) {
+  const Type &a = graph.type(graph.operand(node, 0)), &b = graph.type(graph.operand(node, 1));
+  const std::optional<double> batch = BatchOf(graph, node);
+  if (!batch) {
+    const bool transposes = MatricesOf(b) > 1 && b.shape.back() != 1;
+    return transposes ? 2 * (b.bytes() + graph.type(graph.result(node)).bytes()) : 0;
+  }
+  double bytes = 0;
+  for (const Type* factor : {&a, &b}) {
+    const double own = MatricesOf(*factor);
+    if (own == 0 || own >= *batch) continue;
+    // One matrix is repeated by a stride of zero, but several are copied. The gradient is always
+    // made at full size, and then summed.
+    const int copies = (own > 1 ? 1 : 0) + (has_backward && factor->requires_grad ? 1 : 0);
+    bytes += 2 * copies * factor->bytes() / own * *batch;
+  }
+  return bytes;
+}
+
 // Starting a loop takes longer than running a short one.
 double LoopSeconds(const Graph& graph, NodeId node, double flops, const Target& target) {
   const Op& op = *graph[node].call->op;
@@ -104,8 +153,8 @@ double LoopSeconds(const Graph& graph, NodeId node, double flops, const Target& 
     return result.numel().Estimate() * target.row_seconds;
   if (op.is_elementwise())
     return result.numel().Estimate() / RowLength(graph, node) * target.row_seconds;
-  if (op.name == "bmm" || op.name == "baddbmm") {
-    const double batch = result.shape[0].Estimate(), terms = flops / 2;
+  if (const std::optional<double> matrices = BatchOf(graph, node)) {
+    const double batch = *matrices, terms = flops / 2;
     const bool is_plain = ByteWidth(result.dtype) >= 4 && terms < batch * target.plain_loop_terms;
     const bool is_outer = terms == result.numel().Estimate();  // No kernel is tuned for these.
     return is_plain || (is_outer && ByteWidth(result.dtype) >= 4)
@@ -122,13 +171,15 @@ double LoopSeconds(const Graph& graph, NodeId node, double flops, const Target& 
   return rows * target.row_seconds * (is_along ? 2 : 1);
 }
 
-// The gradient of a view is a view, unless the view leaves elements out.
+// The gradient of a view is a view, unless the view leaves elements out or repeats them.
 void AddBackwardOfView(const Graph& graph, NodeId node, const Target& target, Runtime runtime,
                        Cost& cost) {
   const double whole = graph.type(graph.operand(node, 0)).bytes();
   cost.seconds *= 2;
-  if (graph.num_results(node) == 1 && graph.type(graph.result(node)).bytes() >= whole) return;
-  cost.work_seconds = MovingSeconds(2 * whole, target) * (runtime.fuses ? kFusedTraffic : 1);
+  const double viewed = graph.type(graph.result(node)).bytes();
+  if (graph.num_results(node) == 1 && viewed == whole) return;
+  cost.work_seconds =
+      MovingSeconds(2 * std::max(whole, viewed), target) * (runtime.fuses ? kFusedTraffic : 1);
   cost.seconds += cost.work_seconds + target.call_seconds * (runtime.fuses ? kFusedOverhead : 1);
 }
 
@@ -178,6 +229,7 @@ Cost EstimateCost(const Graph& graph, NodeId node, const Target& target, Runtime
   try {
     if (op != nullptr && graph.num_results(node) > 0 && graph.num_operands(node) > 0) {
       if (op->flops) cost.flops = op->flops(NodeCall(graph, node), graph.type(graph.result(node)));
+      if (op->name == "matmul") cost.bytes += HiddenBytesOfMatmul(graph, node, has_backward);
       if (is_library || !runtime.fuses) loops = LoopSeconds(graph, node, cost.flops, target);
     }
   } catch (const Undecided&) {

@@ -84,7 +84,7 @@ TEST(DependencesTest, AReadStaysBeforeTheWriteThatFollowsIt) {
     late = sin(free)
     return read, late
   })");
-  const Dependences dependences(it.module.graph, it.facts.storage(), [](NodeId) { return false; });
+  const Dependences dependences(it.module.graph, it.facts.storage());
   const std::vector<NodeId> group = {it.node("read"), it.node("late")};
   it.module.graph.Reorder(dependences.OrderWithAdjacent({group}));
   EXPECT_THAT(OpsOf(it.module.graph), ElementsAre("exp", "sin", "sin", "relu_"));

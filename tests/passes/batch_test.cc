@@ -55,7 +55,8 @@ TEST_F(BatchTest, NothingStandsBetweenTheGroupsOfAChain) {
     z = cumsum(y, 0)
     return z
   })",
-      {"reshape", "permute", "layer_norm", "tanh", "dropout", "detach", "mul.Tensor", "cumsum"});
+      {"ones", "dropout", "reshape", "permute", "layer_norm", "tanh", "mul.Tensor", "detach",
+       "mul.Tensor", "cumsum"});
 }
 
 TEST_F(BatchTest, ProjectionsOfManyHeadsAreOrderedByRole) {
@@ -91,15 +92,15 @@ TEST_F(BatchTest, DropoutsThatAreNotBatchedKeepTheirOrder) {
           "d{0} = dropout(x{0}, 0.5, True)  e{0} = tanh(d{0})  y{0} = dropout(e{0}, 0.5, True)"));
 }
 
-TEST_F(BatchTest, MovingOneDropoutPastAnotherCountsAsResampling) {
+TEST_F(BatchTest, NoGroupMovesOneDropoutPastAnother) {
   const Module module = Optimize(R"(graph(x: f32[64], u: f32[32]) {
     a = tanh(x)  d1 = dropout(a, 0.5, True)  d2 = dropout(d1, 0.5, True)
-    e = dropout(u, 0.5, True)  f = cat([e, e])  b = tanh(f)
+    e = dropout(u, 0.25, True)  f = cat([e, e])  b = tanh(f)
     y = mul(d2, b)
     return y
   })");
-  EXPECT_THAT(OpsOf(module.graph), AllOf(Contains("dropout").Times(3), Contains("tanh").Times(1)));
-  EXPECT_EQ(module.numerics, Numerics::kResampling);
+  EXPECT_THAT(OpsOf(module.graph), AllOf(Contains("dropout").Times(3), Contains("tanh").Times(2)));
+  EXPECT_EQ(module.numerics, Numerics::kBitExact);
 }
 
 TEST_F(BatchTest, SiblingsShareAFullSignature) {

@@ -257,6 +257,35 @@ TEST_F(MergeCutsTest, TakesPiecesTogether) {
             {"split_with_sizes", "slice.Tensor"});
 }
 
+TEST_F(MergeCutsTest, ASplitOfASplitIsOneSplit) {
+  ExpectRewrite(R"(graph(x: f32[n, 16] grad) {
+    p, q, r = split_with_sizes(x, [5, 4, 7], 1)
+    a, b = split_with_sizes(p, [2, 3], 1)  s = slice(r, 1, 1, 6)  c, d = split_with_sizes(s, [1, 4], 1)
+    y = cat([d, a, q, c, b], 1)  return y })",
+                R"(graph(x: f32[n, 16] grad) {
+    a, b, q, gap, c, d, rest = split_with_sizes(x, [2, 3, 4, 1, 1, 4, 1], 1)
+    y = cat([d, a, q, c, b], 1)  return y })");
+}
+
+TEST_F(MergeCutsTest, ASplitWhosePiecesLoseTheirAxisIsAnUnbind) {
+  ExpectOps(R"(graph(x: f32[n, 3, 2] grad) {
+    p, q, r = split(x, 1, 1)  a = squeeze(p, 1)  b = select(q, 1, 0)  c = reshape(r, [n, 2])
+    y = addcmul(a, b, c)  return y })",
+            {"unbind.int", "addcmul"});
+}
+
+TEST_F(MergeCutsTest, KeepsPiecesThatAreCutAcrossOrReadWholeOrWritten) {
+  constexpr std::string_view kSplit = "graph(x: f32[4, 2]) { p, q = split_with_sizes(x, [1, 1], 1)";
+  for (const char* rest :
+       {"a, b = split_with_sizes(p, [1, 3], 0)  y = cat([b, a, q])  return y }",
+        "a = reshape(p, [2, 2])  b = reshape(q, [2, 2])  y = mm(a, b)  return y }",
+        "a = reshape(p, [4])  b = reshape(q, [4])  y = addcmul(a, b, q)  return y }",
+        "a = reshape(p, [4])  b = reshape(q, [4])  y = add_(a, b)  return y }",
+        "a = reshape(p, [4])  b = reshape(q, [4])  return a, b }"}) {
+    ExpectUnchanged(fmt::format("{} {}", kSplit, rest));
+  }
+}
+
 TEST_F(MergeCutsTest, KeepsViewsThatTheCallerMayWriteUnderAutogradAndAFewOfMany) {
   ExpectUnchanged(Selects("f32[5, n] grad"));
   ExpectUnchanged(Selects("f32[500, n]"));
@@ -292,6 +321,17 @@ TEST_F(UnequalTest, TheCostModelSplitsAGroupThatOverflowsTheCache) {
                             kCount, pieces, sum, body));
   EXPECT_THAT(std::ranges::count(ops, "tanh"),
               testing::AllOf(testing::Gt(1), testing::Lt(kCount / 8)));
+}
+
+TEST_F(UnequalTest, TheCostModelSeesAWeightThatMatmulWouldRepeat) {
+  const auto products = [](const char* left, const char* right) {
+    const std::string inputs = fmt::format("a{{0}}: {}, b{{0}}: {},", left, right);
+    return std::ranges::count(OpsByCost(Siblings(8, "", inputs, "y{0} = matmul(a{0}, b{0})")),
+                              "matmul");
+  };
+  EXPECT_EQ(products("f32[32, 32] grad", "f32[64, 32, 1]"), 1);
+  // Each of these folds, but their stacks would not.
+  EXPECT_EQ(products("f32[1, 32, 32] grad", "f32[256, 32, 1]"), 8);
 }
 
 TEST_F(UnequalTest, FusionLeavesNothingToGainFromPointwiseOps) {

@@ -233,7 +233,7 @@ TEST(PluginPlaceTest, PassesRunBesideTheirNeighbours) {
                              add("lowered").After("lower");
                              add("lowered_too").After("lower");
                              add("batched").After("batch_linear").OnlyIn("pre_grad");
-                             add("early").Before("batch_dropout").OnlyIn("pre_grad");
+                             add("early").Before("batch_detach").OnlyIn("pre_grad");
                              add("late").OnlyIn("post_grad");
                              add("lossy").Numerics("lossy").Before("early");
                            }),

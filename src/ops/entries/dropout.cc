@@ -60,13 +60,6 @@ Arg DropoutGradient(const Pullback& p) {
                        Rate(p) == 1 ? 0 : 1 / (1 - Rate(p)));
 }
 
-// A shared operand is stacked like any other, since each sibling needs a mask of its own.
-Arg BatchDropout(Builder& builder, const Siblings& siblings) {
-  if (IsOff(siblings)) GiveUp("the dropout is off");
-  if (!siblings.mode().grad) RequireNoEmptyGradient(siblings);
-  return builder.Emit("dropout", {siblings.Stacked("input"), siblings["p"], true});
-}
-
 }  // namespace
 
 void AddDropoutOps(OpTable& table) {
@@ -84,8 +77,7 @@ void AddDropoutOps(OpTable& table) {
         if (!IsOff(call)) RequireNoEmptyGradient(call);
         return LowerDropout(builder, call);
       })
-      .TrainedAs(LowerDropout)
-      .Batched(Family::kDropout, BatchDropout);
+      .TrainedAs(LowerDropout);
 
   table.Add("aten.dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)")
       .Spelled("torch.nn.functional.dropout",

@@ -117,6 +117,29 @@ Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
         EmitWith(builder, siblings, {{"self", siblings.Concatenated("self", a.rank() - 2)}});
     return SplitAmong(builder, tall, -2, LengthsOf(siblings, "self", -2));
   }
+  // Each call folds a batch into one mm, but stacked matrices would be copied for each of the
+  // batch.
+  const Shape shape = StackedShape(siblings, MatmulShape(a.shape, b.shape));
+  const auto stacked = [&](std::string_view name) { return Term(builder, siblings.Stacked(name)); };
+  if (a.rank() > 2 && b.rank() <= 2) {
+    if (siblings.shared("self")) {
+      const Arg columns = multiply(siblings["self"], stacked(other).Transposed());
+      return builder.MoveAxis(columns, a.rank() - 1, 0);
+    }
+    const Term right = stacked(other);
+    const Arg rows = MergeRows(builder, stacked("self"), /*kept=*/1);
+    return builder.Reshape(multiply(rows, b.rank() == 1 ? right.Call("unsqueeze", 2) : right),
+                           shape);
+  }
+  if (a.rank() <= 2 && b.rank() > 2) {
+    if (siblings.shared(other))
+      return builder.MoveAxis(multiply(stacked("self"), siblings[other]), b.rank() - 2, 0);
+    const Term left(builder, StackedToRank(builder, siblings, "self", 2));
+    const Arg rows = MergeRows(builder, stacked(other).Transposed(), /*kept=*/1);
+    const Arg product = multiply(rows, left.Transposed());
+    return a.rank() == 1 ? builder.Reshape(product, shape)
+                         : Arg(TransposedResult(builder, product, shape));
+  }
   // Stacked vectors would pass for a matrix, so each becomes a row or a column first.
   const int rank = std::max({a.rank(), b.rank(), 2});
   const Arg left = siblings.shared(other) ? StackedToRank(builder, siblings, "self", rank)
@@ -125,8 +148,7 @@ Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
       b.rank() > 1
           ? SharedOrStacked(builder, siblings, other, rank)
           : builder.Emit("unsqueeze", {StackedToRank(builder, siblings, other, rank - 1), rank});
-  return builder.Reshape(multiply(left, right),
-                         StackedShape(siblings, MatmulShape(a.shape, b.shape)));
+  return builder.Reshape(multiply(left, right), shape);
 }
 
 Arg BatchAddmm(Builder& builder, const Siblings& siblings) {

@@ -21,6 +21,10 @@ class Run:
     def steady_nodes(self) -> list[str]:
         """Those of the optimized graph that depend on frozen weights alone."""
 
+    def batched_dropouts(self) -> bool: ...
+    def size_bounds(self) -> dict[str, int]:
+        """The dropouts whose masks depend on whether they have at most so many elements."""
+
     def decisions(self) -> dict[str, str]:
         """With a tuning table: each decision that came up, and its ruling."""
 

@@ -13,6 +13,7 @@ from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from graphopt._arguments import constant_name, encode_argument
+from graphopt._draws import FunctionForwards
 from graphopt._effects import declare_effects
 from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._locations import LocationTable
@@ -58,6 +59,7 @@ class GraphWriter(abc.ABC):
         self._modes = ModeTracker(state)
         self._taken = {node.name for node in module.graph.nodes}
         self._renamed: dict[Node, str] = {}
+        self._function_forwards = FunctionForwards()
 
     def name_of(self, node: Node) -> str:
         return self._renamed.get(node, node.name)
@@ -114,6 +116,8 @@ class GraphWriter(abc.ABC):
                 key: value if isinstance(value, bool) else list(map(self.name_of, value))
                 for key, value in effects.items()
             }
+            if "random" in effects and self._function_forwards.hold(node):
+                written["meta"] = {"inlined_from_function": True}
         return written
 
     def _name_target(self, op: str, target: Any) -> str:

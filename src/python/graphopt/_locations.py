@@ -41,6 +41,12 @@ class LocationTable:
         return None
 
 
+def frames_of(node: Node) -> list[tuple[str, int]]:
+    """The file and line of each call that led to the node."""
+    trace = node.meta.get("stack_trace") or ""
+    return [(file, int(line)) for file, line, _ in _FRAME.findall(trace)]
+
+
 @functools.lru_cache(maxsize=1024)
 def _users_frame(stack_trace: str) -> tuple[tuple[str, Any], ...]:
     """The innermost frame outside PyTorch. A model such as a bare `nn.Linear` has none."""

@@ -23,6 +23,17 @@ Arg AsBatchOfMatrices(Builder& builder, const Arg& x, Shape batch, const Shape& 
   return builder.Reshape(matrices, {count, matrix[0], matrix[1]});
 }
 
+// Whether autograd would make a gradient of `factor` for each matrix of `other`, and sum them.
+bool IsSharedWeight(const Type& factor, const Type& other) {
+  return factor.requires_grad && factor.rank() >= 2 && Product(BatchAxes(factor.shape)) == 1 &&
+         Product(BatchAxes(other.shape)) != 1;
+}
+
+Arg AsMatrix(Builder& builder, const Arg& x) {
+  const Shape& shape = builder.tensor(x).shape;
+  return builder.Reshape(x, {shape.end()[-2], shape.back()});
+}
+
 }  // namespace
 
 Shape MatmulShape(const Shape& a, const Shape& b) {
@@ -59,6 +70,12 @@ Arg MergeRows(Builder& builder, const Arg& x, int kept) {
   return builder.Reshape(x, merged);
 }
 
+Term TransposedResult(Builder& builder, const Arg& product, Shape shape) {
+  if (shape.end()[-2] == 1 || shape.back() == 1) return Term(builder, product).Reshape(shape);
+  std::swap(shape.end()[-2], shape.back());
+  return Term(builder, product).Reshape(shape).Transposed();
+}
+
 Arg EmitMatmul(Builder& builder, const Arg& a, const Arg& b) {
   const Shape &left = builder.tensor(a).shape, &right = builder.tensor(b).shape;
   const Shape shape = MatmulShape(left, right);
@@ -69,6 +86,18 @@ Arg EmitMatmul(Builder& builder, const Arg& a, const Arg& b) {
   if (right.size() <= 2) {
     const Arg product = builder.Emit(right.size() == 1 ? "mv" : "mm", {MergeRows(builder, a), b});
     return builder.Reshape(product, shape);
+  }
+  if (IsSharedWeight(builder.tensor(b), builder.tensor(a))) {
+    return builder.Reshape(builder.Emit("mm", {MergeRows(builder, a), AsMatrix(builder, b)}),
+                           shape);
+  }
+  if (IsSharedWeight(builder.tensor(a), builder.tensor(b))) {
+    const Arg rows = MergeRows(builder, Term(builder, b).Transposed());
+    const Arg product =
+        builder.Emit("mm", {rows, Term(builder, AsMatrix(builder, a)).Transposed()});
+    const Term result = TransposedResult(builder, product, shape);
+    if (result.type().is_contiguous()) return result;
+    return result.Call("clone", Arg::MemoryFormat("contiguous_format"));
   }
   const Shape batch = Broadcast(BatchAxes(left), BatchAxes(right));
   const Size rows = left.size() > 1 ? left[left.size() - 2] : 1;

@@ -18,7 +18,11 @@ std::function<double(const Invocation&, const Type&)> ProductCost(const char* le
 // `x` as a matrix, by merging the axes between its first `kept` ones and its last.
 Arg MergeRows(Builder& builder, const Arg& x, int kept = 0);
 
-// torch.matmul in terms of dot, mv, mm and bmm.
+// The result of `shape`, from a `product` that holds the transposes of its matrices.
+Term TransposedResult(Builder& builder, const Arg& product, Shape shape);
+
+// torch.matmul in terms of dot, mv, mm and bmm. As there, a matrix that requires a gradient is not
+// repeated for each of a batch: the batch folds into the rows of one mm.
 Arg EmitMatmul(Builder& builder, const Arg& a, const Arg& b);
 
 // An operand of bmm with one entry for each sibling. A shared one is repeated, but not copied.

@@ -16,6 +16,7 @@ from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
+from graphopt._draws import forward_of_function
 from graphopt._effects import declare_effects
 from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._graph_writer import GraphWriter, Json, Tables, alias_groups, tensors
@@ -110,6 +111,7 @@ class Description(GraphWriter):
         state = self.states[node] = self._modes.state
         if node.op.startswith("call_"):
             self._fence_off_region(node)
+            self._fence_off_opaque_function(node)
         super()._visit(node)
         if self._modes.state is not state:
             self.switches.append(node)
@@ -121,6 +123,14 @@ class Description(GraphWriter):
         if self._region is not None and region != self._region:
             self._add_fence(node)
         self._region = region
+
+    def _fence_off_opaque_function(self, node: Node) -> None:
+        """Dropouts are batched across an `autograd.Function`, as across its inlined forward."""
+        if (forward := forward_of_function(node)) is None:
+            return
+        body = Description(Tables("pre_grad", {}), forward, self._modes.state).nodes
+        if any(each["op"].startswith("call_") and "effects" not in each for each in body):
+            self._add_fence(node)
 
     def _add_fence(self, before: Node) -> None:
         name = self._fresh_name(f"before {before.name}")

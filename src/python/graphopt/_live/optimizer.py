@@ -4,12 +4,13 @@ import contextlib
 import gc
 import json
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import torch
 from torch.fx import GraphModule, Node
 
 from graphopt import _core
+from graphopt._draws import guard_sizes, has_stated_ranges
 from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
 from graphopt._live.description import Description, is_guarded
@@ -77,7 +78,20 @@ class Optimizer:
         """For a subgraph, `caller` belongs to the graph that calls it."""
         if not self._is_wanted:
             return
+        if self._optimize(module, state, caller, []):
+            # The graph of another grad mode may have gone through, and both need the same masks.
+            self._optimize(module, state, caller, [("passes", "batch_dropout")])
+
+    def _optimize(
+        self,
+        module: GraphModule,
+        state: ModeState,
+        caller: Artifacts | None,
+        overrides: list[tuple[str, str]],
+    ) -> bool:
+        """Returns whether the core batched dropouts, and the graph then refused its edits."""
         is_subgraph = caller is not None
+        owes_masks = False
         with self._attempt(caller, module) as artifacts:
             tables = Tables(self._stage, {})
             is_loose = not is_guarded(self._stage, module)
@@ -91,7 +105,12 @@ class Optimizer:
             document = tables.document({"nodes": description.nodes})
             if is_loose:
                 self._allow_small_sizes(document)
-            run, optimized, (edits,) = self._run(document, artifacts)
+            elif is_one_of_several_ranks() or has_stated_ranges(module):  # No guard may be added.
+                overrides = [*overrides, ("batch_dropout.any_size", "true")]
+            run, optimized, (edits,) = self._run(document, artifacts, overrides)
+            owes_masks = run.batched_dropouts()
+            if not is_loose:
+                guard_sizes(description.originals, run.size_bounds())
             editor = Editor(description, optimized, edits, self._decompositions)
             with artifacts.applying(run, {"graph": module.graph}) as values:
                 if editor.changes_anything():
@@ -100,6 +119,8 @@ class Optimizer:
                         results = editor.resolve(module.graph.output_node().args[0])
                     editor.commit(results)
                     values |= editor.values
+                owes_masks = False
+        return owes_masks
 
     @_pausing_garbage_collection()
     def optimize_pair(self, forward: GraphModule, backward: GraphModule, result_count: int) -> None:
@@ -133,12 +154,14 @@ class Optimizer:
             if facts.get("min") == 2:
                 facts["min"] = 0
 
-    def _run(self, document: Json, artifacts: Artifacts) -> tuple[_core.Run, Json, list[Json]]:
+    def _run(
+        self, document: Json, artifacts: Artifacts, overrides: Sequence[tuple[str, str]] = ()
+    ) -> tuple[_core.Run, Json, list[Json]]:
         if is_one_of_several_ranks():  # Each sees other sizes, and all must decide alike.
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False)
-        pairs = self._pairs + self._options.budget.pairs()
+        pairs = [*self._pairs, *overrides, *self._options.budget.pairs()]
         artifacts.write_input(text, pairs, self._options.plugins.libraries)
         run = run_logged(text, pairs, self._options.plugins, is_traced=True)
         self._options.budget.spend(run)
