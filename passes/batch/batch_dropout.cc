@@ -4,6 +4,7 @@
 #include <array>
 #include <tuple>
 
+#include "ops/op_table.h"
 #include "pass/rewriter.h"
 #include "passes/batch/refusals.h"
 
@@ -22,6 +23,9 @@ constexpr auto kAutogradOnly = std::to_array<std::string_view>(
     {"autograd_function_apply", "register_hook", "retain_grad", "requires_grad_"});
 
 using Dropouts = std::vector<NodeId>;
+
+// The operand's type may be unknown in one grad mode only: it has a hook, or was written.
+const Type& TypeOf(const Graph& graph, NodeId dropout) { return graph.type(graph.result(dropout)); }
 
 bool IsBlindToSize(const Settings& settings) {
   return settings.Get<bool>("batch_dropout.any_size") ||
@@ -62,14 +66,14 @@ bool IsDrawingDropout(const Graph& graph, NodeId id) {
 }
 
 bool CanBecomeProduct(const Graph& graph, NodeId id, const InputSymbols& symbols) {
-  const Type& type = graph.type(graph.operand(id, 0));
+  const Type& type = TypeOf(graph, id);
   const auto can_compute = [&](const Size& size) { return symbols.CanCompute(size); };
   if (graph.num_operands(id) > 1 || !type.is_tensor() || !IsFloat(type.dtype) ||
       !std::ranges::all_of(type.shape, can_compute))
     return false;
   // PyTorch hands an empty operand back as it is, so that keeps its gradient under no_grad.
-  const bool may_hand_back =
-      type.requires_grad && !graph[id].mode.grad && !SurelyLessEqual(1, type.numel());
+  const bool may_hand_back = graph.type(graph.operand(id, 0)).requires_grad &&
+                             !graph[id].mode.grad && !SurelyLessEqual(1, type.numel());
   const bool is_mask = OpName(graph, graph.producer(graph.operand(id, 0))) == "ones";
   return type.numel() != 0 && !may_hand_back && !is_mask;
 }
@@ -92,7 +96,7 @@ std::vector<Dropouts> FindSiblings(const Graph& graph) {
     depths[id] = depth + (draws ? 1 : 0);
     if (MaySetSeed(graph, id)) indices.clear();
     if (!draws || !CanBecomeProduct(graph, id, symbols)) continue;
-    const Type& type = graph.type(graph.operand(id, 0));
+    const Type& type = TypeOf(graph, id);
     const auto [entry, is_new] = indices.try_emplace(
         {depth, NodeCall(graph, id).number("p"), type.dtype, type.device}, siblings.size());
     if (is_new) siblings.emplace_back();
@@ -106,13 +110,14 @@ std::vector<Dropouts> FindSiblings(const Graph& graph) {
 Args DrawMasks(Rewriter& rewriter, const Dropouts& dropouts) {
   const Graph& graph = rewriter.graph();
   const NodeCall first(graph, dropouts.front());
+  const Type& type = TypeOf(graph, dropouts.front());
   const auto draw = [&](const Shape& shape) {
-    const Arg ones = rewriter.Emit("ones", {Arg::List(shape), first.input().dtype, /*layout=*/Arg(),
-                                            Named{Named::Kind::kDevice, first.input().device}});
+    const Arg ones = rewriter.Emit("ones", {Arg::List(shape), type.dtype, /*layout=*/Arg(),
+                                            Named{Named::Kind::kDevice, type.device}});
     return rewriter.Emit("dropout", {ones, first["p"], true});
   };
-  const auto shape_of = [&](NodeId id) { return graph.type(graph.operand(id, 0)).shape; };
-  Shape shape = first.input().shape;
+  const auto shape_of = [&](NodeId id) { return TypeOf(graph, id).shape; };
+  Shape shape = type.shape;
   if (std::ranges::all_of(dropouts, [&](NodeId id) { return shape_of(id) == shape; })) {
     shape.insert(shape.begin(), std::ssize(dropouts));
     return rewriter.Emit("unbind.int", {draw(shape), 0}).items();
@@ -133,9 +138,10 @@ Outcome Batch(Rewriter& rewriter, const Dropouts& dropouts) {
     const NodeId id = dropouts[i];
     rewriter.InsertBefore(id);
     const Arg operand = ToArg(rewriter.Current(graph.operand(id, 0)));
-    const bool is_in_place = OpName(graph, id) == "dropout_";
-    const Arg product =
-        rewriter.Emit(is_in_place ? "mul_.Tensor" : "mul.Tensor", {operand, masks[i]});
+    const Op& mul = rewriter.ops()[OpName(graph, id) == "dropout_" ? "mul_.Tensor" : "mul.Tensor"];
+    const Arg product = graph[id].has_recorded_types
+                            ? rewriter.EmitWithType(mul, {operand, masks[i]}, TypeOf(graph, id))
+                            : rewriter.Emit(mul, {operand, masks[i]});
     rewriter.ReplaceWithFresh(graph.result(id), product);
     rewriter.CreditAlone(ToValue(product), graph[id].label.origin);
     rewriter.Remove(id);
@@ -147,11 +153,11 @@ Outcome Batch(Rewriter& rewriter, const Dropouts& dropouts) {
 // Those of `siblings` that are worth one draw. The others are reported.
 Dropouts Choose(PassContext& context, const Graph& graph, const Dropouts& siblings) {
   if (context.ignores_cost()) return siblings;
-  const int64_t limit = MaxElements(graph.type(graph.operand(siblings[0], 0)), context.target());
+  const int64_t limit = MaxElements(TypeOf(graph, siblings[0]), context.target());
   const bool is_blind = IsBlindToSize(context.settings());
   Dropouts chosen, others;
   for (const NodeId id : siblings) {
-    const double elements = graph.type(graph.operand(id, 0)).numel().Estimate();
+    const double elements = TypeOf(graph, id).numel().Estimate();
     (is_blind || elements <= static_cast<double>(limit) ? chosen : others).push_back(id);
   }
   if (chosen.size() < kMinSiblings) {
@@ -193,7 +199,7 @@ std::map<std::string_view, int64_t> FindSizeBounds(const Module& module, const S
   for (const Dropouts& siblings : FindSiblings(graph)) {
     if (siblings.size() < kMinSiblings) continue;
     for (const NodeId id : siblings) {
-      const Type& type = graph.type(graph.operand(id, 0));
+      const Type& type = TypeOf(graph, id);
       if (!type.numel().is_constant())
         bounds[graph[id].label.name] = MaxElements(type, *settings.TargetFor(module));
     }

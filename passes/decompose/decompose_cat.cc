@@ -10,8 +10,8 @@ namespace {
 // The cat whose last axis is the columns of `rows`, if that is read through `rows` alone.
 NodeId FindCat(const Graph& graph, ValueId rows) {
   ValueId joined = rows;
-  if (OpName(graph, graph.producer(rows)) == "reshape")
-    joined = graph.operand(graph.producer(rows), 0);
+  const std::string_view name = OpName(graph, graph.producer(rows));
+  if (name == "reshape" || name == "view") joined = graph.operand(graph.producer(rows), 0);
   const NodeId cat = graph.producer(joined);
   if (OpName(graph, cat) != "cat" || graph[cat].has_recorded_types || graph.num_operands(cat) < 2 ||
       (joined != rows && !graph.has_one_use(joined)))
@@ -146,12 +146,14 @@ Outcome DecomposeSaved(PairEditor& editor, const Link& link) {
   const Outcome outcome = StageSum(forward, product, cat, /*is_saved=*/true);
   if (!outcome.applied) return outcome;
 
+  // The caller may refill a tensor of theirs, and a view would keep all of its base.
+  const auto needs_copy = [&](ValueId value) {
+    return editor.IsHeldByCaller(value) || ViewedOperand(graph, graph.producer(value));
+  };
   Args pieces;
   for (const ValueId value : graph.operands(cat)) {
     Term piece(forward, ToArg(value));
-    // The caller may refill a tensor of theirs, and a view would keep all of its base.
-    if (editor.IsHeldByCaller(value) || ViewedOperand(graph, graph.producer(value)))
-      piece = piece.Call("clone", Arg::MemoryFormat("contiguous_format"));
+    if (needs_copy(value)) piece = piece.Call("clone", Arg::MemoryFormat("contiguous_format"));
     pieces.push_back(
         editor.Save(piece.Reshape({graph.type(rows).shape[0], piece.type().shape.back()})));
   }
@@ -159,6 +161,8 @@ Outcome DecomposeSaved(PairEditor& editor, const Link& link) {
   PassContext& context = forward.context();
   if (context.referee().Judge(context.pass().name, graph, product) == Ruling::kAlways)
     return outcome;
+  if (std::ranges::all_of(graph.operands(cat), needs_copy))
+    return Missed("unprofitable", "the backward would need a copy of every piece");
   Trade trade = forward.Estimate();
   const Trade later = editor.backward().Estimate();
   trade.added += later.added;

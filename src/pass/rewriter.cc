@@ -134,6 +134,15 @@ Arg Rewriter::Emit(const Op& op, Args args) {
   return results;
 }
 
+Arg Rewriter::EmitWithType(const Op& op, Args args, const Type& result) {
+  Call call{&op, std::move(args)};
+  const Values operands = Canonicalize(call);
+  Node node = template_;
+  node.call = pool_.Intern(std::move(call));
+  node.has_recorded_types = true;
+  return ToArg(graph_.result(Stage(node, operands, {pool_.Intern(result)}, anchor_)));
+}
+
 NodeId Rewriter::Stage(Node node, const Values& operands, const Types& results, NodeId anchor) {
   const NodeId id = graph_.Insert(node, operands, results, anchor);
   staged_.push_back(id);

@@ -61,6 +61,8 @@ class Rewriter final : public Builder {
   void InsertBefore(NodeId anchor) { InsertBefore(anchor, anchor); }
   using Builder::Emit;
   Arg Emit(const Op& op, Args args) override;
+  // For a call whose type cannot be inferred, as with an operand of unknown type. Takes all `args`.
+  Arg EmitWithType(const Op& op, Args args, const Type& result);
 
   bool IsStaged(NodeId node) const { return !staged_.empty() && node >= staged_.front(); }
 

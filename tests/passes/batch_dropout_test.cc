@@ -27,7 +27,8 @@ TEST_F(BatchDropoutTest, SeparateResultsShareOneDraw) {
   ExpectRewrite(R"(graph(x: f32[n, 3] grad, y: f32[n, 3]) {
     a = dropout(x, 0.25, True)  b = dropout(y, 0.25, True)  return a, b })",
                 R"(graph(x: f32[n, 3] grad, y: f32[n, 3]) {
-    o = ones([2, n, 3], dtype=float32, device=cpu)  m = dropout(o, 0.25, True)  u, v = unbind(m, 0)
+    o = ones([2, size(n), 3], dtype=torch.float32, device=device("cpu"))
+    m = dropout(o, 0.25, True)  u, v = unbind(m, 0)
     a = mul(x, u)  b = mul(y, v)  return a, b })");
 }
 

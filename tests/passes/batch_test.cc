@@ -48,15 +48,14 @@ TEST_F(BatchTest, NothingStandsBetweenTheGroupsOfAChain) {
   ExpectOps(
       R"(graph(x: f32[n, 6] grad) {
     a, b, c = split(x, 2, 1)
-    a1 = layer_norm(a, [2])  a2 = tanh(a1)  a3 = dropout(a2, 0.5, True)  a4 = detach(a)  a5 = mul(a3, a4)
-    c1 = layer_norm(c, [2])  c2 = tanh(c1)  c3 = dropout(c2, 0.5, True)  c4 = detach(c)  c5 = mul(c3, c4)
-    b1 = layer_norm(b, [2])  b2 = tanh(b1)  b3 = dropout(b2, 0.5, True)  b4 = detach(b)  b5 = mul(b3, b4)
+    a1 = layer_norm(a, [2])  a2 = tanh(a1)  a3 = exp(a2)  a4 = detach(a)  a5 = mul(a3, a4)
+    c1 = layer_norm(c, [2])  c2 = tanh(c1)  c3 = exp(c2)  c4 = detach(c)  c5 = mul(c3, c4)
+    b1 = layer_norm(b, [2])  b2 = tanh(b1)  b3 = exp(b2)  b4 = detach(b)  b5 = mul(b3, b4)
     y = stack([a5, b5, c5])
     z = cumsum(y, 0)
     return z
   })",
-      {"ones", "dropout", "reshape", "permute", "layer_norm", "tanh", "mul.Tensor", "detach",
-       "mul.Tensor", "cumsum"});
+      {"reshape", "permute", "layer_norm", "tanh", "exp", "detach", "mul.Tensor", "cumsum"});
 }
 
 TEST_F(BatchTest, ProjectionsOfManyHeadsAreOrderedByRole) {

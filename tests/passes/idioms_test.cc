@@ -269,7 +269,7 @@ TEST_F(MergeCutsTest, ASplitOfASplitIsOneSplit) {
 
 TEST_F(MergeCutsTest, ASplitWhosePiecesLoseTheirAxisIsAnUnbind) {
   ExpectOps(R"(graph(x: f32[n, 3, 2] grad) {
-    p, q, r = split(x, 1, 1)  a = squeeze(p, 1)  b = select(q, 1, 0)  c = reshape(r, [n, 2])
+    p, q, r = split(x, 1, 1)  a = squeeze(p, 1)  b = select(q, 1, 0)  c = reshape(r, [-1, 2])
     y = addcmul(a, b, c)  return y })",
             {"unbind.int", "addcmul"});
 }
@@ -326,12 +326,13 @@ TEST_F(UnequalTest, TheCostModelSplitsAGroupThatOverflowsTheCache) {
 TEST_F(UnequalTest, TheCostModelSeesAWeightThatMatmulWouldRepeat) {
   const auto products = [](const char* left, const char* right) {
     const std::string inputs = fmt::format("a{{0}}: {}, b{{0}}: {},", left, right);
-    return std::ranges::count(OpsByCost(Siblings(8, "", inputs, "y{0} = matmul(a{0}, b{0})")),
-                              "matmul");
+    return std::ranges::count(
+        OpsByCost(Siblings(8, "", inputs, "p{0} = matmul(a{0}, b{0})  y{0} = tanh(p{0})")),
+        "matmul");
   };
-  EXPECT_EQ(products("f32[32, 32] grad", "f32[64, 32, 1]"), 1);
+  EXPECT_EQ(products("f32[32, 32] grad", "f32[16, 32, 1]"), 1);
   // Each of these folds, but their stacks would not.
-  EXPECT_EQ(products("f32[1, 32, 32] grad", "f32[256, 32, 1]"), 8);
+  EXPECT_EQ(products("f32[1, 32, 32] grad", "f32[16, 32, 1]"), 8);
 }
 
 TEST_F(UnequalTest, FusionLeavesNothingToGainFromPointwiseOps) {

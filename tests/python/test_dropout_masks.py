@@ -138,6 +138,13 @@ def test_a_dynamic_graph_draws_as_a_static_one_on_both_sides_of_the_size_limit()
     torch.testing.assert_close(dynamic, static, rtol=1e-4, atol=1e-4)
 
 
+def test_an_input_that_was_written_gets_the_same_masks():
+    run = compile_eagerly(lambda x: [F.dropout(x, p) for p in (0.5, 0.25) * 4])
+    x = torch.randn(8, 16, requires_grad=True)
+    written = (x * 1).relu_()
+    torch.testing.assert_close(seeded(run, written), seeded(run, written.detach()))
+
+
 def test_a_range_that_the_user_states_gets_no_guard():
     run, results = compile_eagerly(Summed()), []
     small, large = torch.randn(8, 16), torch.randn(4096, 16)
@@ -177,7 +184,7 @@ def test_returned_dropouts_of_one_tensor_have_one_draw_and_their_own_gradients()
 
     x = torch.ones(4, 3000, requires_grad=True)
     program = graphopt.optimize(graphopt.capture(pieces, (x,)), {"until": "pre_grad"})
-    assert str(program).count("dropout(") == 1
+    assert str(program).count("aten.dropout") == 1
     ys = program.to_fx()(x)
     (gradient,) = torch.autograd.grad(ys[1].sum(), x)
     assert torch.equal(gradient[:, 600:1200], ys[1]) and gradient.sum() == pytest.approx(

@@ -40,7 +40,7 @@ def test_batched_matmuls_fold_as_each_did(shapes, shared):
     _, inputs = build()
     options = ALWAYS | {"until": "pre_grad"}
     program = graphopt.optimize(graphopt.capture(products, inputs), options)
-    assert str(program).count("matmul(") == 1
+    assert str(program).count("aten.matmul") == 1
     module = program.to_fx()
     ours = largest_allocation(lambda *xs: module(*xs)[0], inputs)
     assert ours <= 4 * largest_allocation(products, inputs)
