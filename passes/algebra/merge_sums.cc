@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "analysis/shared_gradients.h"
 #include "passes/layout/layout.h"
 
 namespace graphopt {
@@ -111,6 +112,12 @@ Outcome MergeSum(Rewriter& rewriter, NodeId id) {
   if (stacked.size() < kMinTerms) return {};
   if (MayLoseNegativeZero(rewriter, result, terms))
     return Missed("not-provable", "all the terms may be -0, which a reduction would sum to +0");
+  const auto reaches_input = [&](const auto& term) {
+    return MayBecomeInputsGradient(graph, rewriter.facts().gradient_paths(), term.first,
+                                   term.second);
+  };
+  if (std::ranges::any_of(terms, reaches_input))
+    return Missed("alias-observable", "a reduction would give inputs views of one gradient");
   const Arg all = Layout(rewriter).EmitJoin(stacked, Join::kStack, 0, id);
   rewriter.ReplaceWithFresh(result, rewriter.Emit("sum.dim_IntList", {all, Arg::List({0})}));
   return rewriter.RefuseIfUnprofitable().value_or(

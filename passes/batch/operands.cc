@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/shared_gradients.h"
+
 namespace graphopt {
 namespace {
 
@@ -34,7 +36,7 @@ Arg GroupOperands::Stack(const Args& tensors, int axis) const {
   std::vector<ValueId> values;
   std::ranges::transform(tensors, std::back_inserter(values), ToValue);
   if (std::optional<Arg> gathered = Gather(values, axis)) return *std::move(gathered);
-  return layout_.EmitJoin(values, Join::kStack, axis, members_.back());
+  return WithOwnGradient(layout_.EmitJoin(values, Join::kStack, axis, members_.back()), tensors);
 }
 
 // The weights of a call that is itself a batch are joined once, and not twice.
@@ -57,7 +59,28 @@ Arg GroupOperands::Cat(const Args& tensors, int axis) const {
       values.push_back(value);
     }
   }
-  return layout_.EmitJoin(values, Join::kCat, axis, members_.back());
+  const Arg joined = layout_.EmitJoin(values, Join::kCat, axis, members_.back());
+  // A wide bias lacks the result's rows, so its gradient is a sum even over one.
+  const bool is_summed =
+      rewriter_.tensor(joined).rank() < graph_.type(graph_.result(members_[0])).rank();
+  return is_summed ? joined : WithOwnGradient(joined, tensors);
+}
+
+// See analysis/shared_gradients.h. The derivative of a product with one makes a copy.
+Arg GroupOperands::WithOwnGradient(const Arg& joined, const Args& tensors) const {
+  if (!rewriter_.tensor(joined).requires_grad || tensors.size() != members_.size()) return joined;
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const NodeId member = members_[i];
+    for (const ValueId operand : graph_.operands(member)) {
+      if (rewriter_.Current(operand) == ToValue(tensors[i]) &&
+          GetsGradientOf(graph_, operand, member) &&
+          MayShareGradient(graph_, graph_.result(member)) &&
+          MayBecomeInputsGradient(graph_, rewriter_.facts().gradient_paths(), ToValue(tensors[i]),
+                                  member))
+        return rewriter_.Emit("mul.Tensor", {joined, 1});
+    }
+  }
+  return joined;
 }
 
 Arg GroupOperands::Integers(const Shape& values) const {

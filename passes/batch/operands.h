@@ -25,6 +25,7 @@ class GroupOperands final : public Siblings {
 
  private:
   bool CanHoldConstants() const { return rewriter_.context().module().stage == Stage::kPreGrad; }
+  Arg WithOwnGradient(const Arg& joined, const Args& tensors) const;
   std::optional<Arg> Gather(const std::vector<ValueId>& values, int axis) const;
 
   absl::Span<const NodeId> members_;

@@ -1,5 +1,6 @@
 #include "passes/cleanup/remove_no_ops.h"
 
+#include "analysis/shared_gradients.h"
 #include "pass/rewriter.h"
 
 namespace graphopt {
@@ -28,6 +29,9 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
                   rewriter.blame().Write(result));
   }
   if (EffectsOf(graph, id).aliases.empty()) {
+    if (!GetsGradientOf(graph, source, id) && graph[graph.producer(source)].is_call() &&
+        MayBecomeInputsGradient(graph, rewriter.facts().gradient_paths(), source, id))
+      return Missed("alias-observable", "not removed: it gives an input a gradient of its own");
     if (!storage.CanShare(result, source)) {
       return Missed("copy-observable", "the copy stays: {}",
                     rewriter.blame().Sharing(result, source));

@@ -84,6 +84,9 @@ class Tracer {
   const Type& EagerType(ValueId value, const Call* call) {
     const NodeId id = graph_.producer(value);
     if (!graph_[id].has_recorded_types || !call->op->type_rule) return graph_.type(value);
+    // On a GPU the caller and cuDNN have a say in attention's kernel, and so in its strides.
+    if (call->op->family == Family::kAttention && graph_.type(value).device != "cpu")
+      return graph_.type(value);
     const Typing& typing = typer_.Infer(call, graph_[id].mode, OperandTypes(id));
     const uint32_t index = graph_.result_index(value);
     return index < typing.results.size() ? *typing.results[index] : graph_.type(value);

@@ -43,7 +43,7 @@ Outcome CheckRows(Rewriter& rewriter, const Invocation& call, DType dtype) {
   if (rows >= needed) return {};
   return Missed("unprofitable",
                 "the weight would be cast at every call, which pays from {:.0f} rows, not at "
-                "{:.0f}; optimize_module casts a frozen one once",
+                "{:.0f}",
                 needed, rows);
 }
 

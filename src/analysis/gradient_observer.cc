@@ -19,14 +19,13 @@ bool IsCustom(const Node& node) {
          !target.starts_with('.');
 }
 
-// Views, copies and additions.
+}  // namespace
+
 bool HandsGradientOn(const Graph& graph, NodeId id) {
   const Call* call = graph[id].call;
   return call != nullptr &&
          ((call->op->is_no_op && !call->op->saves_operands) || ViewedOperand(graph, id));
 }
-
-}  // namespace
 
 NodeId GradientObserver(const Graph& graph, ValueId value) {
   absl::InlinedVector<ValueId, 4> open = {value};

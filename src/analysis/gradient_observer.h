@@ -5,6 +5,9 @@
 
 namespace graphopt {
 
+// Views, copies and additions.
+bool HandsGradientOn(const Graph& graph, NodeId id);
+
 // None if a kernel or a sum makes a new gradient on the way. PyTorch's own ops take any layout.
 NodeId GradientObserver(const Graph& graph, ValueId value);
 

@@ -48,14 +48,14 @@ TEST_F(BatchTest, NothingStandsBetweenTheGroupsOfAChain) {
   ExpectOps(
       R"(graph(x: f32[n, 6] grad) {
     a, b, c = split(x, 2, 1)
-    a1 = layer_norm(a, [2])  a2 = tanh(a1)  a3 = dropout(a2, 0.5, True)  a4 = detach(a)  a5 = mul(a3, a4)
-    c1 = layer_norm(c, [2])  c2 = tanh(c1)  c3 = dropout(c2, 0.5, True)  c4 = detach(c)  c5 = mul(c3, c4)
-    b1 = layer_norm(b, [2])  b2 = tanh(b1)  b3 = dropout(b2, 0.5, True)  b4 = detach(b)  b5 = mul(b3, b4)
+    a1 = layer_norm(a, [2])  a2 = tanh(a1)  a3 = exp(a2)  a4 = detach(a)  a5 = mul(a3, a4)
+    c1 = layer_norm(c, [2])  c2 = tanh(c1)  c3 = exp(c2)  c4 = detach(c)  c5 = mul(c3, c4)
+    b1 = layer_norm(b, [2])  b2 = tanh(b1)  b3 = exp(b2)  b4 = detach(b)  b5 = mul(b3, b4)
     y = stack([a5, b5, c5])
     z = cumsum(y, 0)
     return z
   })",
-      {"reshape", "permute", "layer_norm", "tanh", "dropout", "detach", "mul.Tensor", "cumsum"});
+      {"reshape", "permute", "layer_norm", "tanh", "exp", "detach", "mul.Tensor", "cumsum"});
 }
 
 TEST_F(BatchTest, ProjectionsOfManyHeadsAreOrderedByRole) {
@@ -91,15 +91,15 @@ TEST_F(BatchTest, DropoutsThatAreNotBatchedKeepTheirOrder) {
           "d{0} = dropout(x{0}, 0.5, True)  e{0} = tanh(d{0})  y{0} = dropout(e{0}, 0.5, True)"));
 }
 
-TEST_F(BatchTest, MovingOneDropoutPastAnotherCountsAsResampling) {
+TEST_F(BatchTest, NoGroupMovesOneDropoutPastAnother) {
   const Module module = Optimize(R"(graph(x: f32[64], u: f32[32]) {
     a = tanh(x)  d1 = dropout(a, 0.5, True)  d2 = dropout(d1, 0.5, True)
-    e = dropout(u, 0.5, True)  f = cat([e, e])  b = tanh(f)
+    e = dropout(u, 0.25, True)  f = cat([e, e])  b = tanh(f)
     y = mul(d2, b)
     return y
   })");
-  EXPECT_THAT(OpsOf(module.graph), AllOf(Contains("dropout").Times(3), Contains("tanh").Times(1)));
-  EXPECT_EQ(module.numerics, Numerics::kResampling);
+  EXPECT_THAT(OpsOf(module.graph), AllOf(Contains("dropout").Times(3), Contains("tanh").Times(2)));
+  EXPECT_EQ(module.numerics, Numerics::kBitExact);
 }
 
 TEST_F(BatchTest, SiblingsShareAFullSignature) {

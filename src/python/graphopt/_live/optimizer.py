@@ -4,12 +4,13 @@ import contextlib
 import gc
 import json
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import torch
 from torch.fx import GraphModule, Node
 
 from graphopt import _core
+from graphopt._draws import guard_sizes, has_stated_ranges
 from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
 from graphopt._live.description import Description, is_guarded
@@ -20,6 +21,8 @@ from graphopt._live.trace_log import is_tracing
 from graphopt._logs import log, run_logged
 from graphopt._modes import ModeState
 from graphopt._options import Options
+
+_UNDER_DYNAMO = ("assume_torch_compile", "true")
 
 _has_warned = False
 
@@ -77,7 +80,20 @@ class Optimizer:
         """For a subgraph, `caller` belongs to the graph that calls it."""
         if not self._is_wanted:
             return
+        if self._optimize(module, state, caller, []):
+            # The graph of another grad mode may have gone through, and both need the same masks.
+            self._optimize(module, state, caller, [("passes", "batch_dropout")])
+
+    def _optimize(
+        self,
+        module: GraphModule,
+        state: ModeState,
+        caller: Artifacts | None,
+        overrides: list[tuple[str, str]],
+    ) -> bool:
+        """Returns whether the core batched dropouts, and the graph then refused its edits."""
         is_subgraph = caller is not None
+        owes_masks = False
         with self._attempt(caller, module) as artifacts:
             tables = Tables(self._stage, {})
             is_loose = not is_guarded(self._stage, module)
@@ -91,7 +107,14 @@ class Optimizer:
             document = tables.document({"nodes": description.nodes})
             if is_loose:
                 self._allow_small_sizes(document)
-            run, optimized, (edits,) = self._run(document, artifacts, is_loose)
+            else:
+                overrides = [*overrides, _UNDER_DYNAMO]
+                if is_one_of_several_ranks() or has_stated_ranges(module):  # No guard may be added.
+                    overrides.append(("batch_dropout.any_size", "true"))
+            run, optimized, (edits,) = self._run(document, artifacts, overrides)
+            owes_masks = run.batched_dropouts()
+            if not is_loose:
+                guard_sizes(description.originals, run.size_bounds())
             editor = Editor(description, optimized, edits, self._decompositions)
             with artifacts.applying(run, {"graph": module.graph}) as values:
                 if editor.changes_anything():
@@ -100,6 +123,8 @@ class Optimizer:
                         results = editor.resolve(module.graph.output_node().args[0])
                     editor.commit(results)
                     values |= editor.values
+                owes_masks = False
+        return owes_masks
 
     @_pausing_garbage_collection()
     def optimize_pair(self, forward: GraphModule, backward: GraphModule, result_count: int) -> None:
@@ -111,7 +136,8 @@ class Optimizer:
             for description in descriptions:
                 self._optimize_subgraphs(description, artifacts)
             saved = SavedValues(descriptions[0], descriptions[1], result_count)
-            run, optimized, edits = self._run(tables.document(saved.describe()), artifacts)
+            document = tables.document(saved.describe())
+            run, optimized, edits = self._run(document, artifacts, [_UNDER_DYNAMO])
             graphs = {"forward": forward.graph, "backward": backward.graph}
             editors = [
                 Editor(descriptions[i], optimized[part], edits[i], self._decompositions)
@@ -134,15 +160,13 @@ class Optimizer:
                 facts["min"] = 0
 
     def _run(
-        self, document: Json, artifacts: Artifacts, is_loose: bool = False
+        self, document: Json, artifacts: Artifacts, overrides: Sequence[tuple[str, str]]
     ) -> tuple[_core.Run, Json, list[Json]]:
         if is_one_of_several_ranks():  # Each sees other sizes, and all must decide alike.
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False)
-        pairs = self._pairs + self._options.budget.pairs()
-        if not is_loose:
-            pairs.append(("assume_torch_compile", "true"))
+        pairs = [*self._pairs, *overrides, *self._options.budget.pairs()]
         artifacts.write_input(text, pairs, self._options.plugins.libraries)
         run = run_logged(text, pairs, self._options.plugins, is_traced=True)
         self._options.budget.spend(run)
