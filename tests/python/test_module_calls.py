@@ -184,7 +184,7 @@ def test_the_cost_model_sees_the_real_batch():
 
 @WEIGHTS
 def test_a_kind_of_call_is_traced_once(weights):
-    with mock.patch.object(runner, "capture_call", wraps=runner.capture_call) as capture:
+    with mock.patch.object(runner, "Capture", wraps=runner.Capture) as capture:
         ours = optimized(Heads(), weights=weights)
         for _ in range(3):
             ours(rows()).sum().backward()

@@ -11,13 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.descriptors import (
-    PlainAOTInput,
-    PlainAOTOutput,
-    TangentAOTInput,
-)
-from torch._functorch.aot_autograd import aot_export_joint_with_descriptors
-from torch._guards import TracingContext, tracing
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import is_sym_node
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -25,6 +18,17 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from graphopt._dynamo import Trace
 from graphopt._example_values import example_value
 from graphopt._partition import partition
+from graphopt._torch import (
+    DisableAutocast,
+    OpOverload,
+    PlainAOTInput,
+    PlainAOTOutput,
+    TangentAOTInput,
+    TracingContext,
+    aot_export_joint_with_descriptors,
+    functorch_config,
+    tracing,
+)
 from graphopt._types import is_dense
 
 aten = torch.ops.aten
@@ -83,7 +87,7 @@ def _run_aot_autograd(trace: Trace) -> tuple[GraphModule, GraphModule | None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(tracing(TracingContext(trace.fake_mode)))
         # As in eager training loops, the backward runs outside the forward's autocast region.
-        stack.enter_context(torch._functorch.config.patch(backward_pass_autocast="off"))
+        stack.enter_context(functorch_config.patch(backward_pass_autocast="off"))
         joint = aot_export_joint_with_descriptors(
             stack, trace.module, tuple(trace.fake_inputs), keep_inference_input_mutations=True
         ).graph_module
@@ -93,7 +97,7 @@ def _run_aot_autograd(trace: Trace) -> tuple[GraphModule, GraphModule | None]:
         forward, backward = joint, None
         if len(_results(joint.graph)) > result_count:  # It also returns gradients.
             weights = [i for i, source in enumerate(trace.inputs) if source.role != "input"]
-            with torch.no_grad(), torch._C._DisableAutocast():
+            with torch.no_grad(), DisableAutocast():
                 forward, backward = partition(
                     joint, None, num_fwd_outputs=result_count, static_lifetime_input_indices=weights
                 )
@@ -197,7 +201,7 @@ def _view_written_inputs(graph: Graph, result_count: int) -> None:
 def _is_view(node: Any) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.args[0])
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+    return isinstance(node.target, OpOverload) and node.target.is_view
 
 
 def _copy_if_overwritten(graph: Graph, saved: list[tuple[Node, Node]]) -> list[tuple[Node, Node]]:

@@ -4,8 +4,6 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.backends.debugging import boxed_nop
 from torch.fx import GraphModule
 
 from graphopt._compat import FREEZING_DROPS_SHAPES
@@ -15,6 +13,7 @@ from graphopt._modes import ModeState
 from graphopt._options import parse_options
 from graphopt._partition import partition
 from graphopt._rewrite_limit import shared_budget
+from graphopt._torch import aot_autograd, boxed_nop
 
 
 def inductor_options(options: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -42,15 +41,14 @@ def compile_with_inductor(
     mode: str | None = None,
     name: str | None = None,
 ) -> Any:
-    from torch._inductor import config, list_mode_options
-    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
-
     from graphopt._inductor import compile_and_log, make_inductor_options
+    from graphopt._torch import inductor_config
+    from graphopt._torch.inductor import compile_fx, compile_fx_inner, list_mode_options
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
     patches = make_inductor_options(parsed)
-    if FREEZING_DROPS_SHAPES and patches.get("freezing", config.freezing):
+    if FREEZING_DROPS_SHAPES and patches.get("freezing", inductor_config.freezing):
         patches["pre_grad_custom_pass"].optimize(module)
     inner: Callable[..., Any] = compile_and_log if is_tracing() else compile_fx_inner
     if parsed.read_files().has_matmuls():

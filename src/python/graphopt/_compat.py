@@ -10,10 +10,11 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch._inductor import custom_graph_pass
 from torch.fx import Graph
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_aggregate
+
+from graphopt._torch import custom_graph_pass, enter_autocast
 
 # In older releases no post-grad hook is told whether its graph is for inference.
 InferenceAwarePass: Any = getattr(
@@ -63,7 +64,7 @@ def printable_in(graph: Graph, argument: Any) -> Any:
 
 def make_autocast_traceable(graph: Graph) -> None:
     """Older releases of Dynamo cannot trace their own autocast switches, and would drop them."""
-    switches = graph.find_nodes(op="call_function", target=torch.amp._enter_autocast)
+    switches = graph.find_nodes(op="call_function", target=enter_autocast)
     if switches and torch.__version__ < "2.14":
         graph.on_generate_code(lambda _: _with_autocast_blocks)
 

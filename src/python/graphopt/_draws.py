@@ -8,12 +8,12 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import StrictMinMaxConstraint
 
 from graphopt._example_values import example_value
 from graphopt._locations import frames_of
+from graphopt._torch import FakeTensor
 
 
 def guard_sizes(nodes: Mapping[str, Node], bounds: Mapping[str, int]) -> None:

@@ -9,17 +9,27 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.fx.experimental._config as shape_config
 from torch import Tensor
-from torch._dynamo.convert_frame import BackendInput, CaptureOutput, fullgraph_capture
-from torch._dynamo.exc import TorchDynamoException
-from torch._dynamo.source import RandomValueSource, TensorProperty, TensorPropertySource
-from torch._dynamo.utils import get_metrics_context
-from torch._subclasses import FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
-from torch.utils._pytree import keystr, tree_flatten_with_path, tree_leaves, tree_map_only
 
 from graphopt._example_values import example_value, restore_example_values
+from graphopt._torch import (
+    BackendInput,
+    CaptureOutput,
+    FakeTensorMode,
+    RandomValueSource,
+    TensorProperty,
+    TensorPropertySource,
+    TorchDynamoException,
+    dynamo_config,
+    fullgraph_capture,
+    get_metrics_context,
+    keystr,
+    shape_config,
+    tree_flatten_with_path,
+    tree_leaves,
+    tree_map_only,
+)
 
 
 @dataclass(frozen=True)
@@ -105,7 +115,7 @@ def run_dynamo(
     # Dynamo leaves its graphs in the traced function's globals, so those are a throwaway copy.
     # Unlike torch.compile, fullgraph_capture runs nothing and adds to no cache of compiled code.
     call = types.FunctionType(function.__code__, dict(function.__globals__))
-    settings = torch._dynamo.config.patch(
+    settings = dynamo_config.patch(
         assume_static_by_default=not dynamic,
         automatic_dynamic_shapes=False,
         specialize_int=True,

@@ -14,18 +14,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.effects import _get_effect
-from torch._ops import HigherOrderOperator, OpOverload
-from torch._subclasses import FakeTensorMode
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_aggregate
 from torch.types import py_sym_types
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._schemas import read_schema
 from graphopt._targets import find_target, is_safe_method, target_name
+from graphopt._torch import (
+    FakeTensorMode,
+    HigherOrderOperator,
+    OpOverload,
+    TorchDispatchMode,
+    get_effect,
+)
 from graphopt._types import is_dense
 
 aten = torch.ops.aten
@@ -244,7 +247,7 @@ class _Recorder(TorchDispatchMode):
 
         if not schema.is_composite:
             self._random |= schema.draws_random_numbers(given)
-            self._ordered |= schema.is_ordered or _get_effect(op) is not None
+            self._ordered |= schema.is_ordered or get_effect(op) is not None
 
     def explains(self, result: Any) -> bool:
         """False if the call got its result, or did its work, out of the recorder's sight."""

@@ -12,12 +12,17 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
-from torch.utils._pytree import tree_all_only, tree_any_only, tree_map_only
 
 from graphopt._modes import preserve_modes
+from graphopt._torch import (
+    FakeTensorMode,
+    HigherOrderOperator,
+    enable_python_dispatcher,
+    tree_all_only,
+    tree_any_only,
+    tree_map_only,
+)
 from graphopt._types import is_dense
 
 # These change a tensor without moving its version counter.
@@ -85,7 +90,7 @@ class _Recorder(Interpreter):
     def run_node(self, node: Node) -> Any:
         recorded = example_value(node)
         # Running these again would invent new symbols, or add guards to the old ones.
-        if isinstance(node.target, torch._ops.HigherOrderOperator) or (
+        if isinstance(node.target, HigherOrderOperator) or (
             node.meta.get("unbacked_bindings") or isinstance(recorded, torch.types.py_sym_types)
         ):
             return _fresh(recorded)

@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -19,6 +18,7 @@ from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._locations import LocationTable
 from graphopt._modes import ModeState, ModeTracker
 from graphopt._targets import target_name
+from graphopt._torch import log_api_usage_once
 from graphopt._types import TypeWriter, is_dense
 
 Json = dict[str, Any]
@@ -72,7 +72,7 @@ class GraphWriter(abc.ABC):
                 raise ValueError(f"node '{node.name}': {error}") from error
 
     def _visit(self, node: Node) -> None:
-        is_telemetry = node.target is torch._C._log_api_usage_once  # It would be a barrier.
+        is_telemetry = node.target is log_api_usage_once  # It would be a barrier.
         if node.op == "placeholder" or self._modes.absorb(node) or is_telemetry:
             return
         written: Json = {"name": node.name, "op": node.op}

@@ -7,11 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch._inductor.lowering  # Completes the table of decompositions.
-from torch._inductor import config
-from torch._inductor.compile_fx import compile_fx_inner
-from torch._inductor.custom_graph_pass import CustomGraphPass, CustomPartitionerFn
-from torch._inductor.decomposition import select_decomp_table
 from torch.fx import Graph, GraphModule
 
 from graphopt import _core
@@ -22,6 +17,13 @@ from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import Options
 from graphopt._partition import partition
+from graphopt._torch import (
+    CustomGraphPass,
+    CustomPartitionerFn,
+    TorchCompileInductorWrapper,
+    inductor_config,
+)
+from graphopt._torch.inductor import compile_fx_inner, select_decomp_table
 
 _OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized as part of a pair.
 _TRACE = "graphopt_trace"  # In that of a backward, under `TORCH_TRACE`: the pair's artifacts.
@@ -34,11 +36,11 @@ def make_inductor_options(options: Options) -> dict[str, Any]:
         "custom_partitioner_fn": _Partitioner,
         "post_grad_custom_pre_pass": _PostGradPass,
     }
-    checked = torch._TorchCompileInductorWrapper(None, options.inductor, None).config
-    if is_tracing() and not config.trace.provenance_tracking_level:  # For tlparse's view.
+    checked = TorchCompileInductorWrapper(None, options.inductor, None).config
+    if is_tracing() and not inductor_config.trace.provenance_tracking_level:  # For tlparse's view.
         checked.setdefault("trace.provenance_tracking_level", 1)
     return checked | {
-        key: hook(options, options.inductor.get(key, getattr(config, key)))
+        key: hook(options, options.inductor.get(key, getattr(inductor_config, key)))
         for key, hook in hooks.items()
     }
 

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._inductor import config
-from torch._inductor.lookup_table.choices import LookupTableChoices
-from torch._inductor.virtualized import V
 
 from graphopt._logs import log
 from graphopt._options import Options
+from graphopt._torch import inductor_config
+from graphopt._torch.inductor import LookupTableChoices, V
 
 
 def with_matmul_settings(compile_graph: Callable[..., Any], options: Options) -> Callable[..., Any]:
@@ -75,7 +74,7 @@ class TableChoices(LookupTableChoices):
 
 def _warn_of_unused(entries: list[dict[str, Any]], offered: list[str], key: str) -> None:
     """Inductor passes over an entry in silence if it does not offer the template."""
-    is_tuning = config.max_autotune or config.max_autotune_gemm
+    is_tuning = inductor_config.max_autotune or inductor_config.max_autotune_gemm
     if is_tuning and key.endswith("+addmm") and not any("triton::" in uid for uid in offered):
         return  # It asks for addmm's other kernels apart from Triton's.
     for template in sorted({entry["template_id"] for entry in entries} - set(offered)):

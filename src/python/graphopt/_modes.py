@@ -6,10 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch._higher_order_ops.wrap import wrap_with_autocast, wrap_with_set_grad_enabled
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
-from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 from torch.fx import Graph, Node
+
+from graphopt._torch import (
+    enter_autocast,
+    enter_inference_mode,
+    exit_autocast,
+    exit_inference_mode,
+    switch_grad_mode,
+    wrap_with_autocast,
+    wrap_with_set_grad_enabled,
+)
 
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
 
@@ -36,17 +43,17 @@ class ModeTracker:
         """Applies `node` to the state if it is a switch, and returns whether it was."""
         args: Any = node.args
         state = self.state
-        if node.target is torch._C._set_grad_enabled:
+        if node.target is switch_grad_mode:
             self.state = replace(state, grad=args[0])
-        elif node.target is _enter_inference_mode:
+        elif node.target is enter_inference_mode:
             self._outer[node] = state
             self.state = replace(state, grad=not args[0])
-        elif node.target is _exit_inference_mode:
+        elif node.target is exit_inference_mode:
             self.state = replace(state, grad=self._outer[args[0]].grad)
-        elif node.target is _enter_autocast:
+        elif node.target is enter_autocast:
             self._outer[node] = state
             self.state = replace(state, autocast=self._autocast_inside(*args))
-        elif node.target is _exit_autocast:
+        elif node.target is exit_autocast:
             self.state = replace(state, autocast=self._outer[args[0]].autocast)
         else:
             return False
@@ -85,14 +92,14 @@ class ModeSwitcher:
         call = self._graph.call_function
         if not grad and self._callers_grad is None:
             self._callers_grad = call(torch.is_grad_enabled)
-            call(torch._C._set_grad_enabled, (False,))
+            call(switch_grad_mode, (False,))
         elif grad and self._callers_grad is not None:
-            call(torch._C._set_grad_enabled, (self._callers_grad,))
+            call(switch_grad_mode, (self._callers_grad,))
             self._callers_grad = None
         if autocast != self._autocast:
             if self._region is not None:
-                call(_exit_autocast, (self._region,))
-            self._region = call(_enter_autocast, (*autocast, True, None)) if autocast else None
+                call(exit_autocast, (self._region,))
+            self._region = call(enter_autocast, (*autocast, True, None)) if autocast else None
             self._autocast = autocast
 
 
@@ -107,7 +114,7 @@ def preserve_modes() -> Iterator[None]:
     try:
         yield
     finally:
-        torch._C._set_grad_enabled(grad)
+        switch_grad_mode(grad)
         for device, enabled, dtype in autocast:
             torch.set_autocast_enabled(device, enabled)
             torch.set_autocast_dtype(device, dtype)

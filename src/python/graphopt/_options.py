@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torch._inductor import config
-
 from graphopt import _core
 from graphopt._gpu import allows_tf32, detect_gpu
 from graphopt._logs import follow_environment
@@ -16,6 +14,7 @@ from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
 from graphopt._plugins import Plugins
 from graphopt._rewrite_limit import RewriteBudget
 from graphopt._spelling import check_spelling
+from graphopt._torch import inductor_config
 
 _OWN_KEYS = ("artifacts", "config", "plugins")
 
@@ -56,7 +55,7 @@ def parse_options(
     ours = [*plugins.context.resolve_options([], False), *_OWN_KEYS, *OPTIMUS_KEYS]
     inductor = {}
     for key in [key for key in rest if str(key).partition(".")[0] not in ours]:
-        theirs, name = config.get_config_copy(), str(key).replace("-", "_")
+        theirs, name = inductor_config.get_config_copy(), str(key).replace("-", "_")
         if name not in theirs:
             check_spelling("option", key, [*ours, *(theirs if generates_code else ())])
         if not generates_code:

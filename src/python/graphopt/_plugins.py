@@ -12,6 +12,7 @@ import torch
 
 from graphopt import _core
 from graphopt._targets import find_target
+from graphopt._torch import parse_schema
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Plugins:
         """A plugin that has another default than PyTorch's would change what a call means."""
         for plugin, texts in self.context.plugin_schemas().items():
             for text in texts:
-                ours = torch._C.parse_schema(re.sub(r"\b(TensorLike|(New)?Axis)\b", "int", text))
+                ours = parse_schema(re.sub(r"\b(TensorLike|(New)?Axis)\b", "int", text))
                 name = f"{ours.name.replace('::', '.')}.{ours.overload_name or 'default'}"
                 op = find_target(f"torch.ops.{name}")
                 if op is not None and _signature(op._schema) != _signature(ours):

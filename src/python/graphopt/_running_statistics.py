@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
+from graphopt._torch import AutoDispatchBelowADInplaceOrView, foreach_copy_
+
 aten: Any = torch.ops.aten
 
 _NORM = aten._native_batch_norm_legit_functional.default
@@ -55,7 +57,7 @@ def _unversioned() -> contextlib.AbstractContextManager[Any]:
     """A compiler that traces the copy gives every written input a new version anyway."""
     if torch.compiler.is_compiling():
         return contextlib.nullcontext()
-    return torch._C._AutoDispatchBelowADInplaceOrView()
+    return AutoDispatchBelowADInplaceOrView()
 
 
 def _copy_one(*operands: Any) -> Tensor:
@@ -65,4 +67,4 @@ def _copy_one(*operands: Any) -> Tensor:
 
 def _copy_all(*operands: Any) -> None:
     with _unversioned():
-        torch._foreach_copy_(*operands)
+        foreach_copy_(*operands)

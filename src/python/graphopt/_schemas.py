@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
+
+from graphopt._torch import OpOverload
 
 aten = torch.ops.aten
 

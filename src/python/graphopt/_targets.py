@@ -13,8 +13,18 @@ from typing import Any
 
 import torch
 import torch.nn.attention
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.nn.attention import SDPBackend
+
+from graphopt._torch import (
+    HigherOrderOperator,
+    OpNamespace,
+    OpOverload,
+    OpOverloadPacket,
+    VariableFunctions,
+    backend_from_string,
+    bindings,
+    higher_order_ops,
+)
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert getitem setitem".split()
@@ -78,7 +88,7 @@ def is_safe_method(name: str) -> bool:
 
 def reads_by_name(function: Any) -> bool:
     """Such a function could reach any Python object, so a file may only give it fixed names."""
-    return function is getattr or function is torch.nn.attention._backend_from_string
+    return function is getattr or function is backend_from_string
 
 
 def check_name_read(function: Any, args: Sequence[Any]) -> None:
@@ -93,13 +103,13 @@ def check_name_read(function: Any, args: Sequence[Any]) -> None:
 def _find_op(namespace: str, name: str = "", *overload: str) -> Any | None:
     if namespace == "higher_order":
         allowed = name in _HIGHER_ORDER_OPS and not overload
-        return torch._ops._higher_order_ops.get(name) if allowed else None
+        return higher_order_ops.get(name) if allowed else None
     if namespace in _UNSAFE_NAMESPACES or name in _UNSAFE_NAMES or len(overload) > 1:
         return None
     if not all(part.isidentifier() for part in (namespace, name, *overload)):
         return None
     ops = getattr(torch.ops, namespace, None)
-    packet = getattr(ops, name, None) if isinstance(ops, torch._ops._OpNamespace) else None
+    packet = getattr(ops, name, None) if isinstance(ops, OpNamespace) else None
     if not isinstance(packet, OpOverloadPacket):
         return None
     if not overload:
@@ -140,16 +150,16 @@ def _list_functions() -> Iterator[tuple[str, Any]]:
     for name in _HELPERS:
         yield name, operator.attrgetter(name.removeprefix("torch."))(torch)
 
-    native = [name for name in dir(torch._C._VariableFunctions) if not name.startswith("__")]
+    native = [name for name in dir(VariableFunctions) if not name.startswith("__")]
     for name in (*native, *torch.functional.__all__):
         if name in vars(torch):
             yield f"torch.{name}", vars(torch)[name]
     for module in (torch.nn.functional, torch.linalg, torch.fft, torch.special, torch.nn.init):
         yield from _public_functions(module)
     for name in ("_nn", "_linalg", "_fft", "_special"):
-        yield from _public_functions(getattr(torch._C, name))
+        yield from _public_functions(getattr(bindings, name))
     for name in native:
-        yield f"torch._VF.{name}", getattr(torch._C._VariableFunctions, name)
+        yield f"torch._VF.{name}", getattr(VariableFunctions, name)
     for name in filter(is_safe_method, dir(torch.Tensor)):
         yield f"torch.Tensor.{name}", getattr(torch.Tensor, name)
 

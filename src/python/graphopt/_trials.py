@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._guards import TracingContext, tracing
 from torch.fx import GraphModule
-from torch.utils._pytree import tree_leaves
 
 from graphopt import _core
 from graphopt._backends import compile_eagerly, compile_with_inductor
@@ -16,6 +14,14 @@ from graphopt._capture import Inputs, as_call
 from graphopt._compat import OWN_RECOMPILE_LIMIT
 from graphopt._logs import listener
 from graphopt._plugins import Plugins
+from graphopt._torch import (
+    TracingContext,
+    dynamo_config,
+    functorch_config,
+    inductor_config,
+    tracing,
+    tree_leaves,
+)
 
 BACKENDS: dict[str, Callable[..., Any]] = {
     "graphopt": compile_with_inductor,
@@ -77,9 +83,9 @@ class Bench:
         try:
             # A cache's hit would skip our passes, and hide their decisions.
             with (
-                torch._dynamo.config.patch(recompile_limit=1 << 10),
-                torch._inductor.config.patch(fx_graph_cache=False),
-                torch._functorch.config.patch(enable_autograd_cache=False),
+                dynamo_config.patch(recompile_limit=1 << 10),
+                inductor_config.patch(fx_graph_cache=False),
+                functorch_config.patch(enable_autograd_cache=False),
             ):
                 self.step(trial)
         finally:

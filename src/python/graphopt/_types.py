@@ -5,9 +5,17 @@ from typing import Any, cast
 import sympy
 import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, is_nested_int
-from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 
 from graphopt._arguments import constant_name, has_name
+from graphopt._torch import (
+    FloorDiv,
+    Max,
+    Min,
+    Mod,
+    PythonMod,
+    is_functorch_wrapped_tensor,
+    is_traceable_wrapper_subclass,
+)
 
 # PyTorch writes "no bound" as an infinity, or as a number near the limit of int64.
 _NO_BOUND = 2**62
@@ -75,8 +83,8 @@ def is_dense(tensor: torch.Tensor) -> bool:
         tensor.layout is torch.strided
         and has_name(tensor.dtype)
         and not (tensor.is_nested or tensor.is_quantized)
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-        and not torch.utils._python_dispatch.is_traceable_wrapper_subclass(tensor)
+        and not is_functorch_wrapped_tensor(tensor)
+        and not is_traceable_wrapper_subclass(tensor)
     )
 
 

@@ -9,8 +9,7 @@ import pytest
 import torch
 from harness import Case, cases, expect_derivative, expect_types
 from structural_cases import CONVERSIONS, INDEXING, JOINS, SPLITS, VIEWS
-from test_arithmetic_elementwise import ACTIVATIONS
-from test_arithmetic_elementwise import CASES as ELEMENTWISE
+from test_arithmetic_elementwise import ACTIVATIONS, CASES as ELEMENTWISE
 from test_arithmetic_layers import LAYERS
 from test_arithmetic_products import EINSUMS, LINEARS, MATMULS, PRIMITIVES
 from test_arithmetic_reductions import CASES as REDUCTIONS

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphopt import _core
 from graphopt._casts.recipe import WIDE_DTYPES, Recipe
+from graphopt._torch import data_address
 
 # Contiguous data and scales, and how they were made.
 Stored = tuple[Tensor, Tensor, Recipe]
@@ -34,7 +35,7 @@ def as_matrix(tensor: Tensor) -> Tensor:
 
 def read_address(tensor: Tensor, /) -> int:
     """`data_ptr` counts as a write: it copies a lazy clone, and outdates folded weights."""
-    start: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    start: int = data_address(tensor)  # type: ignore[attr-defined]
     return start + int(tensor.storage_offset()) * tensor.element_size()
 
 

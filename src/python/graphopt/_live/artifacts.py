@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._guards import CompileContext
 from torch.fx import Graph, GraphModule
 
 from graphopt import _core
 from graphopt._live.lineage import Lineage
 from graphopt._live.trace_log import is_tracing
+from graphopt._torch import CompileContext
 
 _times_used: collections.Counter[tuple[Path, int]] = collections.Counter()
 _latest = threading.local()  # A graph's second stage follows its first, on one thread.

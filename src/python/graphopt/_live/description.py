@@ -6,13 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.wrap import (
-    tag_activation_checkpoint,
-    wrap,
-    wrap_with_autocast,
-    wrap_with_set_grad_enabled,
-)
-from torch.autograd.grad_mode import _enter_inference_mode, _exit_inference_mode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
@@ -21,6 +14,14 @@ from graphopt._effects import declare_effects
 from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._graph_writer import GraphWriter, Json, Tables, alias_groups, tensors
 from graphopt._modes import ModeState
+from graphopt._torch import (
+    enter_inference_mode,
+    exit_inference_mode,
+    tag_activation_checkpoint,
+    wrap,
+    wrap_with_autocast,
+    wrap_with_set_grad_enabled,
+)
 
 # These call a subgraph like a function. Others, such as flex attention, restrict its ops.
 _PLAIN_CALLERS = (
@@ -115,7 +116,7 @@ class Description(GraphWriter):
         super()._visit(node)
         if self._modes.state is not state:
             self.switches.append(node)
-        if node.target in (_enter_inference_mode, _exit_inference_mode):  # More than a grad mode.
+        if node.target in (enter_inference_mode, exit_inference_mode):  # More than a grad mode.
             self._add_fence(node.next)
 
     def _fence_off_region(self, node: Node) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch._inductor import config
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -20,6 +19,7 @@ from graphopt._live.trace_log import is_tracing
 from graphopt._modes import ModeState
 from graphopt._sizes import SizeBuilder
 from graphopt._targets import find_target
+from graphopt._torch import OpOverload, inductor_config
 
 aten = torch.ops.aten
 
@@ -38,7 +38,7 @@ class Editor:
         self._kept, self._absorbed = set(edits["kept"]), set(edits["absorbed"])
         self._sources, self._successors = edits["sources"], edits["successors"]
         self._decompositions = decompositions
-        self._is_tracing = is_tracing() or bool(config.trace.provenance_tracking_level)
+        self._is_tracing = is_tracing() or bool(inductor_config.trace.provenance_tracking_level)
 
         self.values: dict[str, Any] = dict(description.objects)  # By their names in `optimized`.
         self._order: dict[Node, None] = {}
@@ -195,7 +195,7 @@ class Editor:
 
     def _needs_decomposing(self, target: Any) -> bool:
         """Inductor has no code for the ops that it expects to have been decomposed by now."""
-        if not self._decompositions or not isinstance(target, torch._ops.OpOverload):
+        if not self._decompositions or not isinstance(target, OpOverload):
             return False
         is_composite = target._can_decompose() and target is not torch.ops.aten.reshape.default
         return is_composite or target in self._decompositions

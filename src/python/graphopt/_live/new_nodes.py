@@ -6,13 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses import FakeTensor, FakeTensorMode
-from torch._subclasses.fake_tensor import disable_fake_tensor_cache
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
-from torch.fx.passes.shape_prop import _extract_tensor_metadata
 from torch.fx.traceback import NodeSource, NodeSourceAction
 
 from graphopt._compat import withholding_guards
@@ -20,6 +16,13 @@ from graphopt._example_values import leaves
 from graphopt._graph_writer import tensors
 from graphopt._live.description import Description
 from graphopt._modes import ModeState, disable_autocast, preserve_modes
+from graphopt._torch import (
+    FakeTensor,
+    FakeTensorMode,
+    disable_fake_tensor_cache,
+    enable_python_dispatcher,
+    extract_tensor_metadata,
+)
 
 Decompositions = Mapping[Any, Callable[..., Any]]
 
@@ -61,7 +64,7 @@ class FakeValues:
     def record(self, node: Node, value: Any) -> None:
         node.meta[self._key] = value
         if self._key == "val" and isinstance(value, Tensor):
-            node.meta["tensor_meta"] = _extract_tensor_metadata(value)
+            node.meta["tensor_meta"] = extract_tensor_metadata(value)
 
     def evaluate(self, node: Node, state: ModeState, written_type: Any = None) -> None:
         with self._running(state):

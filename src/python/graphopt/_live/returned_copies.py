@@ -8,12 +8,13 @@ tensor's storage, and the op would get its operand at an offset.
 import collections
 
 import torch
-from torch._inductor.fx_utils import get_node_storage
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from graphopt._live.new_nodes import inherit_metadata
 from graphopt._partition import is_backward
+from graphopt._torch import HigherOrderOperator, OpOverload
+from graphopt._torch.inductor import get_node_storage
 
 _CLONE = torch.ops.aten.clone.default
 _COPY_THAT_INDUCTOR_KEEPS = torch.ops.aten.lift_fresh_copy.default
@@ -59,9 +60,9 @@ def _protect(clone: Node) -> None:
 
 
 def _may_see_offsets(node: Node) -> bool:
-    if isinstance(node.target, torch._ops.HigherOrderOperator):  # Such as a Triton kernel.
+    if isinstance(node.target, HigherOrderOperator):  # Such as a Triton kernel.
         return True
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, OpOverload):
         return False
     return node.target.namespace not in ("aten", "prims") or node.target in _REINTERPRETATIONS
 

@@ -8,13 +8,13 @@ as effect tokens and random states, which the core sees as results and attribute
 from collections.abc import Sequence
 from typing import Any
 
-from torch._functorch._aot_autograd.descriptors import TangentAOTInput
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import is_sym_node
 
 from graphopt._graph_writer import Json
 from graphopt._live.description import Description
 from graphopt._live.editor import Editor
+from graphopt._torch import TangentAOTInput
 
 
 class SavedValues:

@@ -3,11 +3,10 @@
 import collections
 from typing import Any
 
-import torch
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Graph, Node
 
 from graphopt._modes import ModeState, ModeTracker
+from graphopt._torch import enter_autocast, exit_autocast, switch_grad_mode
 
 
 class Switches:
@@ -42,17 +41,17 @@ class Switches:
         self.end_detour()
         own = self._own.state
         if state.grad != own.grad:
-            self._add(torch._C._set_grad_enabled, state.grad)
+            self._add(switch_grad_mode, state.grad)
         for device in sorted(state.autocast.keys() | own.autocast.keys()):
             if (dtype := state.autocast.get(device)) != own.autocast.get(device):
-                self._regions.append(self._add(_enter_autocast, device, dtype, bool(dtype), None))
+                self._regions.append(self._add(enter_autocast, device, dtype, bool(dtype), None))
         self._state = state
 
     def end_detour(self) -> None:
         while self._regions:
-            self._add(_exit_autocast, self._regions.pop())
+            self._add(exit_autocast, self._regions.pop())
         if self._state.grad != self._own.state.grad:
-            self._add(torch._C._set_grad_enabled, self._own.state.grad)
+            self._add(switch_grad_mode, self._own.state.grad)
         self._state = self._own.state
 
     def _add(self, switch: Any, *args: Any) -> Node:

@@ -3,8 +3,7 @@
 import functools
 from collections.abc import Mapping
 
-from torch._logging import trace_structured
-from torch._logging._internal import trace_log
+from graphopt._torch import trace_log, trace_structured
 
 # What tlparse's provenance view is made from.
 _FILES = (

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
 from graphopt._graph_writer import Json
 from graphopt._to_fx import build_module
+from graphopt._torch import OpOverload, is_any_autocast_enabled
 
 # Those whose bindings take the overload's own arguments.
 _FUNCTIONS = frozenset(
@@ -36,7 +36,7 @@ def build_function(graph: Json, supplied: dict[str, Any]) -> Callable[..., Seque
     # TorchScript traces twice and compares even the files' names, which FX numbers.
     forward = type(module).forward
     forward.__code__ = forward.__code__.replace(co_filename="<graphopt>")
-    has_modes = torch._C._is_any_autocast_enabled() or any(n.get("mode") for n in graph["nodes"])
+    has_modes = is_any_autocast_enabled() or any(n.get("mode") for n in graph["nodes"])
     return module if has_modes else module.forward  # Keeping modes costs more than a small op.
 
 

@@ -2,18 +2,22 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch._dynamo.convert_frame import BackendInput
-from torch._dynamo.guards import CheckFunctionManager, GuardBuilder
-from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch.nn import Module
 
 from graphopt._compat import guard_methods
 from graphopt._dynamo import run_dynamo
+from graphopt._torch import (
+    BackendInput,
+    CheckFunctionManager,
+    GuardBuilder,
+    dynamo_config,
+    dynamo_timed,
+    get_metrics_context,
+    tree_leaves,
+)
 
 # By default Dynamo trades these guards for speed, and then misses a new hook, for example.
 _ALL_GUARDS = {
@@ -34,31 +38,29 @@ def run_eagerly(
     return forward(model, *args, **kwargs)
 
 
-@dataclass(frozen=True)
 class Capture:
-    traced: BackendInput
-    holds_for: Callable[[Call], bool]
-    # Given a function for the graph, makes one for `run_eagerly`. That fetches the graph's inputs,
-    # calls it, repeats the Python side effects and builds the result.
-    around: Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-def capture_call(call: Call, *, dynamic: bool) -> Capture:
     """Raises ValueError unless the call is one graph."""
-    with as_reason(), torch._dynamo.config.patch(_SETTINGS):
-        captured, names = run_dynamo(run_eagerly, tuple(call.values()), dynamic=dynamic)
-        if captured.backend_input is None:
+
+    def __init__(self, call: Call, *, dynamic: bool) -> None:
+        arguments = tuple(call.values())
+        with as_reason(), dynamo_config.patch(_SETTINGS):
+            self._output, self._globals = run_dynamo(run_eagerly, arguments, dynamic=dynamic)
+        if self._output.backend_input is None:
             raise ValueError("it calls no op")
-        with get_metrics_context(), dynamo_timed("graphopt_guards"):
-            guards = _Guards(captured.graph_capture_output.output_graph)
-    traced_code = set(captured.graph_capture_output.traced_code)
-    holds_for = guard_methods(guards.check, guards.compared, traced_code)
-    del names[captured.backend_input.backend_id]  # Dynamo's graph holds the example inputs.
+        self.traced: BackendInput = self._output.backend_input
+        del self._globals[self.traced.backend_id]  # Dynamo's graph holds the example inputs.
 
-    def around(graph: Callable[..., Any]) -> Callable[..., Any]:
-        return captured.forward_callable(compiled_fn=graph, extra_globals=names)
+    def around(self, graph: Callable[..., Any]) -> Callable[..., Any]:
+        """Stands for `run_eagerly`. It fetches the graph's inputs, calls it, repeats the Python
+        side effects and builds the result."""
+        return self._output.forward_callable(compiled_fn=graph, extra_globals=self._globals)
 
-    return Capture(captured.backend_input, holds_for, around)
+    def build_guards(self) -> Callable[[Call], bool]:
+        """They include what the optimizer has asked of the symbolic sizes by now."""
+        output = self._output.graph_capture_output
+        with dynamo_config.patch(_SETTINGS), get_metrics_context(), dynamo_timed("guards"):
+            guards = _Guards(output.output_graph)
+        return guard_methods(guards.check, guards.compared, set(output.traced_code))
 
 
 class _Guards(CheckFunctionManager):
@@ -84,7 +86,7 @@ def _is_redundant(guard: Any) -> bool:
 
 
 def tensors_of(call: Call) -> list[Tensor]:
-    leaves = torch.utils._pytree.tree_leaves((call["args"], call["kwargs"]))
+    leaves = tree_leaves((call["args"], call["kwargs"]))
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 

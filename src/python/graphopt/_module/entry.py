@@ -13,11 +13,12 @@ from graphopt._module.optimized_module import OptimizedModule, original_of, wrap
 from graphopt._module.packing.selectors import Selectors, choose_groups
 from graphopt._module.runner import part_of
 from graphopt._options import parse_options
+from graphopt._torch import CompiledModule
 
 _WRAPPERS = (
     torch.nn.DataParallel,
     torch.nn.parallel.DistributedDataParallel,
-    torch._dynamo.OptimizedModule,
+    CompiledModule,
 )
 
 

@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
 
 from graphopt._example_values import example_value, like_in_autograd
 from graphopt._modes import ModeState
-from graphopt._module.capture import Call, as_reason, capture_call, run_eagerly, tensors_of
+from graphopt._module.capture import Call, Capture, as_reason, run_eagerly, tensors_of
 from graphopt._module.graph import Graph
 from graphopt._options import Options
+from graphopt._torch import disable_current_modes, get_tracing_state, tree_map_only
 
 
 class _OtherSizesError(Exception):
@@ -25,9 +24,9 @@ class _OtherSizesError(Exception):
 def run_for_exporter(
     call: Call, options: Options, give_reason: Callable[[Module, ValueError], None]
 ) -> Any:
-    is_script = bool(torch._C._get_tracing_state())
+    is_script = bool(get_tracing_state())
     # Most of an exporter's modes belong to its thread.
-    with _disable_current_modes(), concurrent.futures.ThreadPoolExecutor(1) as pool:
+    with disable_current_modes(), concurrent.futures.ThreadPoolExecutor(1) as pool:
         attempt = pool.submit(_compile, call, options, ModeState.ambient(), is_script)
     try:
         run = attempt.result()
@@ -49,7 +48,7 @@ def _compile(call: Call, options: Options, state: ModeState, is_script: bool) ->
         for device, dtype in state.autocast.items():
             stack.enter_context(torch.autocast(device, dtype))
         args, kwargs = tree_map_only(Tensor, _example_of, (call["args"], call["kwargs"]))
-        capture = capture_call(call | {"args": args, "kwargs": kwargs}, dynamic=dynamic)
+        capture = Capture(call | {"args": args, "kwargs": kwargs}, dynamic=dynamic)
         with as_reason():
             graph = Graph(capture.traced, call["model"], options, None, is_exported=True)
     shape_env = capture.traced.fake_mode.shape_env

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo.convert_frame import BackendInput
 from torch.nn import Module
 
 from graphopt import _core
+from graphopt._draws import guard_sizes
 from graphopt._dynamo import trace_as_it_is
 from graphopt._export import export_graph
 from graphopt._graph_writer import Json
@@ -24,6 +24,7 @@ from graphopt._module.kept_casts import KeptCasts
 from graphopt._module.packing.layout import Kind, Layout
 from graphopt._module.packing.pack import Pack, check_versions_in_backward
 from graphopt._options import Options
+from graphopt._torch import BackendInput
 
 Pick = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -60,8 +61,11 @@ class Graph:
         self._options, self._layout = options, None if self._enables_grad else layout
         is_on_cpu = all(each.is_cpu for each in export.inputs if isinstance(each, Tensor))
         self._keeps_casts = bool(options.settings["fp8_linear"]) and is_on_cpu and not is_exported
+        self._is_guarded = not is_exported
         self._lock = threading.Lock()
         self._program = self._optimize(export.inputs)
+        if self._is_guarded:
+            guard_sizes({node.name: node for node in trace.module.graph.nodes}, self._size_bounds)
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         inputs, program = self._constants + inputs, self._program
@@ -119,6 +123,7 @@ class Graph:
         passes = json.loads(run.statistics())["passes"]
         applied = {each["name"] for each in passes if each["applied"]} - {"normalize"}
         self.summary, self.is_changed = run.summary().rstrip(), bool(applied)
+        self._size_bounds = run.size_bounds()
         if self._layout:
             self._layout.meet(inputs)
         positions |= {node["name"]: len(inputs) + i for i, node in enumerate(declared)}
@@ -136,7 +141,11 @@ class Graph:
         """Inputs of one kind may share a pack."""
         # Each result may get a backward of its own, as in eager PyTorch.
         pairs = [("merge_common_subexpressions.across_results", "false"), *self._options.pairs]
-        pairs += [("until", "pre_grad"), ("assume_folding", str(self._keeps_casts).lower())]
+        pairs += [
+            ("until", "pre_grad"),
+            ("assume_folding", str(self._keeps_casts).lower()),
+            ("assume_torch_compile", str(self._is_guarded).lower()),
+        ]
         numbers = {kind: i for i, kind in enumerate(dict.fromkeys(filter(None, kinds)))}
         nodes = list(map(copy.copy, self._document["nodes"]))
         if numbers:

@@ -10,14 +10,12 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, UntypedStorage
 
 from graphopt._graph_writer import Json
 from graphopt._module.bindings import build_function
 from graphopt._module.packing.memory import has_views, is_in_block, is_lent
-
-_C: Any = torch._C
+from graphopt._torch import is_cow_tensor, lazy_clone
 
 # Another graph may mark a storage again after a write, so the marks are numbered.
 _marks: weakref.WeakKeyDictionary[UntypedStorage, int] = weakref.WeakKeyDictionary()
@@ -57,14 +55,14 @@ class KeptCasts:
 
 
 def _mark(weight: Tensor) -> object:
-    if not _C._is_cow_tensor(weight):
-        torch._lazy_clone(weight.detach())
+    if not is_cow_tensor(weight):
+        lazy_clone(weight.detach())
         _marks[weight.untyped_storage()] = next(_mark_numbers)
     return _read_mark(weight) or object()
 
 
 def _read_mark(weight: Tensor) -> tuple[int, int] | None:
-    number = _marks.get(weight.untyped_storage()) if _C._is_cow_tensor(weight) else None
+    number = _marks.get(weight.untyped_storage()) if is_cow_tensor(weight) else None
     return None if number is None else (number, int(weight.storage_offset()))
 
 

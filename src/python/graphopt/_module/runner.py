@@ -10,14 +10,22 @@ from typing import Any
 
 import torch
 from torch.nn import Module
-from torch.nn.modules.module import _has_any_global_hook
-from torch.utils._device import DeviceContext
 
-from graphopt._module.capture import Call, as_reason, capture_call, run_eagerly, tensors_of
+from graphopt._module.capture import Call, Capture, as_reason, run_eagerly, tensors_of
 from graphopt._module.exporters import run_for_exporter
 from graphopt._module.graph import Graph
 from graphopt._module.packing.layout import Layout
 from graphopt._options import Options
+from graphopt._torch import (
+    CompiledModule,
+    DeviceContext,
+    are_functorch_transforms_active,
+    get_current_function_mode_stack,
+    get_tracing_state,
+    has_any_global_hook,
+    len_torch_dispatch_stack,
+    len_torch_function_stack,
+)
 
 # After this many sizes, a kind of call gets symbolic graphs. After this many failures, none.
 _STATIC_SIZES = 4
@@ -27,7 +35,6 @@ _MAX_GRAPHS = 32
 # Something that changes with every call would otherwise be traced for ever.
 _MAX_UNUSED_GRAPHS = 16
 
-_C: Any = torch._C
 _lock = threading.RLock()  # Dynamo's state is global.
 
 
@@ -57,7 +64,7 @@ class Runner:
         run: Callable[..., Any] = run_eagerly
         if torch.compiler.is_dynamo_compiling():
             pass
-        elif torch.compiler.is_compiling() or _C._get_tracing_state():
+        elif torch.compiler.is_compiling() or get_tracing_state():
             return run_for_exporter(call, self.options, self._give_reason)
         elif not _is_intercepted() and (entry := self._find(call) or self.prepare(call)):
             run = entry.run
@@ -110,11 +117,12 @@ class Runner:
         return entry
 
     def _make_entry(self, call: Call, *, dynamic: bool) -> _Entry:
-        capture = capture_call(call, dynamic=dynamic)
+        capture = Capture(call, dynamic=dynamic)
         with as_reason():
             graph = Graph(capture.traced, call["model"], self.options, self.layout)
+            holds_for = capture.build_guards()
         size = _size(call) if dynamic else None
-        return _Entry(capture.holds_for, capture.around(graph), graph, _title(call, dynamic), size)
+        return _Entry(holds_for, capture.around(graph), graph, _title(call, dynamic), size)
 
     def _give_reason(self, model: Module, error: ValueError) -> None:
         if self.options.strict:
@@ -144,7 +152,7 @@ def part_of(module: Module) -> Part | None:
 def _optimize_children(parent: Module, runner: Runner) -> None:
     for child in parent.children():
         is_layer = type(child).__module__.startswith("torch.") and not any(child.children())
-        is_compiled = isinstance(child, torch.jit.ScriptModule | torch._dynamo.OptimizedModule)
+        is_compiled = isinstance(child, torch.jit.ScriptModule | CompiledModule)
         if is_layer or is_compiled or hasattr(child, "_graphopt_runner"):
             continue
         if type(child).forward is Module.forward:  # A container.
@@ -155,13 +163,12 @@ def _optimize_children(parent: Module, runner: Runner) -> None:
 
 def _is_intercepted() -> bool:
     """Whether something watches or transforms each op or module, and should see the model's own."""
-    if _has_any_global_hook():
+    if has_any_global_hook():
         return True
-    if _C._len_torch_dispatch_stack() or _C._are_functorch_transforms_active():
+    if len_torch_dispatch_stack() or are_functorch_transforms_active():
         return True
-    return bool(_C._len_torch_function_stack()) and not all(
-        isinstance(mode, DeviceContext)
-        for mode in torch.overrides._get_current_function_mode_stack()
+    return bool(len_torch_function_stack()) and not all(
+        isinstance(mode, DeviceContext) for mode in get_current_function_mode_stack()
     )
 
 

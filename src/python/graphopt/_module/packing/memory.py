@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
+from graphopt._torch import has_storage, storage_id, storage_use_count
 from graphopt._types import is_dense
 
 _BLOCK = "_graphopt_block"
@@ -80,18 +81,16 @@ def seen_by_others(tensors: Sequence[Tensor]) -> set[int]:
     seen = {id(tensor) for tensor in tensors if is_lent(tensor)}
     if viewed := list(filter(has_views, tensors)):
         everything = (each for each in gc.get_objects() if issubclass(type(each), Tensor))
-        users = collections.Counter(
-            map(torch._C._storage_id, filter(torch._C._has_storage, everything))
-        )
+        users = collections.Counter(map(storage_id, filter(has_storage, everything)))
         has_hidden_objects = gc.get_freeze_count() > 0
-        seen |= {id(t) for t in viewed if has_hidden_objects or users[torch._C._storage_id(t)] > 1}
+        seen |= {id(t) for t in viewed if has_hidden_objects or users[storage_id(t)] > 1}
     return seen
 
 
 def has_views(tensor: Tensor) -> bool:
     # The tensor uses its storage, and so does the storage's Python object.
     storage = tensor.untyped_storage()
-    return torch._C._storage_Use_Count(storage._cdata) > 2
+    return storage_use_count(storage._cdata) > 2
 
 
 def is_lent(tensor: Tensor) -> bool:
