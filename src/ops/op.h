@@ -99,7 +99,6 @@ enum class IndexMap : uint8_t {
 enum class Family : uint8_t {
   kLinear,
   kMatmul,
-  kDropout,
   kDetach,
   kLayerNorm,
   kPointwise,

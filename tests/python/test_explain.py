@@ -288,7 +288,8 @@ def test_artifacts_are_listed_and_the_same_on_every_run(ranker, tmp_path):
     assert manifest["version"] == 1
     assert {*manifest["files"], "manifest.json"} == set(files)
     dumps = sorted(name for name in files if name.startswith("passes/"))
-    assert dumps[0] == "passes/01_normalize.txt" and "passes/02_remove_dead_code.txt" not in dumps
+    assert dumps[:2] == ["passes/01_batch_dropout.txt", "passes/02_normalize.txt"]
+    assert "passes/03_remove_dead_code.txt" not in dumps
     assert files[dumps[-1]] == files["inductor_post_grad_graph.txt"]
 
 
