@@ -97,7 +97,10 @@ void Storage::OnReplace(ValueId old_value, ValueId new_value) {
 }
 
 void Storage::Record(NodeId node, const Effects& effects) {
-  const bool sees_offsets = MaySeeOffsets(graph_[node]);
+  // On a GPU, an operand's alignment decides which random number each element gets.
+  const bool sees_offsets =
+      MaySeeOffsets(graph_[node]) || (effects.random && graph_.num_operands(node) > 0 &&
+                                      graph_.type(graph_.operand(node, 0)).device != "cpu");
   const bool saves = MaySaveOperands(graph_, node, effects);
   for (const ValueId operand : graph_.operands(node)) {
     if (sees_offsets) MarkWithSources(offset_observers_, operand, node);

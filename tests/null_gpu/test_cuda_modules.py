@@ -98,10 +98,8 @@ def test_a_cuda_graph_captures_a_training_step_on_packed_weights():
         optimizer.step()
 
     assert "cudaGraphLaunch" in capture_and_replay(step)
-    assert (
-        model.ups[0].weight.data_ptr() + model.ups[0].weight.nbytes
-        == model.ups[1].weight.data_ptr()
-    )
+    first, second = (layer.weight for layer in model.ups[:2])
+    assert first.data_ptr() + first.nbytes == second.data_ptr()
 
 
 def test_a_training_step_of_towers_needs_a_third_of_the_launches():

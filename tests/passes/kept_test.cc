@@ -22,6 +22,18 @@ TEST_F(KeptTest, ACopyStaysOnlyIfAnUnknownOpSeesItsOffset) {
   ExpectOps(graph("x"), {"slice.Tensor", "unsqueeze", "tanh", "lib.f"});
 }
 
+TEST_F(KeptTest, ACopyStaysBeforeDropoutOnAGpuWhereAlignmentShapesTheMask) {
+  const auto graph = [](std::string_view device) {
+    return fmt::format(R"(graph(x: f32[9]{}) {{
+      s = slice(x, 0, 1)  c = clone(s)  y = dropout(c, 0.5, True)
+      return y
+    }})",
+                       device);
+  };
+  ExpectMissed("copy-observable", graph(" on cuda:0"));
+  ExpectOps(graph(""), {"slice.Tensor", "dropout"});
+}
+
 TEST_F(KeptTest, ACopyOfAnInputStaysOnlyIfAutogradSavesIt) {
   const auto graph = [](std::string_view op) {
     return fmt::format("graph(x: f32[4], w: f32[4] grad) {{ c = clone(x) y = {}(c, w) return y }}",

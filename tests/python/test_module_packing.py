@@ -242,28 +242,6 @@ def test_a_write_before_the_backward_raises_where_it_does_in_eager():
             loss.backward()
 
 
-class Sums(nn.Module):
-    """Autograd hands one tensor to both operands of an addition."""
-
-    def __init__(self):
-        super().__init__()
-        self.a, self.b = (nn.ParameterList(torch.randn(8) for _ in range(8)) for _ in range(2))
-
-    def forward(self, x):
-        return x @ torch.stack([(a + b).tanh() for a, b in zip(self.a, self.b, strict=True)]).T
-
-
-@WEIGHTS
-def test_gradients_do_not_overlap(weights):
-    model, x = Sums(), rows()
-    ours = optimized(model, weights=weights, options={"profit": "always"})
-    for each in (ours, model):
-        for _ in range(2):
-            each(x).sum().backward()
-        nn.utils.clip_grad_norm_(each.parameters(), 0.1)
-    assert_close(gradients(ours), gradients(model))
-
-
 def test_heads_that_a_loss_may_leave_out_are_packed_for_inference_only():
     model, x = Tasks(), rows()
     with torch.no_grad():

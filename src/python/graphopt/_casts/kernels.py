@@ -35,7 +35,7 @@ def as_matrix(tensor: Tensor) -> Tensor:
 
 def read_address(tensor: Tensor, /) -> int:
     """`data_ptr` counts as a write: it copies a lazy clone, and outdates folded weights."""
-    start: int = data_address(tensor)  # type: ignore[attr-defined]
+    start: int = data_address(tensor)
     return start + int(tensor.storage_offset()) * tensor.element_size()
 
 

@@ -19,7 +19,7 @@ with refusing_other_releases():
         _lazy_clone as lazy_clone,
         _TorchCompileInductorWrapper as TorchCompileInductorWrapper,
     )
-    from torch._C import (
+    from torch._C import (  # type: ignore[attr-defined]
         _are_functorch_transforms_active as are_functorch_transforms_active,
         _AutoDispatchBelowADInplaceOrView as AutoDispatchBelowADInplaceOrView,
         _data_address as data_address,
