@@ -75,6 +75,13 @@ bool MayLoseNegativeZero(Rewriter& rewriter, ValueId sum,
          });
 }
 
+bool IsViewOfOne(const Rewriter& rewriter, ValueId value) {
+  const Graph& graph = rewriter.graph();
+  while (value && rewriter.IsStaged(graph.producer(value)))
+    value = ViewedOperand(graph, graph.producer(value));
+  return static_cast<bool>(value);
+}
+
 Outcome MergeSum(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
   if (!IsPlainAdd(graph, id)) return {};
@@ -116,9 +123,10 @@ Outcome MergeSum(Rewriter& rewriter, NodeId id) {
     return MayBecomeInputsGradient(graph, rewriter.facts().gradient_paths(), term.first,
                                    term.second);
   };
-  if (std::ranges::any_of(terms, reaches_input))
-    return Missed("alias-observable", "a reduction would give inputs views of one gradient");
   const Arg all = Layout(rewriter).EmitJoin(stacked, Join::kStack, 0, id);
+  // The pieces of one tensor need no stack, and autograd copies their expanded gradient.
+  if (!IsViewOfOne(rewriter, ToValue(all)) && std::ranges::any_of(terms, reaches_input))
+    return Missed("alias-observable", "a reduction would give inputs views of one gradient");
   rewriter.ReplaceWithFresh(result, rewriter.Emit("sum.dim_IntList", {all, Arg::List({0})}));
   return rewriter.RefuseIfUnprofitable().value_or(
       Applied("long-sum", fmt::format("{} terms in one sum", stacked.size())));

@@ -6,6 +6,15 @@
 namespace graphopt {
 namespace {
 
+// Whether the gradient would pass a view or a join on its way to the source's input.
+bool WouldGetAView(const Graph& graph, ValueId source, ValueId result) {
+  for (const Graph::UseId use : graph.uses(result)) {
+    const std::string_view name = OpName(graph, graph[use].user);
+    if (ViewedOperand(graph, graph[use].user) || name == "cat" || name == "stack") return true;
+  }
+  return graph[graph.producer(source)].is_call();
+}
+
 Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
   const Node& node = graph[id];
@@ -29,7 +38,7 @@ Outcome RemoveNoOp(Rewriter& rewriter, NodeId id) {
                   rewriter.blame().Write(result));
   }
   if (EffectsOf(graph, id).aliases.empty()) {
-    if (!GetsGradientOf(graph, source, id) && graph[graph.producer(source)].is_call() &&
+    if (!GetsGradientOf(graph, source, id) && WouldGetAView(graph, source, result) &&
         MayBecomeInputsGradient(graph, rewriter.facts().gradient_paths(), source, id))
       return Missed("alias-observable", "not removed: it gives an input a gradient of its own");
     if (!storage.CanShare(result, source)) {

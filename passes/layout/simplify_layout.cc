@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/shared_gradients.h"
 #include "passes/layout/layout.h"
 
 namespace graphopt {
@@ -100,6 +101,10 @@ class Simplifier {
     if (is_lone_piece) {
       const ValueId source = parts[0].piece->source();
       layout_.RequireUnseenGradient(source);
+      if (graph_.type(source).shape != graph_.type(result).shape &&
+          MayShareGradient(graph_, result) &&
+          MayBecomeInputsGradient(graph_, rewriter_.facts().gradient_paths(), source, id))
+        return Missed("alias-observable", "an input would get a view of a shared gradient");
       // A code generator would remove a plain copy.
       if (rewriter_.context().runtime().fuses &&
           rewriter_.facts().storage().WouldSaveCallers(result, source)) {

@@ -3,6 +3,7 @@
 #include <absl/container/inlined_vector.h>
 
 #include <algorithm>
+#include <array>
 
 #include "analysis/gradient_observer.h"
 #include "analysis/node_call.h"
@@ -13,13 +14,24 @@ namespace {
 // Keeps each question's cost constant. Past it, the answer is the careful one.
 constexpr int kMaxSteps = 64;
 
-// A product's derivative for what it adds is the identity.
+// Besides additions, the ops whose derivative for one parameter is the identity.
+constexpr auto kAddends = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"addcdiv", "self"},
+    {"addcmul", "self"},
+    {"addmm", "self"},
+    {"baddbmm", "self"},
+    {"fmod.Tensor", "self"},
+    {"linear", "bias"},
+    {"remainder.Tensor", "self"},
+});
+
 bool IsAddend(const Graph& graph, ValueId value, NodeId user) {
   const NodeCall call(graph, user);
-  const std::string_view name = call.op().name;
-  const char* addend = name == "linear" ? "bias" : "self";
-  return (name == "linear" || name == "addmm" || name == "baddbmm") && call.has(addend) &&
-         call.operand(addend) == value;
+  return std::ranges::any_of(kAddends, [&](const auto& addend) {
+    const auto [op, parameter] = addend;
+    return call.op().name == op && call[parameter].template is<Ref>() &&
+           call.operand(parameter) == value;
+  });
 }
 
 // Adding two gradients makes a new tensor.

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import random
 import re
 import threading
 import warnings
@@ -193,9 +194,9 @@ def test_a_kind_of_call_is_traced_once(weights):
 
 def test_a_number_that_always_changes_stops_the_tracing():
     ours, x = graphopt.optimize_module(model := Modal().eval(), rows()), rows()
-    with pytest.warns(UserWarning, match="served one call each") as caught:
-        for model.temperature in range(2, 22):
-            assert_close(ours(x), model(x))
+    with pytest.warns(UserWarning, match="traced too often") as caught:
+        for model.temperature in range(2, 30):
+            assert_close([ours(x), ours(x)], [model(x)] * 2)
     assert len(caught) == 1
 
 
@@ -296,6 +297,20 @@ def test_a_backward_hook_makes_the_call_eager_while_it_is_there(weights):
     assert count_products(ours, rows()) == 2
 
 
+class Dropping(Heads):
+    def features(self, x):
+        return torch.cat([nn.functional.dropout(head(x)) for head in self.heads], dim=1)
+
+
+@pytest.mark.filterwarnings("ignore:graphopt cannot capture")
+def test_a_recomputation_that_would_draw_other_masks_raises():
+    ours = graphopt.optimize_module(Dropping(), x := rows().requires_grad_())
+    result = checkpoint(ours, x, use_reentrant=True)
+    ours.out.register_full_backward_hook(lambda *_: None)
+    with pytest.raises(RuntimeError, match="other dropout masks"):
+        result.sum().backward()
+
+
 class Probed(Heads):
     """As for Grad-CAM: the caller asks for the gradients of tensors in the middle."""
 
@@ -312,6 +327,70 @@ def test_a_tensor_that_is_kept_has_eagers_gradient(probe, weights):
     model, x = Probed(), rows()
     ours = optimized(model, weights=weights, options={"profit": "always"})
     assert_close(*(torch.autograd.grad(each(x).sum(), probe(each)) for each in (ours, model)))
+
+
+class Tapping(Heads):
+    def save(self, module, inputs, result):
+        self.tapped = result
+
+    def forward(self, x):
+        return self.out(self.features(x)) + self.tapped.sum()
+
+
+@pytest.mark.filterwarnings("ignore:graphopt")
+@pytest.mark.parametrize("is_hooked_first", [True, False])
+def test_a_bound_method_writes_what_forward_reads(is_hooked_first):
+    model, x = Tapping(), rows()
+    model.tapped = torch.zeros(5, 4)
+    ours = model if is_hooked_first else graphopt.optimize_module(model, x)
+    ours.heads[0].register_forward_hook(ours.save)
+    ours = graphopt.optimize_module(model, x, options={"strict": True}) if is_hooked_first else ours
+    assert_close(ours(x), model(x))
+
+
+@pytest.mark.filterwarnings("ignore:graphopt")
+def test_pythons_random_numbers_are_drawn_at_each_call():
+    class Subset(Heads):
+        def forward(self, x):
+            return sum(self.heads[i](x) for i in random.sample(range(6), 2)) * random.random()
+
+    results, model, x = [], Subset(), rows()
+    for each in (graphopt.optimize_module(model, x), model):
+        random.seed(0)
+        results.append([each(x) for _ in range(4)])
+    assert_close(*results)
+
+
+@pytest.mark.filterwarnings("ignore")
+@torch.no_grad()
+def test_an_encoder_zeroes_its_padding_in_inference():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    inputs = {"src": torch.randn(2, 3, 8), "src_key_padding_mask": torch.arange(6).view(2, 3) > 4}
+    expected = model(**inputs)
+    assert_close(graphopt.optimize_module(model, inputs)(**inputs), expected)
+
+
+def test_checkpointing_recomputes_with_the_graph_that_ran():
+    model = Heads()
+    ours = optimized(model)
+    for count in (2, 3, 4, 400, 2500, 400):
+        ours(rows(count))
+    inputs = [rows(count) for count in (1000, 2500)]
+    for each in (ours, model):
+        sum(checkpoint(each, x, use_reentrant=False).mean() for x in inputs).backward()
+    assert_close(gradients(ours), gradients(model))
+
+
+def test_a_second_derivative_through_an_autograd_function_raises():
+    ours = optimized(Wrapped(lambda x: Squared.apply(x) + x * x), x := rows().requires_grad_())
+    with pytest.raises(RuntimeError, match="would miss terms"):
+        torch.autograd.grad(ours(x).sum(), x, create_graph=True)
+
+
+def test_the_models_own_parameter_may_be_parametrized():
+    ours, x = graphopt.optimize_module(nn.Linear(8, 2), rows()), rows()
+    nn.utils.parametrizations.weight_norm(ours)
+    assert_close([ours(x), copy.deepcopy(ours)(x)], [x @ ours.weight.T + ours.bias] * 2)
 
 
 class Enabling(Heads):

@@ -6,6 +6,7 @@ import io
 import itertools
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -145,6 +146,40 @@ def test_a_member_that_moves_is_noticed(move):
         assert_same_step(ours, model, rows(dtype=model.out.weight.dtype))
     assert is_packed(ours) or not packs_again
     assert [p.is_shared() for p in ours.parameters()] == [p.is_shared() for p in model.parameters()]
+
+
+def test_the_old_memory_is_freed_when_the_model_moves():
+    ours = optimized(Heads())
+    optimizer = torch.optim.SGD(ours.parameters())
+    ours(rows()).sum().backward()
+    optimizer.step()
+    block = weakref.ref(memory.block_of(ours.heads[0].weight))
+    ours.double()
+    assert block() is None
+
+
+def test_models_that_share_some_siblings_do_not_take_turns_moving_them():
+    first, second = Heads(), Heads()
+    for i in range(4):
+        second.heads[i] = first.heads[i]
+    models = [graphopt.optimize_module(each, rows(), weights="packed") for each in (first, second)]
+    before = [parameter.data_ptr() for each in models for parameter in each.parameters()]
+    for ours, model in zip(models, (first, second), strict=True):
+        assert_close(ours(x := rows()), model(x))
+        assert [p.data_ptr() for each in models for p in each.parameters()] == before
+
+
+@WEIGHTS
+def test_parameters_may_be_swapped_when_a_checkpoint_loads(weights):
+    ours, other = optimized(Heads(), weights=weights), Heads()
+    train(ours)
+    gc.collect()
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        ours.load_state_dict(other.state_dict())
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert_same_step(ours, other, rows())
 
 
 def test_a_state_dict_follows_its_weights_into_shared_memory():

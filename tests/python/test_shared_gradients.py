@@ -42,6 +42,12 @@ BODIES = {
     "biases at a batch of one": (each(cell), [6, 1, 8]),
     "biases of vectors": (each(cell), [6, 8]),
     "biases of a shared vector": (each(lambda m, x, i: cell(m, [x] * 6, i)), [8]),
+    "addcmul": (each(lambda m, x, i: m.a[i].addcmul(x, x) + m.b[i].addcmul(x, -x)), [8]),
+    "products with one": (
+        lambda m, x: ((m.a[0] * 1).view(2, 4) + (m.b[0] * 1).view(2, 4)).exp(),
+        [1],
+    ),
+    "rejoined": (lambda m, x: (torch.cat(m.u[0].unbind()) + torch.cat(m.v[0].unbind())).exp(), [1]),
     "long sum": (lambda m, x: sum(m.a).tanh(), [1]),
     "returned sums": (lambda m, x: sum(m.a[i] + x.sin() for i in SIBLINGS), [8]),
 }

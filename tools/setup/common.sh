@@ -26,11 +26,12 @@ install_build_packages() {
     libabsl-dev nlohmann-json3-dev libfmt-dev libspdlog-dev libcli11-dev libyaml-cpp-dev libhwy-dev
 }
 
-# Configures build/ with the given arguments. An existing one keeps its generator.
+# Configures build/ with the given arguments. An existing one keeps its generator, and looks for
+# Python afresh.
 configure() {
   local generator=(-G Ninja)
   [[ -f build/CMakeCache.txt ]] && generator=()
-  cmake -S . -B build "${generator[@]}" --log-level=WARNING "$@"
+  cmake -S . -B build "${generator[@]}" --log-level=WARNING -U '_Python*' -U 'nanobind_*' -U 'NB_*' "$@"
 }
 
 # Makes an environment of our own with that release of PyTorch from PyPI, and prints its interpreter.

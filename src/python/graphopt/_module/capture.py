@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, TransformerEncoder
 
 from graphopt._compat import guard_methods
 from graphopt._dynamo import run_dynamo
@@ -49,6 +49,18 @@ class Capture:
             raise ValueError("it calls no op")
         self.traced: BackendInput = self._output.backend_input
         del self._globals[self.traced.backend_id]  # Dynamo's graph holds the example inputs.
+        self._model: Module = call["model"]
+        self._check_is_faithful()
+
+    def _check_is_faithful(self) -> None:
+        """Refuses what `torch.compile` takes, and then runs otherwise than eager PyTorch does."""
+        output = self._output.graph_capture_output
+        if "setstate" in output.bytecode.co_names:
+            raise ValueError("it draws from Python's `random` in a way that a trace would freeze")
+        if TransformerEncoder.forward.__code__ in output.traced_code and any(
+            map(_zeroes_padding, self._model.modules())
+        ):
+            raise ValueError("in inference, nn.TransformerEncoder zeroes padding only when eager")
 
     def around(self, graph: Callable[..., Any]) -> Callable[..., Any]:
         """Stands for `run_eagerly`. It fetches the graph's inputs, calls it, repeats the Python
@@ -60,6 +72,14 @@ class Capture:
         output = self._output.graph_capture_output
         with dynamo_config.patch(_SETTINGS), get_metrics_context(), dynamo_timed("guards"):
             guards = _Guards(output.output_graph)
+        # Dynamo would take the two for separate objects, and miss a write to the one in the other.
+        kinds = (each for each in guards.compared if isinstance(each, type))
+        if any(hasattr(k, "_graphopt_runner") and type(self._model) in k.__bases__ for k in kinds):
+            raise ValueError("it reaches the optimized module itself, as through a bound method")
+        # `swap_tensors` refuses a parameter that has weak references.
+        describer = self.traced.fake_mode.fake_tensor_converter.meta_converter.describer
+        for table in (self.traced.tensor_to_context, describer.lookup_tensor):
+            table.clear()
         return guard_methods(guards.check, guards.compared, set(output.traced_code))
 
 
@@ -77,6 +97,15 @@ class _Guards(CheckFunctionManager):
 
     def check(self, call: Call) -> bool:
         return self.guard_manager.root.check(call)
+
+
+def _zeroes_padding(module: Module) -> bool:
+    return (
+        isinstance(module, TransformerEncoder)
+        and module.use_nested_tensor
+        and not module.layers[0].training
+        and not (torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters()))
+    )
 
 
 def _is_redundant(guard: Any) -> bool:

@@ -49,7 +49,7 @@ def optimize_module(
         module._compiled_call_impl = None
     optimized = wrap(model, options, groups if weights == "packed" else None)
 
-    call = {"model": optimized, "forward": type(model).forward, "args": args, "kwargs": kwargs}
+    call = {"model": model, "forward": type(model).forward, "args": args, "kwargs": kwargs}
     entry = optimized._graphopt_runner.prepare(call)
     if "forward" in vars(model):
         warnings.warn("graphopt changes nothing: the model has a `forward` set on it", stacklevel=2)

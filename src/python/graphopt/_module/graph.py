@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from graphopt import _core
-from graphopt._draws import guard_sizes
+from graphopt._draws import forward_of_function, guard_sizes
 from graphopt._dynamo import trace_as_it_is
 from graphopt._export import export_graph
 from graphopt._graph_writer import Json
@@ -22,7 +22,7 @@ from graphopt._modes import ModeState, ModeTracker
 from graphopt._module.bindings import build_function
 from graphopt._module.kept_casts import KeptCasts
 from graphopt._module.packing.layout import Kind, Layout
-from graphopt._module.packing.pack import Pack, check_versions_in_backward
+from graphopt._module.packing.pack import Pack, pass_on_writes
 from graphopt._options import Options
 from graphopt._torch import BackendInput
 
@@ -42,6 +42,7 @@ class Graph:
 
     summary: str
     is_changed: bool
+    batches_dropouts: bool
 
     def __init__(
         self,
@@ -62,6 +63,9 @@ class Graph:
         is_on_cpu = all(each.is_cpu for each in export.inputs if isinstance(each, Tensor))
         self._keeps_casts = bool(options.settings["fp8_linear"]) and is_on_cpu and not is_exported
         self._is_guarded = not is_exported
+        self._has_functions = not is_exported and any(
+            map(forward_of_function, trace.module.graph.nodes)
+        )
         self._lock = threading.Lock()
         self._program = self._optimize(export.inputs)
         if self._is_guarded:
@@ -69,14 +73,14 @@ class Graph:
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
         inputs, program = self._constants + inputs, self._program
-        if not program.packs:
-            return program.function(*program.pick_operands(inputs))
         if not _has_its_packs(program, inputs):
             program = self._follow_moves(inputs)
         wholes = tuple(map(Pack.read, program.packs))
         results = program.function(*program.pick_operands(inputs + wholes))
-        if torch.is_grad_enabled():
-            check_versions_in_backward(program.packs, wholes, results)
+        if wholes and torch.is_grad_enabled():
+            _before_backward(results, pass_on_writes(program.packs, wholes))
+        if self._has_functions:
+            _before_backward(results, _refuse_second_derivative)
         return results
 
     def sync(self) -> None:
@@ -123,6 +127,7 @@ class Graph:
         passes = json.loads(run.statistics())["passes"]
         applied = {each["name"] for each in passes if each["applied"]} - {"normalize"}
         self.summary, self.is_changed = run.summary().rstrip(), bool(applied)
+        self.batches_dropouts = run.batched_dropouts()
         self._size_bounds = run.size_bounds()
         if self._layout:
             self._layout.meet(inputs)
@@ -163,6 +168,20 @@ class Graph:
 def _has_its_packs(program: _Program, inputs: Sequence[Any]) -> bool:
     pairs = zip(program.packs, program.pick_members, strict=True)
     return all(pack.is_made_of(pick(inputs)) for pack, pick in pairs)
+
+
+def _before_backward(results: Sequence[Any], hook: Callable[[object], None]) -> None:
+    for node in {each.grad_fn for each in results if isinstance(each, Tensor)}:
+        if node is not None:
+            node.register_prehook(hook)
+
+
+def _refuse_second_derivative(_: object) -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "create_graph=True would miss terms: the optimized module calls an autograd.Function, "
+            "whose backward Dynamo traces without gradients. Optimize its other submodules instead."
+        )
 
 
 def _pick(positions: list[int]) -> Pick:

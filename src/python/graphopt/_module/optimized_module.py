@@ -79,7 +79,9 @@ class _Copying:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         model, options, groups = self._graphopt_arguments
-        return wrap(copy.deepcopy(model, memo), options, groups)
+        result = wrap(copy.deepcopy(model, memo), options, groups)
+        result.__class__ = type(self)  # type: ignore[assignment]
+        return result
 
     def _replicate_for_data_parallel(self) -> Any:
         model = self._graphopt_arguments[0]
@@ -92,7 +94,10 @@ class _Copying:
 def _optimized_class(base: Any) -> type[OptimizedModule]:
     @functools.wraps(base.forward)
     def forward(self: OptimizedModule, *args: Any, **kwargs: Any) -> Any:
-        return self._graphopt_runner(self, base.forward, args, kwargs)
+        # Methods that the model has stored are bound to the original. A parametrization, though,
+        # gives this object alone a new class.
+        model = self._graphopt_arguments[0] if type(self) is made else self
+        return self._graphopt_runner(model, base.forward, args, kwargs)
 
     def make_plain(cls: type, *args: Any, **kwargs: Any) -> Any:
         """As when a `Sequential` is sliced."""
@@ -105,7 +110,8 @@ def _optimized_class(base: Any) -> type[OptimizedModule]:
         "__new__": make_plain,
         "forward": forward,
     }
-    return type(base.__name__, (_Copying, base, OptimizedModule), body)
+    made = type(base.__name__, (_Copying, base, OptimizedModule), body)
+    return made
 
 
 def wrap(model: Module, options: Tree, groups: Groups | None) -> OptimizedModule:

@@ -5,7 +5,7 @@ import contextlib
 import threading
 import warnings
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from graphopt._torch import (
     CompiledModule,
     DeviceContext,
     are_functorch_transforms_active,
+    current_graph_task_id,
     get_current_function_mode_stack,
     get_tracing_state,
     has_any_global_hook,
@@ -32,8 +33,13 @@ _STATIC_SIZES = 4
 # A symbolic graph serves inputs up to this much larger or smaller than those it was priced for.
 _SIZE_RANGE = 4
 _MAX_GRAPHS = 32
-# Something that changes with every call would otherwise be traced for ever.
-_MAX_UNUSED_GRAPHS = 16
+# Tracing must pay, or something that changes with every step would be traced for ever. After the
+# first traces, each further one takes this many calls of graphs, or 16 times as many eager ones.
+_FREE_TRACES, _CALLS_PER_TRACE = 24, 256
+_TRACED_TOO_OFTEN = (
+    "it has been traced too often; an argument or attribute that changes from call to call needs "
+    "a new graph each time, unless it is a tensor"
+)
 
 _lock = threading.RLock()  # Dynamo's state is global.
 
@@ -45,17 +51,22 @@ class _Entry:
     graph: Graph
     title: str
     size: int | None  # For a symbolic graph, the elements of the arguments that it was priced for.
-    is_reused: bool = False
+    has_grad: bool = field(default_factory=torch.is_grad_enabled)
+    last_call: float = 0
+
+    def serves(self, call: Call) -> bool:
+        return self.holds_for(call) and (self.size is None or _is_near(self.size, _size(call)))
 
 
 class Runner:
     def __init__(self, options: Options, layout: Layout | None) -> None:
         self.options, self.layout = options, layout
-        self.entries: list[_Entry] = []  # The one that ran last comes first.
+        self.entries: list[_Entry] = []
         self.reasons: list[str] = []
         self._sizes: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
         self._failures: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
-        self._unused_graphs = 0
+        self._last: _Entry | None = None
+        self._traces, self._calls = 0, 0.0
 
     def __call__(
         self, model: Module, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]
@@ -68,6 +79,8 @@ class Runner:
             return run_for_exporter(call, self.options, self._give_reason)
         elif not _is_intercepted() and (entry := self._find(call) or self.prepare(call)):
             run = entry.run
+        else:
+            self._check_no_masks_are_replayed()
         return run(model, forward, args, kwargs)
 
     def prepare(self, call: Call) -> _Entry | None:
@@ -77,6 +90,11 @@ class Runner:
         kind = torch.is_grad_enabled(), *((tensor.dtype, tensor.ndim) for tensor in tensors)
         failures = self._failures[kind, _outline(call["model"])]
         if sizes in failures or len(failures) >= _STATIC_SIZES:
+            return None
+        if self._traces >= _FREE_TRACES + self._calls // _CALLS_PER_TRACE:
+            self._calls += 1 / 16
+            self._give_reason(call["model"], ValueError(_TRACED_TOO_OFTEN))
+            _optimize_children(call["model"], self)
             return None
         with _lock:
             try:
@@ -88,23 +106,17 @@ class Runner:
         return None
 
     def _find(self, call: Call) -> _Entry | None:
-        entries = self.entries
-        for entry in entries:
-            if entry.holds_for(call) and (entry.size is None or _is_near(entry.size, _size(call))):
-                if entry is not entries[0]:
-                    self.entries = [entry, *(other for other in entries if other is not entry)]
-                if not entry.is_reused:
-                    entry.is_reused = True
-                    self._unused_graphs -= 1
-                return entry
-        return None
+        """Of symbolic graphs the oldest wins, since checkpointing needs the same one twice."""
+        last = self._last
+        if last is None or last.size is not None or not last.holds_for(call):
+            last = self._last = next((each for each in self.entries if each.serves(call)), None)
+        if last is not None:
+            self._calls += 1
+            last.last_call = self._calls
+        return last
 
     def _compile(self, call: Call, known_sizes: set[Hashable], sizes: Hashable) -> _Entry:
-        if self._unused_graphs >= _MAX_UNUSED_GRAPHS:
-            raise ValueError(
-                f"{_MAX_UNUSED_GRAPHS} of its graphs served one call each; an argument or "
-                "attribute that changes from call to call needs a new one, unless it is a tensor"
-            )
+        self._traces += 1
         entry = None
         if len(known_sizes) < _STATIC_SIZES:
             known_sizes.add(sizes)
@@ -112,8 +124,10 @@ class Runner:
             with contextlib.suppress(ValueError):
                 entry = self._make_entry(call, dynamic=True)
         entry = entry or self._make_entry(call, dynamic=False)
-        self.entries = [entry, *self.entries[: _MAX_GRAPHS - 1]]
-        self._unused_graphs += 1
+        entry.last_call = self._calls
+        is_full = len(self.entries) >= _MAX_GRAPHS
+        stalest = min(self.entries, key=lambda each: each.last_call) if is_full else None
+        self.entries = [*(each for each in self.entries if each is not stalest), entry]
         return entry
 
     def _make_entry(self, call: Call, *, dynamic: bool) -> _Entry:
@@ -123,6 +137,16 @@ class Runner:
             holds_for = capture.build_guards()
         size = _size(call) if dynamic else None
         return _Entry(holds_for, capture.around(graph), graph, _title(call, dynamic), size)
+
+    def _check_no_masks_are_replayed(self) -> None:
+        is_in_backward = current_graph_task_id() != -1
+        if is_in_backward and any(
+            e.graph.batches_dropouts and not e.has_grad for e in self.entries
+        ):
+            raise RuntimeError(
+                "checkpointing would repeat this call eagerly, with other dropout masks than its "
+                f"forward drew; set the option batch_dropout to False. Reasons: {self.reasons}"
+            )
 
     def _give_reason(self, model: Module, error: ValueError) -> None:
         if self.options.strict:

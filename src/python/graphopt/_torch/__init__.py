@@ -22,6 +22,7 @@ with refusing_other_releases():
     from torch._C import (  # type: ignore[attr-defined]
         _are_functorch_transforms_active as are_functorch_transforms_active,
         _AutoDispatchBelowADInplaceOrView as AutoDispatchBelowADInplaceOrView,
+        _current_graph_task_id as current_graph_task_id,
         _data_address as data_address,
         _DisableAutocast as DisableAutocast,
         _get_tracing_state as get_tracing_state,

@@ -34,6 +34,8 @@ class Layout:
     def __init__(self, model: Module, groups: Groups) -> None:
         self.groups, self._model = groups, model
         self._met: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
+        # Another model's blocks may hold parameters that this one lacks.
+        self._made: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
         self._held: set[str] = set()
 
     def classify(self, inputs: Sequence[Any]) -> dict[int, Kind]:
@@ -46,7 +48,7 @@ class Layout:
         def is_loose(parameter: Tensor) -> bool:
             if (block := block_of(parameter)) is None:
                 return parameter.untyped_storage() not in self._met
-            return filled[block] < block.nbytes()
+            return block in self._made and filled[block] < block.nbytes()
 
         given = set(map(id, inputs))
         named = [(n, p) for n, p in named if id(p) in given and self.groups.get(n, ()) is not None]
@@ -73,6 +75,7 @@ class Layout:
             if others or kind is None or kind.block is not None:
                 raise
         move_together(members)
+        self._made.add(block_of(members[0]))  # type: ignore[arg-type]
         return Pack(members, shape)
 
     def meet(self, inputs: Sequence[Any]) -> None:

@@ -1,7 +1,8 @@
 """Hands a graph its packed parameters as one tensor, and each of them its own gradient."""
 
 import operator
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ class Pack:
         self.members, self.shape, self._whole = members, shape, as_one(members, shape)
         self._addresses = addresses(members)
         self._connected: Tensor | None = None
+        # A graph that is no longer called must not keep the weights' old memory.
+        self._watch = weakref.ref(members[0].untyped_storage(), self._release)
+
+    def _release(self, _: object) -> None:
+        self._addresses, self._whole, self._connected = [], torch.empty(0), None
 
     def is_made_of(self, members: Sequence[Tensor]) -> bool:
         are_the_same = all(map(operator.is_, members, self.members))
@@ -57,17 +63,13 @@ class _Connect(torch.autograd.Function):
         return None, *(own.split_with_sizes(ctx.heights) if ctx.heights else own.unbind())
 
 
-def check_versions_in_backward(
-    packs: Sequence[Pack], wholes: Sequence[Tensor], results: Iterable[Any]
-) -> None:
-    """Makes autograd raise if it saved a pack, and a member is written before the backward."""
-    nodes = {r.grad_fn for r in results if isinstance(r, Tensor) and r.grad_fn is not None}
-    before = [versions(pack.members) for pack in packs] if nodes else []
+def pass_on_writes(packs: Sequence[Pack], wholes: Sequence[Tensor]) -> Callable[[object], None]:
+    """Returns a hook after which autograd raises if it saved a pack, and a member was written."""
+    before = [(pack.members, versions(pack.members)) for pack in packs]
 
-    def pass_on_writes(_: object) -> None:
-        for pack, whole, count in zip(packs, wholes, before, strict=True):
-            if versions(pack.members) != count:
+    def hook(_: object) -> None:
+        for whole, (members, count) in zip(wholes, before, strict=True):
+            if versions(members) != count:
                 torch.autograd.graph.increment_version(whole)
 
-    for node in nodes:
-        node.register_prehook(pass_on_writes)
+    return hook

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,10 +35,15 @@ class Run:
                 entry[key] = part.view(entry[key].shape)
 
         self.members, self.whole = members, as_one(members, [sum(sizes)])
+        # An optimizer that takes no more steps must not keep the weights' old memory.
+        self._watch = weakref.ref(members[0].untyped_storage(), self._release)
         self._counters = {key: joined[key] for key in _COUNTERS if key in joined}
         self.state = joined | {key: each[0].clone() for key, each in self._counters.items()}
         self._offsets = [0, *itertools.accumulate(member.nbytes for member in members[:-1])]
         self._addresses, self._versions = self._locate(state), versions(self._counters.values())
+
+    def _release(self, _: object) -> None:
+        self._addresses, self.whole = [], torch.empty(0)
 
     def is_intact(self, state: State) -> bool:
         with contextlib.suppress(TypeError, RuntimeError):  # Some of the state is no dense tensor.
