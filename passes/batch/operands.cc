@@ -71,14 +71,17 @@ Arg GroupOperands::WithOwnGradient(const Arg& joined, const Args& tensors) const
   if (!rewriter_.tensor(joined).requires_grad || tensors.size() != members_.size()) return joined;
   for (size_t i = 0; i < members_.size(); ++i) {
     const NodeId member = members_[i];
+    const ValueId tensor = ToValue(tensors[i]);
+    int receivers = 0;
+    bool is_receiver = false;
     for (const ValueId operand : graph_.operands(member)) {
-      if (rewriter_.Current(operand) == ToValue(tensors[i]) &&
-          GetsGradientOf(graph_, operand, member) &&
-          MayShareGradient(graph_, graph_.result(member)) &&
-          MayBecomeInputsGradient(graph_, rewriter_.facts().gradient_paths(), ToValue(tensors[i]),
-                                  member))
-        return rewriter_.Emit("mul.Tensor", {joined, 1});
+      if (!GetsGradientOf(graph_, operand, member)) continue;
+      ++receivers;
+      is_receiver |= rewriter_.Current(operand) == tensor;
     }
+    if (is_receiver && (receivers > 1 || MayShareGradient(graph_, graph_.result(member))) &&
+        MayBecomeInputsGradient(graph_, rewriter_.facts().gradient_paths(), tensor, member))
+      return rewriter_.Emit("mul.Tensor", {joined, 1});
   }
   return joined;
 }

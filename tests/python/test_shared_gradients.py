@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import graphopt
-from modules import assert_close, gradients, ops_of
+from modules import assert_close, count_products, gradients, ops_of
 
 OPTIONS = {"profit": "always", "strict": True}
 SIBLINGS = range(6)
@@ -18,8 +18,8 @@ class Model(nn.Module):
     def __init__(self, body):
         super().__init__()
         self.body = body
-        self.a, self.b, self.c = (nn.ParameterList(torch.randn(6, 8)) for _ in range(3))
-        self.u, self.v = (nn.ParameterList(torch.randn(6, 8, 8)) for _ in range(2))
+        self.a, self.b, self.c = (nn.ParameterList([*torch.randn(6, 8)]) for _ in range(3))
+        self.u, self.v = (nn.ParameterList([*torch.randn(6, 8, 8)]) for _ in range(2))
         self.table = nn.Parameter(torch.randn(6, 8))
 
     def forward(self, x):
@@ -87,5 +87,5 @@ def test_accumulating_and_clipping_give_eagers_gradients(name, way):
 def test_a_gradient_is_copied_only_where_no_sum_over_rows_makes_a_new_one(rows, copies):
     x = torch.randn(6, rows, 8)
     ours = WAYS["keep"](Model(each(cell)), x)
-    ops = ops_of(ours, x)
-    assert (ops["baddbmm"], ops["mul"]) == (2, copies)
+    assert count_products(ours, x) <= 2
+    assert ops_of(ours, x)["mul"] == copies

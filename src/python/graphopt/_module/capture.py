@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import Module, TransformerEncoder
 
 from graphopt._compat import guard_methods
 from graphopt._dynamo import run_dynamo
+from graphopt._example_values import example_value
 from graphopt._torch import (
     BackendInput,
     CheckFunctionManager,
+    FakeTensor,
     GuardBuilder,
     dynamo_config,
     dynamo_timed,
@@ -49,6 +52,10 @@ class Capture:
             raise ValueError("it calls no op")
         self.traced: BackendInput = self._output.backend_input
         del self._globals[self.traced.backend_id]  # Dynamo's graph holds the example inputs.
+        # Dynamo traced in another one than it hands over.
+        values = map(example_value, self.traced.graph_module.graph.find_nodes(op="placeholder"))
+        traced_in = {value.fake_mode for value in values if isinstance(value, FakeTensor)}
+        self._fake_modes = {self.traced.fake_mode, *traced_in}
         self._model: Module = call["model"]
         self._check_is_faithful()
 
@@ -77,9 +84,9 @@ class Capture:
         if any(hasattr(k, "_graphopt_runner") and type(self._model) in k.__bases__ for k in kinds):
             raise ValueError("it reaches the optimized module itself, as through a bound method")
         # `swap_tensors` refuses a parameter that has weak references.
-        describer = self.traced.fake_mode.fake_tensor_converter.meta_converter.describer
-        for table in (self.traced.tensor_to_context, describer.lookup_tensor):
-            table.clear()
+        self.traced.tensor_to_context.clear()
+        for mode in self._fake_modes:
+            mode.fake_tensor_converter.meta_converter.describer.lookup_tensor.clear()
         return guard_methods(guards.check, guards.compared, set(output.traced_code))
 
 

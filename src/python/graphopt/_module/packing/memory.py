@@ -28,6 +28,15 @@ def addresses(tensors: Iterable[Tensor]) -> list[int]:
     return list(map(Tensor.data_ptr, tensors))
 
 
+def are_the_same(first: Sequence[object], second: Sequence[object]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+def users_of(storage: UntypedStorage) -> int:
+    """Counts its tensors, and its Python object."""
+    return storage_use_count(storage._cdata)
+
+
 def versions(tensors: Iterable[Tensor]) -> int:
     """A number that grows with every write that autograd knows of."""
     return sum(map(_version, tensors))
@@ -88,9 +97,7 @@ def seen_by_others(tensors: Sequence[Tensor]) -> set[int]:
 
 
 def has_views(tensor: Tensor) -> bool:
-    # The tensor uses its storage, and so does the storage's Python object.
-    storage = tensor.untyped_storage()
-    return storage_use_count(storage._cdata) > 2
+    return users_of(tensor.untyped_storage()) > 2
 
 
 def is_lent(tensor: Tensor) -> bool:

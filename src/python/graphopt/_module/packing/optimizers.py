@@ -5,7 +5,6 @@ The optimizer is never changed. Its own `step` runs on a shallow copy whose grou
 
 import functools
 import inspect
-import operator
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from torch import Tensor, optim
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from graphopt._module.packing.memory import is_in_block
+from graphopt._module.packing.memory import are_the_same, is_in_block
 from graphopt._module.packing.runs import Run, State, find_runs
 
 # These very classes. A subclass may do anything.
@@ -65,13 +64,13 @@ class _Plan:
     rest: list[Tensor]
 
     def fits(self, group: Group) -> bool:
-        given = group["params"]
-        return len(given) == len(self.parameters) and all(map(operator.is_, given, self.parameters))
+        return are_the_same(group["params"], self.parameters)
 
 
 class _Stepper:
     def __init__(self) -> None:
         self._plans: list[_Plan] = []
+        self._entries: list[dict[str, Any]] = []  # The optimizer's state when they were made.
         self._steps = 0  # Since something changed.
         self._should_plan = False
 
@@ -89,7 +88,9 @@ class _Stepper:
     def step(self, optimizer: Optimizer) -> None:
         groups, plans = optimizer.param_groups, self._plans
         fits = len(plans) == len(groups) and all(map(_Plan.fits, plans, groups))
-        if self._should_plan or not fits:
+        entries = list(optimizer.state.values())
+        if self._should_plan or not fits or not are_the_same(entries, self._entries):
+            self._entries = entries
             known = [run for plan in plans for run in plan.runs]
             plans = self._plans = [_plan(optimizer, group, known) for group in groups]
 
@@ -97,7 +98,7 @@ class _Stepper:
         for group, plan in zip(groups, plans, strict=True):
             parameters = list(plan.rest)
             for run in plan.runs:
-                if (run.state or _is_stateless(optimizer, group)) and run.begin(optimizer.state):
+                if (run.state or _is_stateless(optimizer, group)) and run.begin():
                     parameters.append(run.whole)
                     state[run.whole] = dict(run.state)
                     stepped.append(run)

@@ -1,6 +1,5 @@
 """Hands a graph its packed parameters as one tensor, and each of them its own gradient."""
 
-import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphopt._module.packing.memory import addresses, as_one, versions
+from graphopt._module.packing.memory import addresses, are_the_same, as_one, versions
 
 
 class Pack:
@@ -16,7 +15,7 @@ class Pack:
 
     def __init__(self, members: Sequence[Tensor], shape: Sequence[int]) -> None:
         self.members, self.shape, self._whole = members, shape, as_one(members, shape)
-        self._addresses = addresses(members)
+        self._addresses, self._first = addresses(members), members[0]._cdata
         self._connected: Tensor | None = None
         # A graph that is no longer called must not keep the weights' old memory.
         self._watch = weakref.ref(members[0].untyped_storage(), self._release)
@@ -25,8 +24,11 @@ class Pack:
         self._addresses, self._whole, self._connected = [], torch.empty(0), None
 
     def is_made_of(self, members: Sequence[Tensor]) -> bool:
-        are_the_same = all(map(operator.is_, members, self.members))
-        return are_the_same and addresses(members) == self._addresses
+        return (
+            are_the_same(members, self.members)
+            and addresses(members) == self._addresses
+            and members[0]._cdata == self._first  # `swap_tensors` changes nothing else.
+        )
 
     def read(self) -> Tensor:
         if not (torch.is_grad_enabled() and self.members[0].requires_grad):

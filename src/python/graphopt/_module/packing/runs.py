@@ -4,13 +4,21 @@ import contextlib
 import itertools
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from graphopt._module.packing.memory import addresses, as_one, follows, is_in_block, versions
+from graphopt._module.packing.memory import (
+    addresses,
+    are_the_same,
+    as_one,
+    follows,
+    is_in_block,
+    users_of,
+    versions,
+)
 
 State = dict[Any, dict[str, Any]]
 
@@ -24,34 +32,38 @@ class Run:
     """Makes each member's state a view of the run's. Raises LookupError if they cannot share."""
 
     def __init__(self, members: list[Tensor], state: State) -> None:
-        sizes = [member.numel() for member in members]
-        entries = [state.get(member, {}) for member in members]
-        if any(entry.keys() != entries[0].keys() for entry in entries):
-            raise LookupError("their state differs")
-        joined = {key: _join(key, members, [e[key] for e in entries]) for key in entries[0]}
-        for key, whole in joined.items():
-            parts = whole.unbind() if key in _COUNTERS else whole.split(sizes)
-            for entry, part in zip(entries, parts, strict=True):
-                entry[key] = part.view(entry[key].shape)
-
-        self.members, self.whole = members, as_one(members, [sum(sizes)])
-        # An optimizer that takes no more steps must not keep the weights' old memory.
-        self._watch = weakref.ref(members[0].untyped_storage(), self._release)
+        self._entries = [state.get(member, {}) for member in members]
+        joined = _share_state(members, self._entries)
+        self._views = list(_values(self._entries))
+        self._storages = [whole.untyped_storage() for whole in joined.values()]
         self._counters = {key: joined[key] for key in _COUNTERS if key in joined}
         self.state = joined | {key: each[0].clone() for key, each in self._counters.items()}
-        self._offsets = [0, *itertools.accumulate(member.nbytes for member in members[:-1])]
-        self._addresses, self._versions = self._locate(state), versions(self._counters.values())
+
+        self.members, self.whole = members, as_one(members, [sum(map(Tensor.numel, members))])
+        # An optimizer that takes no more steps must not keep the weights' old memory.
+        self._watch = weakref.ref(members[0].untyped_storage(), self._release)
+        self._addresses = addresses(members)
+        self._offsets = [address - self._addresses[0] for address in self._addresses]
+        self._marks = self._read_marks()
 
     def _release(self, _: object) -> None:
         self._addresses, self.whole = [], torch.empty(0)
 
-    def is_intact(self, state: State) -> bool:
-        with contextlib.suppress(TypeError, RuntimeError):  # Some of the state is no dense tensor.
-            is_in_place = self._locate(state) == self._addresses
-            return is_in_place and versions(self._counters.values()) == self._versions
-        return False
+    def _read_marks(self) -> list[int]:
+        """These change if a counter is written, or a view of the state gets other `.data`."""
+        return [versions(self._counters.values()), *map(users_of, self._storages)]
 
-    def begin(self, state: State) -> bool:
+    def is_intact(self) -> bool:
+        return (
+            addresses(self.members) == self._addresses
+            and are_the_same(list(_values(self._entries)), self._views)
+            and self._read_marks() == self._marks
+        )
+
+    def belongs_to(self, state: State) -> bool:
+        return not self.state or are_the_same(list(map(state.get, self.members)), self._entries)
+
+    def begin(self) -> bool:
         """Gives `whole` its gradient, if this step can take it for the members."""
         gradients = list(map(_gradient, self.members))
         try:
@@ -63,7 +75,7 @@ class Run:
             starts != list(map(starts[0].__add__, self._offsets))
             or not all(map(Tensor.is_contiguous, gradients))
             or gradient.dtype != self.whole.dtype
-            or not self.is_intact(state)
+            or not self.is_intact()
         ):
             return False
         self.whole.grad, self._version = gradient, self.whole._version
@@ -75,12 +87,23 @@ class Run:
             torch.autograd.graph.increment_version(self.members)
         for key, each in self._counters.items():
             each.copy_(self.state[key])
-        self._versions = versions(self._counters.values())
+        self._marks[0] = versions(self._counters.values())
 
-    def _locate(self, state: State) -> list[int]:
-        entries = map(state.get, self.members) if self.state else ()
-        tensors = itertools.chain.from_iterable(map(dict.values, entries))  # type: ignore[arg-type]
-        return addresses(itertools.chain(self.members, tensors))
+
+def _values(entries: list[dict[str, Any]]) -> Iterator[Any]:
+    return itertools.chain.from_iterable(map(dict.values, entries))
+
+
+def _share_state(members: list[Tensor], entries: list[dict[str, Any]]) -> dict[str, Tensor]:
+    if any(entry.keys() != entries[0].keys() for entry in entries):
+        raise LookupError("their state differs")
+    joined = {key: _join(key, members, [entry[key] for entry in entries]) for key in entries[0]}
+    sizes = [member.numel() for member in members]
+    for key, whole in joined.items():
+        parts = whole.unbind() if key in _COUNTERS else whole.split(sizes)
+        for entry, part in zip(entries, parts, strict=True):
+            entry[key] = part.view(entry[key].shape)
+    return joined
 
 
 def _join(key: str, members: list[Tensor], values: list[Any]) -> Tensor:
@@ -107,7 +130,8 @@ def find_runs(parameters: Sequence[Tensor], state: State, known: Sequence[Run]) 
             stretches[-1].append(parameter)
         else:
             stretches.append([parameter])
-    intact = {tuple(map(id, run.members)): run for run in known if run.is_intact(state)}
+    current = (run for run in known if run.belongs_to(state) and run.is_intact())
+    intact = {tuple(map(id, run.members)): run for run in current}
     runs = []
     for members in (stretch for stretch in stretches if len(stretch) > 1):
         with contextlib.suppress(LookupError):
