@@ -304,6 +304,7 @@ def test_two_captures_give_the_same_bytes(kind, tmp_path):
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
 
 
+@torch._dynamo.config.patch(recompile_limit=8)  # Libraries that other tests import may raise it.
 def test_repeated_captures_leave_compiled_code_alone():
     compilations = []
 
