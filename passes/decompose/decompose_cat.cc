@@ -176,8 +176,14 @@ void DecomposeAll(PassContext& context) {
   if (!context.module().backward) return;
   PairEditor editor(context);
   bool has_changed = false;
-  for (const Link& link : editor.Links())
-    has_changed |= editor.Try(link.sent, [&] { return DecomposeSaved(editor, link); });
+  for (const Link& link : editor.Links()) {
+    if (context.module().graph.is_erased(context.module().graph.producer(link.sent))) continue;
+    has_changed |= editor.Try(link.sent, [&] {
+      Outcome outcome = DecomposeSaved(editor, link);
+      if (outcome.applied) editor.FollowReplacements();
+      return outcome;
+    });
+  }
   if (has_changed) editor.Finish();
 }
 

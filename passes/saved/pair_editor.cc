@@ -103,6 +103,13 @@ Arg PairEditor::Save(const Arg& sent) {
   return ToArg(links_.back().received);
 }
 
+void PairEditor::FollowReplacements() {
+  for (Link& link : links_) {
+    const ValueId current = forward_.Current(link.sent);
+    if (std::exchange(link.sent, current) != current) forward_.Keep(current);
+  }
+}
+
 // An input stands on no line, so work on it is also put down to the first call that reads it.
 OriginId PairEditor::ReaderOfInput(ValueId value) const {
   const Graph& graph = module_.graph;

@@ -45,6 +45,8 @@ class PairEditor {
   bool Try(ValueId subject, const std::function<Outcome()>& edit);
   // Stops saving the tensors that the backward no longer reads.
   void Finish();
+  // For an edit that replaces values of the forward, which may be saved themselves.
+  void FollowReplacements();
 
  private:
   OriginId ReaderOfInput(ValueId value) const;

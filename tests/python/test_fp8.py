@@ -126,7 +126,9 @@ TRAPS = {
 def test_value_is_quantized_and_the_gradient_stays_close(name, way):
     build, limit = TRAPS[name]
     function, inputs = build()
-    gradient, saved = step(through(way, ALWAYS | fp8())(function), inputs)
+    # Batching would stack the saved value with a gradient, and that is kept exact.
+    options = ALWAYS | fp8() | {"batch_pointwise": False}
+    gradient, saved = step(through(way, options)(function), inputs)
     assert list(inputs[0].shape) in shapes_in_fp8(saved)
     assert relative_error(gradient, step(function, inputs)[0]) < limit
 

@@ -59,7 +59,7 @@ def expect_same_limits(written, optimized, good, bad):
 @pytest.mark.parametrize("name", CASES)
 def test_a_size_that_eager_refuses_still_raises(name, tmp_path):
     body, good, bad = CASES[name]
-    written, optimized = modules(tmp_path, body, "--check")
+    written, optimized = modules(tmp_path, body, "--check", "--allow-unchecked")
     expect_same_limits(written, optimized, torch.randn(good, 4), torch.randn(bad, 4))
 
 

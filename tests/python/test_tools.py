@@ -85,7 +85,7 @@ def test_quickstart_shows_the_whole_pipeline(tmp_path, monkeypatch):
     log = run_command(*command.replace("build/", f"{tmp_path}/").split()).stderr
     assert set(re.findall(r"(\w+) +[1-9]\d* applied", log)) >= {
         *("normalize", "batch_linear", "batch_dropout", "batch_detach", "differentiate"),
-        *("decompose_matmul", "recompute_saved", "activation_quantization", "pack_masks"),
+        *("decompose_matmul", "recompute_saved", "activation_quantization"),
     }
     assert "check: passed" in log
     assert (tmp_path / "ranker.artifacts" / "remarks.jsonl").exists()

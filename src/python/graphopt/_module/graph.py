@@ -59,7 +59,7 @@ class Graph:
         self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
         _let_arguments_overlap(self._document)
         self._enables_grad = not state.grad and not _forget_gradients(self._document)
-        self._options, self._layout = options, None if self._enables_grad else layout
+        self._options, self._layout = options, layout
         is_on_cpu = all(each.is_cpu for each in export.inputs if isinstance(each, Tensor))
         self._keeps_casts = bool(options.settings["fp8_linear"]) and is_on_cpu and not is_exported
         self._is_guarded = not is_exported
@@ -72,6 +72,9 @@ class Graph:
             guard_sizes({node.name: node for node in trace.module.graph.nodes}, self._size_bounds)
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
+        if self._enables_grad and not torch.is_grad_enabled():  # Its other nodes switch it off.
+            with torch.enable_grad():
+                return self(*inputs)
         inputs, program = self._constants + inputs, self._program
         if not _has_its_packs(program, inputs):
             program = self._follow_moves(inputs)
@@ -138,8 +141,6 @@ class Graph:
             function = KeptCasts(document, set(run.steady_nodes()), self._supplied)
         else:
             function = build_function(document, self._supplied)
-        if self._enables_grad:
-            function = torch.enable_grad()(function)
         return _Program(function, operands, packs, picks)
 
     def _run_core(self, kinds: list[Kind | None]) -> _core.Run:

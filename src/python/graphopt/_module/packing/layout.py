@@ -19,6 +19,8 @@ from graphopt._module.packing.optimizers import step_packs_at_once
 from graphopt._module.packing.pack import Pack
 from graphopt._module.packing.selectors import Groups
 
+_layouts: "weakref.WeakSet[Layout]" = weakref.WeakSet()
+
 
 class Kind(NamedTuple):
     group: Hashable
@@ -37,6 +39,7 @@ class Layout:
         # Another model's blocks may hold parameters that this one lacks.
         self._made: weakref.WeakSet[UntypedStorage] = weakref.WeakSet()
         self._held: set[str] = set()
+        _layouts.add(self)
 
     def classify(self, inputs: Sequence[Any]) -> dict[int, Kind]:
         """By id, those that a pack may hold."""
@@ -44,11 +47,12 @@ class Layout:
         filled: collections.Counter[UntypedStorage | None] = collections.Counter()
         for _, parameter in named:
             filled[block_of(parameter)] += parameter.nbytes
+        others = {block for layout in _layouts if layout is not self for block in layout._made}
 
         def is_loose(parameter: Tensor) -> bool:
             if (block := block_of(parameter)) is None:
                 return parameter.untyped_storage() not in self._met
-            return block in self._made and filled[block] < block.nbytes()
+            return block not in others and filled[block] < block.nbytes()
 
         given = set(map(id, inputs))
         named = [(n, p) for n, p in named if id(p) in given and self.groups.get(n, ()) is not None]
