@@ -6,9 +6,9 @@ from graphopt._torch.releases import refusing_other_releases
 
 # Private members of public classes, which are used where they are.
 _MEMBERS = """
-    Tensor._cdata Tensor._use_count Tensor._version UntypedStorage._cdata export.ExportedProgram._update
-    fx.experimental.symbolic_shapes.ShapeEnv._check_frozen nn.Module._call_impl
-    nn.Module._compiled_call_impl nn.Module._replicate_for_data_parallel
+    Tensor._cdata Tensor._use_count Tensor._version UntypedStorage._cdata
+    export.ExportedProgram._update fx.experimental.symbolic_shapes.ShapeEnv._check_frozen
+    nn.Module._call_impl nn.Module._compiled_call_impl nn.Module._replicate_for_data_parallel
 """.split()
 
 with refusing_other_releases():
