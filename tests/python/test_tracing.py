@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import build_tree
 import graphopt
@@ -33,6 +34,12 @@ def compile_in_a_process(backend, **variables):
     return run.stderr
 
 
+def our_lines(log):
+    """PyTorch's own warnings give its path, which may hold our name."""
+    lines = log.replace(str(Path(torch.__file__).parent), "").splitlines()
+    return [line for line in lines if "graphopt" in line]
+
+
 def highlighted(page, pane, start):
     """A real click would scroll the line from under the mouse, which clears the highlights."""
     lines = page.locator(f"#{pane} .line-content")
@@ -48,7 +55,7 @@ def highlighted(page, pane, start):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_tlparse_highlights_a_batch_and_its_siblings(backend, tmp_path):
     variables = {"TORCH_TRACE": str(tmp_path / "trace"), "TORCHINDUCTOR_FX_GRAPH_CACHE": "0"}
-    assert "graphopt" not in compile_in_a_process(backend, **variables)
+    assert not our_lines(compile_in_a_process(backend, **variables))
     (log,) = (tmp_path / "trace").iterdir()
     tlparse = [Path(sys.executable).with_name("tlparse"), "--no-browser", "--inductor-provenance"]
     subprocess.run([*tlparse, log, "-o", tmp_path / "out"], check=True, capture_output=True)
@@ -65,9 +72,8 @@ def test_tlparse_highlights_a_batch_and_its_siblings(backend, tmp_path):
 
 def test_the_variable_sets_levels_in_python_too():
     log = compile_in_a_process("graphopt_eager", GRAPHOPT_LOG="batch_linear=debug")
-    lines = [line for line in log.splitlines() if "graphopt" in line]
     assert "[graphopt.batch_linear] DEBUG: node 'linear'" in log
-    assert all(line.startswith("[graphopt.batch_linear]") for line in lines)
+    assert all(line.startswith("[graphopt.batch_linear]") for line in our_lines(log))
 
 
 def test_each_component_has_a_logger():
