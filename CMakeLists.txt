@@ -50,6 +50,7 @@ if(GRAPHOPT_CLI)
   set_target_properties(graphopt_cli PROPERTIES OUTPUT_NAME graphopt RUNTIME_OUTPUT_DIRECTORY bin)
   target_compile_definitions(graphopt_cli PRIVATE GRAPHOPT_VERSION="${PROJECT_VERSION}")
   target_link_libraries(graphopt_cli PRIVATE graphopt_objects CLI11::CLI11)
+  target_precompile_headers(graphopt_cli PRIVATE <tools/cmake/precompiled.h>)
 endif()
 
 if(GRAPHOPT_INSTALL AND NOT SKBUILD)

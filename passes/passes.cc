@@ -1,109 +1,108 @@
+// The list of passes. Each is declared in its own file, which opens with its contract.
 #include "passes/passes.h"
 
-#include "passes/algebra/contract_products.h"
-#include "passes/algebra/merge_sums.h"
+#include <variant>
+
 #include "passes/batch/batch.h"
-#include "passes/batch/batch_dropout.h"
-#include "passes/cleanup/merge_common_subexpressions.h"
-#include "passes/cleanup/remove_dead_code.h"
-#include "passes/cleanup/remove_no_ops.h"
-#include "passes/decompose/decompose_cat.h"
-#include "passes/decompose/decompose_matmul.h"
-#include "passes/differentiate/differentiate.h"
-#include "passes/functional/remove_writes.h"
-#include "passes/layout/merge_cuts.h"
-#include "passes/layout/merge_vectors.h"
-#include "passes/layout/orient_products.h"
-#include "passes/layout/simplify_layout.h"
-#include "passes/lower/lower.h"
-#include "passes/normalize/normalize.h"
-#include "passes/pack/pack_weights.h"
-#include "passes/quantize/activation_quantization.h"
-#include "passes/quantize/fp8_linear.h"
-#include "passes/saved/pack_masks.h"
-#include "passes/saved/recompute_saved.h"
+
+// The pass that `Pass MakeName()` makes, so that it needs no header.
+#define PASS(Name)            \
+  [] {                        \
+    extern Pass Make##Name(); \
+    return Make##Name();      \
+  }()
 
 namespace graphopt {
 namespace {
 
-Registry MakeRegistry() {
-  Registry registry;
-  registry.passes = {
-      MakeNormalize(),
-      MakeRemoveDeadCode(),
-      MakeRemoveNoOps(),
-      MakeMergeCommonSubexpressions(),
-      MakeSimplifyLayout(),
-      MakeRemoveWrites(),
-      MakePackWeights(),
-      MakeFp8Linear(),
-      MakeContractProducts(),
-      MakeMergeSums(),
-      MakeMergeVectors(),
-      MakeMergeCuts(),
-      MakeLower(),
-      MakeDecomposeCat(),
-      MakeDifferentiate(),
-      MakeDecomposeMatmul(),
-      MakeOrientProducts(),
-      MakeRecomputeSaved(),
-      MakeActivationQuantization(),
-      MakePackMasks(),
-      MakeBatchDropout(),
-  };
-  Pipeline batch{"batch",
-                 "Dropout, and then every selection of the batching engine in one run",
-                 {"batch_dropout"}};
-  for (Pass& selection : MakeBatchPasses()) {
-    batch.steps.push_back(registry.passes.emplace_back(std::move(selection)).name);
+using Step =
+    std::variant<Pass, std::string>;  // A new pass, or the name of anything defined before.
+
+void Define(Registry& registry, Pipeline pipeline, std::vector<Step> steps) {
+  for (Step& step : steps) {
+    Pass* pass = std::get_if<Pass>(&step);
+    pipeline.steps.push_back(pass != nullptr ? pass->name : std::get<std::string>(step));
+    if (pass != nullptr) registry.passes.push_back(std::move(*pass));
   }
-  registry.pipelines = {
-      {"cleanup",
-       "The passes that only take away, until none finds anything",
-       {"remove_dead_code", "remove_no_ops", "merge_common_subexpressions", "simplify_layout"},
-       /*repeats=*/true},
-      std::move(batch),
-      {"settle",
-       "Repeats the passes, until none finds what another has exposed",
-       {"normalize", "remove_writes", "cleanup", "contract_products", "batch", "merge_sums",
-        "merge_vectors", "lower", "decompose_cat", "decompose_matmul", "orient_products",
-        "recompute_saved", "activation_quantization", "pack_masks", "merge_cuts"},
-       /*repeats=*/true,
-       /*takes_plugins=*/false},
-      {"default",
-       "From a captured graph to a post-grad one",
-       {"batch_dropout",
-        "normalize",
-        "remove_writes",
-        "pack_weights",
-        "fp8_linear",
-        "cleanup",
-        "contract_products",
-        "batch",
-        "merge_sums",
-        "cleanup",
-        "contract_products",
-        "merge_vectors",
-        "cleanup",
-        "lower",
-        "cleanup",
-        "decompose_cat",
-        "differentiate",
-        "cleanup",
-        "batch",
-        "cleanup",
-        "decompose_matmul",
-        "recompute_saved",
-        "activation_quantization",
-        "pack_masks",
-        "cleanup",
-        "merge_cuts",
-        "settle"}},
-  };
-  return registry;
+  registry.pipelines.push_back(std::move(pipeline));
 }
 
 }  // namespace
+
+static Registry MakeRegistry() {
+  Registry registry;
+  Define(registry,
+         {.name = "cleanup",
+          .summary = "The passes that only take away, until none finds anything",
+          .repeats = true},
+         {
+             PASS(RemoveDeadCode),
+             PASS(RemoveNoOps),
+             PASS(MergeCommonSubexpressions),
+             PASS(SimplifyLayout),
+         });
+  std::vector<Step> batch = {PASS(BatchDropout)};
+  std::ranges::move(MakeBatchPasses(), std::back_inserter(batch));
+  Define(registry, {"batch", "Dropout, and then every selection of the batching engine in one run"},
+         std::move(batch));
+
+  Define(registry, {"canonicalize", "Phase 1: one spelling for each call, and no needless writes"},
+         {
+             "batch_dropout",  // Later on, grad mode has shaped the graph, and must not shape what
+                               // is drawn.
+             PASS(Normalize),
+             PASS(RemoveWrites),
+             PASS(PackWeights),
+             PASS(Fp8Linear),
+             "cleanup",
+         });
+  Define(registry, {"combine", "Phase 2: fewer and larger calls"},
+         {
+             PASS(ContractProducts),
+             "batch",
+             PASS(MergeSums),
+             "cleanup",
+             "contract_products",
+             PASS(MergeVectors),
+             "cleanup",
+         });
+  Define(registry,
+         {"decompose", "Phase 3: to ATen's core ops, and to a backward if one is asked for"},
+         {
+             PASS(Lower),
+             "cleanup",
+             PASS(DecomposeCat),
+             PASS(Differentiate),
+             "cleanup",
+             "batch",
+             "cleanup",
+             PASS(DecomposeMatmul),
+         });
+  Define(registry, {"shrink_saved", "Phase 4: fewer bytes saved for the backward"},
+         {
+             PASS(RecomputeSaved),
+             PASS(ActivationQuantization),
+             PASS(PackMasks),
+             "cleanup",
+         });
+  Define(registry, {"fit_kernels", "Phase 5: the views and layouts that stock kernels run fastest"},
+         {
+             PASS(MergeCuts),
+             PASS(OrientProducts),
+         });
+
+  std::vector<Step> phases = {"canonicalize", "combine", "decompose", "shrink_saved",
+                              "fit_kernels"};
+  Define(registry,
+         {.name = "settle",
+          .summary = "Repeats the phases, until none finds what another has exposed",
+          .repeats = true,
+          .is_rerun = true},
+         phases);
+  phases.emplace_back("settle");
+  Define(registry, {"default", "From a captured graph to a post-grad one"}, std::move(phases));
+  return registry;
+}
 
 const Registry& BuiltInPasses() {
   static const auto* const kRegistry = new Registry(MakeRegistry());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pass/pipeline.h"
+#include "pipeline/pipeline.h"
 
 namespace graphopt {
 

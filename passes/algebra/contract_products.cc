@@ -1,10 +1,20 @@
-#include "passes/algebra/contract_products.h"
-
+// Turns a multiply that broadcasts, and the sum that follows it, into a matmul.
+//
+//   before:  terms = mul(gates[b, t, e, 1], experts[b, 1, e, d])
+//            y = sum(terms, 2)
+//   after:   y = bmm(gates, experts)
+//
+// Legal:    both operands are float32 or float64, span the summed axes, and are not written between
+//           the two calls. Not under autocast, nor off a CPU, where a matmul may have fewer bits.
+// Pays:     by the cost model. The terms are never stored.
+// Numerics: reassociating.
+// Cost:     constant.
 #include <algorithm>
 #include <numeric>
 
-#include "passes/decompose/decompose_matmul.h"
+#include "passes/algebra/decompose_matmul.h"
 #include "passes/layout/layout.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
@@ -16,10 +26,11 @@ Shape WithRank(Shape shape, int rank) {
   return shape;
 }
 
-// The factor as a tensor with one axis for each list, through the views that it already is.
-Arg Gather(Rewriter& rewriter, NodeId reader, ValueId factor, const Shape& terms,
+// The operand as a tensor with one axis for each list, through the views that it already is.
+Arg Gather(Rewriter& rewriter, NodeId reader, ValueId operand, const Shape& terms,
            const std::vector<Axes>& lists) {
-  const Shape shape = WithRank(rewriter.graph().type(factor).shape, static_cast<int>(terms.size()));
+  const Shape shape =
+      WithRank(rewriter.graph().type(operand).shape, static_cast<int>(terms.size()));
   Axes order;
   Shape merged;
   for (const Axes& axes : lists) {
@@ -30,13 +41,13 @@ Arg Gather(Rewriter& rewriter, NodeId reader, ValueId factor, const Shape& terms
   for (int axis = 0; axis < std::ssize(terms); ++axis) {
     if (std::ranges::count(order, axis) == 0) order.push_back(axis);
   }
-  Piece piece = Layout(rewriter).Describe(factor, reader);
-  if (piece.Reshape(shape)) {
-    piece.Permute(order);
-    if (piece.Reshape(merged) && piece.IsEmittable(rewriter.graph().type(piece.source()).shape))
-      return piece.Emit(rewriter, ToArg(piece.source()), /*fresh=*/false);
+  View view = Layout(rewriter).Describe(operand, reader);
+  if (view.Reshape(shape)) {
+    view.Permute(order);
+    if (view.Reshape(merged) && view.IsEmittable(rewriter.graph().type(view.source()).shape))
+      return view.Emit(rewriter, ToArg(view.source()), /*fresh=*/false);
   }
-  return rewriter.Reshape(rewriter.Permute(rewriter.Reshape(ToArg(factor), shape), order), merged);
+  return rewriter.Reshape(rewriter.Permute(rewriter.Reshape(ToArg(operand), shape), order), merged);
 }
 
 // In a graph that stays pre-grad, the two passes would take turns wherever cost does not decide.
@@ -53,8 +64,7 @@ Outcome Contract(Rewriter& rewriter, NodeId id) {
   if (OpName(graph, id) != "sum.dim_IntList" || graph[id].has_recorded_types) return {};
   const NodeId mul = graph.producer(graph.operand(id, 0));
   if (OpName(graph, mul) != "mul.Tensor" || graph.num_uses(mul) != 1 ||
-      graph.num_operands(mul) != 2 || graph[mul].has_recorded_types ||
-      graph[mul].mode != graph[id].mode || graph[id].mode.autocast)
+      graph.num_operands(mul) != 2 || graph[mul].has_recorded_types || graph[id].mode.autocast)
     return {};
   const Type &terms = graph.type(graph.result(mul)), &result = graph.type(graph.result(id));
   const ValueId a = graph.operand(mul, 0), b = graph.operand(mul, 1);
@@ -78,10 +88,7 @@ Outcome Contract(Rewriter& rewriter, NodeId id) {
     (is_summed ? depth : is_common ? batch : right[axis] == 1 ? rows : columns).push_back(axis);
   }
   if (depth.empty() || (rows.empty() && columns.empty())) return {};
-  Storage& storage = rewriter.facts().storage();
-  if (storage.IsWrittenAfter(a, mul) || storage.IsWrittenAfter(b, mul) ||
-      !storage.InSameRegion(mul, id))
-    return {};
+  rewriter.RelyOn(mul);
 
   // Kernels are fastest with one row, and not one column.
   const bool swaps = columns.empty() || (!rows.empty() && columns.front() < rows.front());
@@ -94,7 +101,7 @@ Outcome Contract(Rewriter& rewriter, NodeId id) {
   const Arg x = Gather(rewriter, id, swaps ? b : a, terms.shape, first);
   const Arg y = Gather(rewriter, id, swaps ? a : b, terms.shape, second);
   if (WouldBeDecomposed(rewriter.context(), rewriter.tensor(x), rewriter.tensor(y))) return {};
-  const Arg product = rewriter.Emit(batch.empty() ? "mm" : "bmm", {x, y});
+  const Arg matmul = rewriter.Emit(batch.empty() ? "mm" : "bmm", {x, y});
 
   Axes kept = batch, order(batch.size() + rows.size() + columns.size());
   for (const Axes* axes : {&rows, &columns}) kept.insert(kept.end(), axes->begin(), axes->end());
@@ -103,11 +110,9 @@ Outcome Contract(Rewriter& rewriter, NodeId id) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int place) { return kept[place]; });
   const Arg sorted = std::ranges::is_sorted(order)
-                         ? product
-                         : rewriter.Permute(rewriter.Reshape(product, unpacked), order);
-  const Arg shaped = rewriter.Reshape(sorted, result.shape);
-  shaped == product ? rewriter.ReplaceWithFresh(graph.result(id), shaped)
-                    : rewriter.ReplaceWithShared(graph.result(id), shaped);
+                         ? matmul
+                         : rewriter.Permute(rewriter.Reshape(matmul, unpacked), order);
+  rewriter.Replace(graph.result(id), rewriter.Reshape(sorted, result.shape));
   return rewriter.RefuseIfUnprofitable().value_or(Applied("contraction"));
 }
 
@@ -115,7 +120,7 @@ Outcome Contract(Rewriter& rewriter, NodeId id) {
 
 Pass MakeContractProducts() {
   return {.name = "contract_products",
-          .summary = "Turns a multiply and a sum into a matrix product",
+          .summary = "Turns a multiply and a sum into a matmul",
           .stages = {Stage::kPreGrad},
           .numerics = Numerics::kReassociating,
           .run = ForEachCall({Contract}),

@@ -1,10 +1,19 @@
-#include "passes/algebra/merge_sums.h"
-
+// Adds up many terms in one reduction.
+//
+//   before:  y = add(add(add(a, b), c), d)      after:  y = sum(stack([a, b, c, d]), 0)
+//
+// Legal:    the terms are floats of one type, which nothing writes, and nothing else reads a
+//           partial sum. A first term of zero is left out. A reduction starts from +0, so some
+//           term must be known not to be -0, unless only matmuls and sums read the result.
+// Pays:     by the cost model: above all where the terms are a batched call's, and the stack goes.
+// Numerics: reassociating.
+// Cost:     linear.
 #include <algorithm>
 #include <array>
 
 #include "analysis/shared_gradients.h"
 #include "passes/layout/layout.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
@@ -30,31 +39,15 @@ bool IsPartial(const Graph& graph, ValueId value, NodeId user) {
          part.shape == whole.shape && part.dtype == whole.dtype;
 }
 
-bool IsZeros(const Graph& graph, ValueId value) {
-  const std::string_view name = OpName(graph, graph.producer(value));
-  return name == "zeros" || name == "new_zeros" || name == "zeros_like";
-}
-
-// A product or a sum accumulates from +0, so the sign of a zero neither leaves nor passes it.
-bool Accumulates(const Graph& graph, NodeId id) {
-  const Call* call = graph[id].call;
-  if (call == nullptr || !call->op->batch_rule) return OpName(graph, id) == "baddbmm";
-  const Family family = call->op->family;
-  return family == Family::kLinear || family == Family::kMatmul || family == Family::kConvolution ||
-         call->op->name == "sum.dim_IntList" || call->op->name == "mean.dim";
-}
-
 bool MayBeNegativeZero(Rewriter& rewriter, ValueId value) {
   constexpr int kMaxSteps = 16;
-  constexpr auto kNeverNegative = std::to_array<std::string_view>({"exp", "sigmoid", "abs"});
   const Graph& graph = rewriter.graph();
   for (int step = 0; step < kMaxSteps && !rewriter.facts().storage().IsWritten(value); ++step) {
     const NodeId id = graph.producer(value);
-    const std::string_view name = OpName(graph, id);
-    if (IsZeros(graph, value) || Accumulates(graph, id) ||
-        std::ranges::count(kNeverNegative, name) > 0)
+    if (Is(graph, id, Trait::kZeros) || Is(graph, id, Trait::kAccumulates) ||
+        Is(graph, id, Trait::kNeverNegative))
       return false;
-    if (!IsLayoutOp(graph, id) && name != "relu" && name != "tanh") break;
+    if (!IsLayoutOp(graph, id) && !Is(graph, id, Trait::kKeepsSign)) break;
     value = graph.operand(id, 0);
   }
   return true;
@@ -69,7 +62,7 @@ bool MayLoseNegativeZero(Rewriter& rewriter, ValueId sum,
   const Graph& graph = rewriter.graph();
   bool is_sign_seen = false;
   for (const Graph::UseId use : graph.uses(sum))
-    is_sign_seen |= !Accumulates(graph, graph[use].user);
+    is_sign_seen |= !Is(graph, graph[use].user, Trait::kAccumulates);
   return is_sign_seen && std::ranges::all_of(terms, [&](const auto& term) {
            return !AddsZero(graph, term.second) && MayBeNegativeZero(rewriter, term.first);
          });
@@ -112,22 +105,23 @@ Outcome MergeSum(Rewriter& rewriter, NodeId id) {
     if (own.shape != type.shape || own.dtype != type.dtype || own.device != type.device ||
         !own.is_tensor())
       return {};
-    if (storage.IsWrittenAfter(term, user) || !storage.InSameRegion(user, id)) return {};
-    if (!IsZeros(graph, term) || storage.IsWritten(term) || own.requires_grad)
+    rewriter.RelyOn(user);
+    if (!Is(graph, graph.producer(term), Trait::kZeros) || storage.IsWritten(term) ||
+        own.requires_grad)
       stacked.push_back(term);
   }
   if (stacked.size() < kMinTerms) return {};
   if (MayLoseNegativeZero(rewriter, result, terms))
-    return Missed("not-provable", "all the terms may be -0, which a reduction would sum to +0");
+    return Missed(kNotProvable, "all the terms may be -0, which a reduction would sum to +0");
   const auto reaches_input = [&](const auto& term) {
     return MayBecomeInputsGradient(graph, rewriter.facts().gradient_paths(), term.first,
                                    term.second);
   };
-  const Arg all = Layout(rewriter).EmitJoin(stacked, Join::kStack, 0, id);
-  // The pieces of one tensor need no stack, and autograd copies their expanded gradient.
+  const Arg all = Layout(rewriter).EmitConcat(stacked, ConcatKind::kStack, 0, id);
+  // The slices of one tensor need no stack, and autograd copies their expanded gradient.
   if (!IsViewOfOne(rewriter, ToValue(all)) && std::ranges::any_of(terms, reaches_input))
-    return Missed("alias-observable", "a reduction would give inputs views of one gradient");
-  rewriter.ReplaceWithFresh(result, rewriter.Emit("sum.dim_IntList", {all, Arg::List({0})}));
+    return Missed(kAliasObservable, "a reduction would give inputs views of one gradient");
+  rewriter.Replace(result, rewriter.Emit("sum.dim_IntList", {all, Arg::List({0})}));
   return rewriter.RefuseIfUnprofitable().value_or(
       Applied("long-sum", fmt::format("{} terms in one sum", stacked.size())));
 }

@@ -98,7 +98,7 @@ class Scheduler {
       if (bucket.parked.size() > 1) {
         AddGroup(bucket.parked);
       } else {
-        agenda_.loners.push_back(bucket.parked.front());
+        agenda_.singletons.push_back(bucket.parked.front());
       }
       bucket.unreleased -= bucket.parked.size();
       bucket.parked.clear();
@@ -147,7 +147,7 @@ class Scheduler {
       keys.emplace_back(std::nullopt, RoleOf(id), dependences_.position(id));
 
     bool has_places = false;
-    // Lists of tensors may differ in length, and are never joined.
+    // Lists of tensors may differ in length, and are never concatenated.
     const bool is_write = graph_[members.front()].call->op->family == Family::kWrite;
     for (uint32_t operand = 0; !is_write && operand < graph_.num_operands(members.front());
          ++operand) {

@@ -14,15 +14,15 @@
 namespace graphopt {
 
 struct Group {
-  // In the order of the tensors that they read, so that those join into a view.
+  // In the order of the tensors that they read, so that those merge into a view.
   std::vector<NodeId> members;
   // Groups that feed each other share a chain, named by its first group.
   size_t chain;
 };
 
 struct Agenda {
-  std::vector<Group> groups;   // Producers first.
-  std::vector<NodeId> loners;  // Those that have siblings, and were released alone.
+  std::vector<Group> groups;       // Producers first.
+  std::vector<NodeId> singletons;  // Those that have siblings, and were released alone.
 };
 
 Agenda FindGroups(const Graph& graph, const Dependences& dependences, Signatures& signatures);

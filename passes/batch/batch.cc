@@ -24,7 +24,7 @@ struct Selection {
 constexpr auto kSelections = std::to_array<Selection>({
     {"batch_linear", "linears, on one input or on several", Family::kLinear,
      Numerics::kReassociating},
-    {"batch_matmul", "matrix products", Family::kMatmul, Numerics::kReassociating},
+    {"batch_matmul", "matmuls", Family::kMatmul, Numerics::kReassociating},
     {"batch_layer_norm", "layer norms and RMS norms", Family::kLayerNorm, Numerics::kReassociating},
     {"batch_detach", "detaches", Family::kDetach, Numerics::kBitExact},
     {"batch_pointwise", "pointwise ops and casts", Family::kPointwise, Numerics::kReassociating},
@@ -71,7 +71,7 @@ class Engine {
     const Agenda agenda = FindGroups(graph_, dependences, signatures);
     if (round_ == Round::kEven) {
       for (auto& [id, refusal] :
-           ExplainLoners(context_, unit_, dependences, signatures, agenda.loners))
+           ExplainSingletons(context_, unit_, dependences, signatures, agenda.singletons))
         Refuse(id, std::move(refusal));
     }
     std::vector<Choice> choices = Choose(agenda.groups);
@@ -81,8 +81,7 @@ class Engine {
 
  private:
   const Pass* SelectionOf(const Op& op) const {
-    // After autograd, a code generator expects each write to an input as a `copy_` of its own.
-    if (op.family == Family::kWrite && context_.runtime().fuses &&
+    if (op.family == Family::kWrite && context_.backend().behaviour.needs_separate_writes &&
         context_.module().stage == Stage::kPostGrad)
       return nullptr;
     const auto found = selected_.find(op.family);
@@ -106,7 +105,7 @@ class Engine {
     return restrictions_.at(&SelectionOf(group.members.front()));
   }
 
-  // Cuts a group that has more siblings than the user allows.
+  // Splits a group that has more siblings than the user allows.
   std::vector<Group> InParts(const Group& group) const {
     const size_t size = group.members.size(), limit = RestrictionsOf(group).max_siblings;
     if (limit == 0 || size <= limit) return {group};
@@ -123,7 +122,7 @@ class Engine {
     const NodeId first = group.members.front();
     const Op& op = *graph_[first].call->op;
     if (const size_t least = RestrictionsOf(group).min_siblings; group.members.size() < least)
-      return Missed("excluded", "the option min_siblings is {}", least);
+      return Missed(kExcluded, "the option min_siblings is {}", least);
     rewriter_.InsertBefore(group.members.back(), first);
     const Args args = rewriter_.ArgumentsOf(first);
     const Invocation call(op, args, rewriter_, graph_[first].mode);
@@ -136,7 +135,7 @@ class Engine {
         rewriter_.ReplaceNode(member, slices.items().at(i));
         continue;
       }
-      rewriter_.ReplaceWithShared(graph_.result(member), slices.items().at(i));
+      rewriter_.Replace(graph_.result(member), slices.items().at(i));
       rewriter_.Remove(member);
     }
     if (op.family != Family::kWrite) rewriter_.ReplacesSlices(group.members.size());
@@ -145,13 +144,13 @@ class Engine {
   }
 
   // A chain goes by its first group that computes, since each tracer spells views its own way.
-  Ruling Judge(const std::vector<Group>& chain) {
+  Policy Judge(const std::vector<Group>& chain) {
     const auto computes = [this](const Group& group) {
       return !ViewedOperand(graph_, group.members.front());
     };
     const auto found = std::ranges::find_if(chain, computes);
     const Group& first = found != chain.end() ? *found : chain.front();
-    return context_.referee().Judge(
+    return context_.policies().Judge(
         context_.pass().engine, graph_, first.members.front(),
         {first.members.size(), static_cast<size_t>(std::ranges::count_if(chain, computes))});
   }
@@ -173,22 +172,22 @@ class Engine {
     };
     std::vector<Choice> choices;
     for (const auto& [name, chain] : chains) {
-      const Ruling ruling = Judge(chain);
-      if (ruling == Ruling::kNever) {
+      const Policy policy = Judge(chain);
+      if (policy == Policy::kNever) {
         for (const Group& group : chain) Refuse(group, TunedOff(), /*would_pay=*/false);
         continue;
       }
-      Choice choice = ChooseGroups(rewriter_, chain, ruling, stage);
+      Choice choice = ChooseGroups(rewriter_, chain, policy, stage);
       for (const Group& group : choice.groups) {
         for (const NodeId member : group.members) is_settled[member] = true;
       }
       std::string reason = choice.whole.ToString();
       if (!choice.groups.empty())
-        reason = fmt::format("with it {}, and without it {}", reason, choice.trade.ToString());
+        reason = fmt::format("with it {}, and without it {}", reason, choice.change.ToString());
       if (choice.groups.empty() && choice.whole.pays()) reason += ", too small a gain to rely on";
       for (const Group& group : chain) {
         if (std::ranges::none_of(group.members, [&](NodeId id) { return is_settled[id]; }))
-          Refuse(group, {.code = "unprofitable", .message = reason}, /*would_pay=*/false);
+          Refuse(group, Missed(kUnprofitable, "{}", reason), /*would_pay=*/false);
       }
       if (!choice.groups.empty()) choices.push_back(std::move(choice));
     }
@@ -218,13 +217,13 @@ class Engine {
       return;
     }
     std::ranges::stable_sort(choices, {},
-                             [](const Choice& choice) { return choice.trade.added.bytes; });
+                             [](const Choice& choice) { return choice.change.added.bytes; });
     const auto counts = std::views::iota(size_t{1}, choices.size());
     const size_t kept = std::ranges::partition_point(
                             counts, [&](size_t count) { return growth(count) <= allowance; }) -
                         counts.begin();
     const Outcome refusal =
-        Missed("needs-memory", "the peak of memory would be {:.2f} MB over its bound",
+        Missed(kNeedsMemory, "the peak of memory would be {:.2f} MB over its bound",
                (all - allowance) / 1e6);
     for (const Choice& choice : absl::MakeSpan(choices).subspan(kept)) {
       for (const Group& group : choice.groups) Refuse(group, refusal, /*would_pay=*/true);
@@ -280,7 +279,9 @@ std::vector<Pass> MakeBatchPasses() {
                       .numerics = selection.numerics,
                       .options = HasRestrictions(selection.family) ? Restrictions::Declared()
                                                                    : std::vector<Option>(),
+                      .reasons = {kNotIndependent, kWritesInPlace},
                       .run = BatchAll,
+                      .kind = Pass::Kind::kBatching,
                       .needs_normal_form = true,
                       .engine = "batch"});
   }

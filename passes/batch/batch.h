@@ -10,13 +10,12 @@
 // Legal:    siblings share a full signature (signature.h) and do not depend on each other, by data
 //           or by effects (agenda.h). A result that is written or returned is copied out.
 // Pays:     by the cost model, once the stacks and unbinds inside a chain have cancelled
-// (choice.h).
-//           After autograd, peak memory is bounded too (memory.h).
+//           (choice.h). After autograd, peak memory is bounded too (memory.h).
 // Numerics: reassociating; bit-exact for detach and views.
 // Cost:     O(E + N log N).
 #pragma once
 
-#include "pass/pass.h"
+#include "rewrite/pass.h"
 
 namespace graphopt {
 

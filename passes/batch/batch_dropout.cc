@@ -1,3 +1,19 @@
+// Draws the masks of sibling dropouts in one call.
+//
+//   before:  a = dropout(x, p)        after:  u, v = unbind(dropout(ones([2, ...]), p), 0)
+//            b = dropout(y, p)                a = mul(x, u)
+//                                             b = mul(y, v)
+//
+// Checkpointing runs a module with and without gradients, and counts on one seed giving both runs
+// the same masks. So this pass comes first and only once, and looks at nothing that differs between
+// their graphs: not at grad mode, gradients, strides, costs or the tuning table, nor at which sizes
+// are symbolic. The multiplies are ordinary pointwise ops, which the engine batches or not.
+//
+// Legal:    siblings agree in rate, dtype and device, and in how many dropouts their operands have
+//           been through. No unknown op, which might set the seed, stands between them.
+// Pays:     for four or more that are small enough for their time to be overhead.
+// Numerics: resampling.
+// Cost:     linear.
 #include "passes/batch/batch_dropout.h"
 
 #include <algorithm>
@@ -5,14 +21,14 @@
 #include <tuple>
 
 #include "ops/op_table.h"
-#include "pass/rewriter.h"
 #include "passes/batch/refusals.h"
 #include "passes/batch/restrictions.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
 
-// Measured on a CPU with the products left apart, one draw wins from four siblings on, and up to
+// Measured on a CPU with the multiplies left apart, one draw wins from four siblings on, and up to
 // 32 KB each: as long as this many passes over a mask take no longer than a call.
 constexpr size_t kMinSiblings = 4;
 constexpr double kPassesOverMask = 4;
@@ -132,19 +148,30 @@ Args DrawMasks(Rewriter& rewriter, const Dropouts& dropouts) {
   return masks;
 }
 
+Arg ApplyMask(Rewriter& rewriter, NodeId id, const Arg& mask) {
+  const Graph& graph = rewriter.graph();
+  const Type& type = TypeOf(graph, id);
+  const bool is_in_place = OpName(graph, id) == "dropout_";
+  std::string_view name = is_in_place ? "mul_.Tensor" : "mul.Tensor";
+  Args args = {ToArg(rewriter.Current(graph.operand(id, 0))), mask};
+  // A GPU's fused dropout scales in float32, whereas a mask of 16 bits holds the scale rounded.
+  if (type.device != "cpu" && ByteWidth(type.dtype) < 4 && !is_in_place) {
+    const double kept = 1 - NodeCall(graph, id).number("p");
+    name = "native_dropout_backward";
+    args = {args[0], rewriter.Emit("ne.Scalar", {mask, 0}), kept == 0 ? 0 : 1 / kept};
+  }
+  const Op& op = rewriter.ops()[name];
+  return graph[id].has_recorded_types ? rewriter.EmitWithType(op, args, type)
+                                      : rewriter.Emit(op, args);
+}
+
 Outcome Batch(Rewriter& rewriter, const Dropouts& dropouts) {
   const Graph& graph = rewriter.graph();
   const Args masks = DrawMasks(rewriter, dropouts);
   for (size_t i = 0; i < dropouts.size(); ++i) {
     const NodeId id = dropouts[i];
     rewriter.InsertBefore(id);
-    const Arg operand = ToArg(rewriter.Current(graph.operand(id, 0)));
-    const Op& mul = rewriter.ops()[OpName(graph, id) == "dropout_" ? "mul_.Tensor" : "mul.Tensor"];
-    const Arg product = graph[id].has_recorded_types
-                            ? rewriter.EmitWithType(mul, {operand, masks[i]}, TypeOf(graph, id))
-                            : rewriter.Emit(mul, {operand, masks[i]});
-    rewriter.ReplaceWithFresh(graph.result(id), product);
-    rewriter.CreditAlone(ToValue(product), graph[id].label.origin);
+    rewriter.Replace(graph.result(id), ApplyMask(rewriter, id, masks[i]));
     rewriter.Remove(id);
   }
   const std::string message = fmt::format("{} calls of dropout as one", dropouts.size());
@@ -168,7 +195,7 @@ Dropouts Choose(PassContext& context, const Graph& graph, const Dropouts& siblin
   if (!others.empty()) {
     const std::string reason = fmt::format(
         "one draw pays for {} or more masks of at most {} elements each", kMinSiblings, limit);
-    const Outcome refusal = NotBatched("unprofitable", siblings.size() - 1, reason);
+    const Outcome refusal = NotBatched(kUnprofitable.code, siblings.size() - 1, reason);
     context.Report(context.pass(), graph[others.front()].label,
                    ForSiblings(refusal, graph, others));
   }
@@ -236,7 +263,9 @@ Pass MakeBatchDropout() {
           .stages = {Stage::kPreGrad},
           .numerics = Numerics::kResampling,
           .options = std::move(options),
-          .run = BatchAll};
+          .run = BatchAll,
+          .kind = Pass::Kind::kBatching,
+          .runs_once = true};
 }
 
 }  // namespace graphopt

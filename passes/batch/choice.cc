@@ -6,66 +6,67 @@ namespace graphopt {
 namespace {
 
 // Overheads are known well, but a larger kernel may be this much slower than its estimate.
-constexpr double kDoubt = 0.2;
-// These keep the time linear in the chain: how often a trial is priced, and how many nodes all the
-// further trials may stage.
-constexpr size_t kMaxPrices = 32, kMaxRetrialNodes = 2048;
-// A loss under this share of the gain is not worth another trial.
+constexpr double kUncertainty = 0.2;
+// These keep the time linear in the chain: how often a candidate is priced, and how many nodes all
+// the further candidates may stage.
+constexpr size_t kMaxPrices = 32, kMaxRestagedNodes = 2048;
+// A loss under this share of the gain is not worth another candidate.
 constexpr double kNegligible = 0.03;
 // A call holds its operands and its result, and the next call's result follows.
 constexpr double kTensorsInCache = 4;
 // Smaller tiles have measured slower than no batching.
 constexpr size_t kMinTile = 4;
 
-double GainOf(const Trade& trade) {
-  return trade.removed.seconds - trade.added.seconds - kDoubt * trade.added.work_seconds;
+double GainOf(const CostChange& change) {
+  return change.removed.seconds - change.added.seconds - kUncertainty * change.added.work_seconds;
 }
 
-struct Trial {
+struct Candidate {
   std::vector<Group> groups;
   std::vector<double> gains;  // Of the groups up to each.
   size_t best = 0;            // How many are worth keeping.
-  Trade best_trade, whole;
+  CostChange best_change, whole;
 
   double gain() const { return best == 0 ? 0 : gains[best - 1]; }
   double MarginOf(size_t index) const { return gains[index] - (index == 0 ? 0 : gains[index - 1]); }
 };
 
-Trial Price(Rewriter& rewriter, std::vector<Group> groups,
-            const std::function<bool(const Group&)>& stage) {
-  Trial trial;
+Candidate Price(Rewriter& rewriter, std::vector<Group> groups,
+                const std::function<bool(const Group&)>& stage) {
+  Candidate candidate;
   const size_t stride = 1 + groups.size() / kMaxPrices;
   for (size_t i = 0; i < groups.size(); ++i) {
     const bool is_staged = stage(groups[i]);
     if (is_staged) {
-      trial.groups.push_back(std::move(groups[i]));
-      trial.gains.push_back(trial.gains.empty() ? 0 : trial.gains.back());
+      candidate.groups.push_back(std::move(groups[i]));
+      candidate.gains.push_back(candidate.gains.empty() ? 0 : candidate.gains.back());
     }
-    if (trial.groups.empty() || (i + 1 < groups.size() && (!is_staged || i % stride != 0)))
+    if (candidate.groups.empty() || (i + 1 < groups.size() && (!is_staged || i % stride != 0)))
       continue;
-    const double best = trial.gain();
-    trial.whole = rewriter.Estimate();
-    trial.gains.back() = GainOf(trial.whole);
-    if (trial.gains.back() <= best) continue;
-    trial.best = trial.groups.size();
-    trial.best_trade = trial.whole;
+    const double best = candidate.gain();
+    candidate.whole = rewriter.Estimate();
+    candidate.gains.back() = GainOf(candidate.whole);
+    if (candidate.gains.back() <= best) continue;
+    candidate.best = candidate.groups.size();
+    candidate.best_change = candidate.whole;
   }
   rewriter.Discard();
-  return trial;
+  return candidate;
 }
 
 // The runs of groups that lose, worst first, as ranges of indices.
-std::vector<std::pair<size_t, size_t>> LosingRuns(const Trial& trial) {
+std::vector<std::pair<size_t, size_t>> LosingRuns(const Candidate& candidate) {
   std::vector<std::pair<size_t, size_t>> runs;
-  for (size_t i = 0; i + 1 < trial.groups.size(); ++i) {
-    if (trial.MarginOf(i) >= 0) continue;
+  for (size_t i = 0; i + 1 < candidate.groups.size(); ++i) {
+    if (candidate.MarginOf(i) >= 0) continue;
     if (runs.empty() || runs.back().second != i) runs.emplace_back(i, i);
     ++runs.back().second;
   }
   const auto loss_of = [&](const auto& run) {
-    return (run.first == 0 ? 0 : trial.gains[run.first - 1]) - trial.gains[run.second - 1];
+    return (run.first == 0 ? 0 : candidate.gains[run.first - 1]) - candidate.gains[run.second - 1];
   };
-  std::erase_if(runs, [&](const auto& run) { return loss_of(run) < kNegligible * trial.gain(); });
+  std::erase_if(runs,
+                [&](const auto& run) { return loss_of(run) < kNegligible * candidate.gain(); });
   std::ranges::stable_sort(runs, std::greater(), loss_of);
   return runs;
 }
@@ -94,29 +95,29 @@ std::vector<Group> InTiles(const Graph& graph, const std::vector<Group>& groups,
 
 }  // namespace
 
-Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Ruling ruling,
+Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Policy policy,
                     const std::function<bool(const Group&)>& stage) {
   size_t nodes = 0;
   for (const Group& group : chain) nodes += group.members.size();
-  Trial best = Price(rewriter, std::move(chain), stage);
-  const Trade whole = best.whole;
-  if (ruling == Ruling::kAlways) return {std::move(best.groups), whole, whole};
+  Candidate best = Price(rewriter, std::move(chain), stage);
+  const CostChange whole = best.whole;
+  if (policy == Policy::kAlways) return {std::move(best.groups), whole, whole};
 
   const auto improves = [&](std::vector<Group> groups) {
-    Trial trial = Price(rewriter, std::move(groups), stage);
-    const bool is_better = trial.gain() > best.gain();
-    if (is_better) best = std::move(trial);
+    Candidate candidate = Price(rewriter, std::move(groups), stage);
+    const bool is_better = candidate.gain() > best.gain();
+    if (is_better) best = std::move(candidate);
     return is_better;
   };
   std::vector<Group> tiles = InTiles(rewriter.graph(), best.groups, rewriter.context().target());
   // Where the whole already halves the time, overhead is what counts, and tiles add to that.
   if (tiles.size() > best.groups.size() && best.gain() < whole.added.seconds)
     improves(std::move(tiles));
-  size_t trials = 1 + kMaxRetrialNodes / nodes;
+  size_t attempts = 1 + kMaxRestagedNodes / nodes;
   for (bool has_improved = true; std::exchange(has_improved, false);) {
     for (const auto& [first, end] : LosingRuns(best)) {
-      if (trials == 0) break;
-      --trials;
+      if (attempts == 0) break;
+      --attempts;
       std::vector<Group> rest = best.groups;
       rest.erase(rest.begin() + static_cast<ptrdiff_t>(first),
                  rest.begin() + static_cast<ptrdiff_t>(end));
@@ -124,7 +125,7 @@ Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Ruling ruling,
     }
   }
   best.groups.resize(best.best);
-  return {std::move(best.groups), best.best_trade, whole};
+  return {std::move(best.groups), best.best_change, whole};
 }
 
 }  // namespace graphopt

@@ -8,20 +8,20 @@
 #include <functional>
 #include <vector>
 
-#include "pass/rewriter.h"
 #include "passes/batch/agenda.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 
 struct Choice {
   std::vector<Group> groups;
-  Trade trade;  // Of these groups.
-  Trade whole;  // Of the chain as it was given.
+  CostChange change;  // Of these groups.
+  CostChange whole;   // Of the chain as it was given.
 };
 
 // `stage` stages one group, or returns false and leaves nothing behind. Nothing stays staged.
-// Ruling::kAlways takes every group that can be staged.
-Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Ruling ruling,
+// Policy::kAlways takes every group that can be staged.
+Choice ChooseGroups(Rewriter& rewriter, std::vector<Group> chain, Policy policy,
                     const std::function<bool(const Group&)>& stage);
 
 }  // namespace graphopt

@@ -36,39 +36,40 @@ Arg GroupOperands::Stack(const Args& tensors, int axis) const {
   std::vector<ValueId> values;
   std::ranges::transform(tensors, std::back_inserter(values), ToValue);
   if (std::optional<Arg> gathered = Gather(values, axis)) return *std::move(gathered);
-  return WithOwnGradient(layout_.EmitJoin(values, Join::kStack, axis, members_.back()), tensors);
+  return WithOwnGradient(layout_.EmitConcat(values, ConcatKind::kStack, axis, members_.back()),
+                         tensors);
 }
 
-// The weights of a call that is itself a batch are joined once, and not twice.
+// The weights of a call that is itself a batch are concatenated once, and not twice.
 Arg GroupOperands::Cat(const Args& tensors, int axis) const {
   std::vector<ValueId> values;
   for (const Arg& tensor : tensors) {
     const ValueId value = ToValue(tensor);
     const NodeId inner = graph_.producer(value);
-    const auto is_steady = [&](ValueId operand) {
+    const auto is_plain_input = [&](ValueId operand) {
       return graph_[graph_.producer(operand)].kind() == NodeKind::kPlaceholder &&
-             graph_.type(operand).dtype == graph_.type(value).dtype &&
-             !rewriter_.facts().storage().IsWritten(operand);
+             graph_.type(operand).dtype == graph_.type(value).dtype;
     };
     if (OpName(graph_, inner) == "cat" && graph_.has_one_use(value) &&
-        graph_[inner].mode == mode() && NodeCall(graph_, inner).axis("dim") == axis &&
-        rewriter_.facts().storage().InSameRegion(inner, members_.back()) &&
-        std::ranges::all_of(graph_.operands(inner), is_steady)) {
+        NodeCall(graph_, inner).axis("dim") == axis &&
+        std::ranges::all_of(graph_.operands(inner), is_plain_input) &&
+        rewriter_.CanMove(inner, members_.back())) {
       std::ranges::copy(graph_.operands(inner), std::back_inserter(values));
     } else {
       values.push_back(value);
     }
   }
-  const Arg joined = layout_.EmitJoin(values, Join::kCat, axis, members_.back());
+  const Arg concatenated = layout_.EmitConcat(values, ConcatKind::kCat, axis, members_.back());
   // A wide bias lacks the result's rows, so its gradient is a sum even over one.
   const bool is_summed =
-      rewriter_.tensor(joined).rank() < graph_.type(graph_.result(members_[0])).rank();
-  return is_summed ? joined : WithOwnGradient(joined, tensors);
+      rewriter_.tensor(concatenated).rank() < graph_.type(graph_.result(members_[0])).rank();
+  return is_summed ? concatenated : WithOwnGradient(concatenated, tensors);
 }
 
 // See analysis/shared_gradients.h. The derivative of a product with one makes a copy.
-Arg GroupOperands::WithOwnGradient(const Arg& joined, const Args& tensors) const {
-  if (!rewriter_.tensor(joined).requires_grad || tensors.size() != members_.size()) return joined;
+Arg GroupOperands::WithOwnGradient(const Arg& concatenated, const Args& tensors) const {
+  if (!rewriter_.tensor(concatenated).requires_grad || tensors.size() != members_.size())
+    return concatenated;
   for (size_t i = 0; i < members_.size(); ++i) {
     const NodeId member = members_[i];
     const ValueId tensor = ToValue(tensors[i]);
@@ -81,9 +82,9 @@ Arg GroupOperands::WithOwnGradient(const Arg& joined, const Args& tensors) const
     }
     if (is_receiver && (receivers > 1 || MayShareGradient(graph_, graph_.result(member))) &&
         MayBecomeInputsGradient(graph_, rewriter_.facts().gradient_paths(), tensor, member))
-      return rewriter_.Emit("mul.Tensor", {joined, 1});
+      return rewriter_.Emit("mul.Tensor", {concatenated, 1});
   }
-  return joined;
+  return concatenated;
 }
 
 Arg GroupOperands::Integers(const Shape& values) const {
@@ -101,7 +102,7 @@ Arg GroupOperands::Integers(const Shape& values) const {
                         {Arg::List(values), DType::kInt64, Named{Named::Kind::kDevice, device}});
 }
 
-// For values that repeat or permute the pieces of one tensor.
+// For values that repeat or permute the slices of one tensor.
 std::optional<Arg> GroupOperands::Gather(const std::vector<ValueId>& values, int axis) const {
   if (values.size() < kMinGathered || !CanHoldConstants()) return std::nullopt;
   if (std::ranges::adjacent_find(values, std::greater_equal()) == values.end()) return std::nullopt;
@@ -109,20 +110,20 @@ std::optional<Arg> GroupOperands::Gather(const std::vector<ValueId>& values, int
   std::ranges::sort(distinct);
   distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
   const auto start_of = [&](ValueId value) {
-    const std::optional<Cut> cut = layout_.CutOf(value);
-    return cut ? cut->start.Estimate() : 0;
+    const std::optional<Slice> slice = layout_.SliceOf(value);
+    return slice ? slice->start.Estimate() : 0;
   };
   std::ranges::stable_sort(distinct, {}, start_of);
   if (distinct.size() < 2 || distinct == values) return std::nullopt;
   const std::vector<Layout::Part> parts =
-      layout_.Merge(distinct, Join::kStack, axis, members_.back());
-  if (parts.size() > 1 || !parts.front().piece) return std::nullopt;
+      layout_.Merge(distinct, ConcatKind::kStack, axis, members_.back());
+  if (parts.size() > 1 || !parts.front().view) return std::nullopt;
 
   absl::flat_hash_map<ValueId, int64_t> places;
   for (const ValueId value : distinct) places.emplace(value, std::ssize(places));
   Shape indices;
   for (const ValueId value : values) indices.emplace_back(places[value]);
-  const Arg source = layout_.Emit(parts, distinct, Join::kStack, axis);
+  const Arg source = layout_.Emit(parts, distinct, ConcatKind::kStack, axis);
   return rewriter_.Emit("index_select", {source, axis, Integers(indices)});
 }
 

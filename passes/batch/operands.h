@@ -1,5 +1,5 @@
-// Presents a group to its op's rule, and joins its operands in the cheapest way: as a range of an
-// earlier group, as a gather from one, or last of all as a copy.
+// Presents a group to its op's rule, and concatenates its operands in the cheapest way: as a range
+// of an earlier group, as a gather from one, or last of all as a copy.
 #pragma once
 
 #include "passes/layout/layout.h"
@@ -25,7 +25,7 @@ class GroupOperands final : public Siblings {
 
  private:
   bool CanHoldConstants() const { return rewriter_.context().module().stage == Stage::kPreGrad; }
-  Arg WithOwnGradient(const Arg& joined, const Args& tensors) const;
+  Arg WithOwnGradient(const Arg& concatenated, const Args& tensors) const;
   std::optional<Arg> Gather(const std::vector<ValueId>& values, int axis) const;
 
   absl::Span<const NodeId> members_;

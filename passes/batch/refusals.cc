@@ -5,7 +5,7 @@
 #include <map>
 
 #include "analysis/node_call.h"
-#include "pass/blame.h"
+#include "rewrite/blame.h"
 
 namespace graphopt {
 namespace {
@@ -77,22 +77,23 @@ class PathFinder {
   std::deque<std::pair<Position, NodeId>> by_effect_;
 };
 
-// Loners that get one refusal, and two siblings that show its reason.
-struct Crowd {
+// Singletons that get one refusal, and two siblings that show its reason.
+struct Cluster {
   std::vector<NodeId> members;
   Obstacle obstacle;
   NodeId earlier, later;
 };
 
-std::string ReasonOf(const Crowd& crowd, const Blame& blame) {
-  if (crowd.obstacle.culprit) return blame.Effect(crowd.obstacle.culprit);
-  if (crowd.obstacle.kind == Obstacle::Kind::kNotFound) {
+std::string ReasonOf(const Cluster& cluster, const Blame& blame) {
+  if (cluster.obstacle.culprit) return blame.Effect(cluster.obstacle.culprit);
+  if (cluster.obstacle.kind == Obstacle::Kind::kNotFound) {
     return "they do not become ready at the same time";
   }
-  const std::string later = blame.Where(crowd.later), earlier = blame.Where(crowd.earlier);
+  const std::string later = blame.Where(cluster.later), earlier = blame.Where(cluster.earlier);
   if (later == earlier) return fmt::format("one call at {} needs the result of another", later);
   return fmt::format("{}the call at {} needs the result of the one at {}",
-                     crowd.members.size() > 2 ? "each waits for another, as " : "", later, earlier);
+                     cluster.members.size() > 2 ? "each waits for another, as " : "", later,
+                     earlier);
 }
 
 }  // namespace
@@ -104,15 +105,16 @@ Outcome ForSiblings(Outcome outcome, const Graph& graph, absl::Span<const NodeId
 
 Gain GainOfBatching(const PassContext& context, const Graph& graph, NodeId node, size_t calls) {
   const Target& target = context.target();
-  const double overhead = std::min(target.call_seconds, EstimateCost(graph, node, target).seconds);
+  const double overhead =
+      std::min(target.call_seconds, StockKernels(target).Price(graph, node).seconds);
   return {.seconds = overhead * static_cast<double>(calls)};
 }
 
-std::vector<std::pair<NodeId, Outcome>> ExplainLoners(PassContext& context, Unit& unit,
-                                                      const Dependences& dependences,
-                                                      Signatures& signatures,
-                                                      absl::Span<const NodeId> loners) {
-  if (loners.empty()) return {};
+std::vector<std::pair<NodeId, Outcome>> ExplainSingletons(PassContext& context, Unit& unit,
+                                                          const Dependences& dependences,
+                                                          Signatures& signatures,
+                                                          absl::Span<const NodeId> singletons) {
+  if (singletons.empty()) return {};
   const Graph& graph = unit.graph;
   std::vector<std::vector<Position>> siblings(signatures.counts.size());
   for (const NodeId id : graph.nodes())
@@ -120,8 +122,8 @@ std::vector<std::pair<NodeId, Outcome>> ExplainLoners(PassContext& context, Unit
 
   PathFinder paths(graph, dependences);
   // A loop writes many times on one line, so a culprit counts by its location if it has one.
-  std::map<std::tuple<uint32_t, Obstacle::Kind, LocationId, NodeId>, Crowd> crowds;
-  for (const NodeId id : loners) {
+  std::map<std::tuple<uint32_t, Obstacle::Kind, LocationId, NodeId>, Cluster> clusters;
+  for (const NodeId id : singletons) {
     const std::vector<Position>& row = siblings[signatures.of[id]];
     const auto index =
         static_cast<size_t>(std::ranges::lower_bound(row, dependences.position(id)) - row.begin());
@@ -132,30 +134,33 @@ std::vector<std::pair<NodeId, Outcome>> ExplainLoners(PassContext& context, Unit
     }
     const LocationId line =
         obstacle.culprit ? graph[obstacle.culprit].label.location : LocationId();
-    Crowd& crowd =
-        crowds[{signatures.of[id], obstacle.kind, line, line ? NodeId() : obstacle.culprit}];
-    if (crowd.members.empty())
-      crowd = {{}, obstacle, dependences.node(row[later - 1]), dependences.node(row[later])};
-    crowd.members.push_back(id);
+    Cluster& cluster =
+        clusters[{signatures.of[id], obstacle.kind, line, line ? NodeId() : obstacle.culprit}];
+    if (cluster.members.empty())
+      cluster = {{}, obstacle, dependences.node(row[later - 1]), dependences.node(row[later])};
+    cluster.members.push_back(id);
   }
 
   std::vector<std::pair<NodeId, Outcome>> refusals;
-  for (const auto& [key, crowd] : crowds) {
-    const NodeId first = crowd.members.front();
+  for (const auto& [key, cluster] : clusters) {
+    const NodeId first = cluster.members.front();
     const size_t others = signatures.counts[signatures.of[first]] - 1;
     Outcome refusal =
-        NotBatched("not-independent", others, ReasonOf(crowd, {context.module(), unit}));
+        NotBatched(kNotIndependent.code, others, ReasonOf(cluster, {context.module(), unit}));
     // A wait for data is the model's meaning, so nothing is lost to it.
-    if (crowd.obstacle.culprit) {
-      refusal.gain = GainOfBatching(context, graph, first, std::min(crowd.members.size(), others));
+    if (cluster.obstacle.culprit) {
+      refusal.gain =
+          GainOfBatching(context, graph, first, std::min(cluster.members.size(), others));
     }
-    refusals.emplace_back(first, ForSiblings(std::move(refusal), graph, crowd.members));
+    refusals.emplace_back(first, ForSiblings(std::move(refusal), graph, cluster.members));
   }
   return refusals;
 }
 
 Outcome NotBatched(std::string_view code, size_t others, std::string_view reason) {
-  return Missed(code, "not batched with {} other{}: {}", others, others == 1 ? "" : "s", reason);
+  return {.code = code,
+          .message = fmt::format("not batched with {} other{}: {}", others, others == 1 ? "" : "s",
+                                 reason)};
 }
 
 }  // namespace graphopt

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analysis/node_call.h"
-#include "passes/quantize/selection.h"
 
 namespace graphopt {
 
@@ -17,7 +16,7 @@ std::vector<Option> Restrictions::Declared() {
 
 Restrictions::Restrictions(const PassContext& context, const Pass& selection) {
   if (selection.options.empty()) return;
-  devices = ListOption(context, "devices", selection.name);
+  devices = context.list_option("devices", selection.name);
   min_siblings = context.option<int64_t>("min_siblings", selection.name);
   max_siblings = context.option<int64_t>("max_siblings", selection.name);
   same_producer = context.option<bool>("same_producer", selection.name);

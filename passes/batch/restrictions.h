@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "pass/pass.h"
+#include "rewrite/pass.h"
 
 namespace graphopt {
 

@@ -4,23 +4,23 @@
 
 #include "analysis/node_call.h"
 #include "ops/entries/common/siblings.h"
-#include "pass/blame.h"
 #include "passes/batch/refusals.h"
 #include "passes/batch/restrictions.h"
+#include "rewrite/blame.h"
 
 namespace graphopt {
 namespace {
 
-struct Likeness {
+struct Key {
   const Call* call;
   Mode mode;
   Types types;    // Of the tensor operands, without their strides.
   Values others;  // Operands that are no tensors cannot be stacked, so they must be the same.
   std::vector<std::string_view> surroundings;
 
-  bool operator==(const Likeness&) const = default;
+  bool operator==(const Key&) const = default;
   template <class H>
-  friend H AbslHashValue(H state, const Likeness& key) {
+  friend H AbslHashValue(H state, const Key& key) {
     return H::combine(std::move(state), key.call, key.mode, key.types, key.others,
                       key.surroundings);
   }
@@ -38,11 +38,11 @@ class Classifier {
 
   Signatures Classify() && {
     const std::optional<Backward>& backward = context_.module().backward;
-    if (backward && &graph_ == &backward->graph && !context_.is_under_torch_compile())
+    if (backward && &graph_ == &backward->graph && !context_.backend().host.is_torch_compile)
       TraceTangents(backward->tangents);
     for (const NodeId id : graph_.nodes()) {
       if (!IsCandidate(id)) continue;
-      const auto [entry, is_new] = indices_.try_emplace(LikenessOf(id), look_alikes_.size());
+      const auto [entry, is_new] = indices_.try_emplace(KeyOf(id), look_alikes_.size());
       if (is_new) look_alikes_.emplace_back();
       look_alikes_[entry->second].push_back(id);
     }
@@ -114,59 +114,59 @@ class Classifier {
     return plain = context_.module().pool->Intern(contiguous);
   }
 
-  void AddOperand(ValueId operand, Likeness& likeness) {
+  void AddOperand(ValueId operand, Key& key) {
     const Type& type = graph_.type(operand);
     if (type.is_tensor() && round_ != Round::kWide)
-      return likeness.types.push_back(WithoutStrides(type));
-    likeness.others.push_back(operand);
+      return key.types.push_back(WithoutStrides(type));
+    key.others.push_back(operand);
   }
 
-  void AddFreeOperand(ValueId operand, std::optional<int> axis, Likeness& likeness) {
+  void AddFreeOperand(ValueId operand, std::optional<int> axis, Key& key) {
     Type type = graph_.type(operand);
     if (!axis) type.shape.clear();
     if (axis && type.rank() > std::max(*axis, 0)) {
       Size& length = type.shape[WrapAxis(*axis, type.rank())];
       // An odd width would cost its aligned siblings their fast kernels, so the two go apart.
-      const bool is_odd = round_ == Round::kWide &&
-                          !IsAlignedWidth(*likeness.call->op, likeness.mode, type, length);
+      const bool is_odd =
+          round_ == Round::kWide && !IsAlignedWidth(*key.call->op, key.mode, type, length);
       length = is_odd ? 1 : 0;
     }
     type.strides.clear();
-    likeness.types.push_back(context_.module().pool->Intern(type));
+    key.types.push_back(context_.module().pool->Intern(type));
   }
 
-  Likeness LikenessOf(NodeId id) {
-    Likeness likeness{graph_[id].call, graph_[id].mode};
-    likeness.surroundings = RestrictionsOf(id).SurroundingsOf(graph_, id);
-    const Op& op = *likeness.call->op;
+  Key KeyOf(NodeId id) {
+    Key key{graph_[id].call, graph_[id].mode};
+    key.surroundings = RestrictionsOf(id).SurroundingsOf(graph_, id);
+    const Op& op = *key.call->op;
     const std::vector<Freedom>& freedoms =
         round_ == Round::kWide ? op.wide_freedoms : op.batch_freedoms;
     if (freedoms.empty() || !HasRule(id)) {
-      for (const ValueId operand : graph_.operands(id)) AddOperand(operand, likeness);
-      return likeness;
+      for (const ValueId operand : graph_.operands(id)) AddOperand(operand, key);
+      return key;
     }
     std::optional<Call> loose;
-    for (size_t i = 0; i < likeness.call->args.size(); ++i) {
-      const Arg& arg = likeness.call->args[i];
+    for (size_t i = 0; i < key.call->args.size(); ++i) {
+      const Arg& arg = key.call->args[i];
       const auto freedom =
           std::ranges::find(freedoms, op.schema.parameters[i].name, &Freedom::parameter);
       if (freedom == freedoms.end()) {
-        arg.ForEachRef([&](Ref ref) { AddOperand(graph_.operand(id, ref.index), likeness); });
+        arg.ForEachRef([&](Ref ref) { AddOperand(graph_.operand(id, ref.index), key); });
       } else if (arg.is<Ref>()) {
-        AddFreeOperand(graph_.operand(id, arg.get<Ref>().index), freedom->axis, likeness);
+        AddFreeOperand(graph_.operand(id, arg.get<Ref>().index), freedom->axis, key);
       } else if (!freedom->axis) {
-        if (!loose) loose = *likeness.call;
+        if (!loose) loose = *key.call;
         loose->args[i] = {};
       }
     }
-    if (loose) likeness.call = context_.module().pool->Intern(*std::move(loose));
-    return likeness;
+    if (loose) key.call = context_.module().pool->Intern(*std::move(loose));
+    return key;
   }
 
-  void Refuse(absl::Span<const NodeId> nodes, std::string_view code, size_t others,
-              std::string_view reason) {
+  void Refuse(absl::Span<const NodeId> nodes, const Reason& reason, size_t others,
+              std::string_view message) {
     const NodeId first = nodes.front();
-    Outcome refusal = NotBatched(code, others, reason);
+    Outcome refusal = NotBatched(reason.code, others, message);
     refusal.gain = GainOfBatching(context_, graph_, first, std::min(nodes.size(), others));
     context_.Report(*SelectionOf(first), graph_[first].label,
                     ForSiblings(std::move(refusal), graph_, nodes));
@@ -177,22 +177,22 @@ class Classifier {
     const size_t others = nodes.size() - 1;
     const std::string_view device = graph_.type(graph_.result(nodes.front())).device;
     if (!RestrictionsOf(nodes.front()).TakesDevice(device))
-      return Refuse(nodes, "excluded", others, fmt::format("the option devices lacks {}", device));
+      return Refuse(nodes, kExcluded, others, fmt::format("the option devices lacks {}", device));
     const Effects effects = EffectsOf(graph_, nodes.front());
     if ((!effects.writes.empty() && !HasRule(nodes.front())) || effects.ordered ||
         effects.barrier) {
-      return Refuse(nodes, "writes-in-place", others, blame_.Effect(nodes.front()));
+      return Refuse(nodes, kWritesInPlace, others, blame_.Effect(nodes.front()));
     }
     absl::flat_hash_map<std::pair<GradientPaths::Set, uint32_t>, uint32_t> by_paths;
     std::vector<NodeId> kept;
     for (const NodeId id : nodes) {
       const ValueId result = graph_.result(id);
       if (!effects.aliases.empty() && effects.writes.empty() && !CanBecomeCopy(id)) {
-        Refuse({id}, "alias-observable", others, WhyAlias(id));
+        Refuse({id}, kAliasObservable, others, WhyAlias(id));
         continue;
       }
       if (const ValueId operand = FindUntrackedWrite(id)) {
-        Refuse({id}, "writes-in-place", others, "an operand is " + blame_.Write(operand));
+        Refuse({id}, kWritesInPlace, others, "an operand is " + blame_.Write(operand));
         continue;
       }
       const auto next = static_cast<uint32_t>(signatures_.counts.size());
@@ -216,19 +216,19 @@ class Classifier {
                              other = paths.HiddenPart(paths[graph_.result(sibling)]);
     if (own == other) {
       return Refuse(
-          {id}, "gradient-paths-differ", others,
+          {id}, kGradientPathsDiffer, others,
           "it feeds other outputs than they do, so a gradient could turn from None to zeros");
     }
     const NodeId hider = paths.HiderOf(std::max(own, other));
     if (EffectsOf(graph_, hider).barrier) {
-      return Refuse({id}, "gradient-paths-differ", others,
+      return Refuse({id}, kGradientPathsDiffer, others,
                     fmt::format("a gradient comes back through the unknown op {} at {}",
                                 TargetOf(graph_[hider]), blame_.Where(hider)));
     }
-    Refuse({id}, "writes-in-place", others, blame_.Effect(hider));
+    Refuse({id}, kWritesInPlace, others, blame_.Effect(hider));
   }
 
-  // Autograd ignores a comparison, but not the stack before a batched one, and it refuses a piece
+  // Autograd ignores a comparison, but not the stack before a batched one, and it refuses a part
   // of a split whose base was written.
   ValueId FindUntrackedWrite(NodeId id) {
     if (!graph_[id].mode.grad || graph_.type(graph_.result(id)).requires_grad) return {};
@@ -260,7 +260,7 @@ class Classifier {
   const Selector& selector_;
   absl::flat_hash_map<const Type*, const Type*> without_strides_;
   absl::flat_hash_map<const Pass*, Restrictions> restrictions_;
-  absl::flat_hash_map<Likeness, size_t> indices_;
+  absl::flat_hash_map<Key, size_t> indices_;
   std::vector<absl::InlinedVector<NodeId, 2>> look_alikes_;
   SideTable<NodeId, uint32_t> tangents_;  // Equal ids mean equal sets of tangents.
   Signatures signatures_;

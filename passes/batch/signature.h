@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "pass/pass.h"
+#include "rewrite/pass.h"
 
 namespace graphopt {
 

@@ -13,12 +13,12 @@ namespace {
 // Longer chains shrink a few links at a time, and the bound keeps each rewrite's cost constant.
 constexpr size_t kMaxChain = 8;
 
-// Merged parts cost a few views each, so a join that has many is better made whole.
+// Merged parts cost a few views each, so a concat that has many is better made whole.
 constexpr size_t kOperandsPerPart = 4;
 
-IndexMap IndexMapOf(const Graph& graph, NodeId node) {
+LayoutKind LayoutKindOf(const Graph& graph, NodeId node) {
   const Call* call = graph[node].call;
-  return call != nullptr ? call->op->index_map : IndexMap::kNone;
+  return call != nullptr ? call->op->layout_kind : LayoutKind::kNone;
 }
 
 bool IsFilled(const Type& type) {
@@ -36,7 +36,7 @@ std::optional<Size> IndexWithin(const Size& index, const Size& size) {
 }  // namespace
 
 bool IsLayoutOp(const Graph& graph, NodeId node) {
-  return IndexMapOf(graph, node) != IndexMap::kNone;
+  return LayoutKindOf(graph, node) != LayoutKind::kNone;
 }
 
 const Shape& Layout::OffsetsOf(NodeId split) {
@@ -52,18 +52,18 @@ const Shape& Layout::OffsetsOf(NodeId split) {
   return offsets;
 }
 
-std::optional<Cut> Layout::CutOf(ValueId value) {
+std::optional<Slice> Layout::SliceOf(ValueId value) {
   const NodeId node = graph_.producer(value);
-  if (IndexMapOf(graph_, node) != IndexMap::kCut || graph_[node].has_recorded_types)
+  if (LayoutKindOf(graph_, node) != LayoutKind::kSlice || graph_[node].has_recorded_types)
     return std::nullopt;
   const std::string_view name = OpName(graph_, node);
   const NodeCall call(graph_, node);
   const int axis = call.axis("dim");
   const uint32_t index = graph_.result_index(value);
-  if (name == "unbind.int") return Cut{axis, index, 1, 1, /*drops_axis=*/true};
+  if (name == "unbind.int") return Slice{axis, index, 1, 1, /*drops_axis=*/true};
   if (name == "split_with_sizes") {
     if (index >= OffsetsOf(node).size()) return std::nullopt;
-    return Cut{axis, OffsetsOf(node)[index], graph_.type(value).shape[axis]};
+    return Slice{axis, OffsetsOf(node)[index], graph_.type(value).shape[axis]};
   }
 
   const Size& size = call.input().shape[axis];
@@ -71,11 +71,11 @@ std::optional<Cut> Layout::CutOf(ValueId value) {
     // An index that may be out of range must still raise.
     const std::optional<Size> start = IndexWithin(call.size("index"), size);
     if (!start || !SurelyLessEqual(*start + 1, size)) return std::nullopt;
-    return Cut{axis, *start, 1, 1, /*drops_axis=*/true};
+    return Slice{axis, *start, 1, 1, /*drops_axis=*/true};
   }
   const std::optional<Size> start = IndexWithin(call.has("start") ? call.size("start") : 0, size);
   if (!start) return std::nullopt;
-  return Cut{axis, *start, graph_.type(value).shape[axis], call.size("step")};
+  return Slice{axis, *start, graph_.type(value).shape[axis], call.size("step")};
 }
 
 bool Layout::CanSeeThrough(ValueId value, NodeId reader) {
@@ -100,24 +100,24 @@ bool Layout::MayCopyCallers(ValueId value) {
   return from.shape == to.shape ? !SameStrides(from, to) : !IsViewable(from, to.shape);
 }
 
-// Turns the piece for the operand of `value`'s producer into the piece for `value`.
-bool Layout::Apply(ValueId value, Piece& piece) {
+// Turns the view for the operand of `value`'s producer into the view for `value`.
+bool Layout::Apply(ValueId value, View& view) {
   const NodeId node = graph_.producer(value);
-  const IndexMap map = IndexMapOf(graph_, node);
-  if (map == IndexMap::kPermute) {
-    piece.Permute(NodeCall(graph_, node).axes("dims"));
+  const LayoutKind map = LayoutKindOf(graph_, node);
+  if (map == LayoutKind::kPermute) {
+    view.Permute(NodeCall(graph_, node).axes("dims"));
     return true;
   }
-  if (map == IndexMap::kCut) {
-    const std::optional<Cut> cut = CutOf(value);
-    if (!cut || !piece.Narrow(cut->axis, cut->start, cut->length, cut->step)) return false;
-    if (cut->drops_axis) piece.RemoveAxis(cut->axis);
+  if (map == LayoutKind::kSlice) {
+    const std::optional<Slice> slice = SliceOf(value);
+    if (!slice || !view.Narrow(slice->axis, slice->start, slice->length, slice->step)) return false;
+    if (slice->drops_axis) view.RemoveAxis(slice->axis);
     return true;
   }
-  return piece.Reshape(graph_.type(value).shape);
+  return view.Reshape(graph_.type(value).shape);
 }
 
-Piece Layout::Describe(ValueId value, NodeId reader, size_t links) {
+View Layout::Describe(ValueId value, NodeId reader, size_t links) {
   absl::InlinedVector<ValueId, kMaxChain> chain;
   const bool is_saved = static_cast<bool>(rewriter_.facts().storage().Saver(value));
   while (chain.size() < std::min(links, kMaxChain) && CanSeeThrough(value, reader) &&
@@ -125,113 +125,114 @@ Piece Layout::Describe(ValueId value, NodeId reader, size_t links) {
     chain.push_back(value);
     value = rewriter_.Current(graph_.operand(graph_.producer(value), 0));
   }
-  Piece piece(value, graph_.type(value).shape);
+  View view(value, graph_.type(value).shape);
   for (size_t link = chain.size(); link-- > 0;) {
-    if (Apply(chain[link], piece)) continue;
+    if (Apply(chain[link], view)) continue;
     // The map starts afresh: before this link if it can, and otherwise after it.
     const ValueId operand = rewriter_.Current(graph_.operand(graph_.producer(chain[link]), 0));
-    piece = Piece(operand, graph_.type(operand).shape);
-    if (!Apply(chain[link], piece)) piece = Piece(chain[link], graph_.type(chain[link]).shape);
+    view = View(operand, graph_.type(operand).shape);
+    if (!Apply(chain[link], view)) view = View(chain[link], graph_.type(chain[link]).shape);
   }
-  return piece;
+  return view;
 }
 
 // A stack of all that an unbind gave only moves an axis. Each link of a batched chain is one.
-std::optional<Piece> Layout::Restack(absl::Span<const ValueId> operands, int axis, NodeId reader) {
+std::optional<View> Layout::Restack(absl::Span<const ValueId> operands, int axis, NodeId reader) {
   if (operands.size() < 2) return std::nullopt;
   const NodeId unbind = graph_.producer(operands.front());
   if (OpName(graph_, unbind) != "unbind.int" ||
       !std::ranges::equal(operands, graph_.results(unbind)) ||
       !CanSeeThrough(operands.front(), reader))
     return std::nullopt;
-  Piece piece = Describe(rewriter_.Current(graph_.operand(unbind, 0)), reader, kMaxChain - 1);
-  piece.MoveAxis(NodeCall(graph_, unbind).axis("dim"), axis);
-  if (!piece.IsEmittable(graph_.type(piece.source()).shape)) return std::nullopt;
-  return piece;
+  View view = Describe(rewriter_.Current(graph_.operand(unbind, 0)), reader, kMaxChain - 1);
+  view.MoveAxis(NodeCall(graph_, unbind).axis("dim"), axis);
+  if (!view.IsEmittable(graph_.type(view.source()).shape)) return std::nullopt;
+  return view;
 }
 
-std::vector<Layout::Part> Layout::Merge(absl::Span<const ValueId> operands, Join join, int axis,
-                                        NodeId reader) {
-  if (join == Join::kStack) {
-    if (std::optional<Piece> whole = Restack(operands, axis, reader))
+std::vector<Layout::Part> Layout::Merge(absl::Span<const ValueId> operands, ConcatKind concat,
+                                        int axis, NodeId reader) {
+  if (concat == ConcatKind::kStack) {
+    if (std::optional<View> whole = Restack(operands, axis, reader))
       return {{0, operands.size(), std::move(whole)}};
   }
   std::vector<Part> parts;
-  // A part that did not grow, or cannot be emitted, joins the plain operands before it.
+  // A part that did not grow, or cannot be emitted, goes with the plain operands before it.
   const auto close_last = [&] {
     if (parts.empty()) return;
     Part& last = parts.back();
-    if (last.piece && (last.count > 1 || operands.size() == 1) &&
-        last.piece->IsEmittable(rewriter_.graph().type(last.piece->source()).shape))
+    if (last.view && (last.count > 1 || operands.size() == 1) &&
+        last.view->IsEmittable(rewriter_.graph().type(last.view->source()).shape))
       return;
-    last.piece.reset();
-    if (parts.size() == 1 || parts[parts.size() - 2].piece) return;
+    last.view.reset();
+    if (parts.size() == 1 || parts[parts.size() - 2].view) return;
     parts[parts.size() - 2].count += last.count;
     parts.pop_back();
   };
   for (size_t i = 0; i < operands.size(); ++i) {
-    std::optional<Piece> piece;
+    std::optional<View> view;
     const bool may_merge = operands.size() == 1 || IsLayoutOp(graph_, graph_.producer(operands[i]));
     if (may_merge && IsFilled(graph_.type(operands[i]))) {
-      piece = Describe(operands[i], reader);
-      if (join == Join::kStack) piece->InsertAxis(axis);
+      view = Describe(operands[i], reader);
+      if (concat == ConcatKind::kStack) view->InsertAxis(axis);
     }
-    if (piece && !parts.empty() && parts.back().piece && parts.back().piece->Append(*piece, axis)) {
+    if (view && !parts.empty() && parts.back().view && parts.back().view->Append(*view, axis)) {
       ++parts.back().count;
       continue;
     }
     close_last();
-    parts.push_back({i, 1, std::move(piece)});
+    parts.push_back({i, 1, std::move(view)});
   }
   close_last();
   return parts;
 }
 
-Arg Layout::Emit(const std::vector<Part>& parts, absl::Span<const ValueId> operands, Join join,
-                 int axis, bool fresh) {
+Arg Layout::Emit(const std::vector<Part>& parts, absl::Span<const ValueId> operands,
+                 ConcatKind concat, int axis, bool fresh) {
   const bool is_alone = parts.size() == 1;
-  Args joined;
-  for (const auto& [first, count, piece] : parts) {
-    if (piece) {
-      joined.push_back(piece->Emit(rewriter_, ToArg(piece->source()), fresh && is_alone));
-      if (is_alone) return joined.front();
+  Args emitted;
+  for (const auto& [first, count, view] : parts) {
+    if (view) {
+      emitted.push_back(view->Emit(rewriter_, ToArg(view->source()), fresh && is_alone));
+      if (is_alone) return emitted.front();
       continue;
     }
     Args plain;
     std::ranges::transform(operands.subspan(first, count), std::back_inserter(plain), ToArg);
-    if (join == Join::kCat) {
-      joined.insert(joined.end(), plain.begin(), plain.end());
+    if (concat == ConcatKind::kCat) {
+      emitted.insert(emitted.end(), plain.begin(), plain.end());
     } else if (count == 1 && !is_alone) {
-      joined.push_back(rewriter_.Emit("unsqueeze", {plain.front(), axis}));
+      emitted.push_back(rewriter_.Emit("unsqueeze", {plain.front(), axis}));
     } else {
-      joined.push_back(rewriter_.Emit("stack", {Arg::List(plain), axis}));
-      if (is_alone) return joined.front();
+      emitted.push_back(rewriter_.Emit("stack", {Arg::List(plain), axis}));
+      if (is_alone) return emitted.front();
     }
   }
-  return rewriter_.Emit("cat", {Arg::List(joined), axis});
+  return rewriter_.Emit("cat", {Arg::List(emitted), axis});
 }
 
 void Layout::RequireUnseenGradient(ValueId value) {
   if (const NodeId observer = GradientObserver(graph_, value)) {
-    throw Declined("strides-visible",
+    throw Declined(kStridesVisible,
                    fmt::format("the backward of {} would see another layout of its gradient",
                                rewriter_.blame().Call(observer)));
   }
 }
 
-Arg Layout::EmitJoin(absl::Span<const ValueId> operands, Join join, int axis, NodeId reader) {
+Arg Layout::EmitConcat(absl::Span<const ValueId> operands, ConcatKind concat, int axis,
+                       NodeId reader) {
   for (const ValueId operand : operands) RequireUnseenGradient(operand);
-  std::vector<Part> parts = Merge(operands, join, axis, reader);
+  std::vector<Part> parts = Merge(operands, concat, axis, reader);
   if (parts.size() > 1 + operands.size() / kOperandsPerPart) parts = {{0, operands.size()}};
-  if (parts.size() == 1 && !parts.front().piece) {
-    if (std::optional<Arg> joined = JoinBeforeViews(operands, join, axis, reader))
-      return *std::move(joined);
+  if (parts.size() == 1 && !parts.front().view) {
+    if (std::optional<Arg> emitted = ConcatBeforeViews(operands, concat, axis, reader))
+      return *std::move(emitted);
   }
-  return Emit(parts, operands, join, axis);
+  return Emit(parts, operands, concat, axis);
 }
 
-std::optional<Arg> Layout::JoinBeforeViews(absl::Span<const ValueId> operands, Join join, int axis,
-                                           NodeId reader) {
+std::optional<Arg> Layout::ConcatBeforeViews(absl::Span<const ValueId> operands, ConcatKind concat,
+                                             int axis, NodeId reader) {
   const NodeId first = graph_.producer(operands.front());
   const std::string_view name = OpName(graph_, first);
   if (operands.size() < 2 || (name != "permute" && name != "unsqueeze")) return std::nullopt;
@@ -243,11 +244,12 @@ std::optional<Arg> Layout::JoinBeforeViews(absl::Span<const ValueId> operands, J
     sources.push_back(ToArg(rewriter_.Current(graph_.operand(view, 0))));
   }
   if (name == "unsqueeze") {
-    if (join != Join::kCat || NodeCall(graph_, first).axis("dim") != axis) return std::nullopt;
+    if (concat != ConcatKind::kCat || NodeCall(graph_, first).axis("dim") != axis)
+      return std::nullopt;
     return rewriter_.Emit("stack", {Arg::List(sources), axis});
   }
   std::vector<int> order = NodeCall(graph_, first).axes("dims");
-  if (join == Join::kCat)
+  if (concat == ConcatKind::kCat)
     return rewriter_.Permute(rewriter_.Emit("cat", {Arg::List(sources), order[axis]}), order);
   for (int& each : order) ++each;
   order.insert(order.begin() + axis, 0);

@@ -1,19 +1,31 @@
-#include "passes/layout/merge_cuts.h"
-
+// Takes many slices of one tensor in one call, as the backward of a stack of weights does.
+//
+//   before:  a = select(g, 0, 0)        after:  a, b, c, d = unbind(g, 0)
+//            b = select(g, 0, 1) ...
+//
+// A slice that is only sliced further along the same axis is seen through. So a split of a split is
+// one split, and a split whose slices are squeezed is an unbind.
+//
+// Legal:    the slices do not overlap. Autograd forbids writes to such views, so none that it may
+//           track is written or returned.
+// Pays:     a call for each slice. Under a code generator they are free anyway.
+// Numerics: bit-exact.
+// Cost:     linear, but for sorting the slices.
 #include <algorithm>
 #include <tuple>
 
 #include "passes/layout/layout.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
 
-// One call for several is a small gain, unless they are many or it also spares pieces in between.
-constexpr int64_t kMinCuts = 4;
+// One call for several is a small gain, unless they are many or it also spares slices in between.
+constexpr int64_t kMinSlices = 4;
 // Deeper nests shrink a few levels at a time, which keeps a refusal's cost bounded.
 constexpr int kMaxDepth = 8;
 
-// A piece of the source.
+// A slice of the source.
 struct Taken {
   ValueId value;
   int64_t start, length;
@@ -21,7 +33,7 @@ struct Taken {
   int depth = 0;
 };
 
-// Merges the cuts of one axis into an unbind if `drops_axis`, and else into a split.
+// Merges the slices of one axis into an unbind if `drops_axis`, and else into a split.
 class Merger {
  public:
   Merger(Rewriter& rewriter, Layout& layout, NodeId first, int axis, bool drops_axis)
@@ -36,36 +48,35 @@ class Merger {
   Outcome Merge() {
     if (!graph_.type(source_).shape[axis_].is_constant() || MayBeTracked()) return {};
     const int64_t size = graph_.type(source_).shape[axis_].constant();
-    const std::vector<Taken> cuts = FindCuts(size);
-    const bool is_nested = std::ranges::any_of(cuts, [](const Taken& c) { return c.depth > 1; });
-    const auto is_alone = [&](const Taken& cut) {
-      return graph_.num_results(graph_.producer(cut.value)) == 1;
+    const std::vector<Taken> slices = FindSlices(size);
+    const bool is_nested = std::ranges::any_of(slices, [](const Taken& c) { return c.depth > 1; });
+    const auto is_alone = [&](const Taken& slice) {
+      return graph_.num_results(graph_.producer(slice.value)) == 1;
     };
-    if ((is_nested ? cuts.size() < 2 : std::ranges::count_if(cuts, is_alone) < kMinCuts) ||
-        (drops_axis_ && size > 2 * std::ssize(cuts)))
+    if ((is_nested ? slices.size() < 2 : std::ranges::count_if(slices, is_alone) < kMinSlices) ||
+        (drops_axis_ && size > 2 * std::ssize(slices)))
       return {};
 
     std::vector<int64_t> lengths, places;
     int64_t end = 0;
-    for (const Taken& cut : cuts) {
-      if (cut.start > end) lengths.push_back(cut.start - end);
-      places.push_back(drops_axis_ ? cut.start : std::ssize(lengths));
-      lengths.push_back(cut.length);
-      end = cut.start + cut.length;
+    for (const Taken& slice : slices) {
+      if (slice.start > end) lengths.push_back(slice.start - end);
+      places.push_back(drops_axis_ ? slice.start : std::ssize(lengths));
+      lengths.push_back(slice.length);
+      end = slice.start + slice.length;
     }
     if (end < size) lengths.push_back(size - end);
-    const Arg pieces = drops_axis_ ? rewriter_.Emit("unbind.int", {ToArg(source_), axis_})
-                                   : rewriter_.Emit("split_with_sizes",
-                                                    {ToArg(source_), Arg::List(lengths), axis_});
-    for (size_t i = 0; i < cuts.size(); ++i) {
-      rewriter_.Replace(cuts[i].value, pieces.items()[places[i]]);
-      if (is_alone(cuts[i])) rewriter_.Remove(graph_.producer(cuts[i].value));
-      rewriter_.StandsFor(cuts[i].value, ToValue(pieces.items()[places[i]]));
+    const Arg results = drops_axis_ ? rewriter_.Emit("unbind.int", {ToArg(source_), axis_})
+                                    : rewriter_.Emit("split_with_sizes",
+                                                     {ToArg(source_), Arg::List(lengths), axis_});
+    for (size_t i = 0; i < slices.size(); ++i) {
+      rewriter_.Replace(slices[i].value, results.items()[places[i]]);
+      if (is_alone(slices[i])) rewriter_.Remove(graph_.producer(slices[i].value));
     }
-    const Trade trade = rewriter_.Estimate();
-    if (trade.removed.calls < 2) return {};
+    const CostChange change = rewriter_.Estimate();
+    if (change.removed.calls < 2) return {};
     return rewriter_.RefuseIfUnprofitable().value_or(
-        Applied("cuts", fmt::format("{} cuts as one", trade.removed.calls)));
+        Applied("slices", fmt::format("{} slices as one", change.removed.calls)));
   }
 
  private:
@@ -80,16 +91,16 @@ class Merger {
   // Whether `user` only removes the axis, of length one, from `whole`.
   bool Squeezes(NodeId user, const Taken& whole) const {
     if (!drops_axis_ || whole.length != 1 || !IsLayoutOp(graph_, user) ||
-        graph_[user].call->op->index_map != IndexMap::kReshape || graph_[user].has_recorded_types ||
-        EffectsOf(graph_, user).aliases.empty())
+        graph_[user].call->op->layout_kind != LayoutKind::kReshape ||
+        graph_[user].has_recorded_types || EffectsOf(graph_, user).aliases.empty())
       return false;
     Shape shape = graph_.type(whole.value).shape;
     shape.erase(shape.begin() + axis_);
     return shape == graph_.type(graph_.result(user)).shape;
   }
 
-  // Adds the used pieces that `user` takes of `whole`, if it cuts the axis and comes no sooner.
-  bool AddPieces(NodeId user, const Taken& whole, std::vector<Taken>& all) {
+  // Adds the used slices that `user` takes of `whole`, if it slices the axis and comes no sooner.
+  bool AddSlices(NodeId user, const Taken& whole, std::vector<Taken>& all) {
     if (graph_[user].mode != graph_[first_].mode || graph_.Precedes(user, first_) ||
         !rewriter_.facts().storage().InSameRegion(first_, user))
       return false;
@@ -97,37 +108,38 @@ class Merger {
       all.push_back({graph_.result(user), whole.start, 1, /*drops_axis=*/true, whole.depth + 1});
       return true;
     }
-    std::vector<Taken> pieces;
+    std::vector<Taken> slices;
     for (const ValueId result : graph_.results(user)) {
-      const std::optional<Cut> cut = layout_.CutOf(result);
-      if (!cut || cut->axis != axis_ || cut->step != 1 || !cut->start.is_constant() ||
-          !cut->length.is_constant() || cut->drops_axis > drops_axis_)
+      const std::optional<Slice> slice = layout_.SliceOf(result);
+      if (!slice || slice->axis != axis_ || slice->step != 1 || !slice->start.is_constant() ||
+          !slice->length.is_constant() || slice->drops_axis > drops_axis_)
         return false;
       if (!graph_.has_uses(result)) continue;
-      pieces.push_back({result, whole.start + cut->start.constant(), cut->length.constant(),
-                        cut->drops_axis, whole.depth + 1});
+      slices.push_back({result, whole.start + slice->start.constant(), slice->length.constant(),
+                        slice->drops_axis, whole.depth + 1});
     }
-    all.insert(all.end(), pieces.begin(), pieces.end());
-    return !pieces.empty();
+    all.insert(all.end(), slices.begin(), slices.end());
+    return !slices.empty();
   }
 
-  // The pieces that are cut no further, in order and without overlaps.
-  std::vector<Taken> FindCuts(int64_t size) {
-    std::vector<Taken> all, leaves, cuts;
+  // The slices that are sliced no further, in order and without overlaps.
+  std::vector<Taken> FindSlices(int64_t size) {
+    std::vector<Taken> all, leaves, slices;
     for (const Graph::UseId use : graph_.uses(source_))
-      AddPieces(graph_[use].user, {source_, 0, size}, all);
+      AddSlices(graph_[use].user, {source_, 0, size}, all);
     for (size_t i = 0; i < all.size(); ++i) {
-      const Taken piece = all[i];
-      const bool is_inner = !piece.drops_axis && piece.depth < kMaxDepth &&
-                            graph_.has_one_use(piece.value) &&
-                            AddPieces(graph_[*graph_.uses(piece.value)].user, piece, all);
-      if (!is_inner && piece.drops_axis == drops_axis_) leaves.push_back(piece);
+      const Taken slice = all[i];
+      const bool is_inner = !slice.drops_axis && slice.depth < kMaxDepth &&
+                            graph_.has_one_use(slice.value) &&
+                            AddSlices(graph_[*graph_.uses(slice.value)].user, slice, all);
+      if (!is_inner && slice.drops_axis == drops_axis_) leaves.push_back(slice);
     }
     std::ranges::stable_sort(leaves, {}, &Taken::start);
-    for (const Taken& cut : leaves) {
-      if (cuts.empty() || cuts.back().start + cuts.back().length <= cut.start) cuts.push_back(cut);
+    for (const Taken& slice : leaves) {
+      if (slices.empty() || slices.back().start + slices.back().length <= slice.start)
+        slices.push_back(slice);
     }
-    return cuts;
+    return slices;
   }
 
   Rewriter& rewriter_;
@@ -140,7 +152,7 @@ class Merger {
 };
 
 void MergeAll(PassContext& context) {
-  if (context.runtime().fuses) return;
+  if (context.backend().behaviour.picks_layouts) return;
   for (Unit& unit : context.units()) {
     const Graph& graph = unit.graph;
     Rewriter rewriter(context, unit);
@@ -148,13 +160,13 @@ void MergeAll(PassContext& context) {
     absl::flat_hash_set<std::tuple<ValueId, int, bool>> tried;
     rewriter.Sweep([&](NodeId id) {
       if (graph.num_results(id) == 0) return;
-      const std::optional<Cut> cut = layout.CutOf(graph.result(id));
-      if (!cut) return;
+      const std::optional<Slice> slice = layout.SliceOf(graph.result(id));
+      if (!slice) return;
       for (const bool drops_axis : {true, false}) {
         if (graph.is_erased(id) ||
-            !tried.emplace(graph.operand(id, 0), cut->axis, drops_axis).second)
+            !tried.emplace(graph.operand(id, 0), slice->axis, drops_axis).second)
           continue;
-        Merger merger(rewriter, layout, id, cut->axis, drops_axis);
+        Merger merger(rewriter, layout, id, slice->axis, drops_axis);
         rewriter.Try(context.pass(), id, [&] { return merger.Merge(); });
       }
     });

@@ -1,9 +1,16 @@
-#include "passes/lower/lower.h"
-
+// Takes a graph from pre-grad to post-grad by breaking up composite ops.
+//
+//   before:  y = linear(x, w, b)
+//   after:   t = permute(w, [1, 0])
+//            y = addmm(b, x, t)
+//
+// Legal:    the op table gives each lowering, and the types must come out the same.
+// Pays:     not by itself; it is the form that code generators take.
+// Numerics: reassociating, since PyTorch may pick other kernels for the composite.
 #include <algorithm>
 
-#include "analysis/doubts.h"
-#include "pass/rewriter.h"
+#include "analysis/recorded_types.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
@@ -20,8 +27,7 @@ bool HoldAsConstant(Rewriter& rewriter, NodeId id) {
   if (elements.size() < 2 || type.dtype != DType::kInt64 ||
       !std::ranges::all_of(elements, is_integer))
     return false;
-  rewriter.ReplaceWithShared(graph.result(id),
-                             ToArg(rewriter.AddConstant(type, std::move(elements))));
+  rewriter.Replace(graph.result(id), ToArg(rewriter.AddConstant(type, std::move(elements))));
   return true;
 }
 
@@ -45,7 +51,7 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
   if (call == nullptr || !call->op->lowering) return {};
   const Graph& graph = rewriter.graph();
   if (graph[id].has_recorded_types && OpName(graph, id) == "contiguous") {
-    return Missed("not-provable", "its operand's strides are not known for sure");
+    return Missed(kNotProvable, "its operand's strides are not known for sure");
   }
   if (OpName(graph, id) == "torch.tensor" && HoldAsConstant(rewriter, id))
     return Applied("constant");
@@ -54,14 +60,15 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
     Storage& storage = rewriter.facts().storage();
     return storage.IsWrittenAfter(operand, id) && !storage.IsExposed(operand);
   };
-  if (OpName(graph, id) == "matmul" && graph.type(graph.result(id)).requires_grad) {
+  if (call->op->matmul && call->op->matmul->broadcasts() &&
+      graph.type(graph.result(id)).requires_grad) {
     for (const ValueId operand : graph.operands(id) | std::views::filter(is_overwritten)) {
-      return Missed("operand-written", "not lowered: the backward may need an operand that is {}",
+      return Missed(kOperandWritten, "not lowered: the backward may need an operand that is {}",
                     rewriter.blame().Write(operand));
     }
   }
   if (MayShowThatItIsNoCopy(rewriter, id))
-    return Missed("not-provable", "whether it copies depends on a size that may be 1");
+    return Missed(kNotProvable, "whether it copies depends on a size that may be 1");
   rewriter.ExpandNode(id, call->op->lowering);
   return Applied("lowering");
 }
@@ -70,7 +77,7 @@ void LowerAll(PassContext& context) {
   ForEachCall({Lower})(context);
   // A copy that might have been a view is now known for what it is.
   for (Unit& unit : context.units()) {
-    if (unit.edits > 0) ReviewDoubtfulTypes(unit.graph, context.typer());
+    if (unit.edits > 0) ReviewUnreliableTypes(unit.graph, context.typer());
   }
 }
 
@@ -82,6 +89,7 @@ Pass MakeLower() {
       .summary = "Breaks composite ops such as linear into ATen's core, ending the stage pre_grad",
       .numerics = Numerics::kReassociating,
       .run = LowerAll,
+      .kind = Pass::Kind::kLowering,
       .needs_normal_form = true,
       .produces = Stage::kPostGrad};
 }

@@ -1,11 +1,29 @@
+// Makes one input of the parameters that batching would concatenate on every run.
+//
+//   before:  graph(x, u @parameter, v @parameter)
+//              a = linear(x, u)
+//              b = linear(x, v)
+//   after:   graph(x, pack @parameter @members("u", "v"))
+//              u, v = unbind(reshape(pack))
+//              ...
+//
+// Batching then cancels its concat against those slices. A graph that already has packs keeps its
+// layout: where it still has their members too, those are read from the packs.
+//
+// Legal:    the host stores the weights that way. Nothing writes a member, returns it or gives it a
+//           sparse gradient, and all of a pack are frozen or none. The same results reach each of
+//           them, so a gradient that was None stays None.
+// Pays:     no concat, and one gradient and one update for each pack.
+// Numerics: bit-exact.
+// Cost:     one more run of the batching engine.
 #include "passes/pack/pack_weights.h"
 
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
 
-#include "pass/rewriter.h"
 #include "passes/pack/plan.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
@@ -56,7 +74,7 @@ std::vector<Pack> DeclaredPacks(const Graph& graph) {
   return packs;
 }
 
-Arg Cut(Rewriter& rewriter, ValueId pack, const Types& members) {
+Arg SliceUp(Rewriter& rewriter, ValueId pack, const Types& members) {
   Shape shape = members.front()->shape;
   if (std::ranges::all_of(members, [&](const Type* type) { return type->shape == shape; })) {
     shape.insert(shape.begin(), std::ssize(members));
@@ -93,18 +111,17 @@ void Install(Rewriter& rewriter, Graph& graph, const Pack& pack, NodeId body) {
   graph[graph.producer(packed)].syntax = context.module().pool->Intern(std::move(syntax));
 
   rewriter.InsertBefore(body, pack.members.front());
-  const Arg slices = Cut(rewriter, packed, types);
+  const Arg slices = SliceUp(rewriter, packed, types);
   for (size_t i = 0; i < pack.members.size(); ++i) {
-    const ValueId member = graph.result(pack.members[i]);
     rewriter.ReplaceNode(pack.members[i], slices.items()[i]);
-    rewriter.StandsFor(member, ToValue(slices.items()[i]));
+    rewriter.StandsFor(graph.result(pack.members[i]), ToValue(slices.items()[i]));
   }
   rewriter.ReplacesSlices(pack.members.size());
   if (pack.declared) rewriter.ReplaceNode(pack.declared, ToArg(packed));
   rewriter.Keep(packed);
 
   const Label first = graph[pack.members.front()].label;
-  Outcome outcome = Applied("joined", fmt::format("{} weights as one", pack.members.size()));
+  Outcome outcome = Applied("packed", fmt::format("{} weights as one", pack.members.size()));
   for (const NodeId member : pack.members | std::views::drop(1))
     outcome.others.push_back(graph[member].label.origin);
   rewriter.Commit({context.pass().name, outcome.code});
@@ -134,11 +151,12 @@ void PackWeights(PassContext& context) {
 
 Pass MakePackWeights() {
   return {.name = std::string(kPackWeights),
-          .summary = "Makes one input of the parameters that batching would join",
+          .summary = "Makes one input of the parameters that batching would concatenate",
           .options = {{"exclude", "", "Patterns of the parameters to leave out, with commas"},
                       {"group_by", "", "Patterns; only parameters that match the same ones mix"}},
           .run = PackWeights,
           .is_opt_in = true,
+          .runs_once = true,
           .needs_normal_form = true,
           .runs_when_spent = true};
 }

@@ -1,31 +1,20 @@
 #include "passes/pack/plan.h"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/str_split.h>
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <map>
 
 #include "analysis/node_call.h"
-#include "pass/pipeline.h"
-#include "passes/passes.h"
+#include "pipeline/pipeline.h"
 
 namespace graphopt {
 namespace {
 
-constexpr std::string_view kTrial =
-    "cleanup,contract_products,batch,merge_sums,cleanup,contract_products,cleanup";
-
 // For each of an option's patterns, whether it names the weight or a module that holds it.
-std::vector<bool> Matches(const std::string& patterns, const Node& weight) {
+std::vector<bool> Matches(const std::vector<std::string>& patterns, const Node& weight) {
   const std::string path(weight.syntax->target.empty() ? weight.label.name : weight.syntax->target);
   std::vector<bool> matches;
-  for (const auto part : absl::StrSplit(patterns, ',', absl::SkipWhitespace())) {
-    const std::string pattern(absl::StripAsciiWhitespace(part));
-    matches.push_back(fnmatch(pattern.c_str(), path.c_str(), 0) == 0 ||
-                      fnmatch((pattern + ".*").c_str(), path.c_str(), 0) == 0);
-  }
+  matches.reserve(patterns.size());
+  for (const std::string& pattern : patterns) matches.push_back(MatchesPath(pattern, path));
   return matches;
 }
 
@@ -43,42 +32,43 @@ bool IsCandidate(PassContext& context, Unit& unit, NodeId id) {
       type.requires_grad && paths.is_differentiable() && paths[weight] == GradientPaths::kEmpty;
   return !gets_none && !storage.IsWritten(weight) && !storage.Escapes(weight) &&
          !storage.OffsetObserver(weight) && !GetsSparseGradient(unit.graph, weight) &&
-         std::ranges::count(Matches(context.option<std::string>("exclude"), node), true) == 0;
+         std::ranges::count(Matches(context.list_option("exclude"), node), true) == 0;
 }
 
 Module TryBatching(PassContext& context) {
-  Module trial = context.module();
+  Module batched = context.module();
   Unit& unit = context.units().front();
   for (const NodeId id : unit.graph.nodes()) {
     if (unit.graph[id].kind() != NodeKind::kPlaceholder) break;
     if (!IsCandidate(context, unit, id)) continue;
     Syntax syntax = *unit.graph[id].syntax;
     syntax.members.emplace_back(unit.graph[id].label.name);
-    trial.graph[id].syntax = trial.pool->Intern(std::move(syntax));
+    batched.graph[id].syntax = batched.pool->Intern(std::move(syntax));
   }
   Settings settings = context.settings();
-  for (const Pass& pass : BuiltInPasses().passes) {
-    if (pass.is_opt_in) settings.Set(pass.name, "false");
+  for (const Pass& pass : context.registry().passes) {
+    if (pass.is_opt_in || !pass.plugin.empty()) settings.Set(pass.name, "false");
   }
-  settings.Set("passes", kTrial);
+  settings.Set("passes", "cleanup,combine");
+  settings.Set("merge_vectors", "false");  // It would hide which vectors belong together.
   settings.Set("rewrite_limit", "-1");
   settings.Set("provenance", "false");
-  RunPipeline(trial, context.typer().ops(), BuiltInPasses(), settings);
-  return trial;
+  RunPipeline(batched, context.typer().ops(), context.registry(), settings);
+  return batched;
 }
 
-Shape ShapeOf(const Graph& graph, NodeId join, const std::vector<NodeId>& members) {
+Shape ShapeOf(const Graph& graph, NodeId concat, const std::vector<NodeId>& members) {
   Shape shape = graph.type(graph.result(members.front())).shape;
-  const NodeCall call(graph, join);
-  if (OpName(graph, join) == "cat" && call.axis("dim") == 0) {
+  const NodeCall call(graph, concat);
+  if (OpName(graph, concat) == "cat" && call.axis("dim") == 0) {
     for (const NodeId member : members | std::views::drop(1))
       shape.front() += graph.type(graph.result(member)).shape.front();
   } else {
     shape.insert(shape.begin(), std::ssize(members));
   }
-  const ValueId joined = graph.result(join);
-  if (shape != graph.type(joined).shape || !graph.has_one_use(joined)) return shape;
-  const NodeId reader = graph[*graph.uses(joined)].user;
+  const ValueId concatenated = graph.result(concat);
+  if (shape != graph.type(concatenated).shape || !graph.has_one_use(concatenated)) return shape;
+  const NodeId reader = graph[*graph.uses(concatenated)].user;
   return OpName(graph, reader) == "reshape" ? graph.type(graph.result(reader)).shape : shape;
 }
 
@@ -94,15 +84,15 @@ bool GetsSparseGradient(const Graph& graph, ValueId weight) {
 }
 
 std::vector<Pack> PlanPacks(PassContext& context) {
-  const Module trial = TryBatching(context);
-  const Graph& graph = trial.graph;  // Its placeholders have the ids of ours.
+  const Module batched = TryBatching(context);
+  const Graph& graph = batched.graph;  // Its placeholders have the ids of ours.
   GradientPaths paths(graph);
   std::vector<Pack> packs;
   SideTable<NodeId, bool> is_taken;
   for (const NodeId id : graph.nodes()) {
     const std::string_view name = OpName(graph, id);
-    if ((name != "cat" && name != "stack") || graph[id].has_recorded_types) continue;
-    const bool joins_rows = name == "cat" && NodeCall(graph, id).axis("dim") == 0;
+    if (!Is(graph, id, Trait::kConcat) || graph[id].has_recorded_types) continue;
+    const bool is_along_rows = name == "cat" && NodeCall(graph, id).axis("dim") == 0;
     // A pack gets one gradient, so a loss must reach all of its members or none.
     using Kind =
         std::tuple<DType, std::string, bool, GradientPaths::Set, std::string, std::vector<bool>>;
@@ -111,9 +101,9 @@ std::vector<Pack> PlanPacks(PassContext& context) {
       const NodeId weight = graph.producer(operand);
       if (!IsPack(graph, operand) || std::exchange(is_taken[weight], true)) continue;
       const Type& type = graph.type(operand);
-      const Shape shared(type.shape.begin() + (joins_rows ? 1 : 0), type.shape.end());
+      const Shape shared(type.shape.begin() + (is_along_rows ? 1 : 0), type.shape.end());
       kinds[{type.dtype, type.device, type.requires_grad, paths[operand], ToString(shared),
-             Matches(context.option<std::string>("group_by"), graph[weight])}]
+             Matches(context.list_option("group_by"), graph[weight])}]
           .push_back(weight);
     }
     for (const auto& [kind, members] : kinds) {

@@ -1,7 +1,7 @@
-// Finds the packs by trying: it batches a copy of the graph as if joining weights were free.
+// Finds the packs by trying: it batches a copy of the graph as if concatenating weights were free.
 #pragma once
 
-#include "pass/pass.h"
+#include "rewrite/pass.h"
 
 namespace graphopt {
 

@@ -1,16 +1,37 @@
-#include "passes/quantize/activation_quantization.h"
-
+// Stores the activations that a training program saves in FP8, and restores them in the backward.
+//
+//   before:  forward saves h                after:  forward saves to_fp8(h / scale), scale
+//            backward reads h                       backward reads to_bf16(q * scale)
+//
+// Legal:    each use in the backward bears rounding (tolerance.h), or can move to the forward
+//           (substitutes.h). The forward's own results never change, and infinities and NaNs come
+//           back as they were (fp8_codec.h).
+// Pays:     if it frees the original: no input, weight or result shares its storage, and each saved
+//           view of it is quantized too. Views of one tensor are stored once.
+// Numerics: lossy. A norm's input is centred (centring.h), and probabilities keep their sums.
 #include <algorithm>
 
 #include "passes/quantize/centring.h"
 #include "passes/quantize/scores.h"
 #include "passes/quantize/selection.h"
-#include "passes/quantize/stand_in.h"
 #include "passes/quantize/storage_options.h"
-#include "passes/quantize/triton_formats.h"
+#include "passes/quantize/substitutes.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
+
+constexpr Reason kNoBackward{"no-backward",
+                             "The program saves nothing, since it is no training program.",
+                             "Add --training, or capture with training=True."};
+constexpr Reason kStatistic{"statistic", "The saved tensor scales many other numbers.",
+                            "It is small beside what it scales, so leave it."};
+constexpr Reason kNeedsPrecision{"needs-precision", "The backward needs the saved tensor exact.",
+                                 "Rounding it would spoil the gradient. To free it, put this layer "
+                                 "under activation checkpointing."};
+constexpr Reason kUnknownUse{"unknown-use", "The saved tensor goes to an unknown op.",
+                             "Only ops that graphopt knows may read a rounded value. To free it, "
+                             "put this layer under activation checkpointing."};
 
 // Beyond this a sigmoid or a tanh is flat, and a mask's huge constant would only spoil the scale.
 constexpr double kSaturated = 32;
@@ -25,7 +46,7 @@ struct SavedView {
 struct Activation {
   ValueId base;
   std::vector<SavedView> views;
-  ValueId stand_in;  // Of the backward, if that is stored in its place.
+  ValueId substitute;  // Of the backward, if that is stored in its place.
   Outcome refusal;
 };
 
@@ -88,7 +109,7 @@ class Quantizer {
         backward_(module_.backward->graph),
         editor_(context),
         tolerance_(context.typer().ops(), *module_.backward, options.repeats_attention),
-        stand_ins_(editor_, tolerance_),
+        substitutes_(editor_, tolerance_),
         centring_(backward_, tolerance_),
         is_masked_(FindMasked(forward_)) {
     FindActivations();
@@ -99,7 +120,7 @@ class Quantizer {
   void PrepareBackward() {
     SideTable<NodeId, bool> is_rounded;
     for (const Activation& activation : activations_) {
-      if (!activation.refusal.code.empty() || activation.stand_in || !CanStore(activation))
+      if (!activation.refusal.code.empty() || activation.substitute || !CanStore(activation))
         continue;
       for (const SavedView& view : activation.views)
         is_rounded[backward_.producer(view.link.received)] = true;
@@ -126,7 +147,7 @@ class Quantizer {
     for (const Activation& activation : activations_) {
       editor_.Try(activation.base, [&] {
         if (!activation.refusal.code.empty()) return activation.refusal;
-        return activation.stand_in ? StoreStandIn(activation) : Store(activation);
+        return activation.substitute ? StoreSubstitute(activation) : Store(activation);
       });
     }
     editor_.Finish();
@@ -172,11 +193,11 @@ class Quantizer {
       if (!refusal.code.empty()) return refusal;
     }
     if (options_.excludes_inputs && editor_.forward().facts().storage().IsExternal(activation.base))
-      return Missed("excluded", "it is an input, and exclude_inputs is set");
+      return Missed(kExcluded, "it is an input, and exclude_inputs is set");
     if (type.rank() == 0 || type.shape.back() == 1 ||
         OpName(forward_, forward_.producer(activation.base)) == "rsqrt") {
       return Missed(
-          "statistic",
+          kStatistic,
           "saved as it is: each of its numbers scales many, which would all share its error");
     }
     for (const SavedView& view : activation.views) {
@@ -185,10 +206,10 @@ class Quantizer {
       }
       const NodeId user = tolerance_.ExactUse(view.link.received);
       if (user && activation.views.size() == 1)
-        activation.stand_in = stand_ins_.For(view.link.received);
-      if (!user || activation.stand_in) continue;
+        activation.substitute = substitutes_.For(view.link.received);
+      if (!user || activation.substitute) continue;
       const bool is_known = backward_[user].call != nullptr;
-      return Missed(is_known ? "needs-precision" : "unknown-use",
+      return Missed(is_known ? kNeedsPrecision : kUnknownUse,
                     "saved as it is: {} in the backward of {} {} bear its rounding{}",
                     TargetOf(backward_[user]), editor_.backward().blame().Where(user),
                     is_known ? "cannot" : "is not known to",
@@ -199,7 +220,7 @@ class Quantizer {
     if (is_masked_[activation.base] &&
         !std::ranges::all_of(activation.views, &SavedView::saturates)) {
       return Missed(
-          "needs-precision",
+          kNeedsPrecision,
           "saved as it is: it may hold a mask's huge constant, which would set its scale");
     }
     return {};
@@ -226,7 +247,7 @@ class Quantizer {
     for (Activation& activation : activations_) {
       if (activation.refusal.code.empty() && std::ranges::all_of(activation.views, stays_alive)) {
         activation.refusal = Missed(
-            "frees-nothing", "an input, a result or another saved value keeps its storage alive");
+            kFreesNothing, "an input, a result or another saved value keeps its storage alive");
       }
     }
   }
@@ -319,18 +340,18 @@ class Quantizer {
     return is_stored;
   }
 
-  Outcome StoreStandIn(const Activation& activation) {
-    const NodeId maker = backward_.producer(activation.stand_in);
+  Outcome StoreSubstitute(const Activation& activation) {
+    const NodeId maker = backward_.producer(activation.substitute);
     if (backward_.is_erased(maker)) return {};  // It has stood in for its other operand.
     const Term value(
         editor_.forward(),
-        stand_ins_.ComputeInForward(activation.stand_in, activation.views.front().link.sent));
+        substitutes_.ComputeInForward(activation.substitute, activation.views.front().link.sent));
     const auto restore = [&] {
       if (SubtractsRow(backward_, maker)) return RoundTripWithMeans(value, maker);
-      return ShouldCentre(value.type(), {activation.stand_in}) ? CentredRoundTrip(value, maker)
-                                                               : RoundTrip(value, maker);
+      return ShouldCentre(value.type(), {activation.substitute}) ? CentredRoundTrip(value, maker)
+                                                                 : RoundTrip(value, maker);
     };
-    editor_.backward().ReplaceWithFresh(activation.stand_in, restore());
+    editor_.backward().ReplaceWithFresh(activation.substitute, restore());
     return Applied(
         "fp8", fmt::format("the {} of {} is saved as {}", OpName(backward_, maker),
                            ToString(forward_.type(activation.base)), Name(options_.codec.format)));
@@ -343,7 +364,7 @@ class Quantizer {
   const Graph &forward_, &backward_;
   PairEditor editor_;
   Tolerance tolerance_;
-  StandIns stand_ins_;
+  Substitutes substitutes_;
   Centring centring_;
   SideTable<ValueId, bool> is_masked_;
   std::vector<Activation> activations_;
@@ -355,12 +376,15 @@ void QuantizeActivations(PassContext& context) {
   const Label output = graph[graph.last()].label;
   if (!context.module().backward) {
     return context.Report(context.pass(), output,
-                          Missed("no-backward", "only a training program saves activations"));
+                          Missed(kNoBackward, "only a training program saves activations"));
   }
-  if (const std::optional<std::string> lack = LackedByTriton(context, options.codec.format)) {
+  const auto is_on_gpu = [&](ValueId value) {
+    return graph.type(value).device.starts_with("cuda");
+  };
+  const std::optional<std::string> lack = context.backend().WhyNoGpuCast(options.codec.format);
+  if (lack && std::ranges::any_of(graph.operands(graph.last()), is_on_gpu)) {
     if (context.settings().WasSet("activation_quantization.format")) {
-      return context.Report(context.pass(), output,
-                            Missed("target-lacks", "{}; choose e5m2", *lack));
+      return context.Report(context.pass(), output, Missed(kTargetLacks, "{}; choose e5m2", *lack));
     }
     options.codec.format = DType::kFloat8E5M2;
   }
@@ -377,7 +401,9 @@ Pass MakeActivationQuantization() {
           .stages = {Stage::kPostGrad},
           .numerics = Numerics::kLossy,
           .options = StorageOptions::Declared(),
+          .reasons = {kNoBackward, kStatistic, kNeedsPrecision, kUnknownUse},
           .run = QuantizeActivations,
+          .kind = Pass::Kind::kStoringSavedValues,
           .is_opt_in = true};
 }
 

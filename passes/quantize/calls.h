@@ -15,13 +15,9 @@ inline bool HasParameter(const Graph& graph, NodeId id, std::string_view name) {
   return graph[id].call != nullptr && graph[id].call->op->schema.Find(name) >= 0;
 }
 
-// Its factors are its last two operands.
-inline bool IsMatrixProduct(const Graph& graph, NodeId id) {
-  return IsOneOf(graph, id, {"mm", "bmm", "addmm", "baddbmm"});
-}
-
 inline bool IsSum(const Graph& graph, NodeId id) {
-  return IsOneOf(graph, id, {"sum.dim_IntList", "mean.dim"});
+  return (Is(graph, id, Trait::kSum) || Is(graph, id, Trait::kMean)) &&
+         HasParameter(graph, id, "dim");
 }
 
 // Any fused kernel, forward or backward.
@@ -33,17 +29,17 @@ inline bool IsRowNormBackward(const Graph& graph, NodeId id) {
   return HasParameter(graph, id, "normalized_shape") && HasParameter(graph, id, "grad_out");
 }
 
-// A view, a copy, a cast or a join.
+// A view, a copy, a cast or a concat.
 inline bool OnlyMoves(const Graph& graph, NodeId id) {
   return graph[id].call != nullptr &&
-         (ViewedOperand(graph, id) ||
-          IsOneOf(graph, id, {"clone", "_to_copy", "_unsafe_view", "cat", "stack"}));
+         (ViewedOperand(graph, id) || Is(graph, id, Trait::kCopy) || Is(graph, id, Trait::kCast) ||
+          Is(graph, id, Trait::kConcat));
 }
 
 // Each element of a result comes from one element of each operand.
 inline bool KeepsElementsApart(const Graph& graph, NodeId id) {
   return OnlyMoves(graph, id) || OpName(graph, id) == "native_dropout_backward" ||
-         (graph[id].call != nullptr && graph[id].call->op->is_elementwise());
+         Is(graph, id, Trait::kPointwise);
 }
 
 }  // namespace graphopt

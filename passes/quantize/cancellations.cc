@@ -29,7 +29,7 @@ uint64_t CentredByKernel(const Graph& graph, NodeId id) {
 // The same axes on the other side of a call that keeps its elements apart.
 uint64_t Carry(const Graph& graph, NodeId id, uint64_t axes, const Type& from, const Type& to) {
   if (axes == 0 || !to.is_tensor()) return 0;
-  const bool permutes = graph[id].call->op->index_map == IndexMap::kPermute;
+  const bool permutes = graph[id].call->op->layout_kind == LayoutKind::kPermute;
   const auto steps = [&](const Type& type) {
     return permutes ? type.strides : ContiguousStrides(type.shape);
   };
@@ -65,7 +65,7 @@ bool Cancellations::Magnifies(NodeId node, ValueId operand) {
   if (!is_gradient_[node] || graph_.num_results(node) == 0) return false;
   const Facts result = facts_[graph_.result(node)];
   if (result.is_compared) return true;
-  if (!IsMatrixProduct(graph_, node)) return false;
+  if (!IsLoweredMatmul(graph_, node)) return false;
   constexpr Axes kColumns = 1, kRows = 2;
   const uint32_t count = graph_.num_operands(node);
   const ValueId left = graph_.operand(node, count - 2), right = graph_.operand(node, count - 1);
@@ -108,7 +108,7 @@ Cancellations::Variation Cancellations::VariationAt(ValueId gradient, NodeId use
   const Type &type = graph_.type(gradient), &result = graph_.type(graph_.result(user));
   const bool is_broadcast =
       std::ranges::count(type.strides, Size(0)) > 0 ||
-      (graph_[user].call->op->is_elementwise() && type.numel() != result.numel());
+      (graph_[user].call->op->is(Trait::kPointwise) && type.numel() != result.numel());
   return is_broadcast ? Variation::kBroadcast : facts_[gradient].variation;
 }
 
@@ -116,7 +116,7 @@ void Cancellations::FollowVariation(NodeId id) {
   const bool is_kernel = CentredByKernel(graph_, id) != 0;
   if (!is_kernel && !KeepsElementsApart(graph_, id)) return;
   const ValueId result = graph_.result(id);
-  const bool is_elementwise = graph_[id].call->op->is_elementwise();
+  const bool is_elementwise = graph_[id].call->op->is(Trait::kPointwise);
   Variation variation = Variation::kBroadcast;
   Values terms;
   for (const ValueId operand : graph_.operands(id)) {

@@ -1,7 +1,7 @@
 // Finds where the backward takes a small difference of large terms, which magnifies their rounding.
 //
-// The backward of a softmax or a norm centres a gradient along an axis. An offset that a factor has
-// along that axis then drops out of a product, but its rounding error does not: so it is with
+// The backward of a softmax or a norm centres a gradient along an axis. An offset that an operand
+// has along that axis then drops out of a matmul, but its rounding error does not: so it is with
 // attention's keys and values. And terms that vary only as saved values do are compared as those
 // would be by a subtraction: so it is with a cosine, or with soft targets.
 #pragma once

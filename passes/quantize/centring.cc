@@ -12,7 +12,7 @@ namespace {
 constexpr double kMinSide = 16;
 
 bool IsLinear(const Graph& graph, NodeId id) {
-  return OnlyMoves(graph, id) || IsMatrixProduct(graph, id) || IsRowNormBackward(graph, id) ||
+  return OnlyMoves(graph, id) || IsLoweredMatmul(graph, id) || IsRowNormBackward(graph, id) ||
          (OpName(graph, id) == "pow.Tensor_Scalar" &&
           NodeCall(graph, id)["exponent"] == Arg(1.0)) ||
          IsOneOf(graph, id,

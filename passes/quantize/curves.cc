@@ -50,7 +50,7 @@ CurveId Curves::Constant(double value) {
 }
 
 CurveId Curves::Apply(const Call& call, const std::vector<CurveId>& operands) {
-  if (call.op->name == "_to_copy") return operands.front();
+  if (call.op->is(Trait::kCast)) return operands.front();
   const auto [entry, is_new] = calls_.try_emplace({&call, operands});
   if (!is_new) return entry->second;
   std::vector<Value> values;

@@ -26,12 +26,12 @@ class Curves {
   CurveId Constant(double value);
   // An elementwise call of curves. None if the evaluator cannot run it.
   CurveId Apply(const Call& call, const std::vector<CurveId>& operands);
-  bool IsSteady(CurveId curve) const { return curves_[curve.index].is_steady; }
+  bool IsSmooth(CurveId curve) const { return curves_[curve.index].is_smooth; }
 
  private:
   struct Curve {
     Value samples;
-    bool is_steady;
+    bool is_smooth;
   };
 
   CurveId Add(const Elements& samples);

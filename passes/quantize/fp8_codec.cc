@@ -4,7 +4,7 @@
 
 #include "ops/entries/common/lanes.h"
 #include "ops/rules.h"
-#include "passes/saved/padding.h"
+#include "passes/memory/padding.h"
 
 namespace graphopt {
 namespace {
@@ -188,7 +188,7 @@ Term Fp8Codec::Decode(Builder& builder, const Args& stored, const Type& wide) co
   return InfiniteWhere(x, codes, RangeOf(format).infinity).Cast(dtype);
 }
 
-Args Fp8Codec::EncodeFactor(const Term& matrix) const {
+Args Fp8Codec::EncodeOperand(const Term& matrix) const {
   if (RunsKernels(*this, matrix.type())) return CallKernel(*this, matrix, /*keeps_infinity=*/false);
   const Range range = RangeOf(format);
   const Term x = matrix.type().is_contiguous() ? matrix : matrix.Call("contiguous");

@@ -26,9 +26,9 @@ struct Fp8Codec {
   Args Encode(const Term& x) const;
   Term Decode(Builder& builder, const Args& stored, const Type& wide) const;
 
-  // For `_scaled_mm`: a contiguous matrix, and a scale for each row. A product would read the
+  // For `_scaled_mm`: a contiguous matrix, and a scale for each row. A matmul would read the
   // largest code as a number, so here an infinity becomes NaN.
-  Args EncodeFactor(const Term& matrix) const;
+  Args EncodeOperand(const Term& matrix) const;
 };
 
 }  // namespace graphopt

@@ -1,25 +1,43 @@
-#include "passes/quantize/fp8_linear.h"
-
-#include "ops/entries/common/products.h"
-#include "pass/rewriter.h"
+// Multiplies the operands of a large linear in FP8, for inference.
+//
+//   before:  y = linear(x, w, b)      after:  xq, xs = quantize(x)
+//                                             wq, ws = quantize(w)
+//                                             y = _scaled_mm(xq, wq.T, xs, ws.T, b)
+//
+// Both are e4m3fn with a scale for each row, so no sample depends on another. The weight's cast is
+// pure, and a host that folds does it once. Linears of one input share its cast after `cleanup`.
+//
+// Legal:    the target multiplies FP8, both of the weight's sizes are multiples of 16, and no
+//           gradient passes. A row that holds an infinity comes out as NaN.
+// Pays:     for a weight of `size_in_mb` or more. One that is cast at every call also needs enough
+//           rows of input to make up for that. On a GPU without a code generator, the matmul
+//           must also make up for the seven launches of the input's cast.
+// Numerics: lossy.
+#include "ops/entries/common/matmuls.h"
 #include "passes/quantize/fp8_codec.h"
 #include "passes/quantize/selection.h"
+#include "rewrite/rewriter.h"
 
 namespace graphopt {
 namespace {
 
+constexpr Reason kNeedsGradient{"needs-gradient", "An FP8 matmul passes no gradient.",
+                                "Run the model under torch.no_grad(), or freeze its weights."};
+constexpr Reason kUnaligned{"unaligned", "An FP8 matmul needs sizes that are multiples of 16.",
+                            "Pad the layer's features to a multiple of 16."};
+
 constexpr int64_t kAlignment = 16;  // What `_scaled_mm` demands on a GPU.
 // The one dtype of result that every release of PyTorch gives for row scales on a GPU. Its rounding
-// is a thirtieth of that of the factors.
-constexpr DType kProductDType = DType::kBFloat16;
+// is a thirtieth of that of the operands.
+constexpr DType kResultDType = DType::kBFloat16;
 
 Outcome CheckLegal(const Rewriter& rewriter, const Invocation& call, const Type& result) {
   const Type& weight = call.tensor("weight");
   if (result.requires_grad)
-    return Missed("needs-gradient", "its result requires a gradient, which FP8 would not pass");
+    return Missed(kNeedsGradient, "its result requires a gradient, which FP8 would not pass");
   for (const Size& size : weight.shape) {
     if (ExactDiv(size, kAlignment)) continue;
-    return Missed("unaligned", "the size {} of {} is not known to be a multiple of {}", size,
+    return Missed(kUnaligned, "the size {} of {} is not known to be a multiple of {}", size,
                   ToString(weight), kAlignment);
   }
   if (call.has("bias") && rewriter.tensor(call["bias"]).rank() > 1) GiveUp("the bias has rows");
@@ -31,39 +49,38 @@ Outcome CheckLegal(const Rewriter& rewriter, const Invocation& call, const Type&
 Outcome CheckRows(Rewriter& rewriter, const Invocation& call, DType dtype) {
   const PassContext& context = rewriter.context();
   const NodeId maker = rewriter.graph().producer(ToValue(call["weight"]));
-  if (context.ignores_cost() || (context.folds() && rewriter.facts().steadiness()[maker]))
-    return {};
+  if (context.ignores_cost() || context.backend().Folds(rewriter.facts(), maker)) return {};
   const Type &input = call.tensor("input"), &weight = call.tensor("weight");
   const double rows = input.numel().Estimate() / weight.shape[1].Estimate();
-  const auto seconds_in = [&](DType factors) {
-    return 2 / FlopsPerSecond(context.target(), factors, context.runtime().allows_tf32);
+  const auto seconds_in = [&](DType operands) {
+    return 2 / FlopsPerSecond(context.target(), operands, context.backend().host.allows_tf32);
   };
   const double needed = (ByteWidth(weight.dtype) + 1) / context.target().memory_bytes_per_second /
                         (seconds_in(dtype) - seconds_in(DType::kFloat8E4M3Fn));
   if (rows >= needed) return {};
-  return Missed("unprofitable",
+  return Missed(kUnprofitable,
                 "the weight would be cast at every call, which pays from {:.0f} rows, not at "
                 "{:.0f}",
                 needed, rows);
 }
 
-Term EmitProduct(Rewriter& rewriter, const Invocation& call, DType dtype) {
+Term EmitScaledMatmul(Rewriter& rewriter, const Invocation& call, DType dtype) {
   const Fp8Codec codec{.format = DType::kFloat8E4M3Fn,
                        .scaling = Scaling::kRow,
-                       .uses_kernels = !rewriter.context().runtime().fuses};
-  const Args x = codec.EncodeFactor({rewriter, MergeRows(rewriter, call["input"])});
-  const Args w = codec.EncodeFactor({rewriter, call["weight"]});
+                       .uses_kernels = !rewriter.context().backend().behaviour.fuses_pointwise};
+  const Args x = codec.EncodeOperand({rewriter, MergeRows(rewriter, call["input"])});
+  const Args w = codec.EncodeOperand({rewriter, call["weight"]});
   const Arg bias = call.has("bias") ? rewriter.Cast(call["bias"], dtype) : Arg();
-  const bool fuses_bias = call.has("bias") && dtype == kProductDType &&
+  const bool fuses_bias = call.has("bias") && dtype == kResultDType &&
                           rewriter.tensor(bias).shape == Shape{call.tensor("weight").shape[0]} &&
                           rewriter.tensor(bias).is_contiguous();
   const Term columns = Term(rewriter, w[0]).Transposed();
   const Term column_scales = Term(rewriter, w[1]).Reshape({1, call.tensor("weight").shape[0]});
-  const Term product = Term(rewriter, x[0])
-                           .Call("_scaled_mm", columns, x[1], column_scales,
-                                 fuses_bias ? bias : Arg(), /*scale_result=*/Arg(), kProductDType)
-                           .Cast(dtype);
-  return bias.is_none() || fuses_bias ? product : product + bias;
+  const Term matmul = Term(rewriter, x[0])
+                          .Call("_scaled_mm", columns, x[1], column_scales,
+                                fuses_bias ? bias : Arg(), /*scale_result=*/Arg(), kResultDType)
+                          .Cast(dtype);
+  return bias.is_none() || fuses_bias ? matmul : matmul + bias;
 }
 
 Outcome MultiplyInFp8(const Selection& selection, Rewriter& rewriter, NodeId id) {
@@ -77,16 +94,16 @@ Outcome MultiplyInFp8(const Selection& selection, Rewriter& rewriter, NodeId id)
     return {};
   }
   if (const auto lack = Lacking(rewriter.context().target(), &Target::multiplies_fp8))
-    return Missed("target-lacks", "{}", *lack);
+    return Missed(kTargetLacks, "{}", *lack);
   for (const Outcome& refusal :
        {selection.CheckModules({graph[id].label.location}), selection.CheckSize(weight),
         CheckLegal(rewriter, call, result), CheckRows(rewriter, call, result.dtype)}) {
     if (!refusal.code.empty()) return refusal;
   }
-  rewriter.ReplaceWithFresh(graph.result(id),
-                            EmitProduct(rewriter, call, result.dtype).Reshape(result.shape));
+  rewriter.Replace(graph.result(id),
+                   EmitScaledMatmul(rewriter, call, result.dtype).Reshape(result.shape));
   // On a GPU, each step of a cast is a launch unless a code generator fuses them.
-  if (result.device != "cpu" && !rewriter.context().runtime().fuses) {
+  if (result.device != "cpu" && !rewriter.context().backend().behaviour.fuses_pointwise) {
     if (std::optional<Outcome> refusal = rewriter.RefuseIfUnprofitable()) {
       refusal->message += "; the backend 'graphopt' would fuse the cast";
       return *std::move(refusal);
@@ -109,8 +126,10 @@ Pass MakeFp8Linear() {
           .stages = {Stage::kPreGrad},
           .numerics = Numerics::kLossy,
           .options = SelectionOptions("weights", /*size_in_mb=*/2),
+          .reasons = {kNeedsGradient, kUnaligned},
           .run = MultiplyLinearsInFp8,
           .is_opt_in = true,
+          .runs_once = true,
           .needs_normal_form = true};
 }
 

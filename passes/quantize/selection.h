@@ -4,16 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "pass/pass.h"
+#include "rewrite/pass.h"
 
 namespace graphopt {
 
 // `things` is what the pass quantizes, for the help.
 std::vector<Option> SelectionOptions(std::string_view things, double size_in_mb);
-
-// The items of an option that has commas between them.
-std::vector<std::string> ListOption(const PassContext& context, std::string_view name,
-                                    std::string_view owner = {});
 
 class Selection {
  public:

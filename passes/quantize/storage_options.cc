@@ -60,7 +60,7 @@ StorageOptions::StorageOptions(const PassContext& context)
       excludes_inputs(context.option<bool>("exclude_inputs")) {
   At([] { return "option 'activation_quantization.dtypes'"; },
      [&] {
-       std::ranges::transform(ListOption(context, "dtypes"), std::back_inserter(dtypes),
+       std::ranges::transform(context.list_option("dtypes"), std::back_inserter(dtypes),
                               ParseWideFloat);
      });
 }

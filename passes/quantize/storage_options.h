@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "pass/pass.h"
 #include "passes/quantize/fp8_codec.h"
+#include "rewrite/pass.h"
 
 namespace graphopt {
 

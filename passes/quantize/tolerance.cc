@@ -23,10 +23,10 @@ std::optional<double> FillOf(const Graph& graph, ValueId value) {
 
 bool MayExtendCurve(const Graph& graph, NodeId id) {
   const Call* call = graph[id].call;
-  if (call == nullptr || !call->op->is_elementwise()) return false;
+  if (call == nullptr || !call->op->is(Trait::kPointwise)) return false;
   const Type& result = graph.type(graph.result(id));
   // A sine starts a curve of its own, so that it can be saved in its argument's place.
-  const bool starts_anew = call->op->result_rounds_better && call->args.size() == 1;
+  const bool starts_anew = call->op->is(Trait::kRoundsBetter) && call->args.size() == 1;
   return result.is_tensor() && IsFloat(result.dtype) && !starts_anew;
 }
 
@@ -77,7 +77,7 @@ void Tolerance::FindCurves(const OpTable& ops) {
     const ValueId result = graph_.result(id);
     arguments_[result] = *arguments.begin();
     curve_of[result] = curve;
-    is_steep_[result] = !curves.IsSteady(curve);
+    is_steep_[result] = !curves.IsSmooth(curve);
   }
 }
 
@@ -96,10 +96,11 @@ void Tolerance::JudgeOperands(NodeId id, Cancellations& cancellations) {
     if (exact_uses_[result]) downstream = exact_uses_[result];
   }
   // Batching may stack a saved value with a gradient, which hides what becomes of it.
-  const bool joins_gradient = is_gradient_[id] && IsOneOf(graph_, id, {"stack", "cat"});
+  const bool mixes_with_gradient = is_gradient_[id] && Is(graph_, id, Trait::kConcat);
   for (size_t i = 0; i < call.args().size(); ++i) {
     const std::string_view name = call.op().schema.parameters[i].name;
-    const bool is_tolerant = BearsRounding(call, name) && !IsExactAttention(id) && !joins_gradient;
+    const bool is_tolerant =
+        BearsRounding(call, name) && !IsExactAttention(id) && !mixes_with_gradient;
     call.args()[i].ForEachRef([&](Ref ref) {
       const ValueId operand = call.value(ref);
       Demand(operand, is_tolerant && !cancellations.Magnifies(id, operand) ? downstream : id);

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "analysis/constants.h"
 #include "analysis/gradient_paths.h"
-#include "analysis/steadiness.h"
 #include "analysis/storage.h"
 #include "analysis/verify.h"
 #include "analysis/visible_strides.h"
@@ -24,8 +24,8 @@ class Facts {
   GradientPaths& gradient_paths() {
     return gradient_paths_ ? *gradient_paths_ : gradient_paths_.emplace(graph_);
   }
-  Steadiness& steadiness() {
-    return steadiness_ ? *steadiness_ : steadiness_.emplace(graph_, storage());
+  Constants& constants() {
+    return constants_ ? *constants_ : constants_.emplace(graph_, storage());
   }
   const InputSymbols& input_symbols() {
     return input_symbols_ ? *input_symbols_ : input_symbols_.emplace(graph_);
@@ -35,7 +35,7 @@ class Facts {
   // pass that changed the graph makes them sharp again.
   void Clear() {
     visible_strides_.reset();
-    steadiness_.reset();
+    constants_.reset();
     storage_.reset();
     gradient_paths_.reset();
     input_symbols_.reset();
@@ -43,7 +43,7 @@ class Facts {
 
   void OnStage(NodeId node) {
     if (storage_) storage_->OnInsert(node);
-    if (steadiness_) steadiness_->OnInsert(node);
+    if (constants_) constants_->OnInsert(node);
   }
   void OnReplace(ValueId old_value, ValueId new_value) {
     if (storage_) storage_->OnReplace(old_value, new_value);
@@ -62,7 +62,7 @@ class Facts {
   std::optional<Storage> storage_;
   std::optional<VisibleStrides> visible_strides_;
   std::optional<GradientPaths> gradient_paths_;
-  std::optional<Steadiness> steadiness_;
+  std::optional<Constants> constants_;
   std::optional<InputSymbols> input_symbols_;
 };
 

@@ -24,7 +24,7 @@ bool IsCustom(const Node& node) {
 bool HandsGradientOn(const Graph& graph, NodeId id) {
   const Call* call = graph[id].call;
   return call != nullptr &&
-         ((call->op->is_no_op && !call->op->saves_operands) || ViewedOperand(graph, id));
+         ((call->op->is_no_op && call->op->is(Trait::kSavesNoOperand)) || ViewedOperand(graph, id));
 }
 
 NodeId GradientObserver(const Graph& graph, ValueId value) {

@@ -1,7 +1,8 @@
 // Which outputs can send each value a gradient.
 //
 // A loss may use any subset of the outputs, and what it leaves out keeps a gradient of None. Two
-// values may therefore be joined into one tensor only if they get gradients from the same outputs.
+// values may therefore be concatenated into one tensor only if they get gradients from the same
+// outputs.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>

@@ -22,7 +22,7 @@ ValueId ViewedOperand(const Graph& graph, NodeId node) {
 bool IsRemovable(const Graph& graph, NodeId node) {
   const Call* call = graph[node].call;
   if (call == nullptr) return graph[node].kind() == NodeKind::kGetAttr && graph[node].syntax->value;
-  return !call->op->checks_data && EffectsOf(graph, node).is_pure();
+  return !call->op->is(Trait::kChecksData) && EffectsOf(graph, node).is_pure();
 }
 
 }  // namespace graphopt

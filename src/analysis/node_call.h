@@ -41,6 +41,23 @@ inline std::string_view OpName(const Graph& graph, NodeId node) {
   return call != nullptr ? std::string_view(call->op->name) : std::string_view();
 }
 
+// False for a node that the table does not know.
+inline bool Is(const Graph& graph, NodeId node, Trait trait) {
+  return graph[node].call != nullptr && graph[node].call->op->is(trait);
+}
+
+// Null unless the node is a matmul.
+inline const MatmulForm* MatmulFormOf(const Graph& graph, NodeId node) {
+  const Call* call = graph[node].call;
+  return call != nullptr && call->op->matmul ? &*call->op->matmul : nullptr;
+}
+
+// Whether it is `mm`, `bmm`, or one of those with an addend. It multiplies its last two operands.
+inline bool IsLoweredMatmul(const Graph& graph, NodeId node) {
+  const MatmulForm* form = MatmulFormOf(graph, node);
+  return form != nullptr && form->rank > 0;
+}
+
 // The op's full name, or else the target as it was written.
 inline std::string_view TargetOf(const Node& node) {
   return node.call != nullptr ? node.call->op->schema.target : node.syntax->target;

@@ -14,22 +14,11 @@ namespace {
 // Keeps each question's cost constant. Past it, the answer is the careful one.
 constexpr int kMaxSteps = 64;
 
-// Besides additions, the ops whose derivative for one parameter is the identity.
-constexpr auto kAddends = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"addcdiv", "self"},
-    {"addcmul", "self"},
-    {"addmm", "self"},
-    {"baddbmm", "self"},
-    {"fmod.Tensor", "self"},
-    {"linear", "bias"},
-    {"remainder.Tensor", "self"},
-});
-
 bool IsAddend(const Graph& graph, ValueId value, NodeId user) {
   const NodeCall call(graph, user);
-  return std::ranges::any_of(kAddends, [&](const auto& addend) {
-    const auto [op, parameter] = addend;
-    return call.op().name == op && call[parameter].template is<Ref>() &&
+  return std::ranges::any_of(call.op().roles, [&](const auto& each) {
+    const auto& [role, parameter] = each;
+    return role == OperandRole::kAddend && call.is_tensor(parameter) &&
            call.operand(parameter) == value;
   });
 }
@@ -54,8 +43,8 @@ bool GetsGradientOf(const Graph& graph, ValueId value, NodeId user) {
   if (!type.requires_grad) return false;
   if (graph[user].call == nullptr) return true;
   const Op& op = *graph[user].call->op;
-  if (ViewedOperand(graph, user) || op.name == "cat" || op.name == "stack" ||
-      op.name.starts_with("sum") || op.functional != nullptr)
+  if (ViewedOperand(graph, user) || op.is(Trait::kConcat) || op.is(Trait::kSum) ||
+      op.functional != nullptr)
     return true;
   // The gradient of an operand that was broadcast is a sum.
   return (HandsGradientOn(graph, user) || IsAddend(graph, value, user)) &&

@@ -17,14 +17,15 @@ bool MaySeeOffsets(const Node& node) {
   if (node.call == nullptr) return node.is_call();
   const Op& op = *node.call->op;
   // A plugin's rules do not say what its kernel needs, unless it takes any strides.
-  if (op.family == Family::kCustom) return op.stride_use == StrideUse::kObserved;
+  if (op.is(Trait::kCustom)) return op.stride_use == StrideUse::kObserved;
   return !op.type_rule && !op.definition();
 }
 
 bool MaySaveOperands(const Graph& graph, NodeId id, const Effects& effects) {
   const Node& node = graph[id];
   const bool is_view = !effects.aliases.empty() && effects.writes.empty();
-  if (node.call == nullptr || !node.mode.grad || !node.call->op->saves_operands || is_view)
+  if (node.call == nullptr || !node.mode.grad || node.call->op->is(Trait::kSavesNoOperand) ||
+      is_view)
     return false;
   const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
   return std::ranges::any_of(graph.results(id), requires_grad) ||
@@ -154,8 +155,8 @@ void Storage::Expose(ValueId value, NodeId barrier) {
 void Storage::Merge(ValueId a, ValueId b) {
   const ValueId first = Root(a), second = Root(b);
   if (first == second) return;
-  const ValueId root = std::min(first, second), joined = std::max(first, second);
-  const Class gone = std::exchange(classes_[joined], {.parent = root});
+  const ValueId root = std::min(first, second), merged = std::max(first, second);
+  const Class gone = std::exchange(classes_[merged], {.parent = root});
   Class& kept = classes_[root];
   kept.last_write = Later(kept.last_write, gone.last_write);
   kept.last_region = std::max(kept.last_region, gone.last_region);

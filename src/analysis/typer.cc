@@ -61,7 +61,7 @@ const Typing& Typer::Infer(const Call* call, Mode mode, const Types& operands) {
   Typing typing;
   try {
     const TypeList scope(operands);
-    const Type* last = nullptr;  // The pieces of a split are mostly alike.
+    const Type* last = nullptr;  // The parts of a split are mostly alike.
     Results results;
     typing.conditions = RecordConditions(
         [&] { results = InferResults(ops_, Invocation(*call->op, call->args, scope, mode)); });

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "explain/dossier_files.h"
 #include "explain/mappings.h"
-#include "io/json.h"
-#include "io/text.h"
+#include "explain/record_files.h"
+#include "formats/json.h"
+#include "formats/text.h"
 
 namespace graphopt {
 namespace {
@@ -36,20 +36,20 @@ void Artifacts::Add(const Module& before, const Module& after, const Job& job,
   for (const auto& [pass, text] : job.dumps)
     graphs_[fmt::format("passes/{:02}_{}.txt", ++dumps_, pass)] = text;
 
-  dossier_.AddRun(before, after, DecisionsOf(job, after), traces);
-  dossier_.target = job.pipeline.target->name;
-  std::ranges::copy(job.phases, std::back_inserter(dossier_.phases));
-  std::ranges::copy(job.pipeline.warnings, std::back_inserter(dossier_.warnings));
+  record_.AddRun(before, after, DecisionsOf(job, after), traces);
+  record_.target = job.pipeline.target->name;
+  std::ranges::copy(job.phases, std::back_inserter(record_.phases));
+  std::ranges::copy(job.pipeline.warnings, std::back_inserter(record_.warnings));
   for (const PassStatistics& each : job.pipeline.passes) {
     const std::pair pass(each.pass->name, each.pass->summary);
-    if (std::ranges::count(dossier_.passes, pass) == 0) dossier_.passes.push_back(pass);
+    if (std::ranges::count(record_.passes, pass) == 0) record_.passes.push_back(pass);
   }
 }
 
 Files Artifacts::Write() const {
   Files files = graphs_;
-  AddDossierFiles(dossier_, files);
-  files["inductor_provenance_tracking_node_mappings.json"] = WriteNodeMappings(dossier_);
+  AddRecordFiles(record_, files);
+  files["inductor_provenance_tracking_node_mappings.json"] = WriteNodeMappings(record_);
   return files;
 }
 

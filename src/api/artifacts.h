@@ -16,7 +16,7 @@ class Artifacts {
   Files Write() const;
 
  private:
-  Dossier dossier_;
+  OptimizationRecord record_;
   Files graphs_;
   size_t dumps_ = 0;
 };

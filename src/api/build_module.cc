@@ -1,145 +1,150 @@
-// A description is written as a graph file and read back, so that it meets the same checks.
-#include <map>
-#include <nlohmann/json.hpp>
-
+// A description becomes the records that the parsers make of a file, and meets the same checks.
 #include "api/descriptions.h"
-#include "io/json.h"
-#include "io/record.h"
+#include "formats/json_text.h"
+#include "formats/record.h"
+#include "formats/scanner.h"
+#include "ir/limits.h"
+#include "ops/binding.h"
 
 namespace graphopt {
 namespace {
 
-using Tree = nlohmann::ordered_json;
 using Kind = Argument::Kind;
 
-Tree ToJson(const Argument& argument);
-
-template <class Item, class Convert = Tree (*)(const Argument&)>
-Tree ListOf(const std::vector<Item>& items, const Convert& convert = &ToJson) {
-  Tree list = Tree::array();
-  for (const Item& item : items) list.push_back(convert(item));
-  return list;
+const std::string& Text(const std::string& text) {
+  CheckUtf8(text);
+  return text;
 }
 
-Tree ToJson(const Argument& argument) {
-  constexpr auto kTags =
-      std::to_array<const char*>({"node", "size", "dtype", "device", "layout", "memory_format",
-                                  "list", "tuple", "slice", "dict", "complex"});
-  switch (argument.kind) {
-    case Kind::kNone:
-      return nullptr;
-    case Kind::kEllipsis:
-      return {{"ellipsis", nullptr}};
-    case Kind::kBool:
-      return argument.integer != 0;
-    case Kind::kInt:
-      return argument.integer;
-    case Kind::kFloat:
-      if (std::isfinite(argument.number)) return argument.number;
-      return {{"float", NonFiniteName(argument.number)}};
-    case Kind::kString:
-      return argument.text;
-    case Kind::kList:
-      return ListOf(argument.items);
-    case Kind::kDict: {
-      if (argument.items.size() % 2 != 0) Fail("a dict has a key without a value");
-      Tree dict = Tree::object();
-      for (size_t i = 0; i < argument.items.size(); i += 2)
-        dict[argument.items[i].text] = ToJson(argument.items[i + 1]);
-      return {{"dict", dict}};
-    }
-    default:
-      return {{kTags.at(static_cast<size_t>(argument.kind) - static_cast<size_t>(Kind::kNode)),
-               argument.kind < Kind::kList ? Tree(argument.text) : ListOf(argument.items)}};
-  }
-}
-
-Tree SizeToJson(const Argument& size) {
-  return size.kind == Kind::kSize ? Tree(size.text) : ToJson(size);
-}
-
-Tree TypeToJson(const ValueType& type) {
-  const std::string kind = ToString(Type{.kind = Type::Kind(type.kind)});
-  if (type.kind < ValueType::Kind::kTensor) return kind;
-  if (type.kind > ValueType::Kind::kTensor) {
-    Tree scalar = {{"scalar", kind}};
-    if (type.value.kind != Kind::kNone) scalar["value"] = SizeToJson(type.value);
-    return scalar;
-  }
-  Tree tensor = {{"dtype", type.dtype}, {"shape", ListOf(type.shape, SizeToJson)}};
-  if (!type.strides.empty()) tensor["strides"] = ListOf(type.strides, SizeToJson);
-  if (!type.device.empty()) tensor["device"] = type.device;
-  if (type.requires_grad) tensor["requires_grad"] = *type.requires_grad;
-  return tensor;
-}
-
-class FileWriter {
+class Recorder {
  public:
-  Tree Write(const ProgramDescription& program) {
-    Tree file = {{"version", kFormatVersion}, {"stage", program.stage}};
-    for (const auto& [name, min, max, example] : program.symbols) {
-      Tree& symbol = file["symbols"][name] = {{"min", min}};
-      if (max) symbol["max"] = *max;
-      if (example) symbol["example"] = *example;
+  explicit Recorder(Module& module) : module_(module), pool_(*module.pool) {}
+
+  GraphRecord Record(const std::vector<NodeDescription>& nodes) {
+    GraphRecord graph;
+    for (const NodeDescription& node : nodes) {
+      if (node.name.empty()) Fail("nodes[{}]: its name is empty", graph.nodes.size());
+      At([&] { return fmt::format("node '{}'", node.name); },
+         [&] { graph.nodes.push_back(Record(node)); });
     }
-    const auto write_node = [this](const NodeDescription& node) { return WriteNode(node); };
-    Tree nodes = ListOf(program.nodes, write_node);
-    if (program.backward.empty()) {
-      file["nodes"] = std::move(nodes);
-    } else {
-      file["forward"]["nodes"] = std::move(nodes);
-      file["backward"]["nodes"] = ListOf(program.backward, write_node);
-      file["saved"] = ListOf(program.saved, [](const auto& names) {
-        return Tree{{"forward", names.first}, {"backward", names.second}};
-      });
-      file["tangents"] = ListOf(program.tangents, [](const std::string& name) {
-        return name.empty() ? Tree() : Tree(name);
-      });
-    }
-    file["locations"] = std::move(locations_);
-    return file;
+    return graph;
   }
 
  private:
-  Tree WriteNode(const NodeDescription& node) {
-    Tree json = {{"name", node.name}, {"op", node.op}};
-    if (!node.target.empty()) json["target"] = node.target;
-    if (!node.args.empty()) json["args"] = ListOf(node.args);
-    for (const auto& [keyword, argument] : node.kwargs) json["kwargs"][keyword] = ToJson(argument);
-    if (node.value) json["value"] = ListOf(*node.value);
-    if (node.returns_tuple || node.types.size() > 1) {
-      json["type"] = ListOf(node.types, TypeToJson);
-    } else if (!node.types.empty()) {
-      json["type"] = TypeToJson(node.types.front());
+  NodeRecord Record(const NodeDescription& node) {
+    NodeRecord record{
+        .label = {.name = pool_.Store(Text(node.name)), .location = Locate(node.location)},
+        .mode = {.grad = node.grad},
+        .is_tuple = node.returns_tuple || node.types.size() > 1};
+    if (!node.autocast.empty()) record.mode.autocast = ParseDType(node.autocast);
+    Syntax syntax{.kind = NodeKind(ParseChoice("op", node.op, kNodeKindNames)),
+                  .target = Text(node.target),
+                  .args = ToArgs(node.args, record),
+                  .alias_group = Text(node.alias_group),
+                  .role = Role(ParseChoice("role", node.role, kRoleNames))};
+    for (const auto& [keyword, argument] : node.kwargs) {
+      if (std::ranges::count(syntax.kwargs, keyword, &Keywords::value_type::first) > 0)
+        Fail("the keyword '{}' is repeated", keyword);
+      syntax.kwargs.emplace_back(Text(keyword), ToArg(argument, record));
     }
-    if (!node.grad) json["mode"]["grad"] = false;
-    if (!node.autocast.empty()) json["mode"]["autocast"] = node.autocast;
-    if (!node.alias_group.empty()) json["alias_group"] = node.alias_group;
-    if (!node.members.empty()) json["members"] = node.members;
-    if (node.role != "input") json["role"] = node.role;
-
-    const auto& [file, line, code, module] = node.location;
-    const Location location{file, line, code, module};
-    if (location == Location()) return json;
-    const auto [entry, is_new] = indices_.emplace(location, locations_.size());
-    if (is_new)
-      locations_.push_back({{"file", file}, {"line", line}, {"code", code}, {"module", module}});
-    json["location"] = entry->second;
-    return json;
+    std::ranges::transform(node.members, std::back_inserter(syntax.members), Text);
+    if (node.value) syntax.value = ToArgs(*node.value, record);
+    for (const ValueType& type : node.types) record.types.push_back(State(type));
+    record.syntax = pool_.Intern(std::move(syntax));
+    return record;
   }
 
-  Tree locations_ = Tree::array();
-  std::map<Location, size_t> indices_;
+  LocationId Locate(const SourceLine& line) {
+    const Location location{Text(line.file), line.line, Text(line.code), Text(line.module)};
+    if (location == Location()) return {};
+    const auto [entry, is_new] =
+        locations_.emplace(location, LocationId{static_cast<uint32_t>(locations_.size())});
+    if (is_new) module_.locations.push_back(location);
+    return entry->second;
+  }
+
+  Size ToSize(const Argument& size) const {
+    if (size.kind == Kind::kInt) return size.integer;
+    if (size.kind == Kind::kSize || size.kind == Kind::kString)
+      return ParseSize(size.text, module_.symbols);
+    const std::optional<int64_t> whole =
+        size.kind == Kind::kFloat ? AsWholeNumber(size.number) : std::nullopt;
+    if (!whole) Fail("a size is an integer or an expression");
+    return *whole;
+  }
+
+  Shape ToShape(const std::vector<Argument>& sizes) const {
+    Shape shape;
+    for (const Argument& size : sizes) shape.push_back(ToSize(size));
+    return shape;
+  }
+
+  StatedType State(const ValueType& given) {
+    Type type{.kind = Type::Kind(given.kind)};
+    if (given.value.kind != Kind::kNone && type.kind > Type::Kind::kTensor) {
+      if (type.kind != Type::Kind::kInt) Fail("only an int has a value");
+      type.value = ToSize(given.value);
+    }
+    if (!type.is_tensor()) return {pool_.Intern(type)};
+    type = Type::Tensor(ParseDType(given.dtype), ToShape(given.shape));
+    if (!given.strides.empty()) type.strides = ToShape(given.strides);
+    if (!given.device.empty()) type.device = Text(given.device);
+    type.requires_grad = given.requires_grad.value_or(false);
+    CheckTensorType(type);
+    return {pool_.Intern(type), !given.strides.empty(), !given.device.empty(),
+            given.requires_grad.has_value()};
+  }
+
+  Args ToArgs(const std::vector<Argument>& arguments, NodeRecord& node, int depth = 0) {
+    if (depth > kMaxNesting) Fail("an argument is nested over {} levels deep", kMaxNesting);
+    Args args;
+    for (const Argument& argument : arguments) args.push_back(ToArg(argument, node, depth));
+    return args;
+  }
+
+  Arg ToArg(const Argument& argument, NodeRecord& node, int depth = 0) {
+    const auto& [kind, integer, number, text, items] = argument;
+    // The public kinds are in the order of the internal ones.
+    const auto past = [&](Kind first) {
+      return static_cast<int>(argument.kind) - static_cast<int>(first);
+    };
+    if (kind == Kind::kNone) return {};
+    if (kind == Kind::kEllipsis) return Named{Named::Kind::kEllipsis};
+    if (kind == Kind::kBool) return integer != 0;
+    if (kind == Kind::kFloat) return number;
+    if (kind == Kind::kInt || kind == Kind::kSize) return ToSize(argument);
+    if (kind == Kind::kString) return Text(text);
+    if (kind == Kind::kNode) return node.Mention(text);
+    if (kind == Kind::kDType) return ParseDType(text);
+    if (kind < Kind::kList)
+      return Named{Named::Kind(past(Kind::kDevice)), WithoutTorch(Text(text))};
+    Compound compound{Compound::Kind(past(Kind::kList)), ToArgs(items, node, depth + 1)};
+    CheckCompound(compound);
+    return compound;
+  }
+
+  Module& module_;
+  Pool& pool_;
+  std::map<Location, LocationId> locations_;
 };
 
 }  // namespace
 
 Module BuildModule(const ProgramDescription& description, const OpTable& ops) {
-  try {
-    return ReadJson(FileWriter().Write(description).dump(), ops);
-  } catch (const Tree::type_error& error) {
-    Fail("a name or a string of the description is not UTF-8: {}", error.what());
+  Module module{.stage = Stage(ParseChoice("stage", description.stage, kStageNames))};
+  for (const auto& [name, min, max, example] : description.symbols)
+    CheckSymbol(
+        module.symbols[name] = {.name = Text(name), .min = min, .max = max, .example = example});
+  Recorder recorder(module);
+  ModuleRecord record{.graph = recorder.Record(description.nodes)};
+  if (!description.backward.empty()) {
+    record.backward = recorder.Record(description.backward);
+    record.saved = description.saved;
+    for (const std::string& name : description.tangents)
+      record.tangents.push_back(name.empty() ? std::nullopt : std::optional(name));
   }
+  Link(record, ops, module);
+  return module;
 }
 
 }  // namespace graphopt

@@ -4,9 +4,9 @@
 
 #include "api/boundary.h"
 #include "api/job.h"
-#include "io/files.h"
-#include "io/text.h"
-#include "provenance/provenance.h"
+#include "explain/provenance.h"
+#include "formats/files.h"
+#include "formats/text.h"
 
 namespace graphopt {
 namespace {

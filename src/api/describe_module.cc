@@ -1,7 +1,7 @@
 #include "api/boundary.h"
 #include "api/descriptions.h"
-#include "io/record.h"
-#include "provenance/provenance.h"
+#include "explain/provenance.h"
+#include "formats/record.h"
 
 namespace graphopt {
 namespace {

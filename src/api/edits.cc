@@ -7,9 +7,9 @@
 
 #include "analysis/typer.h"
 #include "analysis/verify.h"
-#include "io/output.h"
-#include "passes/normalize/normalize.h"
-#include "provenance/provenance.h"
+#include "explain/provenance.h"
+#include "formats/output.h"
+#include "passes/canonicalize/normalize.h"
 
 namespace graphopt {
 namespace {

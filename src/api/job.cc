@@ -6,7 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "analysis/saved_bytes.h"
+#include "analysis/liveness.h"
 #include "api/logs.h"
 #include "explain/narrate.h"
 #include "passes/pack/pack_weights.h"
@@ -14,6 +14,8 @@
 
 namespace graphopt {
 namespace {
+
+constexpr std::string_view kDifferentiate = "differentiate";
 
 class Recorder final : public PassObserver {
  public:
@@ -42,7 +44,7 @@ class Recorder final : public PassObserver {
 
  private:
   Measures Measure(const Module& module) const {
-    return {EstimateCost(module, target_), SavedBytes(module)};
+    return {StockKernels(target_).PriceAll(module), SavedBytes(module)};
   }
 
   void OpenPhase(const Module& module) {

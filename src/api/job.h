@@ -4,7 +4,7 @@
 #include <string>
 
 #include "eval/check.h"
-#include "explain/dossier.h"
+#include "explain/optimization_record.h"
 #include "plugin/catalog.h"
 
 namespace graphopt {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "pass/pipeline.h"
+#include "pipeline/pipeline.h"
 
 namespace graphopt {
 

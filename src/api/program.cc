@@ -2,9 +2,9 @@
 
 #include "api/boundary.h"
 #include "api/descriptions.h"
-#include "io/files.h"
-#include "io/json.h"
-#include "io/text.h"
+#include "formats/files.h"
+#include "formats/json.h"
+#include "formats/text.h"
 
 namespace graphopt {
 namespace {

@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "api/experiment.h"
-#include "io/json.h"
-#include "io/names.h"
+#include "formats/json.h"
+#include "formats/names.h"
 
 namespace graphopt {
 namespace {

@@ -10,10 +10,10 @@
 #include <numeric>
 #include <ranges>
 
+#include "eval/execution.h"
 #include "eval/footprint.h"
 #include "eval/inputs.h"
 #include "eval/precision.h"
-#include "eval/trial.h"
 #include "ir/limits.h"
 
 namespace graphopt {
@@ -88,12 +88,12 @@ class StorageOwners {
 // For each observation whose values disagree, the relative error.
 using Errors = std::map<std::string, double>;
 
-// Compares two trials.
+// Compares two executions.
 class Judge {
  public:
   // `noise` says how far rounding alone moves the expected values.
-  Judge(const Trial& expected, const Trial& actual, Numerics numerics, GradientLayouts layouts,
-        Errors noise = {})
+  Judge(const Execution& expected, const Execution& actual, Numerics numerics,
+        GradientLayouts layouts, Errors noise = {})
       : expected_(expected),
         actual_(actual),
         numerics_(numerics),
@@ -196,7 +196,7 @@ class Judge {
   }
 
   bool IsNoise(std::string_view name, double error) {
-    constexpr double kMargin = 8;  // A few trials do not find the worst that rounding can do.
+    constexpr double kMargin = 8;  // A few runs do not find the worst that rounding can do.
     errors_.emplace(name, error);
     const auto noise = noise_.find(std::string(name));
     if (noise == noise_.end() || error > kMargin * noise->second) return false;
@@ -216,8 +216,8 @@ class Judge {
   // One line for each cause.
   void ReportGaps() {
     constexpr size_t kMaxNames = 3;
-    for (const Trial* trial : {&expected_, &actual_}) {
-      for (const std::shared_ptr<const Gap>& gap : trial->lasting_gaps) Block(gap->reason);
+    for (const Execution* execution : {&expected_, &actual_}) {
+      for (const std::shared_ptr<const Gap>& gap : execution->lasting_gaps) Block(gap->reason);
     }
     for (const auto& [reason, names] : blocked_) {
       std::string what = fmt::to_string(fmt::join(names | std::views::take(kMaxNames), ", "));
@@ -226,7 +226,7 @@ class Judge {
     }
   }
 
-  const Trial &expected_, &actual_;
+  const Execution &expected_, &actual_;
   Numerics numerics_;
   GradientLayouts layouts_;
   Errors noise_, errors_;
@@ -237,13 +237,13 @@ class Judge {
 };
 
 // Where the reference disagrees with itself under other roundings.
-Errors FindNoise(TrialSetup setup, const Trial& wanted, Numerics numerics) {
-  constexpr int kTrials = 24;
+Errors FindNoise(ExecutionSetup setup, const Execution& wanted, Numerics numerics) {
+  constexpr int kRuns = 24;
   Jitter jitter(setup.seed, /*quantizes=*/numerics == Numerics::kLossy);
   setup.jitter = &jitter;
   Errors noise;
-  for (int i = 0; i < kTrials; ++i) {
-    const Trial shaken = RunTrial(setup, setup.reference);
+  for (int i = 0; i < kRuns; ++i) {
+    const Execution shaken = Execute(setup, setup.reference);
     Judge judge(wanted, shaken, numerics, GradientLayouts::kCompared);
     judge.Decide();
     for (const auto& [name, error] : judge.errors()) noise[name] = std::max(noise[name], error);
@@ -251,8 +251,8 @@ Errors FindNoise(TrialSetup setup, const Trial& wanted, Numerics numerics) {
   return noise;
 }
 
-Comparison CompareTrials(const TrialSetup& setup, const Trial& wanted, const Trial& got,
-                         Numerics numerics, GradientLayouts layouts) {
+Comparison CompareExecutions(const ExecutionSetup& setup, const Execution& wanted,
+                             const Execution& got, Numerics numerics, GradientLayouts layouts) {
   Judge judge(wanted, got, numerics, layouts);
   Comparison verdict = judge.Decide();
   if (judge.errors().empty() || numerics == Numerics::kBitExact) return verdict;
@@ -286,12 +286,12 @@ Comparison Compare(const OpTable& ops, const Module& expected, const Module& act
       verdict.unchecked.push_back(*std::move(excess));
       return verdict;
     }
-    const TrialSetup setup{ops, expected, sizes, seed, dropouts};
-    const Trial wanted = RunTrial(setup, expected);
+    const ExecutionSetup setup{ops, expected, sizes, seed, dropouts};
+    const Execution wanted = Execute(setup, expected);
     const bool is_first = &sizes == &candidates.front();
     if (!is_first && wanted.Find(Gap::Kind::kBadSizes) != nullptr) continue;
-    const Trial got = RunTrial(setup, actual);
-    Comparison found = CompareTrials(setup, wanted, got, numerics, layouts);
+    const Execution got = Execute(setup, actual);
+    Comparison found = CompareExecutions(setup, wanted, got, numerics, layouts);
     if (!is_first) {
       AddFindings(verdict.differences, found.differences, sizes);
       AddFindings(verdict.unchecked, found.unchecked, sizes);

@@ -18,13 +18,6 @@ bool IsAny(std::string_view name, std::initializer_list<std::string_view> names)
   return std::ranges::count(names, name) > 0;
 }
 
-// "div" for `div.Tensor` and `div_.Scalar`, and "embedding" for `torch.nn.functional.embedding`.
-std::string_view BaseName(const Op& op) {
-  const std::string_view name = (op.functional != nullptr ? *op.functional : op).name;
-  const bool is_aten = op.schema.target.starts_with("aten.");
-  return is_aten ? name.substr(0, name.find('.')) : name.substr(name.rfind('.') + 1);
-}
-
 void Merge(Demand& demand, const Demand& more) {
   demand.attenuation = std::max(demand.attenuation, more.attenuation);
   demand.positive |= more.positive;
@@ -48,42 +41,35 @@ double IndexLimit(const Invocation& call) {
 
 // What a call asks of its own operand.
 Demand OwnDemand(const Invocation& call, std::string_view parameter, const Type& operand) {
-  const std::string_view op = BaseName(call.op());
+  const Op& op = call.op();
   if (IsAny(parameter, {"index", "indices", "target"}) ||
-      (op == "embedding" && parameter == "input")) {
+      op.HasRole(parameter, OperandRole::kIndex))
     return {.index_limit = IndexLimit(call)};
-  }
-  if (parameter == "running_var" ||
-      (parameter == "self" && IsAny(op, {"sqrt", "rsqrt", "log", "log2", "log1p", "reciprocal"})) ||
-      (parameter == "other" && IsAny(op, {"div", "floor_divide", "remainder", "fmod"}))) {
+  if (parameter == "running_var" || op.HasRole(parameter, OperandRole::kPositive))
     return {.positive = true};
-  }
-  if (parameter == "bias" || (parameter == "self" && IsAny(op, {"addmm", "baddbmm"}))) {
+  if (parameter == "bias" || (op.matmul && op.HasRole(parameter, OperandRole::kAddend)))
     return {.attenuation = kBiasAttenuation};
-  }
   if (operand.rank() < 2) return {};
-  if (parameter == "weight" && (op == "linear" || op.starts_with("conv"))) {
+  if (parameter == "weight" && (op.matmul || op.is(Trait::kConvolution)))
     return {.attenuation =
                 Product(Shape(operand.shape.begin() + 1, operand.shape.end())).Estimate()};
-  }
-  if (IsAny(parameter, {"mat2", "batch2"}) || (op == "matmul" && parameter == "other")) {
+  if (parameter == "mat2" || (op.matmul && parameter == op.matmul->right))
     return {.attenuation = operand.shape.end()[-2].Estimate()};
-  }
   return {};
 }
 
 // What an op's result asks of its operand.
-Demand InheritedDemand(const Op& op, const Type& operand, const Type& result, Demand demand) {
-  const std::string_view name = BaseName(op);
-  const bool is_cast = IsAny(name, {"to", "_to_copy", "type_as", "convert_element_type"});
+Demand InheritedDemand(const Op& op, std::string_view parameter, const Type& operand,
+                       const Type& result, Demand demand) {
+  const bool is_cast = op.is(Trait::kCast);
   if (is_cast && !IsFloat(operand.dtype) && CategoryOf(result.dtype) != Category::kInteger) {
     Merge(demand, {.index_limit = kZeroOrOne});
   }
-  if (is_cast || op.schema.parameters.front().is_aliased ||
-      IsAny(name, {"clone", "cat", "stack"})) {
+  if (is_cast || op.schema.parameters.front().is_aliased || op.is(Trait::kCopy) ||
+      op.is(Trait::kConcat)) {
     return demand;
   }
-  return {.positive = demand.positive && name == "add",
+  return {.positive = demand.positive && op.HasRole(parameter, OperandRole::kAddend),
           .index_limit = std::min(demand.index_limit, kZeroOrOne)};
 }
 
@@ -102,7 +88,8 @@ SideTable<ValueId, Demand> FindDemands(const Graph& graph) {
         const ValueId operand = call.value(ref);
         const Type& type = graph.type(operand);
         Merge(demands[operand], OwnDemand(call, parameter.name, type));
-        Merge(demands[operand], InheritedDemand(call.op(), type, result, of_results));
+        Merge(demands[operand],
+              InheritedDemand(call.op(), parameter.name, type, result, of_results));
       });
     }
   }

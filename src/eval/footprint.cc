@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "analysis/node_call.h"
+#include "analysis/liveness.h"
+#include "ir/error.h"
 #include "ir/limits.h"
 
 namespace graphopt {
@@ -26,28 +27,9 @@ double BytesOf(const Type& type, const SizeBinding& sizes) {
 }
 
 double PeakBytes(const Graph& graph, const SizeBinding& sizes) {
-  SideTable<ValueId, ValueId> owners;    // Whose storage a value has.
-  SideTable<ValueId, size_t> uses_left;  // Of an owner and its views.
-  double live = 0, peak = 0;
-  const auto release = [&](ValueId owner) {
-    // The caller holds on to the inputs.
-    if (--uses_left[owner] == 0 && graph[graph.producer(owner)].is_call())
-      live -= BytesOf(graph.type(owner), sizes);
-  };
-  for (const NodeId id : graph.nodes()) {
-    const ValueId viewed = ViewedOperand(graph, id);
-    for (const ValueId result : graph.results(id)) {
-      const ValueId owner = viewed ? owners[viewed] : result;
-      owners[result] = owner;
-      if (!viewed) live += BytesOf(graph.type(result), sizes);
-      ++uses_left[owner];  // By this call.
-      for ([[maybe_unused]] const Graph::UseId use : graph.uses(result)) ++uses_left[owner];
-    }
-    peak = std::max(peak, live);
-    for (const ValueId result : graph.results(id)) release(owners[result]);
-    for (const ValueId operand : graph.operands(id)) release(owners[operand]);
-  }
-  return peak;
+  Liveness liveness(graph, {}, [&](const Type& type) { return BytesOf(type, sizes); });
+  return liveness.input_bytes() +
+         std::ranges::max(liveness.LiveBytes(Liveness::Inputs::kKeptByCaller));
 }
 
 }  // namespace

@@ -13,13 +13,13 @@ constexpr double kIntegerLimit = 8;
 // turn FP8's 3% into errors of 20% in a two-layer BERT's gradients.
 constexpr double kTrainingAttenuation = 3;
 
-Elements DrawFloats(int64_t count, const Demand& demand, Chance& chance) {
-  if (demand.positive) return chance.Uniform(count, 0.5, 1.5);
+Elements DrawFloats(int64_t count, const Demand& demand, Rng& rng) {
+  if (demand.positive) return rng.Uniform(count, 0.5, 1.5);
   const double limit = std::numbers::sqrt3 / std::sqrt(std::max(demand.attenuation, 1.0));
-  return chance.Uniform(count, -limit, limit);
+  return rng.Uniform(count, -limit, limit);
 }
 
-Elements DrawIntegers(int64_t count, DType dtype, const Demand& demand, Chance& chance) {
+Elements DrawIntegers(int64_t count, DType dtype, const Demand& demand, Rng& rng) {
   double low = dtype >= DType::kInt8 ? -kIntegerLimit : 0, high = kIntegerLimit;
   if (dtype == DType::kBool) high = 2;
   if (demand.positive) low = 1;
@@ -27,12 +27,12 @@ Elements DrawIntegers(int64_t count, DType dtype, const Demand& demand, Chance& 
     high = std::min(high, demand.index_limit);
     low = std::clamp(low, 0.0, high - 1);
   }
-  Elements draws = chance.Uniform(count, low, high);
+  Elements draws = rng.Uniform(count, low, high);
   for (double& draw : draws) draw = std::floor(draw);
   return draws;
 }
 
-Value Draw(const Type& type, const Demand& demand, Chance& chance) {
+Value Draw(const Type& type, const Demand& demand, Rng& rng) {
   switch (type.kind) {
     case Type::Kind::kUnknown:
       GiveUp("its type is unknown");
@@ -41,16 +41,16 @@ Value Draw(const Type& type, const Demand& demand, Chance& chance) {
     case Type::Kind::kInt:
       return Value::Of(type.value.value_or(1));
     case Type::Kind::kFloat:
-      return Value::Of(chance.Uniform(1, 0.25, 0.75).front());  // It might be a probability.
+      return Value::Of(rng.Uniform(1, 0.25, 0.75).front());  // It might be a probability.
     case Type::Kind::kBool:
-      return Value::Of(chance.Uniform(1).front() < 0.5);
+      return Value::Of(rng.Uniform(1).front() < 0.5);
     case Type::Kind::kTensor:
       break;
   }
   Value value = Value::Zeros(type);
   const int64_t count = CountElements(value.tensor.shape);
-  value.tensor.Write(IsFloat(type.dtype) ? DrawFloats(count, demand, chance)
-                                         : DrawIntegers(count, type.dtype, demand, chance));
+  value.tensor.Write(IsFloat(type.dtype) ? DrawFloats(count, demand, rng)
+                                         : DrawIntegers(count, type.dtype, demand, rng));
   return value;
 }
 
@@ -64,10 +64,10 @@ void Share(Tensor& tensor, std::shared_ptr<Elements>& storage) {
 }  // namespace
 
 Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,
-                const SizeBinding& sizes, Chance& chance) {
+                const SizeBinding& sizes, Rng& rng) {
   try {
     if (graph[id].returns_tuple) GiveUp("it is a tuple");
-    return Draw(sizes.Resolve(graph.type(graph.result(id))), demand, chance);
+    return Draw(sizes.Resolve(graph.type(graph.result(id))), demand, rng);
   } catch (const Error& error) {
     return Value::Unknown(
         fmt::format("{} gets no data: {}", DescribeNode(module, graph[id].label), error.what()));
@@ -77,7 +77,7 @@ Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Deman
 Inputs MakeInputs(const Module& module, const SizeBinding& sizes, uint64_t seed) {
   const Graph& graph = module.graph;
   SideTable<ValueId, Demand> demands = FindDemands(graph);
-  Chance chance(seed, Chance::Purpose::kInputs);
+  Rng rng(seed, Rng::Purpose::kInputs);
   // The evaluator stores numbers, not bytes, so only tensors of one dtype can overlap.
   std::map<std::pair<std::string, DType>, std::shared_ptr<Elements>> groups;
   Inputs inputs;
@@ -86,7 +86,7 @@ Inputs MakeInputs(const Module& module, const SizeBinding& sizes, uint64_t seed)
     const Syntax& syntax = *graph[id].syntax;
     Demand demand = demands[graph.result(id)];
     if (module.backward && demand.attenuation > 1) demand.attenuation *= kTrainingAttenuation;
-    Value value = MakeInput(module, graph, id, demand, sizes, chance);
+    Value value = MakeInput(module, graph, id, demand, sizes, rng);
     if (!syntax.alias_group.empty() && value.type.is_tensor()) {
       Share(value.tensor, groups[{syntax.alias_group, value.type.dtype}]);
     }

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "analysis/verify.h"
-#include "eval/chance.h"
 #include "eval/demands.h"
+#include "eval/rng.h"
 #include "eval/sizes.h"
 #include "eval/value.h"
 #include "ir/module.h"
@@ -21,7 +21,7 @@ struct Inputs {
 
 // Data of the declared type for one placeholder or attribute, or a gap if there can be none.
 Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,
-                const SizeBinding& sizes, Chance& chance);
+                const SizeBinding& sizes, Rng& rng);
 
 // For the forward. Equal arguments give equal data, in storage of its own.
 Inputs MakeInputs(const Module& module, const SizeBinding& sizes, uint64_t seed);

@@ -72,7 +72,7 @@ Value Interpreter::Current(Value value) const {
   if (found == writes_.end()) return value;
   if (found->second.gap) return {.gap = found->second.gap, .may_share = {value.tensor.storage}};
   value.precision.tolerance = std::max(value.precision.tolerance, found->second.tolerance);
-  value.precision.fp8_products = std::max(value.precision.fp8_products, found->second.fp8_products);
+  value.precision.fp8_matmuls = std::max(value.precision.fp8_matmuls, found->second.fp8_matmuls);
   value.type.requires_grad |= found->second.gained_gradient.contains(value.history);
   return value;
 }
@@ -125,7 +125,7 @@ std::vector<Value> Interpreter::RunCall(const Graph& graph, NodeId id,
   try {
     if (!gap) return Evaluate(graph, id, operands, effects);
   } catch (const Invalid& error) {
-    const bool blames_data = node.call->op->checks_data || effects.ordered;
+    const bool blames_data = node.call->op->is(Trait::kChecksData) || effects.ordered;
     open_gap(blames_data ? Gap::Kind::kBadData : Gap::Kind::kBadSizes, "raises", error.what());
   } catch (const Undecided& error) {
     open_gap(Gap::Kind::kUnknown, "cannot be evaluated", error.what());
@@ -170,7 +170,7 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
     Writes& writes = writes_[operands[written].tensor.storage];
     const Precision precision = PrecisionOf(op, operands, operands[written]);
     writes.tolerance = std::max(writes.tolerance, precision.tolerance);
-    writes.fp8_products = std::max(writes.fp8_products, precision.fp8_products);
+    writes.fp8_matmuls = std::max(writes.fp8_matmuls, precision.fp8_matmuls);
     const Type& type = operands[written].type;
     if (writes_gradient && !type.requires_grad && CategoryOf(type.dtype) >= Category::kFloat)
       writes.gained_gradient.insert(operands[written].history);

@@ -45,7 +45,7 @@ class Interpreter {
   struct Writes {
     std::shared_ptr<const Gap> gap;
     double tolerance = 0;
-    int fp8_products = 0;
+    int fp8_matmuls = 0;
     std::set<int> gained_gradient;  // By `Value::history`.
   };
 
@@ -54,7 +54,7 @@ class Interpreter {
   std::vector<Value> RunCall(const Graph& graph, NodeId id, const std::vector<Value>& operands);
   std::vector<Value> Evaluate(const Graph& graph, NodeId id, const std::vector<Value>& operands,
                               const Effects& effects);
-  // The stand-in for each result of a node that is not run.
+  // The substitute for each result of a node that is not run.
   Value Skip(std::shared_ptr<const Gap> gap, const std::vector<Value>& operands,
              const Effects& effects);
 

@@ -33,7 +33,7 @@ void Jitter::ShakeSaved(Tensor& saved) {
 void Jitter::Shake(const Tensor& tensor, double share) {
   if (tensor.storage == nullptr || LastPlace(tensor.dtype) == 0) return;
   Elements elements = tensor.Read();
-  const Elements factors = chance_.Uniform(std::ssize(elements), 1 - share, 1 + share);
+  const Elements factors = rng_.Uniform(std::ssize(elements), 1 - share, 1 + share);
   for (size_t i = 0; i < elements.size(); ++i) elements[i] *= factors[i];
   tensor.Write(elements);
 }

@@ -2,7 +2,7 @@
 // sensitive to tell two programs apart.
 #pragma once
 
-#include "eval/chance.h"
+#include "eval/rng.h"
 #include "ops/tensor.h"
 
 namespace graphopt {
@@ -10,7 +10,7 @@ namespace graphopt {
 class Jitter {
  public:
   Jitter(uint64_t seed, bool quantizes)
-      : chance_(seed, Chance::Purpose::kJitter), quantizes_(quantizes) {}
+      : rng_(seed, Rng::Purpose::kJitter), quantizes_(quantizes) {}
 
   // Moves each element by up to a last place.
   void ShakeResult(const Tensor& result);
@@ -20,7 +20,7 @@ class Jitter {
  private:
   void Shake(const Tensor& tensor, double share);
 
-  Chance chance_;
+  Rng rng_;
   bool quantizes_;
 };
 

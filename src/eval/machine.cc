@@ -7,7 +7,7 @@
 namespace graphopt {
 namespace {
 
-// Such results need no storage. That matters: each piece of a split spans nearly all its source.
+// Such results need no storage. That matters: each part of a split spans nearly all its source.
 bool AlwaysViews(const Op& op) {
   const std::vector<Parameter>& parameters = op.schema.parameters;
   return !parameters.empty() && parameters.front().is_aliased && !op.effects_rule &&
@@ -66,7 +66,7 @@ Arg ReferenceMachine::Emit(const Op& op, Args args) {
 Elements ReferenceMachine::DrawDropoutMask(int64_t count, double p) {
   if (p > 0 && count > 0) dropout_draws_[p] += count;
   if (dropouts_ == Dropouts::kKeepAll) return Elements(count, 1.0);
-  Elements mask = chance_.Uniform(count);
+  Elements mask = rng_.Uniform(count);
   for (double& element : mask) element = element >= p ? 1 : 0;
   return mask;
 }

@@ -5,7 +5,7 @@
 #include <map>
 #include <vector>
 
-#include "eval/chance.h"
+#include "eval/rng.h"
 #include "eval/value.h"
 #include "ops/op.h"
 
@@ -19,7 +19,7 @@ enum class Dropouts : uint8_t {
 class ReferenceMachine final : public Machine {
  public:
   ReferenceMachine(const OpTable& ops, uint64_t seed, Dropouts dropouts)
-      : Machine(ops), chance_(seed, Chance::Purpose::kOps), dropouts_(dropouts) {}
+      : Machine(ops), rng_(seed, Rng::Purpose::kOps), dropouts_(dropouts) {}
 
   // The Refs in `args` index `operands`, and the sizes are constant. Throws what the op's rules do.
   std::vector<Value> Run(const Op& op, Args args, absl::Span<const Value> operands, Mode mode);
@@ -31,7 +31,7 @@ class ReferenceMachine final : public Machine {
   Arg Emit(const Op& op, Args args) override;
   const Type& type(Ref ref) const override { return values_[ref.index].type; }
   const Tensor& data(Ref ref) const override { return values_[ref.index].tensor; }
-  Elements DrawUniform(int64_t count) override { return chance_.Uniform(count); }
+  Elements DrawUniform(int64_t count) override { return rng_.Uniform(count); }
   Elements DrawDropoutMask(int64_t count, double p) override;
 
  private:
@@ -39,7 +39,7 @@ class ReferenceMachine final : public Machine {
   Arg Hold(Value value);
   Arg RunKernel(const Evaluation& call);
 
-  Chance chance_;
+  Rng rng_;
   Dropouts dropouts_;
   std::map<double, int64_t> dropout_draws_;
   Mode mode_;

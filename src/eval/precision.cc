@@ -47,7 +47,7 @@ double FloorOf(const Op& op, absl::Span<const Value> operands, const Value& resu
       (op.is_no_op || source.tensor.storage == result.tensor.storage)) {
     return source.precision.floor;  // A view or a cast.
   }
-  const bool is_sum = op.name.starts_with("sum"), is_mean = op.name.starts_with("mean");
+  const bool is_sum = op.is(Trait::kSum), is_mean = op.is(Trait::kMean);
   if ((!is_sum && !is_mean) || !std::isnormal(terms)) return 0;
   return TypicalSize(source.tensor.Read()) * std::pow(terms, is_sum ? 0.5 : -0.5);
 }
@@ -83,12 +83,15 @@ double ToleranceOf(const Type& type) {
 
 Precision PrecisionOf(const Op& op, absl::Span<const Value> operands, const Value& result) {
   double tolerance = ToleranceOf(result.type);
-  int fp8_products = 0;
+  int fp8_matmuls = 0;
   for (const Value& operand : operands) {
     tolerance = std::max(tolerance, operand.precision.tolerance);
-    fp8_products = std::max(fp8_products, operand.precision.fp8_products);
+    fp8_matmuls = std::max(fp8_matmuls, operand.precision.fp8_matmuls);
   }
-  return {tolerance, FloorOf(op, operands, result), fp8_products + (op.name == "_scaled_mm")};
+  const bool multiplies_fp8 = op.is(Trait::kAccumulates) && op.flops &&
+                              IsFloat(operands.front().type.dtype) &&
+                              ByteWidth(operands.front().type.dtype) == 1;
+  return {tolerance, FloorOf(op, operands, result), fp8_matmuls + (multiplies_fp8 ? 1 : 0)};
 }
 
 bool HasFiniteElement(const Value& value) {
@@ -110,8 +113,8 @@ std::optional<std::string> FindDisagreement(const Value& expected, const Value& 
                                             Closeness closeness) {
   const Elements wanted = ElementsOf(expected), got = ElementsOf(actual);
   if (!expected.type.is_tensor() || !IsFloat(expected.type.dtype)) closeness = Closeness::kEqual;
-  const bool gains_fp8_products = actual.precision.fp8_products > expected.precision.fp8_products;
-  if (closeness == Closeness::kRounded && gains_fp8_products) closeness = Closeness::kQuantized;
+  const bool gains_fp8_matmuls = actual.precision.fp8_matmuls > expected.precision.fp8_matmuls;
+  if (closeness == Closeness::kRounded && gains_fp8_matmuls) closeness = Closeness::kQuantized;
   const double tolerance = std::max(expected.precision.tolerance, ToleranceOf(expected.type));
   const double scale = std::max(TypicalSize(wanted), expected.precision.floor);
   const auto describe = [&](int64_t at) {

@@ -31,7 +31,7 @@ double RelativeError(const Value& expected, const Value& actual);
 bool HasFiniteElement(const Value& value);
 
 // Says where two numbers, or two tensors of one shape, differ by more than they may. Where only
-// `actual` has come through an FP8 product, kRounded means kQuantized.
+// `actual` has come through an FP8 matmul, kRounded means kQuantized.
 std::optional<std::string> FindDisagreement(const Value& expected, const Value& actual,
                                             Closeness closeness);
 

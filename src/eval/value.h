@@ -24,7 +24,7 @@ struct Gap {
 struct Precision {
   double tolerance = 0;  // Relative: that of the coarsest dtype which went into the value.
   double floor = 0;      // The size that its elements would have, had no terms cancelled.
-  int fp8_products = 0;  // The most that lie on any one way to it.
+  int fp8_matmuls = 0;   // The most that lie on any one way to it.
 };
 
 struct Value {

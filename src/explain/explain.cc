@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <set>
 
-#include "explain/dossier_files.h"
 #include "explain/narrate.h"
+#include "explain/record_files.h"
 #include "ir/error.h"
 
 namespace graphopt {
@@ -57,17 +57,17 @@ class Question {
 
 class Answerer {
  public:
-  Answerer(const Dossier& dossier, const Question& question)
-      : dossier_(dossier), log_(dossier.origins), historian_(dossier), question_(question) {}
+  Answerer(const OptimizationRecord& record, const Registry& registry, const Question& question)
+      : record_(record), log_(record.origins), index_(record, registry), question_(question) {}
 
   std::vector<Lines> Answer() && {
     AnswerForNode();
     AnswerForPlace();
-    for (const Item& item : dossier_.output) {
+    for (const Item& item : record_.output) {
       if (item.name != question_.sliced_node) continue;
       // `heads[3]` may be a module, beside a node named `heads` that is no batch.
-      if (!answers_.empty() && historian_.SlicesOf(item.origin).size() <= question_.slice) continue;
-      answers_.push_back(NarrateSlice(historian_, item, question_.slice));
+      if (!answers_.empty() && index_.SlicesOf(item.origin).size() <= question_.slice) continue;
+      answers_.push_back(NarrateSlice(index_, item, question_.slice));
     }
     return std::move(answers_);
   }
@@ -75,51 +75,51 @@ class Answerer {
  private:
   void AnswerForNode() {
     std::vector<OriginId> subjects;
-    for (const Item& item : dossier_.input) {
+    for (const Item& item : record_.input) {
       if (item.name == question_.text) subjects.push_back(item.origin);
     }
-    const bool is_output = std::ranges::count(dossier_.output, question_.text, &Item::name) > 0;
+    const bool is_output = std::ranges::count(record_.output, question_.text, &Item::name) > 0;
     for (const OriginId id : log_.ids()) {
       const bool is_named =
           log_[id].node == question_.text && !(is_output && log_[id].made_by != nullptr);
       if (subjects.empty() && is_named) subjects.push_back(id);
     }
     for (const OriginId id : subjects)
-      answers_.push_back(NarrateFate(historian_, {id}, historian_.WhatBecameOf({id})));
-    for (const Item& item : dossier_.output) {
+      answers_.push_back(NarrateFate(index_, {id}, index_.WhatBecameOf({id})));
+    for (const Item& item : record_.output) {
       if (item.name != question_.text || std::ranges::count(subjects, item.origin) > 0) continue;
-      answers_.push_back(NarrateDescent(historian_, item, historian_.WhereFrom({item.origin})));
+      answers_.push_back(NarrateDescent(index_, item, index_.WhereFrom({item.origin})));
     }
   }
 
   // Nodes of one op and line that fared alike get one answer.
-  std::string LikenessOf(OriginId id) {
-    const Story story = historian_.WhatBecameOf({id});
-    const Item* item = historian_.InputAt(id);
-    std::string likeness = fmt::format(
-        "{} {} {}", item != nullptr ? item->op : "", dossier_.location(log_[id].location).Brief(),
-        story.removed_by != nullptr ? story.removed_by->ToString() : "");
-    for (const Story::Step& step : story.steps) likeness += " " + step.cause->ToString();
-    for (const Decision* refusal : story.refusals) likeness += " " + refusal->code;
-    return likeness;
+  std::string KeyOf(OriginId id) {
+    const Story story = index_.WhatBecameOf({id});
+    const Item* item = index_.InputAt(id);
+    std::string key = fmt::format("{} {} {}", item != nullptr ? item->op : "",
+                                  record_.location(log_[id].location).Brief(),
+                                  story.removed_by != nullptr ? story.removed_by->ToString() : "");
+    for (const Story::Step& step : story.steps) key += " " + step.cause->ToString();
+    for (const Decision* refusal : story.refusals) key += " " + refusal->code;
+    return key;
   }
 
   void AnswerForPlace() {
     absl::flat_hash_map<std::string, size_t> indices;
     std::vector<std::vector<OriginId>> groups;
     for (const OriginId id : log_.ids()) {
-      if (!dossier_.IsRoot(id) || !question_.Covers(dossier_.location(log_[id].location))) continue;
-      const auto [entry, is_new] = indices.try_emplace(LikenessOf(id), groups.size());
+      if (!record_.IsRoot(id) || !question_.Covers(record_.location(log_[id].location))) continue;
+      const auto [entry, is_new] = indices.try_emplace(KeyOf(id), groups.size());
       if (is_new) groups.emplace_back();
       groups[entry->second].push_back(id);
     }
     for (const auto& group : groups)
-      answers_.push_back(NarrateFate(historian_, group, historian_.WhatBecameOf(group)));
+      answers_.push_back(NarrateFate(index_, group, index_.WhatBecameOf(group)));
   }
 
-  const Dossier& dossier_;
+  const OptimizationRecord& record_;
   const OriginLog& log_;
-  Historian historian_;
+  RecordIndex index_;
   const Question& question_;
   std::vector<Lines> answers_;
 };
@@ -127,11 +127,11 @@ class Answerer {
 // What could have been asked instead.
 class Hints {
  public:
-  void Collect(const Dossier& dossier, const Question& question) {
-    for (const Listing* listing : {&dossier.input, &dossier.output}) {
+  void Collect(const OptimizationRecord& record, const Question& question) {
+    for (const Listing* listing : {&record.input, &record.output}) {
       for (const Item& item : *listing) names_.insert(item.name);
     }
-    for (const Location& location : dossier.locations) {
+    for (const Location& location : record.locations) {
       if (question.NamesFileOf(location)) lines_.insert(location.line);
       names_.insert({location.module, location.Brief()});
     }
@@ -155,16 +155,17 @@ class Hints {
 
 }  // namespace
 
-std::string Explain(const std::filesystem::path& root, std::string_view what) {
+std::string Explain(const std::filesystem::path& root, std::string_view what,
+                    const Registry& registry) {
   if (what.empty()) Fail("name a node, a file:line or a module path");
   const Question question(what);
   const std::vector<std::filesystem::path> folders = FindFolders(root);
   std::vector<std::string> paragraphs;
   Hints hints;
   for (const std::filesystem::path& folder : folders) {
-    const Dossier dossier = LoadDossier(folder);
-    const std::vector<Lines> answers = Answerer(dossier, question).Answer();
-    if (answers.empty()) hints.Collect(dossier, question);
+    const OptimizationRecord record = LoadRecord(folder);
+    const std::vector<Lines> answers = Answerer(record, registry, question).Answer();
+    if (answers.empty()) hints.Collect(record, question);
     if (!answers.empty() && folders.size() > 1)
       paragraphs.push_back(fmt::format("== {}\n", folder.string()));
     for (const Lines& lines : answers)

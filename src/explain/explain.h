@@ -5,10 +5,13 @@
 #include <string>
 #include <string_view>
 
+#include "pipeline/registry.h"
+
 namespace graphopt {
 
 // `what` is a node, `node[slice]`, `file:line`, a file or a module path. Every artifacts folder at
 // or below `root` is asked. Throws Invalid if none knows it.
-std::string Explain(const std::filesystem::path& root, std::string_view what);
+std::string Explain(const std::filesystem::path& root, std::string_view what,
+                    const Registry& registry);
 
 }  // namespace graphopt

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "io/files.h"
-#include "io/output.h"
+#include "formats/files.h"
+#include "formats/output.h"
 
 namespace graphopt {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/json_text.h"
+#include "formats/json_text.h"
 
 namespace graphopt {
 

@@ -3,7 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "analysis/node_call.h"
-#include "io/text.h"
+#include "formats/text.h"
 
 namespace graphopt {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "io/output.h"
-#include "provenance/provenance.h"
+#include "explain/provenance.h"
+#include "formats/output.h"
 
 namespace graphopt {
 namespace {
@@ -42,15 +42,15 @@ void WriteMap(Output& out, Links& links, const NameList& keys, const NameList& v
 
 }  // namespace
 
-std::string WriteNodeMappings(const Dossier& dossier) {
-  const OriginLog& log = dossier.origins;
+std::string WriteNodeMappings(const OptimizationRecord& record) {
+  const OriginLog& log = record.origins;
   NameList inputs, outputs;
   for (const OriginId id : log.ids()) {
     if (log.is_source(id)) inputs.Number(log[id].node);
   }
   Provenance provenance(log);
   Links forwards, backwards;
-  for (const Item& item : dossier.output) {
+  for (const Item& item : record.output) {
     const uint32_t output = outputs.Number(item.name);
     for (const OriginId source : provenance.SourcesOf(item.origin)) {
       forwards.emplace_back(inputs.Number(log[source].node), output);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "explain/advice.h"
 #include "ir/error.h"
 
 namespace graphopt {
@@ -30,7 +29,7 @@ std::string PartOf(const Item& item) { return item.graph == "graph" ? "" : "'s "
 
 class Narrator {
  public:
-  explicit Narrator(Historian& historian) : dossier_(historian.dossier()) {}
+  explicit Narrator(const RecordIndex& index) : index_(index), record_(index.record()) {}
 
   template <class... Parts>
   void Say(fmt::format_string<Parts...> format, Parts&&... parts) {
@@ -46,10 +45,10 @@ class Narrator {
     };
     std::map<std::pair<std::string_view, int64_t>, Line> by_line;
     for (const OriginId root : roots) {
-      const Location& location = dossier_.location(dossier_.origins[root].location);
+      const Location& location = record_.location(record_.origins[root].location);
       Line& line =
           by_line.try_emplace({location.file, location.line}, Line{location}).first->second;
-      line.names.push_back(dossier_.origins[root].node);
+      line.names.push_back(record_.origins[root].node);
       line.has_other_modules |= line.location.module != location.module;
     }
     for (auto& [key, line] : by_line | std::views::take(kLinesShown)) {
@@ -65,10 +64,10 @@ class Narrator {
 
   void SayBorrowedLine(const Item& item, absl::Span<const OriginId> roots) {
     const auto has_line = [&](OriginId root) {
-      return !dossier_.location(dossier_.origins[root].location).file.empty();
+      return !record_.location(record_.origins[root].location).file.empty();
     };
     if (!item.borrows_location || std::ranges::any_of(roots, has_line)) return;
-    Say("  near {}", DescribeLocation(dossier_.location(item.location)));
+    Say("  near {}", DescribeLocation(record_.location(item.location)));
   }
 
   void SaySteps(const Story& story) {
@@ -76,7 +75,8 @@ class Narrator {
     size_t number = 0;
     for (const auto& [cause, decision, slice] : story.steps) {
       std::string what = decision != nullptr ? decision->message : "";
-      if (what.empty() || cause->pass == "differentiate") what = SummaryOf(*cause);
+      if (what.empty() || index_.PassNamed(cause->pass).sentences.contains(cause->rule))
+        what = SummaryOf(*cause);
       if (slice) what += fmt::format(", of which this is slice {}", *slice);
       Say("    {}. {} [{}]{}{}", ++number, cause->pass, cause->rule, what.empty() ? "" : ": ",
           what);
@@ -93,10 +93,10 @@ class Narrator {
     }
     Say("  became");
     for (size_t i = 0; i < story.items.size();) {
-      const std::string& graph = dossier_.output[story.items[i]].graph;
+      const std::string& graph = record_.output[story.items[i]].graph;
       std::vector<std::string_view> names;
-      for (; i < story.items.size() && dossier_.output[story.items[i]].graph == graph; ++i) {
-        names.push_back(dossier_.output[story.items[i]].name);
+      for (; i < story.items.size() && record_.output[story.items[i]].graph == graph; ++i) {
+        names.push_back(record_.output[story.items[i]].name);
       }
       Say("    {}{}", graph == "graph" ? "" : graph + ": ", Enumerate(names));
     }
@@ -107,7 +107,7 @@ class Narrator {
     std::vector<std::string_view> advised;
     for (const Decision* refusal : story.refusals | std::views::take(kLinesShown)) {
       Say("    {} [{}]: {}", refusal->pass, refusal->code, refusal->message);
-      const std::string_view advice = AdviceFor(refusal->code);
+      const std::string_view advice = index_.AdviceFor(refusal->code);
       if (advice.empty() || std::ranges::count(advised, advice) > 0) continue;
       Say("      {}", advised.emplace_back(advice));
     }
@@ -119,14 +119,9 @@ class Narrator {
 
  private:
   std::string SummaryOf(const Cause& cause) const {
-    if (cause.pass == "differentiate" || cause.pass == kTracer) {
-      if (cause.rule == kInlined) return "its subgraph is traced into the post-grad graph";
-      if (cause.rule == "folded") return "PyTorch's tracing leaves it no node of its own";
-      if (cause.rule == "backward") return "its gradient is computed in the backward";
-      return cause.rule == "forward" ? "traced into the post-grad graph"
-                                     : "no result needs a call for it";
-    }
-    for (auto [name, summary] : dossier_.passes) {
+    const auto& sentences = index_.PassNamed(cause.pass).sentences;
+    if (sentences.contains(cause.rule)) return std::string(sentences.at(cause.rule));
+    for (auto [name, summary] : record_.passes) {
       if (name != cause.pass || summary.empty()) continue;
       summary.front() =
           static_cast<char>(std::tolower(static_cast<unsigned char>(summary.front())));
@@ -135,16 +130,16 @@ class Narrator {
     return "";
   }
 
-  const Dossier& dossier_;
+  const RecordIndex& index_;
+  const OptimizationRecord& record_;
 };
 
 // Whether every step is one that any node takes, which leaves "why not?" unanswered.
-bool IsRoutine(const Story& story) {
-  constexpr auto kRoutine =
-      std::to_array<std::string_view>({"normalize", "lower", "differentiate", "aot_autograd",
-                                       "recompute_saved", "activation_quantization", "pack_masks"});
+bool IsRoutine(const RecordIndex& index, const Story& story) {
+  using enum Pass::Kind;
   return std::ranges::all_of(story.steps, [&](const Story::Step& step) {
-    return std::ranges::count(kRoutine, step.cause->pass) > 0;
+    const Pass::Kind kind = index.PassNamed(step.cause->pass).kind;
+    return kind == kNormalizing || kind == kLowering || kind == kStoringSavedValues;
   });
 }
 
@@ -163,10 +158,10 @@ std::string InUnits(double bytes) {
                          : fmt::format("{:.1f} MB", bytes / (1 << 20));
 }
 
-Lines NarrateFate(Historian& historian, absl::Span<const OriginId> subjects, const Story& story) {
-  Narrator narrator(historian);
-  const Item* item = historian.InputAt(subjects.front());
-  const OriginLog& log = historian.dossier().origins;
+Lines NarrateFate(RecordIndex& index, absl::Span<const OriginId> subjects, const Story& story) {
+  Narrator narrator(index);
+  const Item* item = index.InputAt(subjects.front());
+  const OriginLog& log = index.record().origins;
   const std::string_view name = log[subjects.front()].node;
   if (item == nullptr) {
     narrator.Say("in another stage's input: {}", name);
@@ -174,9 +169,9 @@ Lines NarrateFate(Historian& historian, absl::Span<const OriginId> subjects, con
     narrator.Say("in the input{}: {}", PartOf(*item), Show(*item));
   }
   if (subjects.size() > 1) narrator.Say("  and {} more like it", subjects.size() - 1);
-  const Story past = historian.WhereFrom(subjects);
+  const Story past = index.WhereFrom(subjects);
   if (subjects.size() == 1 && past.roots.size() == 1 && log[past.roots.front()].node == name) {
-    const Location& location = historian.dossier().location(log[past.roots.front()].location);
+    const Location& location = index.record().location(log[past.roots.front()].location);
     if (location != Location()) narrator.Say("  at {}", DescribeLocation(location));
   } else {
     narrator.Say("  written as");
@@ -191,20 +186,20 @@ Lines NarrateFate(Historian& historian, absl::Span<const OriginId> subjects, con
   narrator.SaySteps(whole);
   narrator.SayResults(story);
   narrator.SayRefusals(story);
-  const auto is_batching = [](const Decision* refusal) {
-    return refusal->pass.starts_with("batch_");
+  const auto is_batching = [&](const Decision* refusal) {
+    return index.Is(refusal->pass, Pass::Kind::kBatching);
   };
-  const bool is_open =
-      IsRoutine(whole) && !story.items.empty() && std::ranges::none_of(story.refusals, is_batching);
+  const bool is_open = IsRoutine(index, whole) && !story.items.empty() &&
+                       std::ranges::none_of(story.refusals, is_batching);
   if (item != nullptr && is_open && (item->is_call() || whole.steps.empty())) {
     narrator.Say("  {}: {}", whole.steps.empty() ? "unchanged" : "not batched",
-                 historian.WhyUntouched(*item));
+                 index.WhyUntouched(*item));
   }
   return std::move(narrator.lines);
 }
 
-Lines NarrateDescent(Historian& historian, const Item& item, const Story& story) {
-  Narrator narrator(historian);
+Lines NarrateDescent(RecordIndex& index, const Item& item, const Story& story) {
+  Narrator narrator(index);
   narrator.Say("in the output{}: {}", PartOf(item), Show(item));
   narrator.Say("  comes from");
   narrator.SayRoots(story.roots);
@@ -214,15 +209,15 @@ Lines NarrateDescent(Historian& historian, const Item& item, const Story& story)
   return std::move(narrator.lines);
 }
 
-Lines NarrateSlice(Historian& historian, const Item& item, size_t slice) {
-  const absl::Span<const OriginId> siblings = historian.SlicesOf(item.origin);
+Lines NarrateSlice(RecordIndex& index, const Item& item, size_t slice) {
+  const absl::Span<const OriginId> siblings = index.SlicesOf(item.origin);
   if (siblings.empty()) Fail("'{}' does not descend from a batch, so it has no slices", item.name);
   if (slice >= siblings.size()) Fail("'{}' has the slices 0 to {}", item.name, siblings.size() - 1);
-  Narrator narrator(historian);
+  Narrator narrator(index);
   narrator.Say("slice {} of {} in the output{}: {}", slice, siblings.size(), PartOf(item),
                Show(item));
   narrator.Say("  comes from");
-  narrator.SayRoots(historian.WhereFrom({siblings[slice]}).roots);
+  narrator.SayRoots(index.WhereFrom({siblings[slice]}).roots);
   return std::move(narrator.lines);
 }
 

@@ -15,10 +15,10 @@ std::string DescribeLocation(const Location& location);
 std::string InUnits(double bytes);
 
 // `subjects` are nodes that some run was given, and `story` is what became of them.
-Lines NarrateFate(Historian& historian, absl::Span<const OriginId> subjects, const Story& story);
+Lines NarrateFate(RecordIndex& index, absl::Span<const OriginId> subjects, const Story& story);
 // `story` is where the output's `item` comes from.
-Lines NarrateDescent(Historian& historian, const Item& item, const Story& story);
+Lines NarrateDescent(RecordIndex& index, const Item& item, const Story& story);
 // For one slice of a batched node.
-Lines NarrateSlice(Historian& historian, const Item& item, size_t slice);
+Lines NarrateSlice(RecordIndex& index, const Item& item, size_t slice);
 
 }  // namespace graphopt

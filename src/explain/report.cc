@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "explain/advice.h"
 #include "explain/narrate.h"
 #include "explain/picture.h"
 #include "explain/sources.h"
@@ -23,16 +22,17 @@ constexpr std::string_view kPage =
 // Everything that the page's script shows. It refers to nodes and lines by their positions.
 class Reporter {
  public:
-  explicit Reporter(const Dossier& dossier) : dossier_(dossier), historian_(dossier) {}
+  Reporter(const OptimizationRecord& record, const Registry& registry)
+      : record_(record), index_(record, registry) {}
 
   Data Gather(std::string_view title, const Layouter& lay_out) {
-    Data data = {{"title", title}, {"target", dossier_.target}, {"warnings", dossier_.warnings}};
+    Data data = {{"title", title}, {"target", record_.target}, {"warnings", record_.warnings}};
     data["source"] = Source();
     data["phases"] = Phases();
     data["passes"] = Passes();
     data["misses"] = Misses();
     for (const bool is_input : {true, false}) {
-      const Listing& items = is_input ? dossier_.input : dossier_.output;
+      const Listing& items = is_input ? record_.input : record_.output;
       const Picture picture = DrawDataflow(items);
       Data nodes = Data::array();
       for (size_t i = 0; i < items.size(); ++i)
@@ -47,7 +47,7 @@ class Reporter {
  private:
   Data Source() {
     Data rows = Data::array();
-    for (const auto& [file, lines] : GatherSources(dossier_.locations)) {
+    for (const auto& [file, lines] : GatherSources(record_.locations)) {
       for (const auto& [number, text] : lines) {
         rows_[{file, number}] = rows.size();
         rows.push_back({{"file", file}, {"number", number}, {"text", text}});
@@ -57,7 +57,7 @@ class Reporter {
   }
 
   void AddRow(LocationId id, std::set<size_t>& rows) const {
-    const Location& location = dossier_.location(id);
+    const Location& location = record_.location(id);
     if (!location.file.empty()) rows.insert(rows_.at({location.file, location.line}));
   }
 
@@ -67,7 +67,7 @@ class Reporter {
           {"calls", each.cost.calls}, {"seconds", each.cost.seconds}, {"bytes", each.saved_bytes}};
     };
     Data phases = Data::array();
-    for (const Phase& phase : dossier_.phases) {
+    for (const Phase& phase : record_.phases) {
       phases.push_back({{"name", phase.name},
                         {"before", measures(phase.before)},
                         {"after", measures(phase.after)}});
@@ -77,10 +77,10 @@ class Reporter {
 
   Data Passes() const {
     absl::flat_hash_map<std::string_view, size_t> counts;
-    for (const Decision& decision : dossier_.decisions)
+    for (const Decision& decision : record_.decisions)
       counts[decision.pass] += decision.applied ? 1 : 0;
     Data passes = Data::array();
-    for (const auto& [name, summary] : dossier_.passes) {
+    for (const auto& [name, summary] : record_.passes) {
       if (counts[name] > 0)
         passes.push_back({{"name", name}, {"summary", summary}, {"applied", counts[name]}});
     }
@@ -89,34 +89,34 @@ class Reporter {
 
   Data Misses() {
     Data misses = Data::array();
-    for (const Miss& miss : historian_.RankMisses()) {
+    for (const Miss& miss : index_.RankMisses()) {
       std::vector<OriginId> origins;
       for (const Decision* refusal : miss.refusals)
         std::ranges::copy(refusal->origins, std::back_inserter(origins));
       const Decision& first = *miss.refusals.front();
-      const std::string line = dossier_.location(first.location).Brief();
+      const std::string line = record_.location(first.location).Brief();
       misses.push_back({{"pass", first.pass},
                         {"code", first.code},
                         {"message", first.message},
-                        {"advice", AdviceFor(first.code)},
+                        {"advice", index_.AdviceFor(first.code)},
                         {"where", line.empty() ? first.node : line},
                         {"count", origins.size()},
                         {"seconds", miss.gain.seconds},
                         {"bytes", miss.gain.bytes},
-                        {"input", historian_.WhereFrom(origins).items}});
+                        {"input", index_.WhereFrom(origins).items}});
     }
     return misses;
   }
 
   Data NodeOf(const Item& item, bool is_input, uint32_t box) {
-    const Story past = historian_.WhereFrom({item.origin});
-    const Story future = is_input ? historian_.WhatBecameOf({item.origin}) : Story();
+    const Story past = index_.WhereFrom({item.origin});
+    const Story future = is_input ? index_.WhatBecameOf({item.origin}) : Story();
     std::set<size_t> rows;
-    for (const OriginId root : past.roots) AddRow(dossier_.origins[root].location, rows);
+    for (const OriginId root : past.roots) AddRow(record_.origins[root].location, rows);
     if (rows.empty()) AddRow(item.location, rows);
     Data story = Data::array();  // Siblings have most sentences in common.
-    for (std::string& line : is_input ? NarrateFate(historian_, {item.origin}, future)
-                                      : NarrateDescent(historian_, item, past)) {
+    for (std::string& line : is_input ? NarrateFate(index_, {item.origin}, future)
+                                      : NarrateDescent(index_, item, past)) {
       const auto [entry, is_new] = numbers_.try_emplace(line, sentences_.size());
       if (is_new) sentences_.push_back(std::move(line));
       story.push_back(entry->second);
@@ -133,8 +133,8 @@ class Reporter {
     return node;
   }
 
-  const Dossier& dossier_;
-  Historian historian_;
+  const OptimizationRecord& record_;
+  RecordIndex index_;
   std::map<std::pair<std::string, int64_t>, size_t> rows_;
   absl::flat_hash_map<std::string, size_t> numbers_;
   std::vector<std::string> sentences_;
@@ -142,9 +142,11 @@ class Reporter {
 
 }  // namespace
 
-std::string WriteReport(const Dossier& dossier, std::string_view title, const Layouter& lay_out) {
-  const std::string data =
-      Reporter(dossier).Gather(title, lay_out).dump(-1, ' ', false, Data::error_handler_t::replace);
+std::string WriteReport(const OptimizationRecord& record, const Registry& registry,
+                        std::string_view title, const Layouter& lay_out) {
+  const std::string data = Reporter(record, registry)
+                               .Gather(title, lay_out)
+                               .dump(-1, ' ', false, Data::error_handler_t::replace);
   // Without a "<", nothing in the data can end its script element.
   return absl::StrReplaceAll(std::string(kPage),
                              {{"{{data}}", absl::StrReplaceAll(data, {{"<", "\\u003c"}})}});

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "io/file_guard.h"
+#include "formats/file_guard.h"
 
 namespace graphopt {
 namespace {

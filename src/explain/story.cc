@@ -10,50 +10,78 @@ namespace graphopt {
 
 namespace {
 
+using enum Pass::Kind;
+
+// PyTorch's tracing, which stands between the two runs under `torch.compile`.
+const Pass& Tracer() {
+  static const auto* const kPass =
+      new Pass{.sentences = {{"forward", "traced into the post-grad graph"},
+                             {"backward", "its gradient is computed in the backward"},
+                             {kInlined, "its subgraph is traced into the post-grad graph"},
+                             {"folded", "PyTorch's tracing leaves it no node of its own"}},
+               .kind = kLowering};
+  return *kPass;
+}
+
+}  // namespace
+
+const Pass& RecordIndex::PassNamed(std::string_view name) const {
+  static const auto* const kUnknown = new Pass();
+  const auto found = std::ranges::find(registry_.passes, name, &Pass::name);
+  if (found != registry_.passes.end()) return *found;
+  return name == kTracer ? Tracer() : *kUnknown;
+}
+
+std::string_view RecordIndex::AdviceFor(std::string_view code) const {
+  const auto found = std::ranges::find(reasons_, code, &Reason::code);
+  return found == reasons_.end() ? "" : found->advice;
+}
+
 // A copy or a view that a rewrite or autograd made on purpose is nothing that the user can remove,
 // unless a layout that their own call sees is what keeps it.
-bool IsAboutPlumbing(const Decision& refusal, OriginId origin, const OriginLog& log) {
-  if (refusal.pass != "remove_no_ops") return false;
-  for (; !log.consumed(origin).empty(); origin = log.consumed(origin).front()) {
-    const Cause* cause = log[origin].made_by;
-    if (cause == nullptr || cause->pass == "normalize") continue;
-    return !cause->pass.starts_with("batch_") || refusal.code != "strides-visible";
+bool RecordIndex::IsAboutPlumbing(const Decision& refusal, OriginId origin) const {
+  if (!Is(refusal.pass, kRemovingNoOps)) return false;
+  for (; !log_.consumed(origin).empty(); origin = log_.consumed(origin).front()) {
+    const Cause* cause = log_[origin].made_by;
+    if (cause == nullptr || Is(cause->pass, kNormalizing)) continue;
+    return !Is(cause->pass, kBatching) || refusal.code != kStridesVisible.code;
   }
   return false;
 }
 
 // Batching meets each call again once it is lowered, and has said its word on the call as written.
-bool IsSecondThought(const Decision& refusal, OriginId origin, const OriginLog& log) {
-  if (!refusal.pass.starts_with("batch_") || refusal.code == "needs-memory") return false;
-  for (; !log.consumed(origin).empty(); origin = log.consumed(origin).front()) {
-    const Cause* cause = log[origin].made_by;
-    if (cause != nullptr &&
-        (cause->pass == "lower" || cause->pass == "differentiate" || cause->pass == "aot_autograd"))
-      return true;
+bool RecordIndex::IsSecondThought(const Decision& refusal, OriginId origin) const {
+  if (!Is(refusal.pass, kBatching) || refusal.code == kNeedsMemory.code) return false;
+  for (; !log_.consumed(origin).empty(); origin = log_.consumed(origin).front()) {
+    const Cause* cause = log_[origin].made_by;
+    if (cause != nullptr && Is(cause->pass, kLowering)) return true;
   }
   return false;
 }
 
-}  // namespace
-
-Historian::Historian(const Dossier& dossier)
-    : dossier_(dossier), log_(dossier.origins), provenance_(log_), fates_(dossier.FindFates()) {
-  for (uint32_t i = 0; i < dossier.input.size(); ++i) {
-    const Item& item = dossier.input[i];
+RecordIndex::RecordIndex(const OptimizationRecord& record, const Registry& registry)
+    : record_(record),
+      log_(record.origins),
+      registry_(registry),
+      reasons_(registry.AllReasons()),
+      provenance_(log_),
+      fates_(record.FindFates()) {
+  for (uint32_t i = 0; i < record.input.size(); ++i) {
+    const Item& item = record.input[i];
     inputs_[item.origin].push_back(i);
     if (item.kind != Item::Kind::kCall) continue;
     calls_of_op_[item.op].push_back(&item);
     ++signature_counts_[SignatureOf(item)];
   }
-  for (uint32_t i = 0; i < dossier.output.size(); ++i)
-    outputs_[dossier.output[i].origin].push_back(i);
+  for (uint32_t i = 0; i < record.output.size(); ++i)
+    outputs_[record.output[i].origin].push_back(i);
   for (const OriginId id : log_.ids()) {
     for (uint32_t slice = 0; slice < log_[id].slices; ++slice)
       batches_[log_.consumed(id)[slice]].emplace_back(id, slice);
   }
 
   absl::flat_hash_set<std::pair<std::string_view, OriginId>> applied_later;
-  for (const Decision& decision : std::views::reverse(dossier.decisions)) {
+  for (const Decision& decision : std::views::reverse(record.decisions)) {
     bool stands = false;
     for (const OriginId origin : decision.origins) {
       if (decision.applied) applied_later.emplace(decision.pass, origin);
@@ -63,7 +91,7 @@ Historian::Historian(const Dossier& dossier)
           outputs_[origin].empty();
       if (!decision.applied && (was_overcome || !fates_[origin.index].lives)) continue;
       if (!decision.applied &&
-          (IsAboutPlumbing(decision, origin, log_) || IsSecondThought(decision, origin, log_)))
+          (IsAboutPlumbing(decision, origin) || IsSecondThought(decision, origin)))
         continue;
       decisions_[origin].push_back(&decision);
       stands = !decision.applied;
@@ -77,7 +105,7 @@ Historian::Historian(const Dossier& dossier)
   });
 }
 
-Story Historian::Tell(const std::vector<OriginId>& path, ItemsAt& ends) {
+Story RecordIndex::Tell(const std::vector<OriginId>& path, ItemsAt& ends) {
   Story story;
   std::vector<const Decision*> decisions;
   for (const OriginId id : path) {
@@ -104,7 +132,7 @@ Story Historian::Tell(const std::vector<OriginId>& path, ItemsAt& ends) {
   return story;
 }
 
-Story Historian::WhatBecameOf(absl::Span<const OriginId> origins) {
+Story RecordIndex::WhatBecameOf(absl::Span<const OriginId> origins) {
   const std::vector<OriginId> path = provenance_.DescendantsOf(origins);
   Story story = Tell(path, outputs_);
   if (story.items.empty()) story.removed_by = fates_[origins.front().index].removed_by;
@@ -120,36 +148,36 @@ Story Historian::WhatBecameOf(absl::Span<const OriginId> origins) {
   return story;
 }
 
-Story Historian::WhereFrom(absl::Span<const OriginId> origins) {
+Story RecordIndex::WhereFrom(absl::Span<const OriginId> origins) {
   const std::vector<OriginId> path = provenance_.AncestorsOf(origins);
   Story story = Tell(path, inputs_);
   std::ranges::copy_if(path, std::back_inserter(story.roots),
-                       [&](OriginId id) { return dossier_.IsRoot(id); });
+                       [&](OriginId id) { return record_.IsRoot(id); });
   return story;
 }
 
-const Item* Historian::InputAt(OriginId origin) {
-  return inputs_[origin].empty() ? nullptr : &dossier_.input[inputs_[origin].front()];
+const Item* RecordIndex::InputAt(OriginId origin) {
+  return inputs_[origin].empty() ? nullptr : &record_.input[inputs_[origin].front()];
 }
 
-absl::Span<const OriginId> Historian::SlicesOf(OriginId origin) {
+absl::Span<const OriginId> RecordIndex::SlicesOf(OriginId origin) {
   for (const OriginId id : provenance_.AncestorsOf({origin}) | std::views::reverse) {
     if (log_[id].slices > 0) return log_.consumed(id).first(log_[id].slices);
   }
   return {};
 }
 
-std::string Historian::SignatureOf(const Item& item) const {
+std::string RecordIndex::SignatureOf(const Item& item) const {
   std::string signature = item.op + "(";
   for (const uint32_t operand : item.operands) {
-    const std::string& type = dossier_.input[operand].type;
+    const std::string& type = record_.input[operand].type;
     signature += (signature.back() == '(' ? "" : ", ") + type.substr(0, type.find('{')) +
                  (type.find('}') == std::string::npos ? "" : type.substr(type.find('}') + 1));
   }
   return signature + ")";
 }
 
-std::string Historian::WhyUntouched(const Item& item) const {
+std::string RecordIndex::WhyUntouched(const Item& item) const {
   if (item.kind == Item::Kind::kUnknownCall) {
     return fmt::format(
         "graphopt does not know {}, and leaves it alone. Unless its effects are declared, nothing "
@@ -157,8 +185,8 @@ std::string Historian::WhyUntouched(const Item& item) const {
         item.op);
   }
   if (!item.is_call()) return "It is no call, so there is nothing to rewrite.";
-  const auto is_batching = [](const auto& pass) { return pass.first.starts_with("batch_"); };
-  if (std::ranges::none_of(dossier_.passes, is_batching))
+  const auto is_batching = [this](const auto& pass) { return Is(pass.first, kBatching); };
+  if (std::ranges::none_of(record_.passes, is_batching))
     return "No pass that ran applies to it, and batching did not run.";
   const std::vector<const Item*>& calls = calls_of_op_.at(item.op);
   if (calls.size() == 1)
@@ -177,13 +205,13 @@ std::string Historian::WhyUntouched(const Item& item) const {
       item.op, signature, other.name, SignatureOf(other));
 }
 
-std::vector<Miss> Historian::RankMisses() const {
+std::vector<Miss> RecordIndex::RankMisses() const {
   using Key = std::tuple<std::string_view, std::string_view, std::string_view, int64_t>;
   absl::flat_hash_map<Key, size_t> indices;
   absl::flat_hash_set<std::pair<size_t, std::string_view>> counted;  // Cleanup meets a node often.
   std::vector<Miss> misses;
   for (const Decision* refusal : refusals_) {
-    const Location& location = dossier_.location(refusal->location);
+    const Location& location = record_.location(refusal->location);
     const auto [entry, is_new] = indices.try_emplace(
         {refusal->pass, refusal->code, location.file, location.line}, misses.size());
     if (is_new) misses.emplace_back();
@@ -193,7 +221,7 @@ std::vector<Miss> Historian::RankMisses() const {
     miss.gain.seconds += refusal->gain.seconds;
     miss.gain.bytes += refusal->gain.bytes;
   }
-  const Measures left = dossier_.phases.empty() ? Measures() : dossier_.phases.back().after;
+  const Measures left = record_.phases.empty() ? Measures() : record_.phases.back().after;
   std::ranges::stable_sort(misses, std::greater(), [&](const Miss& miss) {
     return miss.gain.seconds / std::max(left.cost.seconds, 1e-9) +
            miss.gain.bytes / std::max(left.saved_bytes, 1.0);

@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "explain/dossier.h"
-#include "provenance/provenance.h"
+#include "explain/optimization_record.h"
+#include "explain/provenance.h"
+#include "pipeline/registry.h"
 
 namespace graphopt {
 
@@ -31,11 +32,17 @@ struct Miss {
   Gain gain;
 };
 
-class Historian {
+class RecordIndex {
  public:
-  explicit Historian(const Dossier& dossier);
+  RecordIndex(const OptimizationRecord& record, const Registry& registry);
 
-  const Dossier& dossier() const { return dossier_; }
+  const OptimizationRecord& record() const { return record_; }
+  // A pass that the registry lacks, such as a plugin's, is one that declares nothing.
+  const Pass& PassNamed(std::string_view name) const;
+  bool Is(std::string_view pass, Pass::Kind kind) const { return PassNamed(pass).kind == kind; }
+  // Empty for a code that no pass declares.
+  std::string_view AdviceFor(std::string_view code) const;
+
   Story WhatBecameOf(absl::Span<const OriginId> origins);
   Story WhereFrom(absl::Span<const OriginId> origins);
   // The input's node that has this origin, if any does.
@@ -50,11 +57,15 @@ class Historian {
 
  private:
   using ItemsAt = SideTable<OriginId, absl::InlinedVector<uint32_t, 1>>;
+  bool IsAboutPlumbing(const Decision& refusal, OriginId origin) const;
+  bool IsSecondThought(const Decision& refusal, OriginId origin) const;
   Story Tell(const std::vector<OriginId>& path, ItemsAt& ends);
   std::string SignatureOf(const Item& item) const;
 
-  const Dossier& dossier_;
+  const OptimizationRecord& record_;
   const OriginLog& log_;
+  const Registry& registry_;
+  std::vector<Reason> reasons_;
   Provenance provenance_;
   std::vector<Fate> fates_;
   ItemsAt inputs_, outputs_;

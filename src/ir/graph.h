@@ -34,7 +34,8 @@ struct Node {
   const Syntax* syntax = nullptr;  // Null once the node is spelled as its `call`.
   Mode mode;
   bool returns_tuple = false;
-  // Its result types are the file's word, or its operands' are in doubt: neither is inferred again.
+  // Its result types are the file's word, or its operands' are unreliable: neither is inferred
+  // again.
   bool has_recorded_types = false;
   Label label;
 

@@ -9,11 +9,11 @@ namespace graphopt {
 inline constexpr size_t kMaxFileBytes = size_t{2} << 30;
 inline constexpr int kMaxNesting = 200;  // Parsers and printers recurse over it.
 inline constexpr int kMaxRank = 64;      // Most of PyTorch's kernels stop there too.
-// Each piece of a split costs a type, and one short line could ask for billions.
-inline constexpr int64_t kMaxPieces = int64_t{1} << 20;
-inline constexpr int64_t kMaxPieceAxes = 4 * kMaxPieces;
-// Likewise a name may stand for all those pieces. The results and operands of a whole file, beyond
-// those that it spells out. A piece counts once more for each `kLengthPerValue` of its sizes' text.
+// Each part of a split costs a type, and one short line could ask for billions.
+inline constexpr int64_t kMaxParts = int64_t{1} << 20;
+inline constexpr int64_t kMaxPartAxes = 4 * kMaxParts;
+// Likewise a name may stand for all those parts. The results and operands of a whole file, beyond
+// those that it spells out. A part counts once more for each `kLengthPerValue` of its sizes' text.
 inline constexpr size_t kMaxImpliedValues = size_t{1} << 21, kLengthPerValue = 64;
 
 // Products of sums grow exponentially; real sizes have a handful of terms.

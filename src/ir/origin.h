@@ -1,7 +1,7 @@
 // Where nodes come from: an append-only log of rewrites, each pointing at what it consumed.
 //
 // A node holds one id into the log. Copying sets of sources into nodes would be quadratic, so they
-// are resolved only when someone asks (provenance/).
+// are resolved only when someone asks (explain/provenance.h).
 #pragma once
 
 #include <absl/container/flat_hash_map.h>

@@ -16,6 +16,16 @@ Op& Op::Spelled(std::string_view target, std::string_view parameters) {
   return *this;
 }
 
+Op& Op::Takes(OperandRole role, std::string parameter) {
+  roles.emplace_back(role, std::move(parameter));
+  return *this;
+}
+
+Op& Op::Multiplies(MatmulForm form) {
+  matmul = form;
+  return Is(Trait::kAccumulates);
+}
+
 Op& Op::Typed(TypeRule rule, StrideUse use) {
   type_rule = std::move(rule);
   return Strides(use);
@@ -54,23 +64,13 @@ Op& Op::Widened(BatchRule rule, std::vector<Freedom> freedoms) {
   return *this;
 }
 
-Op& Op::CopiesStrided() {
-  copies_strided = true;
-  return *this;
-}
-
 Op& Op::WithOverhead(double calls) {
   overhead = calls;
   return *this;
 }
 
-Op& Op::Maps(IndexMap map) {
-  index_map = map;
-  return *this;
-}
-
-Op& Op::Gathers() {
-  gathers = true;
+Op& Op::Maps(LayoutKind map) {
+  layout_kind = map;
   return *this;
 }
 
@@ -122,18 +122,8 @@ Op& Op::Differentiable(size_t results, std::vector<std::string> parameters) {
   return *this;
 }
 
-Op& Op::SavesNoOperand() {
-  saves_operands = false;
-  return *this;
-}
-
 Op& Op::CheckedInPython(std::function<bool(const Invocation&)> check) {
   wrapper_check = std::move(check);
-  return *this;
-}
-
-Op& Op::ChecksData() {
-  checks_data = true;
   return *this;
 }
 
@@ -149,11 +139,6 @@ Op& Op::RoundedAs(Expansion rule) {
   return *this;
 }
 
-Op& Op::RoundsBetterAfter() {
-  result_rounds_better = true;
-  return *this;
-}
-
 Op& Op::Random() {
   return WithEffects([](const Invocation&, Effects& effects) { effects.random = true; });
 }
@@ -164,6 +149,11 @@ Op& Op::Ordered() {
 
 Op& Op::Barrier() {
   return WithEffects([](const Invocation&, Effects& effects) { effects.barrier = true; });
+}
+
+bool Op::HasRole(std::string_view parameter, OperandRole role) const {
+  return std::ranges::any_of(
+      roles, [&](const auto& each) { return each.first == role && each.second == parameter; });
 }
 
 bool Op::PassesGradientTo(size_t parameter) const {

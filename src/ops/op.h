@@ -10,6 +10,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <bitset>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -38,7 +39,7 @@ class Siblings : public Invocation {
   virtual Args Each(std::string_view name) const = 0;
   // Whether nothing else reads what they pass.
   virtual bool AreOnlyReaders(std::string_view name) const = 0;
-  // Joins tensors, as a view where they are neighbours in one.
+  // Concatenates tensors, as a view where they are neighbours in one.
   virtual Arg Stack(const Args& tensors, int axis) const = 0;
   virtual Arg Cat(const Args& tensors, int axis) const = 0;
   // A constant vector of int64, on the device of the first tensor.
@@ -88,15 +89,57 @@ enum class StrideUse : uint8_t {
   kObserved,      // Its results' values, or whether it raises.
 };
 
+// What an op is, for code that must not need its name.
+enum class Trait : uint8_t {
+  kPointwise,
+  kReduction,
+  kSum,
+  kMean,
+  kConvolution,
+  kAttention,
+  kConcat,  // `cat` or `stack`.
+  kCast,
+  kCopy,
+  kZeros,
+  kCustom,  // A plugin's.
+
+  kReadsOnlyShape,
+  kGathers,         // It reads only those elements of its first operand that it returns.
+  kCopiesStrided,   // Or takes a slower path, for an operand that is not contiguous.
+  kSavesNoOperand,  // For the backward. Nor does a view, with or without this.
+  kChecksData,      // Some data make it raise, as a bad index does, so it is never dead code.
+  kRoundsBetter,    // Its result than its operands, as with a difference or a sine.
+  kAccumulates,     // From +0, so the sign of a zero neither leaves nor passes it.
+  kNeverNegative,
+  kKeepsSign,  // It gives -0 only for -0.
+  kCount,
+};
+
+// What an operand is to its op.
+enum class OperandRole : uint8_t {
+  kAddend,    // It gets the result's gradient as it is.
+  kPositive,  // A divisor, or what goes under a root or a logarithm.
+  kIndex,
+};
+
+// The parameters that a matmul multiplies.
+struct MatmulForm {
+  std::string_view left, right;
+  int rank = 0;  // Of both; zero if it takes any.
+  bool transposes_right = false;
+
+  bool broadcasts() const { return rank == 0 && !transposes_right; }
+};
+
 // How the layout algebra sees through an op.
-enum class IndexMap : uint8_t {
+enum class LayoutKind : uint8_t {
   kNone,
-  kCut,      // Each result is a range of one axis.
+  kSlice,    // Each result is a range of one axis.
   kReshape,  // It keeps the elements in row-major order.
   kPermute,
 };
 
-// Which named selection of the batching engine takes an op.
+// Which pass of the batching engine takes an op. Nothing else goes by this.
 enum class Family : uint8_t {
   kLinear,
   kMatmul,
@@ -135,6 +178,10 @@ struct Op {
   // An ATen op `f` is also "aten.f", "torch.f" and, if its first parameter is `self`, a method.
   std::vector<Spelling> spellings;
 
+  std::bitset<static_cast<size_t>(Trait::kCount)> traits;
+  std::vector<std::pair<OperandRole, std::string>> roles;
+  std::optional<MatmulForm> matmul;
+
   // An op without a type rule, a kernel or derivatives gets them from its expansion.
   TypeRule type_rule;
   Kernel kernel;
@@ -160,32 +207,31 @@ struct Op {
   std::function<bool(const Invocation&)> wrapper_check;
   // Arithmetic operations; by default one for each element of the largest operand or result.
   std::function<double(const Invocation&, const Type& result)> flops;
-  bool gathers = false;  // It reads only those elements of its first operand that it returns.
-  bool copies_strided = false;  // Or takes a slower path, for an operand that is not contiguous.
-  // What it does before it reaches its data, in plain calls. By default its family decides.
-  std::optional<double> overhead;
+  double overhead = 1;  // What it does before it reaches its data, in plain calls.
 
-  IndexMap index_map = IndexMap::kNone;
+  LayoutKind layout_kind = LayoutKind::kNone;
   StrideUse stride_use = StrideUse::kObserved;
   Autocast autocast = Autocast::kNone;
   // How many leading results take a gradient from the operands.
   size_t differentiable_results = SIZE_MAX;
   // The parameters whose values get a gradient, if not all: `type_as` reads only `other`'s dtype.
   std::vector<std::string> gradient_parameters;
-  // Whether autograd may keep an operand for the backward. A view never does, whatever this says.
-  bool saves_operands = true;
-  // Whether some data make it raise, as an index out of range does. It is then never dead code.
-  bool checks_data = false;
   // Parameters where a small relative error stays small: a factor, but not a divisor or an operand
   // of an equality. Only what reaches such parameters alone may be saved in FP8.
   std::vector<std::string> rounding_tolerant;
   std::function<bool(const Invocation&)> rounding_condition;  // If that depends on arguments.
   // For a call of the backward: an equal one in which a rounded operand does less harm.
   Expansion rounding_form;
-  bool result_rounds_better = false;  // Than its operands do, as with a difference or a sine.
   const Op* functional = nullptr;  // For an in-place variant, the op that it stores the result of.
 
   Op& Spelled(std::string_view target, std::string_view parameters = {});
+  template <std::same_as<Trait>... Traits>
+  Op& Is(Traits... each) {
+    (traits.set(static_cast<size_t>(each)), ...);
+    return *this;
+  }
+  Op& Takes(OperandRole role, std::string parameter);
+  Op& Multiplies(MatmulForm form);
   Op& Typed(TypeRule rule, StrideUse use);
   Op& Evaluated(Kernel rule);
   Op& NormalizedAs(Expansion rule);
@@ -200,29 +246,25 @@ struct Op {
   Op& WithEffects(std::function<void(const Invocation&, Effects&)> rule);
   Op& NoOpIf(std::function<bool(const Invocation&)> rule);
   Op& Costing(std::function<double(const Invocation&, const Type&)> rule);
-  Op& Gathers();
-  Op& CopiesStrided();
   Op& WithOverhead(double calls);
-  Op& Maps(IndexMap map);
+  Op& Maps(LayoutKind map);
   Op& Strides(StrideUse use);
   Op& UnderAutocast(Autocast policy);
   Op& Differentiable(size_t results, std::vector<std::string> parameters = {});
-  Op& SavesNoOperand();
-  Op& ChecksData();
   Op& CheckedInPython(std::function<bool(const Invocation&)> check);
   Op& BearsRounding(std::vector<std::string> parameters,
                     std::function<bool(const Invocation&)> condition = {});
   Op& RoundedAs(Expansion rule);
-  Op& RoundsBetterAfter();
   // Shorthands for effects that no argument changes.
   Op& Random();
   Op& Ordered();
   Op& Barrier();
 
+  bool is(Trait trait) const { return traits[static_cast<size_t>(trait)]; }
+  bool HasRole(std::string_view parameter, OperandRole role) const;
   bool PassesGradientTo(size_t parameter) const;
   // Whether its own target is an overload that PyTorch can call, rather than a Python function.
   bool is_overload() const { return name != schema.target; }
-  bool is_elementwise() const { return batch_rule && family == Family::kPointwise; }
   // What stands in for a type rule or a kernel that it lacks.
   const Expansion& definition() const { return expansion() ? expansion() : training_form; }
   const Expansion& expansion() const { return normal_form ? normal_form : lowering; }

@@ -31,6 +31,7 @@ void NameOp(Op& op) {
     op.Spelled(name);
   }
   op.name = name;
+  if (name.ends_with(".Scalar")) op.overhead = 2;  // It wraps the number in a tensor.
 }
 
 Results InPlaceType(const Invocation& call) {
@@ -106,7 +107,8 @@ Op& OpTable::AddInPlace(const Op& functional, std::string_view overload) {
     flag->fallback = true;
     op.spellings.push_back(std::move(spelling));
   }
-  op.checks_data = functional.checks_data;
+  if (functional.is(Trait::kChecksData)) op.Is(Trait::kChecksData);
+  op.roles = functional.roles;
   op.wrapper_check = functional.wrapper_check;
   op.WithEffects([&functional](const Invocation& call, Effects& effects) {
     effects.random = EffectsOf({functional, call.args(), call.scope(), call.mode()}).random;

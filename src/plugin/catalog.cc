@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "io/file_guard.h"
+#include "formats/file_guard.h"
 #include "plugin/session.h"
 
 namespace graphopt {
@@ -33,9 +33,9 @@ Catalog WithPlugin(Catalog catalog, const GraphoptPlugin& plugin, const std::str
         "it",
         description, plugin.abi_version, GRAPHOPT_ABI_VERSION);
   }
-  const auto twin = std::ranges::find(catalog.plugins, plugin.name, &Catalog::Plugin::name);
-  if (twin != catalog.plugins.end())
-    Fail("{}: duplicate name: {} is already loaded", description, twin->description);
+  const auto duplicate = std::ranges::find(catalog.plugins, plugin.name, &Catalog::Plugin::name);
+  if (duplicate != catalog.plugins.end())
+    Fail("{}: duplicate name: {} is already loaded", description, duplicate->description);
 
   const std::shared_ptr<OpTable> ops = OpTable::Extending(catalog.ops);
   host::Additions additions{description, *ops};

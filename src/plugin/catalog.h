@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "graphopt/plugin/abi.h"
-#include "pass/pipeline.h"
+#include "pipeline/pipeline.h"
 
 namespace graphopt {
 

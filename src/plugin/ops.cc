@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "io/record.h"
-#include "io/scanner.h"
+#include "formats/record.h"
+#include "formats/scanner.h"
 #include "ops/rules.h"
 #include "plugin/session.h"
 
@@ -32,7 +32,7 @@ uint32_t AddOp(Session& session, const char* text) {
   const bool aliases = schema.find("Tensor(", schema.rfind("->")) != std::string_view::npos;
   if (aliases && (op.schema.parameters.empty() || !op.schema.parameters.front().is_aliased))
     Fail("the schema '{}': a result may alias only the first operand", schema);
-  op.family = Family::kCustom;
+  op.Is(Trait::kCustom).family = Family::kCustom;
   additions.schemas.emplace_back(schema);
   additions.ops.push_back(&op);
   return static_cast<uint32_t>(additions.ops.size() - 1);
@@ -127,7 +127,7 @@ void SetOpRule(Session& session, uint32_t index, int which, GraphoptCallback cal
 void SetOpTrait(Session& session, uint32_t index, int trait) {
   Op& op = *In(session.additions, "a definition").ops.at(index);
   if (trait == GRAPHOPT_OP_CHECKS_DATA) {
-    op.ChecksData();
+    op.Is(Trait::kChecksData);
   } else if (trait == GRAPHOPT_OP_TAKES_ANY_STRIDES) {
     op.Strides(StrideUse::kPropagated);
   } else {
@@ -180,16 +180,17 @@ GraphoptValue JoinSiblings(Session& session, const char* parameter, GraphoptValu
   const Siblings& siblings = In(session.siblings, "a batching rule");
   const Type& type =
       session.scope->tensor(siblings.args()[ParameterNamed(siblings.op(), parameter)]);
-  Arg joined = axis == 0
-                   ? siblings.Stacked(parameter)
-                   : siblings.Concatenated(
-                         parameter,
-                         WrapAxis(session.scope->size(session.Get(axis)).constant(), type.rank()));
+  Arg concatenated =
+      axis == 0 ? siblings.Stacked(parameter)
+                : siblings.Concatenated(
+                      parameter,
+                      WrapAxis(session.scope->size(session.Get(axis)).constant(), type.rank()));
   if (siblings.op().stride_use == StrideUse::kObserved &&
-      !session.scope->tensor(joined).is_contiguous()) {
-    joined = session.builder->Emit("clone", {joined, Arg::MemoryFormat("contiguous_format")});
+      !session.scope->tensor(concatenated).is_contiguous()) {
+    concatenated =
+        session.builder->Emit("clone", {concatenated, Arg::MemoryFormat("contiguous_format")});
   }
-  return session.Hold(joined);
+  return session.Hold(concatenated);
 }
 
 void CheckCount(const Tensor& tensor, size_t count) {

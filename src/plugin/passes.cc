@@ -1,7 +1,7 @@
 // The table's functions that define a pass, and those that its body calls.
 #include <algorithm>
 
-#include "io/scanner.h"
+#include "formats/scanner.h"
 #include "plugin/session.h"
 
 namespace graphopt::host {

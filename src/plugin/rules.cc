@@ -1,4 +1,4 @@
-// The table's functions that change a graph. They check what a built-in rule is trusted with.
+// The table's functions that change a graph. They check for the mistakes that would break one.
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 
@@ -9,30 +9,6 @@
 namespace graphopt::host {
 namespace {
 
-// What a rule has read of another call is computed again at its own, and must be the same there.
-std::optional<Outcome> RefuseToMove(Rewriter& rewriter, NodeId root, NodeId other) {
-  const Graph& graph = rewriter.graph();
-  Storage& storage = rewriter.facts().storage();
-  Blame blame = rewriter.blame();
-  const auto [first, last] =
-      std::minmax(root, other, [&](NodeId a, NodeId b) { return graph.Precedes(a, b); });
-  const auto refuse = [&](std::string_view code, const std::string& reason) {
-    return Missed(code, "it relies on the call at {}, but {}", blame.Where(other), reason);
-  };
-  if (graph[root].mode != graph[other].mode)
-    return refuse("not-provable", "that runs under another grad mode or autocast");
-  for (const ValueId operand : graph.operands(other)) {
-    if (storage.IsWrittenAfter(operand, first))
-      return refuse("operand-written", "an operand of that is " + blame.Write(operand));
-  }
-  for (const ValueId result : graph.results(other)) {
-    if (other == first && storage.IsWrittenAfter(result, other))
-      return refuse("result-written", "its result is " + blame.Write(result));
-  }
-  if (storage.InSameRegion(first, last)) return std::nullopt;
-  return refuse("operand-written", "an operand of that is " + blame.Barrier(first, last));
-}
-
 Outcome Attempt(Session& session, const GraphoptCallback& rule, NodeId root) {
   RuleAttempt attempt{root};
   session.attempt = &attempt;
@@ -42,11 +18,6 @@ Outcome Attempt(Session& session, const GraphoptCallback& rule, NodeId root) {
     session.builder = nullptr;
   };
   session.Run(rule, root.index);
-  if (!attempt.outcome.applied) return attempt.outcome;
-  for (const NodeId other : attempt.read) {
-    if (session.rewriter->IsStaged(other)) continue;
-    if (auto refusal = RefuseToMove(*session.rewriter, root, other)) return *std::move(refusal);
-  }
   return attempt.outcome;
 }
 
@@ -86,33 +57,8 @@ void CheckReplacement(Rewriter& rewriter, ValueId old_value, ValueId new_value) 
   }
 }
 
-void ReplaceOne(Rewriter& rewriter, RuleAttempt& attempt, ValueId old_value, const Arg& new_value) {
-  const Graph& graph = rewriter.graph();
-  CheckReplacement(rewriter, old_value, ToValue(new_value));
-  Storage& storage = rewriter.facts().storage();
-  const ValueId root = storage.Root(ToValue(new_value));
-  const Effects effects = EffectsOf(graph, graph.producer(old_value));
-  if (!graph.type(old_value).is_tensor()) return rewriter.Replace(old_value, new_value);
-  if (!effects.aliases.empty()) {
-    if (root == storage.Root(old_value)) return rewriter.Replace(old_value, new_value);
-    if (!storage.CanShare(old_value, ToValue(new_value))) {
-      throw Declined("alias-observable",
-                     "it must share its source's storage, since " +
-                         rewriter.blame().Sharing(old_value, ToValue(new_value)));
-    }
-  }
-  // Autograd restricts writes to views, even to those of a fresh tensor.
-  const bool is_fresh = rewriter.IsStaged(graph.producer(root)) &&
-                        std::ranges::count(attempt.claimed, root) == 0 &&
-                        (root == ToValue(new_value) ||
-                         (!storage.IsWritten(old_value) && !storage.OffsetObserver(old_value)));
-  attempt.claimed.push_back(root);
-  is_fresh ? rewriter.ReplaceWithFresh(old_value, new_value)
-           : rewriter.ReplaceWithShared(old_value, new_value);
-}
-
 void Replace(Session& session, GraphoptValue old_handle, GraphoptValue new_handle) {
-  RuleAttempt& attempt = In(session.attempt, "a rule of a sweep");
+  In(session.attempt, "a rule of a sweep");
   const auto leaves_of = [&](GraphoptValue handle) {
     std::vector<Ref> leaves;
     session.Get(handle).ForEachLeaf([&](const Arg& leaf) {
@@ -125,7 +71,9 @@ void Replace(Session& session, GraphoptValue old_handle, GraphoptValue new_handl
   if (olds.size() != news.size())
     Misuse("it would break the graph: {} values cannot replace {}", news.size(), olds.size());
   for (size_t i = 0; i < olds.size(); ++i) {
-    ReplaceOne(*session.rewriter, attempt, {olds[i].index}, Available(session, news[i]));
+    const Arg replacement = Available(session, news[i]);
+    CheckReplacement(*session.rewriter, {olds[i].index}, ToValue(replacement));
+    session.rewriter->Replace({olds[i].index}, replacement);
     session.RelyOn(session.rewriter->graph().producer({olds[i].index}));
   }
 }

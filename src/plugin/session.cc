@@ -77,7 +77,7 @@ NodeId Session::Node(GraphoptCall handle) const {
 }
 
 void Session::RelyOn(NodeId node) const {
-  if (attempt != nullptr && node != attempt->root) attempt->read.push_back(node);
+  if (attempt != nullptr) rewriter->RelyOn(node);
 }
 
 SharedCallback Adopt(const GraphoptCallback& callback) {

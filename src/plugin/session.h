@@ -10,8 +10,8 @@
 #include <string>
 
 #include "graphopt/plugin/abi.h"
-#include "pass/pipeline.h"
-#include "pass/rewriter.h"
+#include "pipeline/pipeline.h"
+#include "rewrite/rewriter.h"
 
 struct GraphoptSession {};
 
@@ -29,8 +29,6 @@ struct Additions {
 // One attempt of a rule.
 struct RuleAttempt {
   NodeId root;
-  std::vector<NodeId> read;      // The other calls that it has matched, read or changed.
-  std::vector<ValueId> claimed;  // The new storage that already stands for an old value.
   Outcome outcome;
 };
 

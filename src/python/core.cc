@@ -18,10 +18,10 @@
 #include "api/boundary.h"
 #include "api/edits.h"
 #include "api/logs.h"
+#include "formats/files.h"
+#include "formats/json.h"
+#include "formats/text.h"
 #include "graphopt/check.h"
-#include "io/files.h"
-#include "io/json.h"
-#include "io/text.h"
 #include "passes/batch/batch_dropout.h"
 #include "python/casts.h"
 #include "python/op_schemas.h"
@@ -117,17 +117,30 @@ std::map<std::string, int> EnvironmentLogLevels(const Context& context) {
   return {levels.begin(), levels.end()};
 }
 
-std::vector<std::string_view> SteadyNodes(const Run& run) {
+std::vector<std::string_view> ConstantNodes(const Run& run) {
   const Graph& graph = run.after.graph;
   Facts facts(graph, /*is_subgraph=*/false);
   std::vector<std::string_view> names;
   for (const NodeId id : graph.nodes()) {
-    if (!facts.steadiness()[id]) continue;
+    if (!facts.constants()[id]) continue;
     names.push_back(graph[id].label.name);
     if (!graph[id].returns_tuple) continue;
     for (const ValueId result : graph.results(id)) names.push_back(graph.label(result).name);
   }
   return names;
+}
+
+// By position.
+std::vector<size_t> WrittenInputs(std::string_view text) {
+  const Program program = Parse(text);
+  const Graph& graph = ProgramAccess::Unwrap(program).graph;
+  Storage storage(graph, /*is_subgraph=*/false);
+  const std::vector<NodeId> inputs = Placeholders(graph);
+  std::vector<size_t> written;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (storage.IsWritten(graph.result(inputs[i]))) written.push_back(i);
+  }
+  return written;
 }
 
 // Null if the pass did not run.
@@ -185,7 +198,7 @@ void DefineClasses(nanobind::module_& module) {
              return WriteJson(run.after, keeps_history ? History::kKeep : History::kOmit);
            })
       .def("edits", [](const Run& run) { return WriteEdits(run.before, run.after); })
-      .def("steady_nodes", SteadyNodes)
+      .def("constant_nodes", ConstantNodes)
       .def("batched_dropouts",
            [](const Run& run) {
              const PassStatistics* statistics = DropoutStatistics(run);
@@ -198,12 +211,12 @@ void DefineClasses(nanobind::module_& module) {
            })
       .def("summary", [](const Run& run) { return Summarize(run.job); })
       .def("statistics", [](const Run& run) { return WriteStatistics(run.job); })
-      .def("decisions", [](const Run& run) { return SpellRulings(run.job.pipeline.decisions); })
+      .def("decisions", [](const Run& run) { return SpellPolicies(run.job.pipeline.decisions); })
       .def("idle_requests", [](const Run& run) { return run.job.pipeline.idle_requests; })
       .def("rewrites", [](const Run& run) { return run.job.rewrites; })
       .def("reached_limit", [](const Run& run) { return run.job.reached_limit; })
       .def("logs", [](const Run& run) { return run.logs; });
-  nanobind::class_<RewriteTrial>(module, "Trial")
+  nanobind::class_<RewriteTrial>(module, "RewriteTrial")
       .def("graph", [](const RewriteTrial& trial) { return trial.result.ToJson(); })
       .def("compared", [](const RewriteTrial& trial) { return trial.verdict.compared; })
       .def("differences", [](const RewriteTrial& trial) { return trial.verdict.differences; })
@@ -237,6 +250,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
         return PrintText(graphopt::ProgramAccess::Unwrap(program), graphopt::History::kOmit);
       },
       unlocked);
+  module.def("matches_path", graphopt::MatchesPath);
+  module.def("written_inputs", graphopt::WrittenInputs, unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);

@@ -12,10 +12,10 @@
 #include <stdexcept>
 
 #include "api/boundary.h"
-#include "io/files.h"
-#include "pass/configuration.h"
-#include "target/folder.h"
-#include "tuning/fitted_table.h"
+#include "backends/folder.h"
+#include "backends/tuning/fitted_table.h"
+#include "formats/files.h"
+#include "pipeline/configuration.h"
 
 namespace graphopt {
 namespace {
@@ -50,15 +50,15 @@ std::pair<std::string, std::vector<std::pair<std::string, bool>>> FitCall(
     std::tuple<int64_t, int64_t, int64_t, int64_t> sizes, bool has_mx_scales, bool has_static_k) {
   const auto [batch, m, n, k] = sizes;
   const auto* found = std::ranges::find(kMatmulOpNames, op);
-  const ProductCall call{
+  const MatmulCall call{
       {MatmulOp(found - kMatmulOpNames.begin()), FindDType(dtype), batch, m, n, k, has_mx_scales},
       "",
       has_static_k};
-  if (found == kMatmulOpNames.end() || !call.product.is_complete() ||
+  if (found == kMatmulOpNames.end() || !call.matmul.is_complete() ||
       settings.tuning_table() == nullptr)
     return {"[]", {}};
-  const FittedProduct fitted =
-      FitProduct(*settings.tuning_table(), call.product, *settings.gpu_target());
+  const FittedMatmul fitted =
+      FitMatmul(*settings.tuning_table(), call.matmul, *settings.gpu_target());
   std::vector<std::pair<std::string, bool>> reports;
   for (const Contest::Choice& choice : fitted.contest.choices) {
     reports.emplace_back(
@@ -68,15 +68,15 @@ std::pair<std::string, std::vector<std::pair<std::string, bool>>> FitCall(
   return {WriteLookupEntries(call, fitted.settings), reports};
 }
 
-Decisions ParseRulings(const Spelled& spelled) {
+Decisions ParsePolicies(const Spelled& spelled) {
   Decisions decisions;
-  for (const auto& [name, ruling] : spelled) decisions[name] = ParseRuling(ruling);
+  for (const auto& [name, policy] : spelled) decisions[name] = ParsePolicy(policy);
   return decisions;
 }
 
-std::string TableWith(const Settings& settings, const Spelled& rulings,
+std::string TableWith(const Settings& settings, const Spelled& policies,
                       const std::string& otherwise) {
-  return PrintTable({ParseRulings(rulings), ParseRuling(otherwise), TableOf(settings).matmuls});
+  return PrintTable({ParsePolicies(policies), ParsePolicy(otherwise), TableOf(settings).matmuls});
 }
 
 using ChoiceTuple = std::tuple<std::string, std::string, std::optional<double>>;
@@ -90,10 +90,10 @@ std::string Record(const TuningLog& log, const std::string& subject,
 
 }  // namespace
 
-Spelled SpellRulings(const Decisions& decisions) {
+Spelled SpellPolicies(const Decisions& decisions) {
   Spelled spelled;
-  for (const auto& [name, ruling] : decisions)
-    spelled[name] = kRulingNames[static_cast<size_t>(ruling)];
+  for (const auto& [name, policy] : decisions)
+    spelled[name] = kPolicyNames[static_cast<size_t>(policy)];
   return spelled;
 }
 
@@ -116,14 +116,14 @@ void DefineTuning(nanobind::module_& module) {
   module.def("save_target", [](const std::string& source, const std::string& path) {
     ReplaceFile(path, PrintTarget(*LoadTarget(source)));
   });
-  module.def("add_decisions", [](const std::string& path, const Spelled& rulings) {
-    AddDecisions(path, ParseRulings(rulings));
+  module.def("add_decisions", [](const std::string& path, const Spelled& policies) {
+    AddDecisions(path, ParsePolicies(policies));
   });
   nanobind::class_<Settings>(module, "Files")
       .def(nanobind::new_(&SettingsOf))
       .def("contents", PrintFiles)
       .def("decisions",
-           [](const Settings& settings) { return SpellRulings(TableOf(settings).decisions); })
+           [](const Settings& settings) { return SpellPolicies(TableOf(settings).decisions); })
       .def("table_with", TableWith)
       .def("has_matmuls",
            [](const Settings& settings) { return !TableOf(settings).matmuls.empty(); })

@@ -6,11 +6,11 @@
 #include <map>
 #include <string>
 
-#include "tuning/referee.h"
+#include "backends/tuning/policy.h"
 
 namespace graphopt {
 
-std::map<std::string, std::string> SpellRulings(const Decisions& decisions);
+std::map<std::string, std::string> SpellPolicies(const Decisions& decisions);
 void DefineTuning(nanobind::module_& module);
 
 }  // namespace graphopt

@@ -1,6 +1,6 @@
 #include "analysis/dependences.h"
 #include "analysis/facts.h"
-#include "analysis/saved_bytes.h"
+#include "analysis/liveness.h"
 #include "tests/testing/rewrite_test.h"
 
 namespace graphopt {

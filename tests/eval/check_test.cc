@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "io/text.h"
+#include "formats/text.h"
 
 namespace graphopt {
 namespace {

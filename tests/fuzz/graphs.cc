@@ -1,8 +1,8 @@
 // A graph that loads can be written in both forms, and both read back as the same graph.
 #include <stdexcept>
 
-#include "io/json.h"
-#include "io/text.h"
+#include "formats/json.h"
+#include "formats/text.h"
 #include "tests/fuzz/targets.h"
 
 namespace graphopt {

@@ -3,9 +3,9 @@
 #include <stdexcept>
 
 #include "api/job.h"
-#include "pass/configuration.h"
+#include "backends/tuning/table.h"
+#include "pipeline/configuration.h"
 #include "tests/fuzz/targets.h"
-#include "tuning/table.h"
 
 namespace graphopt {
 namespace {

@@ -1,7 +1,7 @@
 // Keeps the fuzzers working without a build of their own: each must accept its seeds.
 #include <gmock/gmock.h>
 
-#include "io/files.h"
+#include "formats/files.h"
 #include "tests/fuzz/targets.h"
 
 namespace graphopt {

@@ -2,7 +2,7 @@
 // the two holds at the ends of their symbols' ranges.
 #include <stdexcept>
 
-#include "io/scanner.h"
+#include "formats/scanner.h"
 #include "ir/error.h"
 #include "tests/fuzz/targets.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "analysis/node_call.h"
-#include "io/text.h"
+#include "formats/text.h"
 
 namespace graphopt {
 

@@ -32,6 +32,16 @@ TEST_F(BatchDropoutTest, SeparateResultsShareOneDraw) {
     a = mul(x, u)  b = mul(y, v)  return a, b })");
 }
 
+TEST_F(BatchDropoutTest, SixteenBitsOnAGpuAreScaledInFloat32) {
+  ExpectRewrite(R"(graph(x: bf16[3] on cuda:0 grad) {
+    a = dropout(x, 0.2, True)  b = dropout(x, 0.2, True)  return a, b })",
+                R"(graph(x: bf16[3] on cuda:0 grad) {
+    o = ones([2, 3], dtype=torch.bfloat16, device=device("cuda:0"))
+    m = dropout(o, 0.2, True)  u, v = unbind(m, 0)
+    s = ne(u, 0)  a = native_dropout_backward(x, s, 1.25)
+    t = ne(v, 0)  b = native_dropout_backward(x, t, 1.25)  return a, b })");
+}
+
 TEST_F(BatchDropoutTest, ShapesMayDifferAndADropoutMayBeInPlace) {
   const Module module = Optimize(R"(graph(x: f32[n, 3] grad, y: f32[5]) {
     a = dropout(x, 0.25, True)  b = dropout_(y, 0.25, True)  return a })");

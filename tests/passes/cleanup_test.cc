@@ -1,5 +1,5 @@
 // Normalization, and the passes that only take away.
-#include "io/text.h"
+#include "formats/text.h"
 #include "tests/testing/rewrite_test.h"
 
 namespace graphopt {

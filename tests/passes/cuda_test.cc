@@ -1,5 +1,6 @@
 // Rewrites of graphs on a GPU, whose values only the evaluator can give. tests/null_gpu runs them.
 #include "api/job.h"
+#include "backends/backend.h"
 #include "eval/check.h"
 #include "passes/passes.h"
 #include "tests/testing/rewrite_test.h"
@@ -158,12 +159,12 @@ TEST_F(CudaBatchTest, HoldsTheTablesOffsetsAsConstants) {
 }
 
 TEST(CudaTest, AProductIsPricedAtItsDtypesRate) {
-  const auto teraflops = [](std::string_view dtype, std::string_view mode, Runtime runtime,
+  const auto teraflops = [](std::string_view dtype, std::string_view mode, Host host,
                             const std::string& target = "sm_90") {
     const Module module = Parse(fmt::format(
         "graph(x: {}[65536, 65536] on cuda:0) {{ y = mm(x, x) {}  return y }}", dtype, mode));
-    const Cost cost = EstimateCost(module.graph, module.graph.previous(module.graph.last()),
-                                   *LoadTarget(target), runtime);
+    const Cost cost = StockKernels(*LoadTarget(target), host)
+                          .Price(module.graph, module.graph.previous(module.graph.last()));
     return cost.flops / cost.seconds / 1e12;
   };
   EXPECT_NEAR(teraflops("bf16", "", {}), 989, 30);

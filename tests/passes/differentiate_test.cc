@@ -2,9 +2,9 @@
 #include <regex>
 
 #include "api/job.h"
-#include "io/text.h"
+#include "explain/provenance.h"
+#include "formats/text.h"
 #include "passes/passes.h"
-#include "provenance/provenance.h"
 #include "tests/testing/rewrite_test.h"
 
 namespace graphopt {

@@ -1,7 +1,7 @@
 // The passes that change what a training program saves.
 #include <gtest/gtest-spi.h>
 
-#include "analysis/saved_bytes.h"
+#include "analysis/liveness.h"
 #include "tests/testing/rewrite_test.h"
 
 namespace graphopt {

@@ -74,6 +74,20 @@ TEST_F(PluginRuleTest, CopiesAReplacementThatWouldAliasTheInput) {
                 "memory_format=memory_format(\"contiguous_format\")) return b }");
 }
 
+TEST_F(PluginRuleTest, CopiesANewTensorThatAlreadyStandsForAnotherValue) {
+  Add("neg", [](Rewriter& rewriter, const Call& first) -> Outcome {
+    const Value negated = rewriter.Emit("mul", {first["self"], -1});
+    rewriter.Replace(first, rewriter.Emit("detach", {negated}));
+    rewriter.Replace(first["self"].users().back(), negated);
+    return Applied("both");
+  });
+  ExpectRewrite(
+      "graph(x: f32[4]) { a = neg(x)  b = neg(x)  w = relu_(b)  y = add(a, w)  return y }",
+      R"(graph(x: f32[4]) { t = mul(x, -1)  a = detach(t)
+                  b = clone(t, memory_format=memory_format("contiguous_format"))
+                  w = relu_(b)  y = add(a, w)  return y })");
+}
+
 TEST_F(PluginRuleTest, DeclinesAcrossWritesUnknownOpsAndModes) {
   Add("neg", CancelNegations);
   ExpectMissed("operand-written",

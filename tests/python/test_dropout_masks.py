@@ -156,6 +156,45 @@ def test_a_range_that_the_user_states_gets_no_guard():
     torch.testing.assert_close(*results)
 
 
+def test_checkpointing_drops_a_stated_range_and_still_draws_the_same_masks():
+    run, x = (
+        compile_eagerly(lambda x: sum(F.dropout(x, 0.5) for _ in range(4))),
+        torch.ones(4096, 16),
+    )
+    torch._dynamo.mark_dynamic(x.requires_grad_(), 0, min=2, max=8192)
+    y = checkpoint(run, x, use_reentrant=True)
+    y.sum().backward()
+    assert torch.equal(x.grad, y)
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_checkpointing_refuses_a_graph_break_in_one_grad_mode(is_warm):
+    def breaking(x):
+        y = sum(F.dropout(x, 0.5) for _ in range(4))
+        if torch.is_grad_enabled():
+            torch._dynamo.graph_break()
+        return y + sum(F.dropout(x, 0.5) for _ in range(4))
+
+    run, x = compile_eagerly(breaking, options={}), torch.ones(4, 16, requires_grad=True)
+    if is_warm:
+        run(x).sum().backward()
+    with pytest.raises(Exception, match="breaks in one grad mode only"):
+        checkpoint(run, x, use_reentrant=True).sum().backward()
+
+
+def test_checkpointed_modules_of_one_class_may_differ_in_their_dropouts():
+    x = torch.randn(8, 16, requires_grad=True)
+    for count in (6, 5):
+        run = compile_eagerly(Summed(widths=(32,) * count), options={})
+        results = []
+        for call in (lambda x, run=run: checkpoint(run, x, use_reentrant=True), run):
+            torch.manual_seed(1)
+            x.grad = None
+            call(x).sum().backward()
+            results.append(x.grad)
+        torch.testing.assert_close(*results)
+
+
 def test_a_graph_that_refuses_its_edits_still_draws_the_same_masks():
     run, x = compile_eagerly(Summed()), torch.randn(8, 16)
     expected = seeded(run, x)

@@ -176,7 +176,7 @@ MISSES = {
         "written in place at model.py:41",
     ),
     "frees-nothing": (pair(forward="y = alias(h)"), FP8, "keeps its storage alive"),
-    "target-lacks": (linear(), FP8_LINEAR + "sm_80", "target sm_80 has no FP8 products"),
+    "target-lacks": (linear(), FP8_LINEAR + "sm_80", "target sm_80 has no FP8 matmuls"),
     "needs-gradient": (linear("bf16[16, 32] grad"), FP8_LINEAR + "sm_90", "requires a gradient"),
     "unaligned": (linear("bf16[24, 32]"), FP8_LINEAR + "sm_90", "the size 24 .* multiple of 16"),
 }
@@ -193,20 +193,9 @@ def test_a_miss_is_explained_with_its_reason_and_advice(code, tmp_path):
     assert re.search(rf"\[{code}\]: .*{reason}.*\n      [A-Z].*\.\n", story), story
 
 
-def test_every_code_has_a_miss_and_a_row_in_the_manual():
-    root = build_tree.REPOSITORY
-    sources = "".join(
-        path.read_text() for part in ("src/pass", "passes") for path in (root / part).rglob("*.cc")
-    )
-    refusals = re.findall(r'code = "([a-z-]+)"', sources) + re.findall(
-        r'(?:Missed|Declined|refuse|refusal|NotBatched|Refuse)\([^;"]*"([a-z-]+)"', sources
-    )
-    assert set(MISSES) >= set(refusals) and len(set(refusals)) > 20
-    table = (
-        (root / "docs/passes.md").read_text().partition("## Why a rewrite")[2].partition("\n## ")[0]
-    )
-    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
-    assert set(re.findall(r"`([a-z-]+)`", "".join(rows))) == set(MISSES)
+def test_every_code_has_a_miss():
+    listing = run_command("passes").stdout.partition("Reasons for")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^  ([a-z-]+) ", listing, re.MULTILINE)) == set(MISSES)
 
 
 @pytest.mark.parametrize(
@@ -257,7 +246,7 @@ def ranker(tmp_path_factory):
         "self.ups[1]",
         "baddbmm[1]",
         "write_example.py:27",
-        "./tools/benchmarks/write_example.py:27",
+        "./tools/write_example.py:27",
         "ups",
         "baddbmm",
         "bmm_4",

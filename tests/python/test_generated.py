@@ -1,4 +1,4 @@
-"""A seeded slice of the generated programs. tools/benchmarks/generated.py runs any number."""
+"""A seeded slice of the generated programs. tools/generated.py runs any number."""
 
 import os
 import subprocess
@@ -9,7 +9,6 @@ import pytest
 import build_tree
 from generator.oracles import judge_by_eager, judge_by_evaluator
 from generator.tally import Tally
-from mutants import CHECKS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -32,16 +31,10 @@ def test_results_do_not_depend_on_hash_seeds():
         "from generator.oracles import judge_by_evaluator\n"
         "print(*(judge_by_evaluator(seed).digest for seed in range(100)))"
     )
-    path = os.pathsep.join(str(build_tree.REPOSITORY / p) for p in ("tools", "tools/benchmarks"))
+    path = str(build_tree.REPOSITORY / "tools")
     theirs = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, text=True
     )
     ours = " ".join(judge_by_evaluator(seed).digest for seed in range(100))
     assert theirs.split() == ours.split()
     assert len(set(ours.split())) > 90
-
-
-@pytest.mark.parametrize("name", CHECKS)
-def test_each_check_that_mutants_takes_out_is_still_there(name):
-    file, condition = CHECKS[name]
-    assert (build_tree.REPOSITORY / file).read_text().count(condition) == 1

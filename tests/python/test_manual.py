@@ -69,15 +69,15 @@ def test_the_readme_shows_what_opt_does():
 
 def test_the_reference_is_current():
     page = write_reference.PAGE.read_text()
-    assert page == write_reference.reference(), "run tools/benchmarks/write_reference.py"
+    assert page == write_reference.reference(), "run tools/write_reference.py"
     names = re.findall(r"^  (?:  ([\w.]+)=|(\w+) +.*\]$)", run_command("passes").stdout, re.M)
     assert len(names) > 50
     assert not [name for name in map("".join, names) if f"| `{name}` |" not in page]
 
 
 def test_the_schema_accepts_what_graphopt_writes():
-    stored = [*ROOT.glob("tests/io/released/*.v1.json"), *ROOT.glob("docs/examples/*.json")]
-    stored.remove(ROOT / "tests/io/released/tuning_log.v1.json")
+    stored = [*ROOT.glob("tests/formats/released/*.v1.json"), *ROOT.glob("docs/examples/*.json")]
+    stored.remove(ROOT / "tests/formats/released/tuning_log.v1.json")
     texts = [path.read_text() for path in stored] + blocks("docs/format.md", "json")
     texts += [piped(generate(seed, for_evaluator=True).to_json(), "opt") for seed in range(20)]
     texts.append(run_command("opt", ROOT / "docs/examples/ranker.json", "--training").stdout)

@@ -30,7 +30,7 @@ def test_a_setting_is_kept_for_one_gpu_fitted_for_another_and_rejected_for_a_thi
     report = "h100.yaml:4: fitted: it needs 147,456 bytes of shared memory, and sm_121 has 101,376"
     assert report in gb10.stderr
     assert "BLOCK_K: 256, num_stages: 4" in gb10.stdout
-    assert "h100.yaml:4: rejected: target sm_80 has no FP8 products" in ampere.stderr
+    assert "h100.yaml:4: rejected: target sm_80 has no FP8 matmuls" in ampere.stderr
     assert "scaled_mm" not in ampere.stdout
 
     monkeypatch.setenv("GRAPHOPT_TUNING_CHOICES", "0")

@@ -168,7 +168,7 @@ def test_a_step_counts_as_a_write_to_each_member():
 def test_a_state_that_the_first_release_converted_resumes(weights):
     """The file is what the changelog's step wrote there, after three steps on packs."""
     saved = safetensors.torch.load_file(
-        build_tree.REPOSITORY / "tests/io/released/unpacked_optimizer.v1.safetensors"
+        build_tree.REPOSITORY / "tests/formats/released/unpacked_optimizer.v1.safetensors"
     )
     start, weights_then, state = (
         {key.partition("/")[2]: value for key, value in saved.items() if key.startswith(part)}

@@ -195,7 +195,7 @@ def test_the_rule_fires_under_torch_compile(acme, backend):
 def test_the_examples_script_fires_the_rule_and_batches_the_op(acme):
     script = acme.parents[1] / "compile.py"
     driver = f"import build_tree, runpy; runpy.run_path({str(script)!r})"
-    logged = run(sys.executable, "-c", driver, acme, cwd=build_tree.REPOSITORY / "tools/benchmarks")
+    logged = run(sys.executable, "-c", driver, acme, cwd=build_tree.REPOSITORY / "tools")
     assert re.search(r"fold_scale +8 applied", logged) and re.search(
         r"batch_custom +1 applied", logged
     )

@@ -10,7 +10,7 @@ import build_tree
 import graphopt
 from support import read_json, run_command
 
-RELEASED = build_tree.REPOSITORY / "tests/io/released"
+RELEASED = build_tree.REPOSITORY / "tests/formats/released"
 DECODER = build_tree.REPOSITORY / "docs/examples/tuning/decoder.txt"
 
 

@@ -50,7 +50,7 @@ def test_an_exported_program_runs():
 @pytest.mark.parametrize("name", ["torch._C._storage_id", "torch.nn.Module._compiled_call_impl"])
 def test_a_release_that_lacks_a_private_name_is_refused(name):
     script = f"import build_tree, torch; del {name}; import graphopt"
-    folder = build_tree.REPOSITORY / "tools/benchmarks"
+    folder = build_tree.REPOSITORY / "tools"
     run = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
     last = run.stderr.splitlines()[-1]
     assert last.startswith("ImportError: graphopt supports PyTorch 2.11 to 2.16")

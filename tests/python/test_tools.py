@@ -15,6 +15,7 @@ from workloads.agreement import expect_agreement
 from write_example import example_programs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "arguments", "rows"),
     [
@@ -58,11 +59,13 @@ def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsy
     assert with_ratio == set(rows)
 
 
+@pytest.mark.slow
 def test_calibration_prints_each_figure(capsys):
     runpy.run_module("calibrate", run_name="__main__")
     assert len(re.findall(r", \S+ +-?\d+\.\d\d\n", capsys.readouterr().out)) == 19
 
 
+@pytest.mark.slow
 def test_report_benchmark_prints_each_step(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["report_speed.py", "--nodes", "30"])
     runpy.run_module("report_speed", run_name="__main__")
@@ -74,7 +77,7 @@ def test_shipped_examples_are_what_capture_writes(tmp_path):
         program.save(tmp_path / "fresh")
         graphopt.load(build_tree.REPOSITORY / "docs/examples" / name).save(tmp_path / "shipped")
         assert (tmp_path / "shipped").read_text() == (tmp_path / "fresh").read_text(), (
-            "run tools/benchmarks/write_example.py"
+            "run tools/write_example.py"
         )
 
 

@@ -27,7 +27,7 @@ with torch.no_grad():
 
 
 def compile_in_a_process(backend, **variables):
-    path = {"PYTHONPATH": str(build_tree.REPOSITORY / "tools" / "benchmarks")}
+    path = {"PYTHONPATH": str(build_tree.REPOSITORY / "tools")}
     command = [sys.executable, "-c", SCRIPT, backend]
     run = subprocess.run(command, env=os.environ | path | variables, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

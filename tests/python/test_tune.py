@@ -17,7 +17,7 @@ import torch
 
 import graphopt
 from compiling import watching
-from graphopt import _compat, _core, _timing, _trials
+from graphopt import _candidates, _compat, _core, _timing
 from support import read_json, run_command
 from workloads.models import critics
 
@@ -115,8 +115,8 @@ def test_a_table_for_other_shapes_is_not_passed_over_in_silence():
 def test_it_adds_to_the_table_in_force_and_runs_with_its_settings(tmp_path, monkeypatch):
     (tmp_path / "mine.yaml").write_text("matmuls:\n- {op: mm, BLOCK_M: 32}\n")
     monkeypatch.setenv("GRAPHOPT_OPTIONS", "tuning_table=mine.yaml")
-    backend = mock.Mock(wraps=_trials.compile_eagerly)
-    monkeypatch.setitem(_trials.BACKENDS, "graphopt_eager", backend)
+    backend = mock.Mock(wraps=_candidates.compile_eagerly)
+    monkeypatch.setitem(_candidates.BACKENDS, "graphopt_eager", backend)
     graphopt.tune(*critics(width=2, batch=2), seconds=0)
     assert [each.name for each in tmp_path.iterdir()] == ["mine.yaml"]
     assert '\nversion: 1\ndecisions:\n  "batch: ' in (tmp_path / "mine.yaml").read_text()
@@ -134,7 +134,7 @@ def test_it_creates_the_table_that_a_configuration_names(tmp_path):
 def test_a_terminal_shows_a_progress_bar(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     graphopt.tune(*critics(width=2, batch=2), seconds=0)
-    assert re.search(r"\rtuning: +\d+%.*trial 2: rewrite", capsys.readouterr().err)
+    assert re.search(r"\rtuning: +\d+%.*candidate 2: rewrite", capsys.readouterr().err)
 
 
 def two_kinds(x, y, u, v):

@@ -2,7 +2,7 @@
 
 #include "analysis/node_call.h"
 #include "api/boundary.h"
-#include "io/files.h"
+#include "formats/files.h"
 
 namespace graphopt {
 

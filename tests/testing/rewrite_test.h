@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graphopt/testing.h"
-#include "pass/pipeline.h"
+#include "pipeline/pipeline.h"
 
 namespace graphopt {
 

@@ -10,13 +10,13 @@
 #include <map>
 
 #include "api/artifacts.h"
-#include "explain/dossier_files.h"
 #include "explain/explain.h"
 #include "explain/picture.h"
+#include "explain/record_files.h"
 #include "explain/report.h"
-#include "io/files.h"
-#include "io/json.h"
-#include "io/text.h"
+#include "formats/files.h"
+#include "formats/json.h"
+#include "formats/text.h"
 #include "tools/cli/graphviz.h"
 
 namespace graphopt::cli {
@@ -215,7 +215,7 @@ int Commands::Print(const PrintArguments& arguments) {
 }
 
 int Commands::Explain(const std::string& folder, const std::string& what) {
-  Write("-", graphopt::Explain(folder, what));
+  Write("-", graphopt::Explain(folder, what, catalog_.registry));
   return kSuccess;
 }
 
@@ -229,12 +229,12 @@ int Commands::Report(const std::string& root, const std::string& output) {
   Progress progress(logs_.is_quiet());
   progress.Show("writing the report");
   bool lacks_picture = false;
-  const std::string page =
-      WriteReport(LoadDossier(folder), folder.string(), [&](const std::string& dot) {
-        std::optional<std::string> svg = LayOut(dot);
-        lacks_picture |= !svg;
-        return svg;
-      });
+  const std::string page = WriteReport(LoadRecord(folder), catalog_.registry, folder.string(),
+                                       [&](const std::string& dot) {
+                                         std::optional<std::string> svg = LayOut(dot);
+                                         lacks_picture |= !svg;
+                                         return svg;
+                                       });
   progress.End();
   Write(output, page);
   if (lacks_picture)
@@ -265,6 +265,9 @@ int Commands::ListPasses() {
   }
   text += "\nGlobal options:\n";
   for (const Option& option : GlobalOptions()) text += DescribeOption("", option);
+  text += "\nReasons for declining a rewrite:\n";
+  for (const Reason& reason : catalog_.registry.AllReasons())
+    text += fmt::format("  {:<28} {}\n", reason.code, reason.meaning);
   text += "\nTargets:\n";
   for (const std::string& name : BuiltInTargetNames())
     text += fmt::format("  {:<28} {}\n", name, LoadTarget(name)->summary);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "api/logs.h"
-#include "io/file_guard.h"
+#include "formats/file_guard.h"
 #include "plugin/catalog.h"
 #include "tools/cli/progress.h"
 

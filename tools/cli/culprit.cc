@@ -6,8 +6,8 @@
 #include <iostream>
 
 #include "api/experiment.h"
-#include "io/files.h"
-#include "io/json.h"
+#include "formats/files.h"
+#include "formats/json.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/process.h"
 

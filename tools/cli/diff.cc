@@ -7,9 +7,9 @@
 #include <set>
 
 #include "api/job.h"
+#include "backends/tuning/fitted_table.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/grid.h"
-#include "tuning/fitted_table.h"
 
 namespace graphopt::cli {
 namespace {
@@ -18,7 +18,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr size_t kNodesShown = 4;
 
-// By pass and subject, which is a node of the input or a product: all that was done about it.
+// By pass and subject, which is a node of the input or a matmul: all that was done about it.
 using Outcomes = std::map<std::pair<std::string, std::string>, std::multiset<std::string>>;
 
 Outcomes Decide(Module module, const Catalog& catalog, const Settings& settings) {
@@ -33,13 +33,13 @@ Outcomes Decide(Module module, const Catalog& catalog, const Settings& settings)
   }
   const TuningTable* table = settings.tuning_table();
   if (table == nullptr) return outcomes;
-  for (const ProductCall& call : FindProducts(module)) {
-    const FittedProduct fitted = FitProduct(*table, call.product, *job.pipeline.target);
+  for (const MatmulCall& call : FindMatmuls(module)) {
+    const FittedMatmul fitted = FitMatmul(*table, call.matmul, *job.pipeline.target);
     if (fitted.contest.choices.empty()) continue;
     std::multiset<std::string> tiles;
     for (const Tiles& each : fitted.settings) tiles.insert(fmt::format("{{{}}}", ToString(each)));
     if (tiles.empty()) tiles.insert("rejected");
-    outcomes[{"matmul settings", fmt::format("{{{}}}", ToString(call.product))}] = tiles;
+    outcomes[{"matmul settings", fmt::format("{{{}}}", ToString(call.matmul))}] = tiles;
   }
   return outcomes;
 }

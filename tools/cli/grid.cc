@@ -3,8 +3,8 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
-#include "io/json.h"
-#include "io/yaml.h"
+#include "formats/json.h"
+#include "formats/yaml.h"
 
 namespace graphopt::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "pass/pipeline.h"
+#include "pipeline/pipeline.h"
 
 namespace graphopt::cli {
 

@@ -3,10 +3,10 @@
 #include <iostream>
 
 #include "api/job.h"
-#include "target/folder.h"
+#include "backends/folder.h"
+#include "backends/tuning/fitted_table.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/grid.h"
-#include "tuning/fitted_table.h"
 
 namespace graphopt::cli {
 
@@ -38,7 +38,7 @@ int Commands::Targets(const std::string& name, const OptionFlags& flags) {
 }
 
 int Commands::Tune(const TuneArguments& arguments) {
-  // The settings are for Inductor, which gets the products that the `graphopt` backend leaves.
+  // The settings are for Inductor, which gets the matmuls that the `graphopt` backend leaves.
   const Settings settings = SettingsFor(arguments.flags, {{"assume_fusion", "true"}});
   if (settings.tuning_table() == nullptr) Fail("tune needs a table; name one with --table");
   WillWrite(arguments.output, "the fitted table");

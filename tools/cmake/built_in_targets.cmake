@@ -1,5 +1,5 @@
-# Turns each file of src/target/built_in into a name and a string literal, for src/target/target.cc.
-file(GLOB target_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/target/built_in/*.yaml)
+# Turns each file of src/backends/built_in into a name and a string literal, for src/backends/target.cc.
+file(GLOB target_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/built_in/*.yaml)
 list(SORT target_files COMPARE NATURAL)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${target_files})
 set(target_literals "")

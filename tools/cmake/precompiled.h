@@ -1,4 +1,4 @@
-// Only other projects' headers, so that editing ours never rebuilds it.
+// Other projects' headers, and those few of ours whose every edit rebuilds nearly all anyway.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -22,3 +22,6 @@
 #include <string>
 #include <variant>
 #include <vector>
+
+#include "ir/module.h"
+#include "ops/op.h"

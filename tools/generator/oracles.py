@@ -32,7 +32,7 @@ class Finding:
     digest: str = ""  # Of the optimized graph.
 
 
-def _try_rewrite(text: str, options: Pairs, seed: int) -> _core.Trial:
+def _try_rewrite(text: str, options: Pairs, seed: int) -> _core.RewriteTrial:
     try:
         if ("training", "true") in options and seed % 3 == 0:
             pair = _CONTEXT.try_rewrite(text, [("passes", "differentiate")]).graph()
@@ -44,7 +44,7 @@ def _try_rewrite(text: str, options: Pairs, seed: int) -> _core.Trial:
         return _CONTEXT.try_rewrite(text, [*options, ("training", "false")])
 
 
-def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.Trial | None:
+def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.RewriteTrial | None:
     options = choose_options(finding.seed, for_evaluator)
     try:
         trial = _try_rewrite(program.to_json(), options, finding.seed)

@@ -38,7 +38,7 @@ class Siblings : public Call {
   bool shared(const std::string& parameter) const {
     return session()(&GraphoptApi::siblings_share, parameter.c_str()) != 0;
   }
-  // Their tensors on a new first axis, or joined along one of theirs.
+  // Their tensors on a new first axis, or concatenated along one of theirs.
   Value Stacked(const std::string& parameter) const { return Join(parameter, Value()); }
   Value Concatenated(const std::string& parameter, int axis) const { return Join(parameter, axis); }
 

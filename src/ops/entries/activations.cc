@@ -50,9 +50,10 @@ Op& WithInPlace(OpTable& table, Op& op, std::string_view options = {}) {
 void AddRectifiers(OpTable& table) {
   WithInPlace(table, AddElementwise(table, "aten.relu(Tensor self) -> Tensor", kNumeric,
                                     [](double x) { return Larger(x, 0); }))
+      .Is(Trait::kKeepsSign)
       .Derived("self",
                [](const Pullback& p) { return p.grad().Call("threshold_backward", p.result(), 0); })
-      .SavesNoOperand()
+      .Is(Trait::kSavesNoOperand)
       .BearsRounding({"self"});
   WithInPlace(
       table,

@@ -101,6 +101,8 @@ void AddSums(OpTable& table) {
           table, "aten.add.Tensor(TensorLike self, TensorLike other, *, Scalar alpha=1) -> Tensor",
           kCommon, [](double a, double b, double alpha) { return a + alpha * b; })
           .Typed(SumType, StrideUse::kPropagated)
+          .Takes(OperandRole::kAddend, "self")
+          .Takes(OperandRole::kAddend, "other")
           .Spelled("operator.add", kTensorFirst)
           .Spelled("operator.add", kReflected)
           .Spelled("operator.iadd", kReflected)
@@ -109,7 +111,7 @@ void AddSums(OpTable& table) {
           })
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return p.grad() * p["alpha"]; })
-          .SavesNoOperand()
+          .Is(Trait::kSavesNoOperand)
           .BearsRounding({"self", "other"});
   BatchAsForeachAdd(table.AddInPlace(add).Spelled("operator.iadd", kTensorFirst));
   AddScalarOverload(table, add,
@@ -126,8 +128,8 @@ void AddSums(OpTable& table) {
           .NoOpIf([](const Invocation& call) { return IsNeutral(call, "other", 0); })
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return -p.grad() * p["alpha"]; })
-          .SavesNoOperand()
-          .RoundsBetterAfter();
+          .Is(Trait::kSavesNoOperand)
+          .Is(Trait::kRoundsBetter);
   Alias(sub, "subtract");
   table.AddInPlace(sub).Spelled("operator.isub", kTensorFirst);
   AddScalarOverload(table, sub,
@@ -168,6 +170,7 @@ void AddProductsAndQuotients(OpTable& table) {
                 .NoOpIf(by_one)
                 .Derived("self", DividendGradient)
                 .Derived("other", DivisorGradient)
+                .Takes(OperandRole::kPositive, "other")
                 .BearsRounding({"self"});
   Alias(Alias(div, "divide"), "true_divide");
   table.AddInPlace(div).Spelled("operator.itruediv", kTensorFirst);
@@ -194,7 +197,8 @@ void AddProductsAndQuotients(OpTable& table) {
                       {"trunc", kNumeric, [](double a, double b) { return std::trunc(a / b); }}})
           .Derived("self", DividendGradient)
           .Derived("other", DivisorGradient)
-          .ChecksData();
+          .Takes(OperandRole::kPositive, "other")
+          .Is(Trait::kChecksData);
   table.AddInPlace(Alias(rounded, "divide"));
   AddScalarOverload(
       table, rounded,
@@ -207,7 +211,8 @@ void AddProductsAndQuotients(OpTable& table) {
           .Spelled("operator.floordiv", kNumberFirst)
           .Derived("self", NoGradient)
           .Derived("other", NoGradient)
-          .ChecksData();
+          .Takes(OperandRole::kPositive, "other")
+          .Is(Trait::kChecksData);
   AddLike(table, floor, "aten.floor_divide.Scalar(Tensor self, Scalar other) -> Tensor")
       .NormalizedAs(ForwardTo("floor_divide"));
   table.AddInPlace(floor, "Tensor").Spelled("operator.ifloordiv", kTensorFirst);
@@ -219,7 +224,9 @@ void AddProductsAndQuotients(OpTable& table) {
                  .Spelled("operator.mod")
                  .Derived("self", PassGradient)
                  .Derived("other", ModulusGradient("floor"))
-                 .ChecksData();
+                 .Takes(OperandRole::kAddend, "self")
+                 .Takes(OperandRole::kPositive, "other")
+                 .Is(Trait::kChecksData);
     if (op.name != "remainder.Scalar_Tensor") table.AddInPlace(op).Spelled("operator.imod");
   }
   for (const char* schema : {"aten.fmod.Tensor(Tensor self, Tensor other) -> Tensor",
@@ -228,7 +235,9 @@ void AddProductsAndQuotients(OpTable& table) {
     table.AddInPlace(AddElementwise(table, schema, kNumeric, rest)
                          .Derived("self", PassGradient)
                          .Derived("other", ModulusGradient("trunc"))
-                         .ChecksData());
+                         .Takes(OperandRole::kAddend, "self")
+                         .Takes(OperandRole::kPositive, "other")
+                         .Is(Trait::kChecksData));
   }
 }
 
@@ -285,6 +294,7 @@ void AddFusedArithmetic(OpTable& table) {
           table,
           "aten.addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           kNumeric, [](double x, double a, double b, double value) { return x + value * a * b; })
+          .Takes(OperandRole::kAddend, "self")
           .Derived("self", PassGradient)
           .Derived("tensor1",
                    [](const Pullback& p) { return p.grad() * p["value"] * p["tensor2"]; })
@@ -296,6 +306,7 @@ void AddFusedArithmetic(OpTable& table) {
           table,
           "aten.addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
           kFloating, [](double x, double a, double b, double value) { return x + value * a / b; })
+          .Takes(OperandRole::kAddend, "self")
           .Derived("self", PassGradient)
           .Derived("tensor1",
                    [](const Pullback& p) { return p.grad() * p["value"] / p["tensor2"]; })

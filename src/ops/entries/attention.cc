@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "ops/entries/common/lanes.h"
+#include "ops/entries/common/matmuls.h"
 #include "ops/entries/common/optional_tensors.h"
-#include "ops/entries/common/products.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -27,8 +27,8 @@ Shape OutputShape(const Invocation& call) {
   const Type& query = call.tensor("query");
   Shape key = call.tensor("key").shape, value = call.tensor("value").shape;
   if (query.rank() < 2 || key.size() < 2 || value.size() < 2) Fail("its operands need two axes");
-  CheckFactors(query, call.tensor("key"));
-  CheckFactors(query, call.tensor("value"));
+  CheckMatmulOperands(query, call.tensor("key"));
+  CheckMatmulOperands(query, call.tensor("value"));
   if (!call.has("enable_gqa") || call.flag("enable_gqa")) {
     for (Shape* shape : {&key, &value}) {
       if (query.rank() < 3 || shape->size() < 3) Fail("its operands need an axis of heads");
@@ -360,7 +360,7 @@ Arg AttendTogether(Builder& builder, const Siblings& siblings, const char* mask,
                    const Attender& attend) {
   if (siblings.number("dropout_p") != 0) GiveUp("it draws random numbers");
   const Shape output = OutputShape(siblings);
-  const auto join = [&](const char* name) -> Term {
+  const auto concat = [&](const char* name) -> Term {
     if (!siblings.has(name)) return {builder, Arg()};
     if (siblings.tensor(name).rank() <= 2 && output.size() > 2 && siblings.shared(name))
       return {builder, siblings[name]};
@@ -374,8 +374,8 @@ Arg AttendTogether(Builder& builder, const Siblings& siblings, const char* mask,
     shape[1] *= shape[0];
     return {builder, builder.Reshape(expanded, Shape(shape.begin() + 1, shape.end()))};
   };
-  const Term query = join("query"), key = join("key"), value = join("value");
-  return builder.Reshape(attend(query, key, value, join(mask)), StackedShape(siblings, output));
+  const Term query = concat("query"), key = concat("key"), value = concat("value");
+  return builder.Reshape(attend(query, key, value, concat(mask)), StackedShape(siblings, output));
 }
 
 void AddAttentionOps(OpTable& table) {
@@ -388,6 +388,8 @@ void AddAttentionOps(OpTable& table) {
       .Typed(AttentionType, StrideUse::kObserved)
       .Evaluated(Attend)
       .TrainedAs(ChooseKernel)
+      .Is(Trait::kAttention)
+      .WithOverhead(3.5)
       .Batched(Family::kAttention, BatchAttention)
       .WithEffects(DrawsForDropout)
       .Costing(AttentionCost)

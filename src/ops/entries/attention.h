@@ -12,7 +12,7 @@ Arg AttendStepwise(Builder& builder, const Invocation& call);
 // The strides of a dense result that has the positions outside the heads.
 Shape PositionsFirstStrides(const Shape& shape);
 
-// Joins the siblings' operands along the batch, and has `attend` make the one call.
+// Concatenates the siblings' operands along the batch, and has `attend` make the one call.
 using Attender =
     std::function<Arg(const Term& query, const Term& key, const Term& value, const Arg& mask)>;
 Arg AttendTogether(Builder& builder, const Siblings& siblings, const char* mask, int rank,

@@ -179,7 +179,7 @@ Arg LowerBatchNorm(Builder& builder, const Invocation& call) {
   return CallNative(builder, call);
 }
 
-// The statistics are updated in a joined copy, which is then handed back.
+// The statistics are updated in a concatenated copy, which is then handed back.
 Arg BatchBatchNorm(Builder& builder, const Siblings& siblings) {
   const Shape channels = LengthsOf(siblings, "input", 1);
   const bool updates = !EffectsOf(siblings).writes.empty();
@@ -228,7 +228,7 @@ void AddNativeForms(OpTable& table) {
                                "Tensor? running_mean, Tensor? running_var, bool training"))
                    .Typed(NativeType, StrideUse::kPropagated)
                    .Evaluated(NormalizeAndUpdate)
-                   .CopiesStrided()
+                   .Is(Trait::kCopiesStrided)
                    .WithEffects(WritesStatisticsInTraining)
                    .Differentiable(1, {"input", "weight", "bias"})
                    .Derived("input weight bias", BatchNormGradients);
@@ -246,7 +246,7 @@ void AddNativeForms(OpTable& table) {
                   "Tensor running_mean, Tensor running_var, bool training",
                   "(Tensor, Tensor, Tensor, Tensor, Tensor)"))
       .WithOverhead(4.5)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
       .Typed(
           [](const Invocation& call) {
             Results results = NativeType(call);
@@ -299,7 +299,8 @@ void AddBatchNormOps(OpTable& table) {
       .WithEffects(WritesStatisticsInTraining)
       .LoweredAs(LowerBatchNorm)
       .TrainedAs(CallNative)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
+      .WithOverhead(3.5)
       .Batched(Family::kPerChannel, BatchBatchNorm,
                {{"input", 1}, {"weight", 0}, {"bias", 0}, {"running_mean", 0}, {"running_var", 0}})
       .Differentiable(1, {"input", "weight", "bias"});

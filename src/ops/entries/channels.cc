@@ -97,15 +97,17 @@ void AddChannelOps(OpTable& table) {
       .CheckedInPython(HasSeveralValuesInAGroup)
       .Typed(GroupNormType, StrideUse::kChannelsLast)
       .TrainedAs(GroupNorm)
+      .WithOverhead(3.5)
       .Batched(Family::kPerChannel, BatchGroupNorm)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
       .UnderAutocast(Autocast::kFloat32OnGpu);
   table.Add("aten.prelu(Tensor self, Tensor weight) -> Tensor")
       .Spelled("torch.nn.functional.prelu")
       .TrainedAs(Prelu)
       .Strides(StrideUse::kPropagated)
+      .WithOverhead(3.5)
       .Batched(Family::kPerChannel, BatchPrelu)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
       .UnderAutocast(Autocast::kLower);
 }
 

@@ -221,6 +221,7 @@ void AddChoices(OpTable& table) {
   table.AddInPlace(
       AddLike(table, fill,
               "aten.masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor")
+          .Is(Trait::kPointwise)
           .Batched(Family::kPointwise, [&fill](Builder& builder, const Siblings& siblings) {
             if (!siblings.shared("value")) GiveUp("masked_fill takes one value only");
             return fill.batch_rule(builder, siblings);

@@ -65,6 +65,7 @@ Arg BatchCast(Builder& builder, const Siblings& siblings) {
 // Adds an op that returns its operand if that is already as asked.
 Op& AddCast(OpTable& table, std::string_view schema) {
   return AddMovement(table, schema)
+      .Is(Trait::kCast)
       .Strides(StrideUse::kViewOrCopy)
       .NormalizedAs(Convert)
       .LoweredAs(Convert)
@@ -86,10 +87,12 @@ void AddCasts(OpTable& table) {
       .Typed(CopyType, StrideUse::kPropagated)
       .Evaluated(CopySelf)
       .NoOpIf(KeepsValues)
+      .Is(Trait::kPointwise, Trait::kCast)
       .Batched(Family::kPointwise, BatchCast)
-      .SavesNoOperand()
+      .Is(Trait::kSavesNoOperand)
       .Derived("self", PassGradient);
   AddMovement(table, "prims.convert_element_type(Tensor a, ScalarType dtype) -> Tensor", {"a"})
+      .Is(Trait::kCast)
       .Strides(StrideUse::kPropagated)
       .NormalizedAs(EmitCopy)
       .NoOpIf(KeepsValues);
@@ -127,16 +130,17 @@ bool IsInFormat(const Invocation& call) {
 
 void AddClones(OpTable& table) {
   AddMovement(table, "aten.clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor")
-      .Maps(IndexMap::kReshape)
+      .Is(Trait::kCopy)
+      .Maps(LayoutKind::kReshape)
       .Typed(CopyType, StrideUse::kPropagated)
       .Evaluated(CopySelf)
       .NoOpIf(KeepsValues)
-      .SavesNoOperand()
+      .Is(Trait::kSavesNoOperand)
       .Derived("self", PassGradient);
   AddMovement(table,
               "aten.contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) "
               "-> Tensor(a)")
-      .Maps(IndexMap::kReshape)
+      .Maps(LayoutKind::kReshape)
       .Strides(StrideUse::kViewOrCopy)
       .NoOpIf(IsInFormat)
       .LoweredAs([](Builder& builder, const Invocation& call) {

@@ -1,9 +1,9 @@
 // Convolutions. The weight is [outputs, inputs / groups, kernel...]; a transposed convolution runs
 // the same connections backwards.
 #include "ops/entries/common/lanes.h"
+#include "ops/entries/common/matmuls.h"
 #include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/overloads.h"
-#include "ops/entries/common/products.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/common/window.h"
 #include "ops/entries/entries.h"
@@ -47,7 +47,7 @@ Type InFormat(const Invocation& call, Shape shape) {
 Results ConvolutionType(const Invocation& call) {
   const Window window = WindowOf(call);
   const Type &input = call.tensor("input"), &weight = call.tensor("weight");
-  CheckFactors(input, weight);
+  CheckMatmulOperands(input, weight);
   if (call.has("bias") && call.tensor("bias").dtype != input.dtype)
     GiveUp("only some of PyTorch's convolutions take a bias of another dtype");
   const Size groups = call.size("groups");
@@ -122,7 +122,7 @@ Results BackwardType(const Invocation& call) {
                             call.Fresh(call.tensor("input").dtype, {output[1]})});
 }
 
-void Backward(const Evaluation& call, absl::Span<Tensor> results) {
+void BackwardKernel(const Evaluation& call, absl::Span<Tensor> results) {
   const Tensor output_grad = call.data("grad_output");
   const Elements input = call.data("input").Read(), weight = call.data("weight").Read();
   const Elements grad = output_grad.Read();
@@ -226,6 +226,8 @@ void AddForward(OpTable& table, int rank, std::string_view overload, std::string
         return LowerConvolution(builder, call, rank);
       })
       .Strides(StrideUse::kPropagated)
+      .Is(Trait::kConvolution, Trait::kAccumulates)
+      .WithOverhead(20)
       .Batched(Family::kConvolution, BatchConvolution)
       .Widened(WidenConvolution, {{"weight", 0}, {"bias", 0}})
       .Costing(ConvolutionCost)
@@ -244,6 +246,8 @@ void AddConvolutionOps(OpTable& table) {
       .Typed(ConvolutionType, StrideUse::kPropagated)
       .Evaluated(Convolve)
       .Derived("input weight bias", ConvolutionGradients)
+      .Is(Trait::kConvolution, Trait::kAccumulates)
+      .WithOverhead(20)
       .Batched(Family::kConvolution, BatchConvolution)
       .Widened(WidenConvolution, {{"weight", 0}, {"bias", 0}})
       .Costing(ConvolutionCost)
@@ -256,7 +260,8 @@ void AddConvolutionOps(OpTable& table) {
           "bool transposed, SymInt[] output_padding, SymInt groups, bool[3] output_mask) -> "
           "(Tensor, Tensor, Tensor)")
       .Typed(BackwardType, StrideUse::kPropagated)
-      .Evaluated(Backward)
+      .Evaluated(BackwardKernel)
+      .Is(Trait::kConvolution)
       .Costing([](const Invocation& call, const Type&) {
         return 2 * ConvolutionCost(call, call.tensor("grad_output"));
       })

@@ -81,7 +81,10 @@ Op& AddFactory(OpTable& table, std::string_view name, std::string_view leading,
                std::string_view trailing = {}) {
   const std::string parameters = fmt::format("{}, *, {}{}", leading, kOptions, trailing);
   const std::string_view base = name.substr(0, name.find('.'));
-  return AddMovement(table, fmt::format("aten.{}({}) -> Tensor", name, parameters), {})
+  Op& op = AddMovement(table, fmt::format("aten.{}({}) -> Tensor", name, parameters), {});
+  if (leading.starts_with("Tensor self")) op.Is(Trait::kReadsOnlyShape);
+  if (base.find("zeros") != std::string_view::npos) op.Is(Trait::kZeros);
+  return op
       .Spelled(fmt::format("{}{}", base.starts_with("new_") ? "." : "torch.", base),
                parameters + ", bool requires_grad=False")
       .Differentiable(0);

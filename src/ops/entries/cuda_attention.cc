@@ -234,6 +234,8 @@ Op& AddKernel(OpTable& table, KernelPair cpu, std::string_view name, std::string
   forward.derivatives.clear();
   forward.Typed(ForwardType, StrideUse::kObserved)
       .Evaluated(std::bind_front(EvaluateAs, std::cref(cpu.forward)))
+      .Is(Trait::kAttention)
+      .WithOverhead(3.5)
       .Batched(Family::kAttention, BatchKernel)
       .Differentiable(1)
       .Derived(is_efficient ? "query key value attn_bias" : "query key value",

@@ -111,6 +111,10 @@ void AddDropoutOps(OpTable& table) {
       table, "aten.native_dropout_backward(Tensor grad_output, Tensor mask, float scale) -> Tensor",
       Promotion::kToFloat,
       [](double grad, double mask, double scale) { return grad * mask * scale; })
+      .Derived("grad_output",
+               [](const Pullback& p) {
+                 return p.grad().Call("native_dropout_backward", p["mask"], p["scale"]);
+               })
       .BearsRounding({"grad_output"});
 }
 

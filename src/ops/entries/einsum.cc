@@ -219,6 +219,7 @@ void AddEinsumOps(OpTable& table) {
         if (tensors.size() == 1) effects.aliases.push_back(tensors.front().get<Ref>().index);
       })
       .Batched(Family::kMatmul, BatchEinsum)
+      .Is(Trait::kAccumulates)
       .Strides(StrideUse::kPropagated)
       .UnderAutocast(Autocast::kLowerOnGpu)
       .BearsRounding({"tensors"});

@@ -52,7 +52,7 @@ Arg SpellLookup(Builder& builder, const Invocation& call) {
 
 // Only one row can be told to take no gradient. Others are cut off from it after the lookup.
 Arg BatchLookUp(Builder& builder, const Siblings& siblings) {
-  const JoinedTables tables(builder, siblings);
+  const ConcatenatedTables tables(builder, siblings);
   const int axis = siblings.tensor("indices").rank();
   Arg rows = siblings.Stack(siblings.Each("indices"), axis);
   if (tables.count > 1)
@@ -88,24 +88,26 @@ void AddEmbeddingOps(OpTable& table) {
              StrideUse::kIgnored)
       .Evaluated(LookUp)
       .Derived("weight", TableGradient)
+      .WithOverhead(2)
       .Batched(Family::kEmbedding, BatchLookUp, {{"weight", 0}, {"padding_idx"}})
-      .Gathers()
-      .ChecksData();
+      .Is(Trait::kGathers)
+      .Is(Trait::kChecksData);
   table
       .Add(
           "torch.nn.functional.embedding(Tensor input, Tensor weight, int? padding_idx=None, "
           "float? max_norm=None, float norm_type=2.0, bool scale_grad_by_freq=False, "
           "bool sparse=False) -> Tensor")
       .NormalizedAs(SpellLookup)
+      .Takes(OperandRole::kIndex, "input")
       .WithEffects(WritesIfRenormalizing)
       .Strides(StrideUse::kIgnored)
-      .ChecksData();
+      .Is(Trait::kChecksData);
   table
       .Add(
           "aten.embedding_renorm_(Tensor(a!) self, Tensor indices, float max_norm, "
           "float norm_type) -> Tensor(a!)")
       .Typed([](const Invocation& call) { return Results{call.input()}; }, StrideUse::kPropagated)
-      .ChecksData();
+      .Is(Trait::kChecksData);
   table
       .Add(
           "aten.embedding_dense_backward(Tensor grad_output, Tensor indices, SymInt num_weights, "

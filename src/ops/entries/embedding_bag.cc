@@ -95,7 +95,7 @@ Arg BatchBags(Builder& builder, const Siblings& siblings) {
   if (siblings.flag("include_last_offset")) GiveUp("its last offset would start a bag");
   if (siblings.has("padding_idx")) GiveUp("one call can skip only one padding row");
   if (siblings.tensor("indices").rank() != 1) GiveUp("its ids are no vector");
-  const JoinedTables tables(builder, siblings);
+  const ConcatenatedTables tables(builder, siblings);
   const Shape lengths = LengthsOf(siblings, "indices", 0);
   if (std::ranges::count(lengths, Size(0)) > 0) GiveUp("bad offsets would pass where ids are none");
   Shape firsts;
@@ -150,7 +150,7 @@ void AddRepeatInterleave(OpTable& table) {
         results[0].Write(owners);
       })
       .Differentiable(0)
-      .ChecksData();
+      .Is(Trait::kChecksData);
 }
 
 }  // namespace
@@ -164,8 +164,8 @@ void AddBagOps(OpTable& table) {
                          name, options))
         .Typed(BagType, StrideUse::kObserved)
         .Evaluated(PoolBags)
-        .Gathers()
-        .ChecksData();
+        .Is(Trait::kGathers)
+        .Is(Trait::kChecksData);
   };
   const std::string options =
       "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
@@ -176,6 +176,7 @@ void AddBagOps(OpTable& table) {
   add("embedding_bag.padding_idx",
       "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
       "bool include_last_offset, int? padding_idx")
+      .WithOverhead(3.5)
       .Batched(Family::kEmbedding, BatchBags,
                {{"weight", 0}, {"indices", 0}, {"per_sample_weights", 0}});
   table
@@ -189,7 +190,7 @@ void AddBagOps(OpTable& table) {
         if (call.has("max_norm")) RequireTableLast(call);
         WritesIfRenormalizing(call, effects);
       })
-      .ChecksData();
+      .Is(Trait::kChecksData);
   table
       .Add(
           "aten._embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, "

@@ -8,7 +8,7 @@ namespace graphopt {
 void AddReshapeOps(OpTable& table);
 void AddViewOps(OpTable& table);
 void AddSplitOps(OpTable& table);
-void AddJoinOps(OpTable& table);
+void AddConcatOps(OpTable& table);
 void AddSubscriptOps(OpTable& table);
 void AddIndexingOps(OpTable& table);
 void AddEditOps(OpTable& table);
@@ -45,7 +45,7 @@ inline void AddBuiltInOps(OpTable& table) {
   AddReshapeOps(table);
   AddViewOps(table);
   AddSplitOps(table);
-  AddJoinOps(table);
+  AddConcatOps(table);
   AddSubscriptOps(table);
   AddIndexingOps(table);
   AddEditOps(table);

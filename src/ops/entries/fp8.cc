@@ -1,9 +1,9 @@
-// Our own casts to and from FP8 (docs/casts.md), and PyTorch's product of FP8 matrices.
+// Our own casts to and from FP8 (docs/casts.md), and PyTorch's matmul of FP8 matrices.
 #include <cmath>
 
 #include "kernels/reference.h"
 #include "ops/entries/common/lanes.h"
-#include "ops/entries/common/products.h"
+#include "ops/entries/common/matmuls.h"
 #include "ops/entries/entries.h"
 
 namespace graphopt {
@@ -144,23 +144,23 @@ void Dequantize(const Evaluation& call, absl::Span<Tensor> results) {
                    .Dequantize(call.data("data").Read(), call.data("scales").Read()));
 }
 
-Results ScaledProductType(const Invocation& call) {
+Results ScaledMatmulType(const Invocation& call) {
   const Type &left = call.tensor("self"), &right = call.tensor("mat2");
-  if (left.rank() != 2 || right.rank() != 2) Fail("its factors must be matrices");
+  if (left.rank() != 2 || right.rank() != 2) Fail("its operands must be matrices");
   return {call.Fresh(call.dtype("out_dtype", left.dtype), MatmulShape(left.shape, right.shape))};
 }
 
-void ScaledProduct(const Evaluation& call, absl::Span<Tensor> results) {
+void ScaledMatmul(const Evaluation& call, absl::Span<Tensor> results) {
   const Dims& shape = results[0].shape;
   const auto scales = [&](const char* name, const Dims& one_each) {
     const Tensor tensor = call.data(name);
     if (tensor.dtype != DType::kFloat32 || tensor.shape.size() > 2 ||
         (CountElements(tensor.shape) != 1 && tensor.shape != one_each)) {
-      GiveUp("the evaluator scales a product only by tensor or by row");
+      GiveUp("the evaluator scales a matmul only by tensor or by row");
     }
     return tensor.BroadcastTo(shape).Read();
   };
-  if (call.has("scale_result")) GiveUp("the evaluator does not scale a product's result");
+  if (call.has("scale_result")) GiveUp("the evaluator does not scale a matmul's result");
   const Elements left = scales("scale_a", {shape[0], 1}), right = scales("scale_b", {1, shape[1]});
   Elements elements =
       call.has("bias") ? call.data("bias").BroadcastTo(shape).Read() : Elements(left.size());
@@ -192,15 +192,16 @@ void AddFp8Ops(OpTable& table) {
       .Typed(DequantizeType, StrideUse::kIgnored)
       .Evaluated(Dequantize)
       .Differentiable(0);
-  // A GPU takes only a row-major left factor and a column-major right one.
+  // A GPU takes only a row-major left operand and a column-major right one.
   table
       .Add(
           "aten._scaled_mm(Tensor self, Tensor mat2, Tensor scale_a, Tensor scale_b, "
           "Tensor? bias=None, Tensor? scale_result=None, ScalarType? out_dtype=None, "
           "bool use_fast_accum=False) -> Tensor")
-      .Typed(ScaledProductType, StrideUse::kObserved)
-      .Evaluated(ScaledProduct)
-      .Costing(ProductCost("self"));
+      .Typed(ScaledMatmulType, StrideUse::kObserved)
+      .Evaluated(ScaledMatmul)
+      .Is(Trait::kAccumulates)
+      .Costing(MatmulFlops("self"));
 }
 
 }  // namespace graphopt

@@ -218,7 +218,7 @@ void AddAdvancedIndexing(OpTable& table) {
                [](const Pullback& p) {
                  return p.Zeros("self").Call("index_put", p["indices"], p.grad(), true);
                })
-      .ChecksData();
+      .Is(Trait::kChecksData);
   table.AddInPlace(
       AddMovement(table,
                   "aten.index_put(Tensor self, Tensor?[] indices, Tensor values, "
@@ -229,7 +229,7 @@ void AddAdvancedIndexing(OpTable& table) {
           .Derived("self", OverwrittenGradient)
           .Derived("values",
                    [](const Pullback& p) { return p.grad().Call("index.Tensor", p["indices"]); })
-          .ChecksData());
+          .Is(Trait::kChecksData));
   AddMovement(table,
               "aten._unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, "
               "Tensor?[] indices, Tensor values) -> Tensor",
@@ -323,8 +323,8 @@ void AddAxisIndexing(OpTable& table) {
       .Typed(IndexSelectType, StrideUse::kIgnored)
       .Evaluated(IndexSelectKernel)
       .Derived("self", IndexSelectGradient)
-      .Gathers()
-      .ChecksData();
+      .Is(Trait::kGathers)
+      .Is(Trait::kChecksData);
   AddMovement(table,
               "aten.gather(Tensor self, Axis dim, Tensor index, *, bool sparse_grad=False) "
               "-> Tensor")
@@ -336,7 +336,7 @@ void AddAxisIndexing(OpTable& table) {
                [](const Pullback& p) {
                  return p.Zeros("self").Call("scatter_add", p["dim"], p["index"], p.grad());
                })
-      .ChecksData();
+      .Is(Trait::kChecksData);
   const auto add_scatter = [&](std::string_view name, std::string_view type, const char* values,
                                bool accumulate) {
     const std::string schema = fmt::format(
@@ -353,7 +353,7 @@ void AddAxisIndexing(OpTable& table) {
             .Derived(
                 "src",
                 [](const Pullback& p) { return p.grad().Call("gather", p["dim"], p["index"]); })
-            .ChecksData());
+            .Is(Trait::kChecksData));
   };
   add_scatter("scatter.src", "Tensor", "src", false);
   add_scatter("scatter.value", "Scalar", "value", false);

@@ -62,7 +62,7 @@ Results BackwardType(const Invocation& call) {
   return MaskResults(call, std::move(results));
 }
 
-void Backward(const Evaluation& call, absl::Span<Tensor> results) {
+void BackwardKernel(const Evaluation& call, absl::Span<Tensor> results) {
   const std::vector<int> axes = NormalizedAxes(call);
   const int64_t length = CountElements(call.integers("normalized_shape"));
   const Elements weight = ReadOr(call, "weight", length, 1);
@@ -203,8 +203,9 @@ void AddFusedRmsNorm(OpTable& table, const Op& layer_norm_backward) {
           "float? eps) -> (Tensor, Tensor)")
       .Typed(FusedRmsNormType, StrideUse::kChannelsLast)
       .Evaluated(FusedRmsNorm)
+      .WithOverhead(2)
       .Batched(Family::kLayerNorm, BatchRmsNorm)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
       .Differentiable(1)
       .Derived("input weight", [](const Pullback& p) {
         return p.grad().Call("_fused_rms_norm_backward", p["input"], p["normalized_shape"],
@@ -254,7 +255,7 @@ void AddLayerNormOps(OpTable& table) {
           "Tensor? bias, float eps) -> (Tensor, Tensor, Tensor)")
       .Typed(NativeLayerNormType, StrideUse::kIgnored)
       .Evaluated(NativeLayerNorm)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
       .UnderAutocast(Autocast::kFloat32OnGpu)
       .Differentiable(1)
       .Derived("input weight bias", LayerNormGradients);
@@ -263,7 +264,7 @@ void AddLayerNormOps(OpTable& table) {
       "SymInt[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, "
       "bool[3] output_mask) -> (Tensor, Tensor, Tensor)");
   backward.Typed(BackwardType, StrideUse::kIgnored)
-      .Evaluated(Backward)
+      .Evaluated(BackwardKernel)
       .BearsRounding({"grad_out", "input"})
       .RoundedAs([](Builder& builder, const Invocation& call) {
         return WithCenteredInput(builder, call, "mean", call.tensor("mean").shape);
@@ -284,8 +285,9 @@ void AddLayerNormOps(OpTable& table) {
         const Args args(call.args().begin(), call.args().end() - 1);
         return builder.Emit("native_layer_norm", args).items().front();
       })
+      .WithOverhead(2)
       .Batched(Family::kLayerNorm, BatchLayerNorm)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
       .UnderAutocast(Autocast::kFloat32OnGpu);
 
   table
@@ -294,8 +296,9 @@ void AddLayerNormOps(OpTable& table) {
           "float? eps=None) -> Tensor")
       .Spelled("torch.nn.functional.rms_norm")
       .LoweredAs(LowerRmsNorm)
+      .WithOverhead(2)
       .Batched(Family::kLayerNorm, BatchRmsNorm)
-      .CopiesStrided()
+      .Is(Trait::kCopiesStrided)
       .Strides(StrideUse::kPropagated)
       .UnderAutocast(Autocast::kFloat32OnGpu);
   AddFusedRmsNorm(table, backward);

@@ -1,6 +1,6 @@
 // linear(x, weight, bias) is x @ weight.T + bias.
+#include "ops/entries/common/matmuls.h"
 #include "ops/entries/common/overloads.h"
-#include "ops/entries/common/products.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -22,14 +22,14 @@ Shape LinearShape(const Invocation& call) {
 Results LinearType(const Invocation& call) {
   const Type& input = call.tensor("input");
   Type result = call.Fresh(input.dtype, LinearShape(call));
-  CheckFactors(input, call.tensor("weight"));
+  CheckMatmulOperands(input, call.tensor("weight"));
   if (call.has("bias")) {
     const Type& bias = call.tensor("bias");
     // PyTorch has a fused path and a plain one, which accept different odd biases.
     if (input.rank() != 2 && (bias.dtype != input.dtype || bias.rank() > 1)) {
       GiveUp("what a bias of {} does depends on the input's strides", ToString(bias));
     }
-    CheckFactors(input, bias);
+    CheckMatmulOperands(input, bias);
     CheckExpands(bias.shape, result.shape);
   }
   return {std::move(result)};
@@ -38,21 +38,21 @@ Results LinearType(const Invocation& call) {
 Arg LowerLinear(Builder& builder, const Invocation& call) {
   if (call.tensor("weight").rank() == 1) {
     const Arg input = CastAsAutocast(builder, call, "input");
-    const Arg product = EmitMatmul(builder, input, CastAsAutocast(builder, call, "weight"));
-    if (!call.has("bias")) return product;
-    return builder.Emit("add.Tensor", {product, CastAsAutocast(builder, call, "bias")});
+    const Arg matmul = EmitMatmul(builder, input, CastAsAutocast(builder, call, "weight"));
+    if (!call.has("bias")) return matmul;
+    return builder.Emit("add.Tensor", {matmul, CastAsAutocast(builder, call, "bias")});
   }
   if (call.has("bias") && call.tensor("bias").rank() > 1 && call.tensor("input").rank() != 2) {
     GiveUp("the bias has rows, which merging the input's would misplace");
   }
   const Arg rows = MergeRows(builder, call["input"]);
   const Arg columns = builder.Permute(call["weight"], {1, 0});
-  const Arg product = call.has("bias") ? builder.Emit("addmm", {call["bias"], rows, columns})
-                                       : builder.Emit("mm", {rows, columns});
-  return builder.Reshape(product, LinearShape(call));
+  const Arg matmul = call.has("bias") ? builder.Emit("addmm", {call["bias"], rows, columns})
+                                      : builder.Emit("mm", {rows, columns});
+  return builder.Reshape(matmul, LinearShape(call));
 }
 
-// A weight's gradient comes out laid out like the factor that it was. If that is its transpose,
+// A weight's gradient comes out laid out like the operand that it was. If that is its transpose,
 // autograd copies it into each weight, which takes about as long as transposing this many results.
 // Slices of a pack share one such copy, which is cheaper than transposed activations.
 constexpr double kResultsPerCopy = 4096;
@@ -79,12 +79,12 @@ Arg MultiplyEach(Builder& builder, const Siblings& siblings, const Arg& rows) {
     bias = SharedOrStacked(builder, siblings, "bias", 2);
   }
   right = right.Transposed();
-  // With one input feature there is nothing to sum, and a batched product is at its slowest.
-  const Term product(builder,
-                     bias.is_none()
-                         ? builder.Emit(is_outer ? "mul.Tensor" : "bmm", {left, right})
-                         : builder.Emit(is_outer ? "addcmul" : "baddbmm", {bias, left, right}));
-  return is_transposed ? product.Transposed() : product;
+  // With one input feature there is nothing to sum, and a batched matmul is at its slowest.
+  const Term matmul(builder,
+                    bias.is_none()
+                        ? builder.Emit(is_outer ? "mul.Tensor" : "bmm", {left, right})
+                        : builder.Emit(is_outer ? "addcmul" : "baddbmm", {bias, left, right}));
+  return is_transposed ? matmul.Transposed() : matmul;
 }
 
 Arg BatchLinear(Builder& builder, const Siblings& siblings) {
@@ -114,9 +114,12 @@ void AddLinearOps(OpTable& table) {
       .Spelled("torch.nn.functional.linear")
       .Typed(LinearType, StrideUse::kIgnored)
       .LoweredAs(LowerLinear)
+      .Multiplies({.left = "input", .right = "weight", .transposes_right = true})
+      .Takes(OperandRole::kAddend, "bias")
+      .WithOverhead(2)
       .Batched(Family::kLinear, BatchLinear)
       .Widened(WidenAlong(-1), {{"weight", 0}, {"bias", -1}})
-      .Costing(ProductCost("input"))
+      .Costing(MatmulFlops("input"))
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"input", "weight", "bias"});
 }

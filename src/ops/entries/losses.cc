@@ -85,7 +85,7 @@ void AddLoss(OpTable& table, const Expansion& form, std::string_view name, std::
                      GiveUp("it has a deprecated argument");
                    return form(builder, call);
                  });
-    if (op.schema.Find("ignore_index") >= 0) op.ChecksData();
+    if (op.schema.Find("ignore_index") >= 0) op.Is(Trait::kChecksData);
   }
 }
 

@@ -51,7 +51,8 @@ void AddTameFunctions(OpTable& table) {
   };
   add(
       "sqrt", [](double x) { return std::sqrt(x); },
-      [](const Pullback& p) { return p.grad() / (p.result() * 2); });
+      [](const Pullback& p) { return p.grad() / (p.result() * 2); })
+      .Takes(OperandRole::kPositive, "self");
   add(
       "exp2", [](double x) { return std::exp2(x); },
       [](const Pullback& p) { return p.grad() * p.result() * std::numbers::ln2; });
@@ -64,11 +65,11 @@ void AddTameFunctions(OpTable& table) {
   add(
       "sin", [](double x) { return std::sin(x); },
       [](const Pullback& p) { return p.grad() * p["self"].Call("cos"); })
-      .RoundsBetterAfter();
+      .Is(Trait::kRoundsBetter);
   add(
       "cos", [](double x) { return std::cos(x); },
       [](const Pullback& p) { return -p.grad() * p["self"].Call("sin"); })
-      .RoundsBetterAfter();
+      .Is(Trait::kRoundsBetter);
   add(
       "erf", [](double x) { return std::erf(x); }, ErfGradient)
       .Spelled("torch.special.erf")
@@ -76,13 +77,15 @@ void AddTameFunctions(OpTable& table) {
   add(
       "tanh", [](double x) { return std::tanh(x); },
       [](const Pullback& p) { return p.grad().Call("tanh_backward", p.result()); })
-      .SavesNoOperand()
+      .Is(Trait::kKeepsSign)
+      .Is(Trait::kSavesNoOperand)
       .Spelled("torch.nn.functional.tanh")
       .BearsRounding({"self"});
   add(
       "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
       [](const Pullback& p) { return p.grad().Call("sigmoid_backward", p.result()); })
-      .SavesNoOperand()
+      .Is(Trait::kNeverNegative)
+      .Is(Trait::kSavesNoOperand)
       .Spelled("torch.nn.functional.sigmoid")
       .Spelled("torch.special.expit")
       .BearsRounding({"self"});
@@ -97,28 +100,34 @@ void AddSteepFunctions(OpTable& table) {
   add(
       "exp", [](double x) { return std::exp(x); },
       [](const Pullback& p) { return p.grad() * p.result(); })
-      .SavesNoOperand();
+      .Is(Trait::kNeverNegative)
+      .Is(Trait::kSavesNoOperand);
   add(
       "expm1", [](double x) { return std::expm1(x); },
       [](const Pullback& p) { return p.grad() * (p.result() + 1); });
   add(
       "log", [](double x) { return std::log(x); },
-      [](const Pullback& p) { return p.grad() / p["self"]; });
+      [](const Pullback& p) { return p.grad() / p["self"]; })
+      .Takes(OperandRole::kPositive, "self");
   add(
       "log2", [](double x) { return std::log2(x); },
-      [](const Pullback& p) { return p.grad() / p["self"] * std::numbers::log2e; });
+      [](const Pullback& p) { return p.grad() / p["self"] * std::numbers::log2e; })
+      .Takes(OperandRole::kPositive, "self");
   add(
       "log10", [](double x) { return std::log10(x); },
       [](const Pullback& p) { return p.grad() / p["self"] * std::numbers::log10e; });
   add(
       "log1p", [](double x) { return std::log1p(x); },
-      [](const Pullback& p) { return p.grad() / (p["self"] + 1); });
+      [](const Pullback& p) { return p.grad() / (p["self"] + 1); })
+      .Takes(OperandRole::kPositive, "self");
   add(
       "rsqrt", [](double x) { return 1 / std::sqrt(x); },
-      [](const Pullback& p) { return p.grad() * -0.5 * p.result().Call("pow.Tensor_Scalar", 3); });
+      [](const Pullback& p) { return p.grad() * -0.5 * p.result().Call("pow.Tensor_Scalar", 3); })
+      .Takes(OperandRole::kPositive, "self");
   add(
       "reciprocal", [](double x) { return 1 / x; },
-      [](const Pullback& p) { return -p.grad() * (p.result() * p.result()); });
+      [](const Pullback& p) { return -p.grad() * (p.result() * p.result()); })
+      .Takes(OperandRole::kPositive, "self");
   add(
       "tan", [](double x) { return std::tan(x); },
       [](const Pullback& p) { return p.grad() * (p.result() * p.result() + 1); });
@@ -145,6 +154,7 @@ void AddMathOps(OpTable& table) {
       table, "abs", kNumeric, [](double x) { return std::abs(x); },
       [](const Pullback& p) { return p.grad() * p["self"].Call("sgn"); });
   Alias(abs, "absolute")
+      .Is(Trait::kNeverNegative)
       .Spelled("operator.abs")
       .Spelled("builtins.abs")
       .Typed(AbsType, StrideUse::kPropagated);

@@ -1,7 +1,7 @@
-// Matrix products: the primitives of fixed rank, and matmul, which lowers to them.
+// Matmuls: the primitives of fixed rank, and matmul, which lowers to them.
 #include "ops/entries/common/lanes.h"
+#include "ops/entries/common/matmuls.h"
 #include "ops/entries/common/overloads.h"
-#include "ops/entries/common/products.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
 #include "ops/geometry.h"
@@ -10,21 +10,21 @@
 namespace graphopt {
 namespace {
 
-struct Factor {
+struct Operand {
   const char* name;
   int rank;
 };
 
-Type ProductType(const Invocation& call, Factor left, Factor right) {
+Type FixedRankMatmulType(const Invocation& call, Operand left, Operand right) {
   for (const auto& [name, rank] : {left, right}) {
     const Type& type = call.tensor(name);
     if (type.rank() != rank) Fail("'{}' must be {}-d, not {}", name, rank, ToString(type.shape));
   }
   const Type &a = call.tensor(left.name), &b = call.tensor(right.name);
   if (call.mode().autocast && a.dtype != b.dtype && a.device != "cpu") {
-    GiveUp("a GPU's autocast may promote the factors");
+    GiveUp("a GPU's autocast may promote the operands");
   }
-  CheckFactors(a, b);
+  CheckMatmulOperands(a, b);
   Shape matched = b.shape;
   if (left.rank == 3) {  // Unlike matmul, bmm does not broadcast.
     if (!AssumeEqual(a.shape[0], b.shape[0])) {
@@ -34,16 +34,16 @@ Type ProductType(const Invocation& call, Factor left, Factor right) {
   }
   Type result = call.Fresh(a.dtype, MatmulShape(a.shape, matched));
   if (call.has("beta")) {
-    CheckFactors(a, call.tensor("self"));
+    CheckMatmulOperands(a, call.tensor("self"));
     CheckExpands(call.tensor("self").shape, result.shape);
     if (CategoryOf(a.dtype) < Category::kFloat &&
         (call["alpha"].is<Float>() || call["beta"].is<Float>()))
-      GiveUp("PyTorch truncates the coefficients of an integer product");
+      GiveUp("PyTorch truncates the coefficients of an integer matmul");
   }
   return result;
 }
 
-void Multiply(const Evaluation& call, Factor left, Factor right, const Tensor& result) {
+void Multiply(const Evaluation& call, Operand left, Operand right, const Tensor& result) {
   const Lanes rows = ReadLanes(call.data(left.name), {left.rank - 1});
   const Lanes columns = ReadLanes(call.data(right.name), {std::max(right.rank - 2, 0)});
   const size_t batch = left.rank == 3 ? result.shape[0] : 1;
@@ -63,40 +63,42 @@ void Multiply(const Evaluation& call, Factor left, Factor right, const Tensor& r
   result.Write(elements);
 }
 
-// `a @ b`, laid out like the factor whose gradient it is, which spares the optimizer a copy.
-Term ProductLike(const Type& factor, const Term& a, const Term& b) {
-  const char* op = factor.rank() == 3 ? "bmm" : "mm";
-  const bool is_transposed = factor.strides.end()[-2] == 1 && factor.strides.back() != 1;
+// `a @ b`, laid out like the operand whose gradient it is, which spares the optimizer a copy.
+Term MatmulLike(const Type& operand, const Term& a, const Term& b) {
+  const char* op = operand.rank() == 3 ? "bmm" : "mm";
+  const bool is_transposed = operand.strides.end()[-2] == 1 && operand.strides.back() != 1;
   return is_transposed ? b.Transposed().Call(op, a.Transposed()).Transposed() : a.Call(op, b);
 }
 
-Term ProductGradient(const Pullback& p) {
-  return p.has("alpha") ? p.grad() * p["alpha"] : p.grad();
-}
+Term ScaledGradient(const Pullback& p) { return p.has("alpha") ? p.grad() * p["alpha"] : p.grad(); }
 
-Term LeftGradient(const Pullback& p, Factor left, Factor right) {
-  const Term grad = ProductGradient(p), other = p[right.name];
+Term LeftGradient(const Pullback& p, Operand left, Operand right) {
+  const Term grad = ScaledGradient(p), other = p[right.name];
   if (right.rank == 1) return (left.rank == 1 ? grad : grad.Call("unsqueeze", 1)) * other;
-  return ProductLike(p.tensor(left.name), grad, other.Transposed());
+  return MatmulLike(p.tensor(left.name), grad, other.Transposed());
 }
 
-Term RightGradient(const Pullback& p, Factor left, Factor right) {
-  const Term grad = ProductGradient(p), other = p[left.name];
+Term RightGradient(const Pullback& p, Operand left, Operand right) {
+  const Term grad = ScaledGradient(p), other = p[left.name];
   if (right.rank == 1) return left.rank == 1 ? grad * other : other.Transposed().Call("mv", grad);
-  return ProductLike(p.tensor(right.name), other.Transposed(), grad);
+  return MatmulLike(p.tensor(right.name), other.Transposed(), grad);
 }
 
-Op& AddProduct(OpTable& table, std::string_view schema, Factor left, Factor right) {
-  return table.Add(schema)
-      .Typed([=](const Invocation& call) { return Results{ProductType(call, left, right)}; },
-             StrideUse::kIgnored)
+Op& AddMatmul(OpTable& table, std::string_view schema, Operand left, Operand right) {
+  Op& op = table.Add(schema);
+  if (right.rank > 1) op.Multiplies({left.name, right.name, left.rank});
+  if (op.schema.Find("beta") >= 0) op.Takes(OperandRole::kAddend, "self");
+  return op
+      .Typed(
+          [=](const Invocation& call) { return Results{FixedRankMatmulType(call, left, right)}; },
+          StrideUse::kIgnored)
       .Evaluated([=](const Evaluation& call, absl::Span<Tensor> results) {
         Multiply(call, left, right, results[0]);
       })
       .Derived("self", [](const Pullback& p) { return p.grad() * p["beta"]; })
       .Derived(left.name, [=](const Pullback& p) { return LeftGradient(p, left, right); })
       .Derived(right.name, [=](const Pullback& p) { return RightGradient(p, left, right); })
-      .Costing(ProductCost(left.name))
+      .Costing(MatmulFlops(left.name))
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"self", left.name, right.name});
 }
@@ -155,9 +157,9 @@ Arg BatchMatmul(Builder& builder, const Siblings& siblings) {
     const Term left(builder, StackedToRank(builder, siblings, "self", 2));
     const Term right(builder, CopyIfFolded(builder, siblings, stacked(other)));
     const Arg rows = MergeRows(builder, right.Transposed(), /*kept=*/1);
-    const Arg product = multiply(rows, left.Transposed());
-    return a.rank() == 1 ? builder.Reshape(product, shape)
-                         : Arg(TransposedResult(builder, product, shape));
+    const Arg matmul = multiply(rows, left.Transposed());
+    return a.rank() == 1 ? builder.Reshape(matmul, shape)
+                         : Arg(TransposedResult(builder, matmul, shape));
   }
   // Stacked vectors would pass for a matrix, so each becomes a row or a column first.
   const int rank = std::max({a.rank(), b.rank(), 2});
@@ -190,7 +192,7 @@ Arg BatchAddmm(Builder& builder, const Siblings& siblings) {
 Results MatmulType(const Invocation& call) {
   const Type &a = call.tensor("self"), &b = call.tensor("other");
   Shape shape = MatmulShape(a.shape, b.shape);
-  CheckFactors(a, b);
+  CheckMatmulOperands(a, b);
   return {call.Fresh(a.dtype, std::move(shape))};
 }
 
@@ -206,35 +208,36 @@ Arg LowerMatmul(Builder& builder, const Invocation& call) {
 }  // namespace
 
 void AddMatmulOps(OpTable& table) {
-  AddProduct(table, "aten.dot(Tensor self, Tensor tensor) -> Tensor", {"self", 1}, {"tensor", 1})
+  AddMatmul(table, "aten.dot(Tensor self, Tensor tensor) -> Tensor", {"self", 1}, {"tensor", 1})
       .UnderAutocast(Autocast::kNone);
-  AddProduct(table, "aten.mv(Tensor self, Tensor vec) -> Tensor", {"self", 2}, {"vec", 1})
+  AddMatmul(table, "aten.mv(Tensor self, Tensor vec) -> Tensor", {"self", 2}, {"vec", 1})
       .UnderAutocast(Autocast::kLowerOnGpu);
-  AddProduct(table, "aten.mm(Tensor self, Tensor mat2) -> Tensor", {"self", 2}, {"mat2", 2})
+  AddMatmul(table, "aten.mm(Tensor self, Tensor mat2) -> Tensor", {"self", 2}, {"mat2", 2})
       .Batched(Family::kMatmul, BatchMatmul)
       .Widened(WidenAlong(-1), {{"mat2", -1}});
-  AddProduct(table, "aten.bmm(Tensor self, Tensor mat2) -> Tensor", {"self", 3}, {"mat2", 3})
+  AddMatmul(table, "aten.bmm(Tensor self, Tensor mat2) -> Tensor", {"self", 3}, {"mat2", 3})
       .Batched(Family::kMatmul, BatchMatmul)
       .Widened(WidenAlong(-1), {{"mat2", -1}});
-  AddProduct(table,
-             "aten.addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) "
-             "-> Tensor",
-             {"mat1", 2}, {"mat2", 2})
+  AddMatmul(table,
+            "aten.addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) "
+            "-> Tensor",
+            {"mat1", 2}, {"mat2", 2})
       .Batched(Family::kMatmul, BatchAddmm)
       .Widened(WidenAlong(-1), {{"mat2", -1}, {"self", -1}});
-  AddProduct(table,
-             "aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
-             "Scalar alpha=1) -> Tensor",
-             {"batch1", 3}, {"batch2", 3});
+  AddMatmul(table,
+            "aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
+            "Scalar alpha=1) -> Tensor",
+            {"batch1", 3}, {"batch2", 3});
 
   table.Add("aten.matmul(Tensor self, Tensor other) -> Tensor")
       .Spelled("operator.matmul")
       .Spelled("torch.linalg.matmul")
+      .Multiplies({"self", "other"})
       .Typed(MatmulType, StrideUse::kIgnored)
       .LoweredAs(LowerMatmul)
       .Batched(Family::kMatmul, BatchMatmul)
       .Widened(WidenAlong(-1), {{"other", -1}})
-      .Costing(ProductCost("self"))
+      .Costing(MatmulFlops("self"))
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"self", "other"});
 

@@ -98,7 +98,7 @@ void AddRankingOps(OpTable& table) {
             return Results{call.Fresh(call.input().dtype, {call.size("bins")})};
           },
           StrideUse::kIgnored)
-      .ChecksData();
+      .Is(Trait::kChecksData);
   table
       .Add(
           "aten.diff(Tensor self, int n=1, Axis dim=-1, Tensor? prepend=None, "

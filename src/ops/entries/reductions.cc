@@ -116,12 +116,15 @@ Op& AddReduction(OpTable& table, std::string_view schema, DTypeRule dtype, Fold 
           .Evaluated([fold](const Evaluation& call, absl::Span<Tensor> results) {
             WriteFolded(InputLanes(call), fold, results[0]);
           });
-  return op.schema.Find("dim") < 0 ? op : op.Batched(Family::kReduction, BatchAlongAxes);
+  return op.schema.Find("dim") < 0
+             ? op
+             : op.Is(Trait::kReduction).WithOverhead(2).Batched(Family::kReduction, BatchAlongAxes);
 }
 
 // The overload of `along` for a whole tensor.
 void AddWhole(OpTable& table, const Op& along, std::string_view schema) {
   AddLike(table, along, schema)
+      .WithOverhead(1)
       .Batched(Family::kReduction, nullptr)
       .NormalizedAs([&along](Builder& builder, const Invocation& call) {
         return builder.Emit(along,
@@ -135,8 +138,9 @@ void AddSums(OpTable& table) {
                    "aten.sum.dim_IntList(Tensor self, Axis[1]? dim, bool keepdim=False, "
                    "*, ScalarType? dtype=None) -> Tensor",
                    AccumulatorDType, Sum)
+          .Is(Trait::kSum, Trait::kAccumulates)
           .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad()); })
-          .SavesNoOperand()
+          .Is(Trait::kSavesNoOperand)
           .UnderAutocast(Autocast::kFloat32OnGpu)
           .BearsRounding({"self"});
   AddWhole(table, sum, "aten.sum(Tensor self, *, ScalarType? dtype=None) -> Tensor");
@@ -145,8 +149,9 @@ void AddSums(OpTable& table) {
                    "aten.mean.dim(Tensor self, Axis[1]? dim, bool keepdim=False, *, "
                    "ScalarType? dtype=None) -> Tensor",
                    StatisticDType, Mean)
+          .Is(Trait::kMean, Trait::kAccumulates)
           .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad() / LaneLength(p)); })
-          .SavesNoOperand()
+          .Is(Trait::kSavesNoOperand)
           .BearsRounding({"self"});
   AddWhole(table, mean, "aten.mean(Tensor self, *, ScalarType? dtype=None) -> Tensor");
 
@@ -177,6 +182,8 @@ void AddSums(OpTable& table) {
         WriteLanes(results[0], WorkingAxes(call), lanes);
       })
       .Derived("self", CumulativeSumGradient)
+      .Is(Trait::kReduction)
+      .WithOverhead(2)
       .Batched(Family::kReduction, BatchAlongAxes)
       .UnderAutocast(Autocast::kFloat32OnGpu)
       .BearsRounding({"self"});
@@ -224,6 +231,8 @@ void AddExtremum(OpTable& table, std::string_view name, Fold value, Fold place) 
                  return p.Zeros("self").Call("scatter.src", p["dim"], WithKeptAxes(p, p.result(1)),
                                              WithKeptAxes(p, p.grad()));
                })
+      .Is(Trait::kReduction)
+      .WithOverhead(2)
       .Batched(Family::kReduction, [](Builder& builder, const Siblings& siblings) {
         return BatchAlongAxes(builder, siblings).items().front();
       });
@@ -267,7 +276,8 @@ void AddSpread(OpTable& table, std::string_view name, double (*finish)(double), 
             if (results.size() > 1) WriteFolded(lanes, Mean, results[1]);
           })
           .Derived("self", std::move(derivative));
-  if (!with_mean) op.Batched(Family::kReduction, BatchAlongAxes);
+  if (!with_mean)
+    op.Is(Trait::kReduction).WithOverhead(2).Batched(Family::kReduction, BatchAlongAxes);
   for (const std::string_view overload :
        {"default(Tensor self, bool unbiased=True)",
         "dim(Tensor self, Axis[1]? dim, bool unbiased=True, bool keepdim=False)"}) {
@@ -321,6 +331,8 @@ void AddVectorNorms(OpTable& table) {
             WriteFolded(InputLanes(call), fold, results[0]);
           })
           .Derived("self", VectorNormGradient)
+          .Is(Trait::kReduction)
+          .WithOverhead(2)
           .Batched(Family::kReduction, BatchAlongAxes)
           .UnderAutocast(Autocast::kFloat32OnGpu);
   table

@@ -132,21 +132,21 @@ Arg BatchUnsqueeze(Builder& builder, const Siblings& siblings) {
 
 void AddReshapeOps(OpTable& table) {
   AddRearrangement(table, "aten.view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
-      .Maps(IndexMap::kReshape)
+      .Maps(LayoutKind::kReshape)
       .Typed(ViewType, StrideUse::kObserved)
       .Evaluated(ShareStorage)
       .NoOpIf(KeepsShape);
   table.Add("aten.view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)");
   // PyTorch's schema hides this alias from autograd.
   AddRearrangement(table, "aten._unsafe_view(Tensor(a) self, SymInt[] size) -> Tensor(a)")
-      .Maps(IndexMap::kReshape)
+      .Maps(LayoutKind::kReshape)
       .Typed(ViewType, StrideUse::kObserved)
       .Evaluated(ShareStorage);
   AddMovement(table, "aten.view_as(Tensor(a) self, Tensor other) -> Tensor(a)")
       .NormalizedAs(ShapedLikeOther("view"));
 
   AddRearrangement(table, "aten.reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)")
-      .Maps(IndexMap::kReshape)
+      .Maps(LayoutKind::kReshape)
       .Typed(ReshapeType, StrideUse::kViewOrCopy)
       .Evaluated(ReshapeKernel)
       .NoOpIf(KeepsShape)
@@ -165,13 +165,13 @@ void AddReshapeOps(OpTable& table) {
   AddView(table, "aten.squeeze(Tensor(a) self) -> Tensor(a)").NormalizedAs(Squeeze);
   AddView(table, "aten.squeeze.dim(Tensor(a) self, Axis dim) -> Tensor(a)").NormalizedAs(Squeeze);
   AddRearrangement(table, "aten.squeeze.dims(Tensor(a) self, Axis[] dim) -> Tensor(a)")
-      .Maps(IndexMap::kReshape)
+      .Maps(LayoutKind::kReshape)
       .Typed(SqueezeType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .NoOpIf(KeepsShape)
       .Batched(Family::kView, BatchSqueeze);
   AddRearrangement(table, "aten.unsqueeze(Tensor(a) self, NewAxis dim) -> Tensor(a)")
-      .Maps(IndexMap::kReshape)
+      .Maps(LayoutKind::kReshape)
       .Typed(UnsqueezeType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .Batched(Family::kView, BatchUnsqueeze);

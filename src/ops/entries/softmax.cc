@@ -35,6 +35,8 @@ Op& AddSoftmax(OpTable& table, std::string_view schema, void (*transform)(Elemen
         std::ranges::for_each(lanes, transform);
         WriteLanes(results[0], WorkingAxes(call), lanes);
       })
+      .Is(Trait::kReduction)
+      .WithOverhead(2)
       .Batched(Family::kReduction, BatchAlongAxes);
 }
 
@@ -51,7 +53,7 @@ void AddWithPrimitive(OpTable& table, std::string_view name, void (*transform)(E
                  fmt::format("aten._{}(Tensor self, Axis dim, bool half_to_float) -> Tensor", name),
                  transform)
           .Derived("self", GradientBy(fmt::format("_{}_backward_data", name)))
-          .SavesNoOperand();
+          .Is(Trait::kSavesNoOperand);
   AddSoftmax(
       table,
       fmt::format("aten.{}.int(Tensor self, Axis dim, ScalarType? dtype=None) -> Tensor", name),
@@ -59,7 +61,7 @@ void AddWithPrimitive(OpTable& table, std::string_view name, void (*transform)(E
       .Spelled(fmt::format("torch.nn.functional.{}", name),
                "Tensor input:self, Axis dim, int _stacklevel=3, ScalarType? dtype=None")
       .UnderAutocast(Autocast::kFloat32OnGpu)
-      .SavesNoOperand()
+      .Is(Trait::kSavesNoOperand)
       .LoweredAs([&primitive](Builder& builder, const Invocation& call) {
         const DType dtype =
             call.dtype("dtype", AutocastDType(call.op(), call.mode(), call.input()));

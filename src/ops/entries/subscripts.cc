@@ -126,7 +126,7 @@ void AddSubscriptOps(OpTable& table) {
       .Spelled(".__getitem__")
       .Strides(StrideUse::kViewOrCopy)
       .NormalizedAs(GetItem)
-      .ChecksData()
+      .Is(Trait::kChecksData)
       .WithEffects([](const Invocation& call, Effects& effects) {
         for (const Arg& item : IndexItems(call)) {
           if (IsAdvanced(call.scope(), item)) effects.aliases.clear();
@@ -136,7 +136,7 @@ void AddSubscriptOps(OpTable& table) {
       .Spelled(".__setitem__")
       .Typed(NoResult, StrideUse::kIgnored)
       .NormalizedAs(SetItem)
-      .ChecksData()
+      .Is(Trait::kChecksData)
       .WithEffects([](const Invocation&, Effects& effects) { effects.aliases.clear(); });
 }
 

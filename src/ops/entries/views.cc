@@ -68,7 +68,7 @@ Arg ReverseAxes(Builder& builder, const Invocation& call) {
 
 void AddPermutations(OpTable& table) {
   AddRearrangement(table, "aten.permute(Tensor(a) self, Axis[] dims) -> Tensor(a)", Unpermute)
-      .Maps(IndexMap::kPermute)
+      .Maps(LayoutKind::kPermute)
       .Typed(PermuteType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .NoOpIf([](const Invocation& call) { return std::ranges::is_sorted(call.axes("dims")); })
@@ -215,7 +215,7 @@ Arg Narrow(Builder& builder, const Invocation& call) {
 
 void AddSelections(OpTable& table) {
   AddView(table, "aten.select.int(Tensor(a) self, Axis dim, SymInt index) -> Tensor(a)")
-      .Maps(IndexMap::kCut)
+      .Maps(LayoutKind::kSlice)
       .Typed(SelectType, StrideUse::kPropagated)
       .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
         ShareFrom(call, results, ResolveSelect(call));
@@ -230,7 +230,7 @@ void AddSelections(OpTable& table) {
   AddView(table,
           "aten.slice.Tensor(Tensor(a) self, Axis dim=0, SymInt? start=None, SymInt? end=None, "
           "SymInt step=1) -> Tensor(a)")
-      .Maps(IndexMap::kCut)
+      .Maps(LayoutKind::kSlice)
       .Typed(SliceType, StrideUse::kPropagated)
       .Evaluated(SliceKernel)
       .WrittenBack(ScatteredBy("slice_scatter"))
@@ -265,7 +265,7 @@ void AsStridedKernel(const Evaluation& call, absl::Span<Tensor> results) {
 
 void AddViewOps(OpTable& table) {
   AddRearrangement(table, "aten.alias(Tensor(a) self) -> Tensor(a)")
-      .Maps(IndexMap::kReshape)
+      .Maps(LayoutKind::kReshape)
       .Typed(SelfType, StrideUse::kPropagated)
       .Evaluated(ShareStorage)
       .NoOpIf([](const Invocation&) { return true; });

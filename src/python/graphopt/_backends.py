@@ -7,6 +7,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from graphopt._compat import FREEZING_DROPS_SHAPES
+from graphopt._draws import Draws
 from graphopt._live.optimizer import Optimizer
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
@@ -97,5 +98,10 @@ def compile_eagerly(
     )(module, example_inputs)
 
 
+def _reset() -> None:
+    shared_budget.cache_clear()
+    Draws.forget()
+
+
 for _backend in (compile_with_inductor, compile_eagerly):  # For `torch.compiler.reset()`.
-    _backend.reset = shared_budget.cache_clear  # type: ignore[union-attr]
+    _backend.reset = _reset  # type: ignore[union-attr]

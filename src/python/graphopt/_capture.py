@@ -10,8 +10,10 @@ from graphopt import _core
 from graphopt._aot import trace_inference, trace_training
 from graphopt._dynamo import trace_model
 from graphopt._export import Export, export_graph, export_pair
+from graphopt._input_guards import placeholders
 from graphopt._modes import ModeState
 from graphopt._program import Program
+from graphopt._size_guards import spell_guards
 
 Stage = Literal["pre_grad", "post_grad"]
 Inputs = Sequence[Any] | Mapping[str, Any] | torch.Tensor
@@ -41,8 +43,24 @@ def capture(
 
 
 def to_program(export: Export) -> Program:
-    json_text = _core.canonicalize(json.dumps(export.document, allow_nan=False))
+    assumed = {
+        "guards": spell_guards(export.shape_env) if export.shape_env else [],
+        "frozen": _frozen_inputs(export),
+    }
+    meta = {key: value for key, value in assumed.items() if value}
+    document = export.document | ({"meta": meta} if meta else {})
+    json_text = _core.canonicalize(json.dumps(document, allow_nan=False))
     return Program(json_text, export.inputs, export.supplied)
+
+
+def _frozen_inputs(export: Export) -> list[str]:
+    """A pair's types no longer say which inputs were taken to need no gradient."""
+    nodes = zip(placeholders(export.document), export.inputs, strict=True)
+    floats = {
+        n["name"]: x for n, x in nodes if isinstance(x, torch.Tensor) and x.is_floating_point()
+    }
+    frozen = [name for name, tensor in floats.items() if not tensor.requires_grad]
+    return frozen if len(frozen) < len(floats) else []
 
 
 def export_model(

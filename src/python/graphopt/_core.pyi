@@ -21,7 +21,7 @@ class Run:
     def edits(self) -> str:
         """What src/api/edits.h describes."""
 
-    def steady_nodes(self) -> list[str]:
+    def constant_nodes(self) -> list[str]:
         """Those of the optimized graph that depend on frozen weights alone."""
 
     def batched_dropouts(self) -> bool: ...
@@ -29,7 +29,7 @@ class Run:
         """The dropouts whose masks depend on whether they have at most so many elements."""
 
     def decisions(self) -> dict[str, str]:
-        """With a tuning table: each decision that came up, and its ruling."""
+        """With a tuning table: each decision that came up, and its policy."""
 
     def idle_requests(self) -> list[str]:
         """A warning for each lossy pass, or tuning table, that had no effect."""
@@ -44,7 +44,7 @@ class Run:
     def logs(self) -> list[tuple[str, int, str]]:
         """Each record's component, level and message."""
 
-class Trial:
+class RewriteTrial:
     """The RewriteTrial of graphopt/check.h."""
 
     def graph(self) -> str: ...
@@ -58,7 +58,7 @@ class Artifacts:
     """What explains one run, or several that follow each other."""
 
     def add(self, run: Run, traces: list[tuple[str, str, str, str, int, int]], /) -> None:
-        """The traces are those of src/explain/dossier.h."""
+        """The traces are those of src/explain/optimization_record.h."""
 
     def files(self) -> dict[str, str]: ...
     def save(self, folder: str, /) -> None: ...
@@ -72,7 +72,7 @@ class Context:
     ) -> Run:
         """Levels are spdlog's. A traced graph has no invalid call."""
 
-    def try_rewrite(self, graph: str, options: list[tuple[str, str]], /) -> Trial: ...
+    def try_rewrite(self, graph: str, options: list[tuple[str, str]], /) -> RewriteTrial: ...
     def resolve_options(
         self, options: list[tuple[str, str]], writes_artifacts: bool, /
     ) -> dict[str, bool | int | float | str]:
@@ -92,7 +92,7 @@ class Files:
     def contents(self) -> str: ...
     def decisions(self) -> dict[str, str]: ...
     def table_with(self, decisions: dict[str, str], otherwise: str, /) -> str:
-        """The table as YAML, with these rulings in place of its own."""
+        """The table as YAML, with these policies in place of its own."""
 
     def has_matmuls(self) -> bool: ...
     def fit(
@@ -127,6 +127,8 @@ def save_target(source: str, path: str, /) -> None:
 def add_decisions(path: str, decisions: dict[str, str], /) -> None:
     """Creates a tuning table or adds to it, atomically."""
 
+def written_inputs(text: str, /) -> list[int]: ...
+def matches_path(pattern: str, path: str, /) -> bool: ...
 def is_dtype(name: str, /) -> bool:
     """Whether the format has a dtype of this name."""
 

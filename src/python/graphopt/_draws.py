@@ -5,15 +5,19 @@ import functools
 import operator
 from collections.abc import Iterator, Mapping
 from types import CodeType
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import StrictMinMaxConstraint
 
 from graphopt._example_values import example_value
-from graphopt._locations import frames_of
-from graphopt._torch import FakeTensor
+from graphopt._locations import frames_of, users_line
+from graphopt._torch import FakeTensor, current_graph_task_id, is_forward_ad_enabled
+
+
+class ReplayError(RuntimeError):
+    """Leaving the graph as it was would be no less wrong."""
 
 
 def guard_sizes(nodes: Mapping[str, Node], bounds: Mapping[str, int]) -> None:
@@ -22,7 +26,58 @@ def guard_sizes(nodes: Mapping[str, Node], bounds: Mapping[str, int]) -> None:
         bool(example_value(nodes[name]).numel() <= bound)  # Asking adds the guard.
 
 
-def has_stated_ranges(module: GraphModule) -> bool:
+class Draws:
+    """The dropouts of one of Dynamo's graphs, by the user's lines.
+
+    Reentrant checkpointing drops the marks of `mark_dynamic` before it recomputes, and a graph
+    break may come in one grad mode only. So each graph is compared with the earlier ones.
+    """
+
+    _earlier: ClassVar[dict[bool, dict[tuple[str, ...], "Draws"]]] = {False: {}, True: {}}
+
+    def __init__(self, module: GraphModule) -> None:
+        self._lines = tuple(users_line(node) for node in module.graph.nodes if _is_dropout(node))
+        reason = getattr(module, "compile_subgraph_reason", None)
+        self._ends_in_break = bool(reason and reason.graph_break)
+        self._is_batched = False
+        alike = (graphs.get(self._lines) for graphs in self._earlier.values() if self._lines)
+        # Where the user has stated a range, no guard may be added.
+        self.takes_any_size: bool = _has_stated_ranges(module) or any(
+            each and each.takes_any_size for each in alike
+        )
+
+    def record(self, is_batched: bool) -> None:
+        """Raises if checkpointing pairs this graph with one that draws otherwise."""
+        self._is_batched, grad = is_batched, torch.is_grad_enabled()
+        others = self._earlier[not grad]
+        for other in () if self._lines in others else others.values():
+            shared = set(self._lines).intersection(other._lines)
+            if shared and (is_batched or other._is_batched) and self._is_paired_with(other):
+                raise ReplayError(
+                    f"checkpointing would draw other dropout masks at {min(shared)} than its "
+                    "forward did, since the graph breaks in one grad mode only; remove that break, "
+                    "pass use_reentrant=False, or set the option batch_dropout to False"
+                )
+        self._earlier[grad][self._lines] = self
+
+    def _is_paired_with(self, other: "Draws") -> bool:
+        """A recomputation's forward has been compiled, but a forward's recomputation may not be."""
+        if torch.is_grad_enabled():
+            return current_graph_task_id() != -1 and self._lines not in self._earlier[True]
+        is_in_function = not is_forward_ad_enabled() and not torch.is_inference_mode_enabled()
+        return is_in_function and self._ends_in_break != other._ends_in_break
+
+    @classmethod
+    def forget(cls) -> None:
+        for graphs in cls._earlier.values():
+            graphs.clear()
+
+
+def _is_dropout(node: Node) -> bool:
+    return getattr(node.target, "__name__", "").partition(".")[0] in ("dropout", "dropout_")
+
+
+def _has_stated_ranges(module: GraphModule) -> bool:
     """Whether `mark_dynamic` was given bounds, within which any guard on a size is an error."""
     values = map(example_value, module.graph.find_nodes(op="placeholder"))
     mode = next((value.fake_mode for value in values if isinstance(value, FakeTensor)), None)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from graphopt._example_values import example_value, restore_example_values
+from graphopt._size_guards import leaving_reshapes_unguarded
 from graphopt._torch import (
     BackendInput,
     CaptureOutput,
@@ -54,7 +55,8 @@ def trace_model(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool
 ) -> Trace:
     args, kwargs = _separate_repeats((args, kwargs))
-    captured, _ = run_dynamo(_call_between_marks, (model, args, kwargs), dynamic=dynamic)
+    with leaving_reshapes_unguarded():
+        captured, _ = run_dynamo(_call_between_marks, (model, args, kwargs), dynamic=dynamic)
     traced = captured.backend_input
     assert traced is not None, "the marks alone make a graph"
     graph, marked = traced.graph_module.graph, _argument_inputs(model, args, kwargs)

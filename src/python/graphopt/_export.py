@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from graphopt._aot import Pair
 from graphopt._dynamo import Input
@@ -24,6 +25,7 @@ class Export:
     document: Json
     inputs: list[Any]  # One for each placeholder.
     supplied: dict[str, Any]
+    shape_env: ShapeEnv | None
 
 
 def export_graph(
@@ -36,7 +38,7 @@ def export_graph(
     tables = Tables(stage, module_paths)
     writer = _ProgramWriter(tables, module, state, inputs)
     values = writer.lift_large_constants() + [source.tensor for source in inputs]
-    return Export(tables.document(writer.graph), values, tables.supplied)
+    return Export(tables.document(writer.graph), values, tables.supplied, tables.types.shape_env)
 
 
 def export_pair(pair: Pair, inputs: Sequence[Input], module_paths: Mapping[int, str]) -> Export:
@@ -55,7 +57,7 @@ def export_pair(pair: Pair, inputs: Sequence[Input], module_paths: Mapping[int, 
         "tangents": [node and backward.name_of(node) for node in pair.tangents],
     }
     values = constants + [source.tensor for source in inputs]
-    return Export(tables.document(body), values, tables.supplied)
+    return Export(tables.document(body), values, tables.supplied, tables.types.shape_env)
 
 
 class _ProgramWriter(GraphWriter):

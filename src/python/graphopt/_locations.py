@@ -47,6 +47,11 @@ def frames_of(node: Node) -> list[tuple[str, int]]:
     return [(file, int(line)) for file, line, _ in _FRAME.findall(trace)]
 
 
+def users_line(node: Node) -> str:
+    frame = dict(_users_frame(node.meta.get("stack_trace") or ""))
+    return f"{frame.get('file', '?')}:{frame.get('line', '?')}"
+
+
 @functools.lru_cache(maxsize=1024)
 def _users_frame(stack_trace: str) -> tuple[tuple[str, Any], ...]:
     """The innermost frame outside PyTorch. A model such as a bare `nn.Linear` has none."""

@@ -13,7 +13,7 @@ from torch.export.graph_signature import ExportGraphSignature, InputKind, InputS
 from torch.fx import GraphModule, Node
 
 from graphopt._example_values import example_value
-from graphopt._graph_writer import Json
+from graphopt._input_guards import placeholders
 from graphopt._live.description import is_guarded
 from graphopt._live.optimizer import Optimizer
 from graphopt._logs import run_logged
@@ -56,22 +56,16 @@ def _optimize_program(program: Program, options: Options) -> Program:
     options.save_artifacts(run)
     text, inputs = run.graph(True), program.example_inputs
     if options.settings["pack_weights"] and inputs:
-        names = (node["name"] for node in _placeholders(program._json_text))
+        names = (node["name"] for node in placeholders(json.loads(program._json_text)))
         given = dict(zip(names, inputs, strict=True))
         inputs = tuple(
             given[node["name"]] if node["name"] in given else _pack(node, given)
-            for node in _placeholders(text)
+            for node in placeholders(json.loads(text))
         )
     return Program(text, inputs, program._supplied)
 
 
-def _placeholders(text: str) -> list[Json]:
-    document = json.loads(text)
-    nodes = document.get("forward", document)["nodes"]
-    return [node for node in nodes if node["op"] == "placeholder"]
-
-
-def _pack(placeholder: Json, weights: Mapping[str, torch.Tensor]) -> torch.Tensor:
+def _pack(placeholder: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> torch.Tensor:
     members = [weights[name] for name in placeholder["members"]]
     whole = torch.cat([member.detach().flatten() for member in members])
     return whole.view(placeholder["type"]["shape"]).requires_grad_(members[0].requires_grad)

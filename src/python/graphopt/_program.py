@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from graphopt import _core
+from graphopt._input_guards import InputGuards
 from graphopt._to_fx import build_module
 from graphopt._training import TrainingModule
 
@@ -43,9 +44,10 @@ class Program:
         """
         document = json.loads(self._json_text)
         objects = {**self._supplied, **(supplied or {})}
-        if "forward" in document:
-            return TrainingModule(document, objects)
-        return build_module(document, objects)
+        module = (TrainingModule if "forward" in document else build_module)(document, objects)
+        written = set(_core.written_inputs(self._json_text))
+        module.register_forward_pre_hook(InputGuards(document, written))
+        return module
 
 
 def load(path: str | os.PathLike[str]) -> Program:

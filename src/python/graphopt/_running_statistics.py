@@ -5,12 +5,11 @@ Another call of that norm may have saved them for its backward, which a new vers
 
 import contextlib
 import operator
-from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node
+from torch.fx import Graph
 
 from graphopt._torch import AutoDispatchBelowADInplaceOrView, foreach_copy_
 
@@ -34,23 +33,10 @@ def keep_versions_of_statistics(graph: Graph) -> None:
         elif node.target is aten.copy_.default:
             node.target = _copy_one
         elif node.target is aten._foreach_copy_.default:
-            _separate_other_copies(node, statistics)
+            # Batching may have put other writes in the call, and those must count.
+            values = node.args[1] if isinstance(node.args[1], list) else ()
             node.target = _copy_all
-
-
-def _separate_other_copies(node: Any, statistics: set[Node]) -> None:
-    """Batching may have put other writes in the call, and those must count."""
-    buffers, values, *rest = node.args
-    if not isinstance(values, list) or statistics.issuperset(values):
-        return
-
-    def arguments(of_statistics: bool) -> tuple[Any, ...]:
-        chosen = [(value in statistics) == of_statistics for value in values]
-        return list(compress(buffers, chosen)), list(compress(values, chosen)), *rest
-
-    with node.graph.inserting_before(node):
-        node.graph.call_function(node.target, arguments(of_statistics=False))
-    node.args = arguments(of_statistics=True)
+            node.kwargs = {"versioned": [i for i, v in enumerate(values) if v not in statistics]}
 
 
 def _unversioned() -> contextlib.AbstractContextManager[Any]:
@@ -65,6 +51,8 @@ def _copy_one(*operands: Any) -> Tensor:
         return aten.copy_.default(*operands)
 
 
-def _copy_all(*operands: Any) -> None:
+def _copy_all(buffers: list[Tensor], *operands: Any, versioned: list[int]) -> None:
     with _unversioned():
-        foreach_copy_(*operands)
+        foreach_copy_(buffers, *operands)
+    if versioned and not torch.compiler.is_compiling():
+        torch.autograd.graph.increment_version([buffers[i] for i in versioned])

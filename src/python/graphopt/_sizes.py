@@ -1,6 +1,7 @@
 """Turns the format's size expressions into FX nodes that compute them from the placeholders."""
 
 import ast
+import math
 import operator
 import re
 from collections.abc import Callable
@@ -16,8 +17,19 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Pow: operator.pow,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
+    # For guards.
+    ast.Div: operator.truediv,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": torch.sym_min, "max": torch.sym_max}
+_ROUNDINGS = {name: getattr(math, name) for name in ("trunc", "floor", "ceil")}  # For guards.
 # As the core reads one: whatever is not ASCII counts as a letter.
 _WORD = re.compile(r"[A-Za-z_\x80-\U0010ffff][\w\x80-\U0010ffff]*")
 
@@ -48,6 +60,10 @@ class SizeBuilder:
             self._built[size] = self._read(size) if size in self._dimensions else self._parse(size)
         return self._built[size]
 
+    def compute(self, size: str) -> Node | int:
+        """From its symbols, even if an axis has this very size."""
+        return self.build(size) if _WORD.fullmatch(size) else self._parse(size)
+
     def _read(self, size: str) -> Node:
         return self._graph.call_function(torch.ops.aten.sym_size.int, self._dimensions[size])
 
@@ -72,6 +88,10 @@ class SizeBuilder:
                 return call(operator.neg, (self._walk(operand),))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return call(_OPERATORS[type(op)], (self._walk(left), self._walk(right)))
+            case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _OPERATORS:
+                return call(_OPERATORS[type(op)], (self._walk(left), self._walk(right)))
             case ast.Call(func=ast.Name(id=name), args=[a, b]) if _word(name) in _FUNCTIONS:
                 return call(_FUNCTIONS[_word(name)], (self._walk(a), self._walk(b)))
+            case ast.Call(func=ast.Name(id=name), args=[a]) if _word(name) in _ROUNDINGS:
+                return call(_ROUNDINGS[_word(name)], (self._walk(a),))
         raise ValueError("it is more than integer arithmetic")

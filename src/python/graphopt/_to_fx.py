@@ -45,6 +45,12 @@ class ModeKeepingModule(GraphModule):
             disable_autocast()
             return run(*inputs)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> GraphModule:
+        copied = super().__deepcopy__(memo)
+        for hook in self._forward_pre_hooks.values():  # FX would drop the guards.
+            copied.register_forward_pre_hook(hook)
+        return copied
+
 
 def build_module(
     graph: Json, supplied: Mapping[str, Any], restrided: Collection[str] = ()

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 
 from graphopt import _core
+from graphopt._candidates import BACKENDS, Bench, Candidate
 from graphopt._capture import Inputs
 from graphopt._options import Options, parse_options
 from graphopt._spelling import check_spelling
 from graphopt._timing import duel, median_seconds
-from graphopt._trials import BACKENDS, Bench, Trial
 
-_RULINGS = ("estimate", "always", "never")
+_POLICIES = ("estimate", "always", "never")
 _MARGIN = 0.98  # A smaller gain may be noise.
 
 
@@ -32,13 +32,13 @@ def tune(
     training: bool = False,
     options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Measures which rewrites pay on this machine, and adds the rulings to a tuning table.
+    """Measures which rewrites pay on this machine, and adds the policies to a tuning table.
 
     Decisions that the table already holds are not measured again.
 
     Args:
         table: By default the option `tuning_table`, or else `graphopt-tuning.yaml`.
-        seconds: No trial starts after this time, except "rewrite everything" and "nothing".
+        seconds: No candidate starts after this time, except "rewrite everything" and "nothing".
         training: Time the forward and the backward. Otherwise gradients are off.
 
     Returns:
@@ -100,23 +100,23 @@ class _Search:
         self._bench, self._known, self._bar = bench, known, bar
         self._start = time.monotonic()
         self._deadline = self._start + seconds
-        self._tried: list[Trial] = []
+        self._tried: list[Candidate] = []
         self._was_cut_short = False
-        self.best = Trial("the cost model's choices", known, "estimate")
-        self.choices: dict[Trial, float] = {}  # Seconds a step, on the scale of the first.
+        self.best = Candidate("the cost model's choices", known, "estimate")
+        self.choices: dict[Candidate, float] = {}  # Seconds a step, on the scale of the first.
 
     def run(self) -> None:
         self._compile(self.best)
         if not self._open_decisions():
             return
-        for name, ruling in (("rewrite everything", "always"), ("rewrite nothing", "never")):
-            self._challenge(Trial(name, self._known, ruling))
-        for trial in self._variations():
+        for name, policy in (("rewrite everything", "always"), ("rewrite nothing", "never")):
+            self._challenge(Candidate(name, self._known, policy))
+        for candidate in self._variations():
             if time.monotonic() > self._deadline:
                 self._was_cut_short = True
                 break
-            self._challenge(trial)
-        if not self.choices:  # Every ruling gives the same graph.
+            self._challenge(candidate)
+        if not self.choices:  # Every policy gives the same graph.
             self.choices[self.best] = median_seconds(self._step_of(self.best), rounds=3)
 
     def describe(self, model: str) -> str:
@@ -132,14 +132,18 @@ class _Search:
         best = self.choices[self.best]
         ranked = sorted(self.choices.items(), key=lambda each: (each[0] is not self.best, each[1]))
         return [
-            (trial.name, "chosen" if trial is self.best else f"{each / best:.2f}x as long", each)
-            for trial, each in ranked
+            (
+                candidate.name,
+                "chosen" if candidate is self.best else f"{each / best:.2f}x as long",
+                each,
+            )
+            for candidate, each in ranked
         ]
 
     def _open_decisions(self) -> list[str]:
         return [name for name in self.best.met if name not in self._known]
 
-    def _variations(self) -> Iterator[Trial]:
+    def _variations(self) -> Iterator[Candidate]:
         """Each starts from the best so far, which may have brought up further decisions."""
         done: set[str] = set()
         while True:
@@ -149,29 +153,29 @@ class _Search:
             if subject is None:
                 return
             done.add(subject)
-            for ruling in _RULINGS:
-                changes = {n: ruling for n in names if subject in (n, n.partition(": ")[0])}
-                rulings = self._known | self.best.met | changes
-                yield Trial(f"{ruling} {subject}", rulings, self.best.otherwise)
+            for policy in _POLICIES:
+                changes = {n: policy for n in names if subject in (n, n.partition(": ")[0])}
+                policies = self._known | self.best.met | changes
+                yield Candidate(f"{policy} {subject}", policies, self.best.otherwise)
 
-    def _challenge(self, trial: Trial) -> None:
-        if any(self._bench.gives_the_same(trial, earlier) for earlier in self._tried):
+    def _challenge(self, candidate: Candidate) -> None:
+        if any(self._bench.gives_the_same(candidate, earlier) for earlier in self._tried):
             return
-        self._compile(trial)
-        result = duel(self._step_of(self.best), self._step_of(trial), self._deadline)
-        self.choices[trial] = result.ratio * self.choices.setdefault(
+        self._compile(candidate)
+        result = duel(self._step_of(self.best), self._step_of(candidate), self._deadline)
+        self.choices[candidate] = result.ratio * self.choices.setdefault(
             self.best, result.holder_seconds
         )
-        loser = trial
+        loser = candidate
         if result.ratio < _MARGIN:
-            loser, self.best = self.best, trial
+            loser, self.best = self.best, candidate
         loser.compiled.clear()
 
-    def _compile(self, trial: Trial) -> None:
+    def _compile(self, candidate: Candidate) -> None:
         self._bar.n = min(time.monotonic() - self._start, self._bar.total)
-        self._bar.set_postfix_str(f"trial {len(self._tried) + 1}: {trial.name[:40]}")
-        self._bench.start(trial)
-        self._tried.append(trial)
+        self._bar.set_postfix_str(f"candidate {len(self._tried) + 1}: {candidate.name[:40]}")
+        self._bench.start(candidate)
+        self._tried.append(candidate)
 
-    def _step_of(self, trial: Trial) -> Callable[[], None]:
-        return functools.partial(self._bench.step, trial)
+    def _step_of(self, candidate: Candidate) -> Callable[[], None]:
+        return functools.partial(self._bench.step, candidate)

@@ -24,6 +24,7 @@ _NO_BOUND = 2**62
 class TypeWriter:
     def __init__(self) -> None:
         self._symbols: dict[str, dict[str, int]] = {}
+        self.shape_env: ShapeEnv | None = None
 
     def symbols(self) -> dict[str, dict[str, int]]:
         return dict(sorted(self._symbols.items()))
@@ -73,7 +74,8 @@ class TypeWriter:
             return int(expression)
         for symbol in expression.free_symbols:
             if symbol.name not in self._symbols:
-                self._symbols[symbol.name] = _describe(symbol, _shape_env(size))
+                self.shape_env = _shape_env(size)
+                self._symbols[symbol.name] = _describe(symbol, self.shape_env)
         return _spell(expression)
 
 

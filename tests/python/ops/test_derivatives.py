@@ -122,6 +122,7 @@ RULES = [
         torch.baddbmm(f64(2, 1, 4), f64(2, 2, 3), f64(2, 3, 4), beta=0, alpha=2)
 
         torch.native_dropout(f64(4, 5), 0.3, True)[0]
+        aten.native_dropout_backward(f64(4, 5), b8(4, 5), 1.25)
         F.layer_norm(f64(2, 3, 4), (3, 4), f64(3, 4), f64(3, 4))
         torch.batch_norm({NORM}, None, None, True, 0.1, 1e-5, True)
         torch.batch_norm({NORM}, {STATISTICS}, True, 0.1, 1e-5, True)

@@ -126,6 +126,7 @@ Op& AddElementwise(OpTable& table, std::string_view schema, TypeRule type_rule, 
   return table.Add(schema)
       .Typed(std::move(type_rule), StrideUse::kPropagated)
       .Evaluated(std::move(kernel))
+      .Is(Trait::kPointwise)
       .Batched(Family::kPointwise, BatchElementwise);
 }
 

@@ -7,6 +7,7 @@ Op& AddLike(OpTable& table, const Op& model, std::string_view schema) {
   Op identity = std::exchange(op, model);
   op.schema = std::move(identity.schema);
   op.name = std::move(identity.name);
+  op.overhead = std::max(op.overhead, identity.overhead);
   op.spellings = std::move(identity.spellings);
   return op;
 }

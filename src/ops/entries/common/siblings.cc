@@ -67,7 +67,7 @@ bool IsAlignedWidth(const Op& op, Mode mode, const Type& operand, const Size& wi
 
 bool WideningMisaligns(const Siblings& siblings) {
   const auto& [weight, axis] = siblings.op().wide_freedoms.front();
-  return siblings.op().family != Family::kConvolution &&
+  return !siblings.op().is(Trait::kConvolution) &&
          !IsAlignedWidth(siblings.op(), siblings.mode(), siblings.tensor(weight),
                          siblings.count()) &&
          std::ranges::count(LengthsOf(siblings, weight, *axis), Size(1)) == siblings.count();
@@ -77,18 +77,18 @@ BatchRule WidenAlong(int result_axis) {
   return [result_axis](Builder& builder, const Siblings& siblings) {
     const std::vector<Freedom>& freedoms = siblings.op().wide_freedoms;
     if (siblings.tensor(freedoms[0].parameter).rank() < 2) GiveUp("the weight is a vector");
-    if (WideningMisaligns(siblings)) GiveUp("the joined rows would not be aligned");
+    if (WideningMisaligns(siblings)) GiveUp("the concatenated rows would not be aligned");
     const Shape widths = LengthsOf(siblings, freedoms[0].parameter, *freedoms[0].axis);
-    std::vector<std::pair<std::string_view, Arg>> joined;
+    std::vector<std::pair<std::string_view, Arg>> concatenated;
     for (const auto& [name, axis] : freedoms) {
       if (!siblings.has(name)) continue;
       // One that broadcasts would spill into its neighbours' columns.
       const int rank = siblings.tensor(name).rank();
       if (rank == 0 || LengthsOf(siblings, name, *axis) != widths)
         GiveUp("the {} broadcasts", name);
-      joined.emplace_back(name, siblings.Concatenated(name, WrapAxis(*axis, rank)));
+      concatenated.emplace_back(name, siblings.Concatenated(name, WrapAxis(*axis, rank)));
     }
-    return SplitAmong(builder, EmitWith(builder, siblings, joined), result_axis, widths);
+    return SplitAmong(builder, EmitWith(builder, siblings, concatenated), result_axis, widths);
   };
 }
 

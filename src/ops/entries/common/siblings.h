@@ -20,7 +20,7 @@ Arg SharedOrStacked(Builder& builder, const Siblings& siblings, std::string_view
 // The length of `axis` in what each sibling passes.
 Shape LengthsOf(const Siblings& siblings, std::string_view name, int axis);
 
-// Cuts `wide` along `axis` into the siblings' results, which have these lengths there.
+// Splits `wide` along `axis` into the siblings' results, which have these lengths there.
 Arg SplitAmong(Builder& builder, const Arg& wide, int axis, const Shape& lengths);
 
 // The same op, with `args` in place of the first sibling's arguments of those names.
@@ -31,12 +31,12 @@ Arg EmitWith(Builder& builder, const Siblings& siblings,
 // kernels of its device. A GPU's need rows that are multiples of 16 bytes.
 bool IsAlignedWidth(const Op& op, Mode mode, const Type& operand, const Size& width);
 
-// Whether the wide rule would join products of one column, which need no alignment, into one that
-// lacks it.
+// Whether the wide rule would concatenate matmuls of one column, which need no alignment, into one
+// that lacks it.
 bool WideningMisaligns(const Siblings& siblings);
 
-// The wide rule of an op whose free operands are joined along their free axes. The first of them
-// gives the results' lengths on `result_axis`.
+// The wide rule of an op whose free operands are concatenated along their free axes. The first of
+// them gives the results' lengths on `result_axis`.
 BatchRule WidenAlong(int result_axis);
 
 // The batch rule of an op that works along given axes of its one tensor: the same op on the stack.

@@ -39,7 +39,8 @@ void WritesIfRenormalizing(const Invocation& call, Effects& effects) {
   if (call.has("max_norm")) effects.writes.push_back(call["weight"].get<Ref>().index);
 }
 
-JoinedTables::JoinedTables(Builder& builder, const Siblings& siblings) : builder_(builder) {
+ConcatenatedTables::ConcatenatedTables(Builder& builder, const Siblings& siblings)
+    : builder_(builder) {
   const bool is_trained = siblings.mode().grad && siblings.tensor("weight").requires_grad;
   if (is_trained && siblings.flag("sparse")) GiveUp("their gradients must stay sparse");
   Args tables;
@@ -60,7 +61,8 @@ JoinedTables::JoinedTables(Builder& builder, const Siblings& siblings) : builder
   weight = count == 1 ? tables.front() : siblings.Cat(tables, 0);
 }
 
-Arg JoinedTables::Rows(const Arg& ids, const Arg& table_starts, const Arg& table_heights) const {
+Arg ConcatenatedTables::Rows(const Arg& ids, const Arg& table_starts,
+                             const Arg& table_heights) const {
   const Term id(builder_, ids);
   const Term is_outside = id.Call("floor_divide", table_heights).Call("ne.Scalar", 0);
   return (id + table_starts).Call("masked_fill.Scalar", is_outside, height);

@@ -16,10 +16,10 @@ void Renormalize(Builder& builder, const Invocation& call);
 void WritesIfRenormalizing(const Invocation& call, Effects& effects);
 
 // The siblings' tables as one, each only once.
-class JoinedTables {
+class ConcatenatedTables {
  public:
   // Undecided if that would change a gradient.
-  JoinedTables(Builder& builder, const Siblings& siblings);
+  ConcatenatedTables(Builder& builder, const Siblings& siblings);
 
   // The rows for `ids`, given the start and the height of the table of each. An id that is outside
   // its own table gets a row outside them all, so that it still raises.

@@ -93,7 +93,7 @@ class Description(GraphWriter):
 
     def _input_type(self, node: Node) -> Any:
         value = self.value_of(node)
-        if value is None or isinstance(value, tuple | list) or self._is_murky(value):
+        if value is None or isinstance(value, tuple | list) or self._has_unusable_shape(value):
             return "unknown"
         if not isinstance(value, Tensor) or self.tables.stage == "post_grad":
             return self.tables.types.write(value, requires_grad=False)
@@ -150,7 +150,7 @@ class Description(GraphWriter):
 
     def _write_call(self, node: Node) -> Json:
         written = super()._write_call(node)
-        if self._is_murky(example_value(node)):
+        if self._has_unusable_shape(example_value(node)):
             written["type"] = "unknown"
             if not picked_result(node):
                 written["op"] = "call_module"  # No rule applies to one, so no type is inferred.
@@ -161,7 +161,7 @@ class Description(GraphWriter):
         was_written = any(map(_was_written, tensors(example_value(node))))
         return super()._knows_requires_grad(node) and not was_written
 
-    def _is_murky(self, value: Any) -> bool:
+    def _has_unusable_shape(self, value: Any) -> bool:
         """Whether a new node could not safely read it.
 
         Its recorded shape is that of a later moment, or depends on data, so that reshaping it would

@@ -30,13 +30,13 @@ class Lineage:
         self._inputs = [node.name for node in graph.find_nodes(op="placeholder")]
         self._output = graph.output_node().name
         self._picks: dict[tuple[str, Any], str] = {}
-        self._join_starts: dict[str, dict[int, int]] = {}  # From an operand's start to its place.
+        self._concat_starts: dict[str, dict[int, int]] = {}  # From an operand's start to its place.
         self._callers: dict[int, str] = {}  # By the id of a subgraph, however deep.
         for node in graph.nodes:
             if pick := picked_result(node):
                 self._picks[names[pick[0].name], pick[1]] = names[node.name]
             elif node.target in (aten.stack.default, aten.cat.default):
-                self._join_starts[names[node.name]] = _starts_of(node)
+                self._concat_starts[names[node.name]] = _starts_of(node)
             elif node.op == "get_attr" and node.users:
                 caller = names[next(iter(node.users)).name]
                 self._callers |= dict.fromkeys(_subgraph_ids(node), caller)
@@ -93,19 +93,19 @@ class Lineage:
         return None
 
     def _slice_of(self, node: Node, source: Source) -> tuple[int, int]:
-        """Which operand of a join gets this gradient, and how many there are."""
-        places = self._join_starts.get(source.node, {}) if _is_derivative(node) else {}
-        is_cut = node.target in (aten.select.int, aten.slice.Tensor) and len(node.args) > 2
-        if is_cut and isinstance(start := node.args[2], int) and start in places:
+        """Which operand of a concat gets this gradient, and how many there are."""
+        places = self._concat_starts.get(source.node, {}) if _is_derivative(node) else {}
+        is_slice = node.target in (aten.select.int, aten.slice.Tensor) and len(node.args) > 2
+        if is_slice and isinstance(start := node.args[2], int) and start in places:
             return places[start], len(places)
         return 0, 0
 
 
-def _starts_of(join: Node) -> dict[int, int]:
-    operands: Any = join.args[0]
-    axis: Any = join.args[1] if len(join.args) > 1 else 0
+def _starts_of(concat: Node) -> dict[int, int]:
+    operands: Any = concat.args[0]
+    axis: Any = concat.args[1] if len(concat.args) > 1 else 0
     shapes = [getattr(example_value(operand), "shape", None) for operand in operands]
-    is_cat = join.target is aten.cat.default
+    is_cat = concat.target is aten.cat.default
     lengths = [shape[axis] if is_cat and shape and len(shape) > axis else 1 for shape in shapes]
     if not all(isinstance(length, int) for length in lengths):
         return {}

@@ -10,7 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from graphopt import _core
-from graphopt._draws import guard_sizes, has_stated_ranges
+from graphopt._draws import Draws, ReplayError, guard_sizes
 from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
 from graphopt._live.description import Description, is_guarded
@@ -105,15 +105,17 @@ class Optimizer:
             description = Description(tables, module, state, may_alias)
             self._optimize_subgraphs(description, artifacts)
             document = tables.document({"nodes": description.nodes})
+            draws = Draws(module)
             if is_loose:
                 self._allow_small_sizes(document)
             else:
                 overrides = [*overrides, _UNDER_DYNAMO]
-                if is_one_of_several_ranks() or has_stated_ranges(module):  # No guard may be added.
+                if is_one_of_several_ranks() or draws.takes_any_size:
                     overrides.append(("batch_dropout.any_size", "true"))
             run, optimized, (edits,) = self._run(document, artifacts, overrides)
             owes_masks = run.batched_dropouts()
             if not is_loose:
+                draws.record(owes_masks)
                 guard_sizes(description.originals, run.size_bounds())
             editor = Editor(description, optimized, edits, self._decompositions)
             with artifacts.applying(run, {"graph": module.graph}) as values:
@@ -187,7 +189,7 @@ class Optimizer:
             log.info("%s: left the graph as it was, since %s", self._stage, refusal)
         except Exception as error:
             artifacts.write_failure(modules)
-            if self._options.strict:
+            if self._options.strict or isinstance(error, ReplayError):
                 raise
             _warn_once(error, artifacts)
 

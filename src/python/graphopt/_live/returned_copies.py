@@ -1,6 +1,6 @@
 """Keeps Inductor from removing the copies that give a tensor storage of its own.
 
-Batched siblings are pieces of one tensor, so each that is returned or passed to a custom op is
+Batched siblings are slices of one tensor, so each that is returned or passed to a custom op is
 cloned. Inductor removes any clone of an intermediate value. The results would then share that
 tensor's storage, and the op would get its operand at an offset.
 """

@@ -138,7 +138,7 @@ class Graph:
         operands = _pick([positions[node["name"]] for node in placeholders])
         function: Callable[..., Sequence[Any]]
         if self._keeps_casts and "fp8_linear" in applied:
-            function = KeptCasts(document, set(run.steady_nodes()), self._supplied)
+            function = KeptCasts(document, set(run.constant_nodes()), self._supplied)
         else:
             function = build_function(document, self._supplied)
         return _Program(function, operands, packs, picks)

@@ -23,12 +23,12 @@ _mark_numbers = itertools.count()
 
 
 class KeptCasts:
-    """Runs a graph, and its `steady` nodes, which read weights alone, only when those change."""
+    """Runs a graph, and its `constant` nodes, which read weights alone, only when those change."""
 
-    def __init__(self, graph: Json, steady: set[str], supplied: dict[str, Any]) -> None:
+    def __init__(self, graph: Json, constant: set[str], supplied: dict[str, Any]) -> None:
         inputs = [node for node in graph["nodes"] if node["op"] == "placeholder"]
         calls = [node for node in graph["nodes"] if node["op"] != "placeholder"]
-        once, always = ([n for n in calls if (n["name"] in steady) is it] for it in (True, False))
+        once, always = ([n for n in calls if (n["name"] in constant) is it] for it in (True, False))
         read_once, read_always = set(_references(once)), set(_references(always))
         kept = [node for node in once if node["name"] in read_always]
 

@@ -29,6 +29,7 @@ with refusing_other_releases():
         _has_storage as has_storage,
         _is_any_autocast_enabled as is_any_autocast_enabled,
         _is_cow_tensor as is_cow_tensor,
+        _is_fwd_grad_enabled as is_forward_ad_enabled,
         _len_torch_dispatch_stack as len_torch_dispatch_stack,
         _len_torch_function_stack as len_torch_function_stack,
         _log_api_usage_once as log_api_usage_once,
@@ -38,9 +39,14 @@ with refusing_other_releases():
         _VariableFunctions as VariableFunctions,
         parse_schema,
     )
+    from torch._C._dynamo.guards import TensorGuards
     from torch._C._functorch import is_functorch_wrapped_tensor
     from torch._dispatch.python import enable_python_dispatcher
-    from torch._dynamo import OptimizedModule as CompiledModule, config as dynamo_config
+    from torch._dynamo import (
+        OptimizedModule as CompiledModule,
+        config as dynamo_config,
+        utils as dynamo_utils,
+    )
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.backends.debugging import boxed_nop
     from torch._dynamo.convert_frame import BackendInput, CaptureOutput, fullgraph_capture

@@ -1,1 +1,1 @@
-../../../io/released/configuration.v1.yaml
+../../../formats/released/configuration.v1.yaml

@@ -1,1 +1,1 @@
-../../../io/released/table.v1.yaml
+../../../formats/released/table.v1.yaml

@@ -1,1 +1,1 @@
-../../../io/released/target.v1.yaml
+../../../formats/released/target.v1.yaml

@@ -1,12 +1,13 @@
 """Reads `exclude=` and `group_by=`."""
 
-import fnmatch
 import inspect
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from torch import Tensor
 from torch.nn import Module, Parameter
+
+from graphopt import _core
 
 Selector = str | Tensor | Module | Callable[..., Any]
 Selectors = Selector | Iterable[Selector] | None
@@ -43,8 +44,7 @@ def _selectors(
 
 def _selector(argument: str, item: Any) -> Callable[[str, Parameter], Any]:
     if isinstance(item, str):
-        patterns = (item, f"{item}.*")
-        return lambda path, _: any(fnmatch.fnmatchcase(path, pattern) for pattern in patterns)
+        return lambda path, _: _core.matches_path(item, path)
     if isinstance(item, Tensor | Module):
         ids = set(map(id, item.parameters() if isinstance(item, Module) else [item]))
         return lambda _, parameter: id(parameter) in ids

@@ -1,0 +1,81 @@
+#include "analysis/recorded_types.h"
+
+#include <algorithm>
+
+#include "analysis/node_call.h"
+#include "analysis/storage.h"
+
+namespace graphopt {
+namespace {
+
+// Writing a tensor that requires a gradient into one that does not makes all its aliases require
+// one, which their types cannot say. And a file may leave the flag off an unknown op's result.
+void MarkHiddenGradients(Graph& graph) {
+  const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
+  std::optional<Storage> storage;  // Most graphs never need it.
+  SideTable<ValueId, bool> is_hidden;
+  for (const NodeId id : graph.nodes()) {
+    const bool reads_hidden =
+        storage && std::ranges::any_of(graph.operands(id), [&](ValueId value) {
+          return !requires_grad(value) && is_hidden[storage->Root(value)];
+        });
+    if (!graph[id].is_call() ||
+        !(reads_hidden || std::ranges::any_of(graph.operands(id), requires_grad)))
+      continue;
+    graph[id].has_recorded_types |= reads_hidden;
+    if (!graph[id].mode.grad) continue;
+    const auto hide = [&](ValueId value) {
+      const Type& type = graph.type(value);
+      if (!type.is_tensor() || type.requires_grad || CategoryOf(type.dtype) < Category::kFloat)
+        return;
+      if (!storage) storage.emplace(graph, /*is_subgraph=*/false);
+      is_hidden[storage->Root(value)] = true;
+    };
+    for (const uint32_t index : EffectsOf(graph, id).writes) hide(graph.operand(id, index));
+    if (reads_hidden || graph[id].call == nullptr) std::ranges::for_each(graph.results(id), hide);
+  }
+}
+
+// For channels-last operands, the strides that PyTorch traces for some ops, such as group norm, are
+// not those that its kernels return. So a `contiguous` after an op without a rule may be needed.
+void MarkTracedStrides(Graph& graph) {
+  const auto is_channels_last = [&](ValueId value) {
+    const Type& type = graph.type(value);
+    return type.rank() >= 4 && type.strides[1] == 1 && !type.is_contiguous();
+  };
+  SideTable<NodeId, bool> is_unreliable;
+  const auto has_unreliable_strides = [&](ValueId value) {
+    return is_unreliable[graph.producer(value)];
+  };
+  for (const NodeId id : graph.nodes()) {
+    Node& node = graph[id];
+    const bool ignores_strides =
+        node.call != nullptr && node.call->op->stride_use == StrideUse::kIgnored;
+    if (!node.is_call() || ignores_strides) continue;
+    if (std::ranges::any_of(graph.operands(id), has_unreliable_strides) ||
+        (node.has_recorded_types && std::ranges::any_of(graph.operands(id), is_channels_last))) {
+      node.has_recorded_types = true;
+      is_unreliable[id] = OpName(graph, id) != "contiguous";
+    }
+  }
+}
+
+}  // namespace
+
+void MarkUnreliableTypes(Graph& graph) {
+  MarkTracedStrides(graph);
+  MarkHiddenGradients(graph);
+}
+
+void ReviewUnreliableTypes(Graph& graph, Typer& typer) {
+  for (const NodeId id : graph.nodes()) {
+    Node& node = graph[id];
+    if (node.call == nullptr || !node.has_recorded_types) continue;
+    const Typing& typing = typer.Infer(node.call, node.mode, TypesOf(graph, graph.operands(id)));
+    node.has_recorded_types =
+        !typing.undecided.empty() || typing.results != TypesOf(graph, graph.results(id));
+  }
+  MarkUnreliableTypes(graph);
+}
+
+}  // namespace graphopt
