@@ -88,6 +88,7 @@ static Registry MakeRegistry() {
   Define(registry, {"fit_kernels", "Phase 5: the views and layouts that stock kernels run fastest"},
          {
              PASS(MergeCuts),
+             PASS(FuseBias),
              PASS(OrientProducts),
          });
 
