@@ -24,7 +24,7 @@ target_compile_features(graphopt_plugin INTERFACE cxx_std_17)
 
 # The command line, the extension and the tests link these, since a shared library hides its insides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc passes/*.cc)
-list(FILTER library_sources EXCLUDE REGEX "/src/(kernels|python)/")
+list(FILTER library_sources EXCLUDE REGEX "/src/(kernels/|python/|api/region.cc)")
 add_library(graphopt_objects OBJECT ${library_sources})
 target_include_directories(graphopt_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(graphopt_objects PUBLIC src ${PROJECT_SOURCE_DIR})
@@ -35,7 +35,8 @@ target_precompile_headers(graphopt_objects PRIVATE <tools/cmake/precompiled.h>)
 
 include(tools/cmake/kernels.cmake)
 
-add_library(graphopt $<TARGET_OBJECTS:graphopt_objects> $<TARGET_OBJECTS:graphopt_kernels>)
+add_library(graphopt $<TARGET_OBJECTS:graphopt_objects> $<TARGET_OBJECTS:graphopt_kernels>
+  $<TARGET_OBJECTS:graphopt_region>)
 add_library(graphopt::graphopt ALIAS graphopt)
 set_target_properties(graphopt PROPERTIES LINKER_LANGUAGE CXX
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

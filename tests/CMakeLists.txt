@@ -2,7 +2,8 @@ file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cc)
 list(FILTER test_sources EXCLUDE REGEX "/tests/(kernels/|fuzz/libfuzzer_entry)")
 add_executable(graphopt_tests ${test_sources})
 set_target_properties(graphopt_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-target_link_libraries(graphopt_tests PRIVATE graphopt_objects GTest::gmock GTest::gtest_main)
+target_link_libraries(graphopt_tests PRIVATE graphopt_objects graphopt_kernels graphopt_region
+  GTest::gmock GTest::gtest_main)
 target_precompile_headers(graphopt_tests PRIVATE <tools/cmake/precompiled.h> <gmock/gmock.h>)
 # The tests are small; optimizing them would only slow the build.
 target_compile_options(graphopt_tests PRIVATE -O0)

@@ -11,6 +11,7 @@
 #include "explain/narrate.h"
 #include "passes/pack/pack_weights.h"
 #include "passes/passes.h"
+#include "runtime/region_op.h"
 
 namespace graphopt {
 namespace {
@@ -79,8 +80,13 @@ std::string ReasonsOf(const Job& job, const Pass* pass) {
 }  // namespace
 
 const Catalog& BuiltInCatalog() {
-  static const auto* const kCatalog =
-      new Catalog{{std::shared_ptr<void>(), &OpTable::BuiltIn()}, BuiltInPasses()};
+  static const auto* const kCatalog = [] {
+    const std::shared_ptr<OpTable> ops =
+        OpTable::Extending({std::shared_ptr<void>(), &OpTable::BuiltIn()});
+    tiles::AddRegionOp(*ops);
+    ops->IndexSpellings();
+    return new Catalog{ops, BuiltInPasses()};
+  }();
   return *kCatalog;
 }
 

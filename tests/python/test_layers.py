@@ -10,10 +10,11 @@ import build_tree
 
 ROOT = build_tree.REPOSITORY
 LAYERS = """
-    kernels ir ops analysis formats backends eval rewrite pipeline explain plugin passes api python
+    kernels ir ops analysis formats runtime backends eval rewrite pipeline explain plugin
+    passes api python
 """.split()
 # The public headers that depend on nothing of ours. The others are the top layers' own.
-LEAVES = re.compile(r"graphopt/(cast\w+|plugin/abi)\.h")
+LEAVES = re.compile(r"graphopt/(cast\w+|region_types|plugin/abi)\.h")
 
 
 def includes(folder):

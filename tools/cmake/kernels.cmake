@@ -1,12 +1,16 @@
-# The casts are apart from the optimizer's objects, so that the command line never loads libhwy,
+# The kernels are apart from the optimizer's objects, so that the command line never loads libhwy,
 # which would add 5 ms to each start.
 graphopt_need(hwy hwy::hwy)
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/cpu/*.cc)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/cpu/*.cc src/kernels/tiles/*.cc)
 add_library(graphopt_kernels OBJECT ${kernel_sources})
 target_include_directories(graphopt_kernels PUBLIC src)
 target_link_libraries(graphopt_kernels PUBLIC graphopt_plugin graphopt_warnings absl::status hwy::hwy)
 # A fused multiply and add would round otherwise than the reference does.
 target_compile_options(graphopt_kernels PRIVATE -ffp-contract=off)
+
+# So is the one public class that calls them.
+add_library(graphopt_region OBJECT src/api/region.cc)
+target_link_libraries(graphopt_region PRIVATE graphopt_objects)
 
 if(GRAPHOPT_CUDA)
   set(CMAKE_CUDA_ARCHITECTURES OFF) # They are in nvcc.options, since CMake 3.22 cannot spell sm_100a.

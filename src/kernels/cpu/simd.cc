@@ -4,11 +4,7 @@
 #include <type_traits>
 #include <vector>
 
-// Every further target would add seconds of compiling, and no instruction that these kernels use.
-// Highway insists on one that needs no vector unit; there the reference runs.
-#include <hwy/detect_compiler_arch.h>
-#define GRAPHOPT_SIMD_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON)
-#define HWY_DISABLED_TARGETS (~(GRAPHOPT_SIMD_TARGETS | HWY_EMU128 | HWY_SCALAR))
+#include "kernels/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd.cc"
@@ -58,29 +54,7 @@ HWY_AFTER_NAMESPACE();
 
 namespace graphopt::fp8 {
 
-std::span<const Kernels> SupportedKernels() {
-  static const auto* const kSupported = [] {
-    auto* supported = new std::vector<Kernels>;
-    [[maybe_unused]] const auto offer = [&](int64_t target, const char* name, Kernels kernels) {
-      kernels.name = name;
-      if (hwy::SupportedTargets() & target) supported->push_back(kernels);
-    };
-#if HWY_TARGETS & HWY_AVX3
-    offer(HWY_AVX3, "avx512", N_AVX3::kKernels);
-#endif
-#if HWY_TARGETS & HWY_AVX2
-    offer(HWY_AVX2, "avx2", N_AVX2::kKernels);
-#endif
-#if HWY_TARGETS & HWY_SSE4
-    offer(HWY_SSE4, "sse4", N_SSE4::kKernels);
-#endif
-#if HWY_TARGETS & HWY_NEON
-    offer(HWY_NEON, "neon", N_NEON::kKernels);
-#endif
-    return supported;
-  }();
-  return *kSupported;
-}
+#include "kernels/supported-inl.h"
 
 void FinishStreams() { hwy::FlushStream(); }
 

@@ -28,8 +28,8 @@ double TanhPdf(double x) {
 
 Arg HardSwishGradient(const Pullback& p) {
   const Term x = p["self"];
-  const Term slope = x.Call("lt.Scalar", 3).Call("where.ScalarOther", x / 3 + 0.5, 1);
-  return p.grad() * slope.Where(x.Call("gt.Scalar", -3));
+  const Term slope = x.Call("ge.Scalar", 3).Call("where.ScalarSelf", 1, x / 3 + 0.5);
+  return p.grad() * x.Call("le.Scalar", -3).Call("where.ScalarSelf", 0, slope);
 }
 
 Arg MishGradient(const Pullback& p) {

@@ -1,0 +1,221 @@
+#include "runtime/schedule.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "runtime/simplify.h"
+
+namespace graphopt::tiles {
+namespace {
+
+using Kind = Step::Kind;
+
+// In flops of a matmul, fitted with AVX2. An exponential takes longer, but so does a stock one.
+constexpr double kFlopsOfCall = 20, kFlopsOfMove = 6, kFlopsOfMap = 3;
+
+double FlopsOfElement(const Step& step) {
+  if (step.kind == Kind::kMatmul || step.kind == Kind::kOuterProduct) return 2;
+  return step.kind == Kind::kMap ? kFlopsOfMap : kFlopsOfMove;
+}
+
+// Joins the neighbours that one loop can do the work of.
+LoopNest Coalesce(const LoopNest& loops) {
+  LoopNest joined;
+  for (const Loop& loop : loops) {
+    const auto continues = [&](int64_t outer, int64_t inner) {
+      return outer == inner * loop.count;
+    };
+    if (joined.empty() || !std::ranges::equal(joined.back().strides, loop.strides, continues)) {
+      joined.push_back(loop);
+    } else {
+      joined.back() = {joined.back().count * loop.count, loop.strides};
+    }
+  }
+  return joined;
+}
+
+// Removes the longest loop along which the matrix at `place` stays where it is. If that is an
+// operand the result must move, since a kernel holds its block of sums in registers.
+Loop TakeLongest(LoopNest& loops, int place) {
+  const auto length = [&](const Loop& loop) {
+    return loop.strides[place] == 0 && (place == 0 || loop.strides[0] != 0) ? loop.count : 0;
+  };
+  const auto longest = std::ranges::max_element(loops, {}, length);
+  if (longest == loops.end() || length(*longest) == 0) return {};
+  const Loop loop = *longest;
+  loops.erase(longest);
+  return loop;
+}
+
+Loop TakeLast(LoopNest& loops) {
+  if (loops.empty()) return {};
+  const Loop loop = loops.back();
+  loops.pop_back();
+  return loop;
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Steps& steps, Schedule& schedule)
+      : steps_(steps),
+        schedule_(schedule),
+        places_(steps.buffers.size()),
+        last_uses_(steps.buffers.size()) {}
+
+  void Run() {
+    for (const Step& step : steps_.list) {
+      last_uses_[step.out.buffer] = &step;
+      for (const View& view : step.in) last_uses_[view.buffer] = &step;
+    }
+    for (const Step& step : steps_.list) {
+      schedule_.instructions.push_back(Translate(step));
+      Release(step.out.buffer, step);
+      for (const View& view : step.in) Release(view.buffer, step);
+    }
+  }
+
+ private:
+  using Address = Instruction::Address;
+
+  int64_t ScaleOf(const View& view) const { return steps_.IsShared(view) ? 1 : kRows; }
+
+  // The space that was freed last is still in the cache.
+  Address Allocate(const Buffer& buffer) {
+    if (buffer.kind == Buffer::Kind::kConstants) return {kConstants};
+    if (buffer.kind != Buffer::Kind::kTile) {
+      auto& slots =
+          buffer.kind == Buffer::Kind::kWeight ? schedule_.weights : schedule_.weight_gradients;
+      slots.push_back(buffer.slot);
+      return {kFirstWeight + static_cast<int>(slots.size()) - 1};
+    }
+    std::vector<int64_t>& free = free_[buffer.count];
+    if (free.empty()) {
+      free.push_back(schedule_.scratch_floats);
+      schedule_.scratch_floats += buffer.count * kRows;
+    }
+    const int64_t offset = free.back();
+    free.pop_back();
+    return {kScratch, offset};
+  }
+
+  void Release(int buffer, const Step& step) {
+    if (last_uses_[buffer] != &step || places_[buffer].base != kScratch) return;
+    last_uses_[buffer] = nullptr;
+    free_[steps_.buffers[buffer].count].push_back(places_[buffer].offset);
+  }
+
+  Address AddressOf(const View& view) {
+    Address& place = places_[view.buffer];
+    if (place.base == kNowhere) place = Allocate(steps_.buffers[view.buffer]);
+    return {place.base, place.offset + view.offset * ScaleOf(view)};
+  }
+
+  // Those that sum go innermost.
+  LoopNest LoopsOf(const Step& step) const {
+    LoopNest loops;
+    for (int axis = 0; axis < step.out.rank(); ++axis) {
+      if (step.out.extents[axis] == 1) continue;
+      Loop& loop = loops.emplace_back(Loop{step.out.extents[axis]});
+      loop.strides[0] = step.out.strides[axis] * ScaleOf(step.out);
+      for (size_t i = 0; i < step.in.size(); ++i)
+        loop.strides[i + 1] = step.in[i].strides[axis] * ScaleOf(step.in[i]);
+    }
+    std::ranges::stable_partition(loops, [](const Loop& loop) { return loop.strides[0] != 0; });
+    return Coalesce(loops);
+  }
+
+  // Sends the result to sums of its own, in which the last loop is dense and `width` long.
+  void Redirect(Instruction& instruction, LoopNest& loops, int64_t width) {
+    const Address gradient =
+        std::exchange(instruction.addresses[0], {kSums, schedule_.sums_floats});
+    Flush flush{gradient.base - kFirstWeight, gradient.offset, schedule_.sums_floats};
+    int64_t size = 1;
+    for (Loop& loop : std::views::reverse(loops)) {
+      const bool is_last = &loop == &loops.back();
+      if (loop.strides[0] == 0 && !is_last) continue;
+      if (loop.count > 1)
+        flush.loops.insert(flush.loops.begin(), {loop.count, {loop.strides[0], size}});
+      loop.strides[0] = size;
+      size *= is_last ? width : loop.count;
+    }
+
+    flush.loops = Coalesce(flush.loops);
+    schedule_.sums_floats += WholeChunks(size);
+    schedule_.flushes.push_back(std::move(flush));
+  }
+
+  // The last two become the kernel's.
+  LoopNest OrderLoops(const Step& step, Instruction& instruction) {
+    LoopNest loops = LoopsOf(step);
+    Loop outer, inner;
+    if (step.kind == Kind::kMatmul) {
+      inner = TakeLongest(loops, 0);
+      outer = TakeLongest(loops, 2);
+    } else if (step.kind == Kind::kOuterProduct) {
+      inner = TakeLongest(loops, 1);
+      outer = TakeLongest(loops, 2);
+    } else {
+      inner = TakeLast(loops);
+      outer = TakeLast(loops);
+    }
+    loops.insert(loops.end(), {outer, inner});
+    if (step.kind == Kind::kSumRows) Redirect(instruction, loops, inner.count);
+    if (step.kind != Kind::kOuterProduct) return loops;
+    // The operand that fills the lanes is padded and transposed.
+    const auto cost = [](const Loop& tall, const Loop& wide) {
+      return tall.count * WholeChunks(wide.count) + 4 * wide.count;
+    };
+    if (cost(inner, outer) < cost(outer, inner)) {
+      std::swap(loops.end()[-2], loops.back());
+      std::swap(instruction.addresses[1], instruction.addresses[2]);
+      for (Loop& loop : loops) std::swap(loop.strides[1], loop.strides[2]);
+    }
+    Redirect(instruction, loops, WholeChunks(loops.back().count));
+    return loops;
+  }
+
+  Instruction Translate(const Step& step) {
+    Instruction instruction{step.kind};
+    schedule_.flops_per_row += static_cast<double>(step.out.count()) * FlopsOfElement(step);
+    if (step.kind == Kind::kLoad || step.kind == Kind::kStore) {
+      instruction.addresses[0] = AddressOf(step.kind == Kind::kLoad ? step.out : step.in[0]);
+      instruction.transfer = static_cast<int>(schedule_.transfers.size());
+      schedule_.transfers.push_back(step.slot);
+      return instruction;
+    }
+    instruction.addresses[0] = AddressOf(step.out);
+    for (size_t i = 0; i < step.in.size(); ++i)
+      instruction.addresses[i + 1] = AddressOf(step.in[i]);
+    LoopNest loops = OrderLoops(step, instruction);
+    const Loop inner = TakeLast(loops), outer = TakeLast(loops);
+    Loops& kernel = instruction.kernel_loops;
+    kernel = {
+        .outer = outer.count, .inner = inner.count, .function = step.function, .adds = step.adds};
+    kernel.out = {nullptr, outer.strides[0], inner.strides[0]};
+    for (size_t i = 0; i < step.in.size(); ++i)
+      kernel.in[i] = {nullptr, outer.strides[i + 1], inner.strides[i + 1],
+                      steps_.IsShared(step.in[i])};
+    const int64_t calls = step.out.count() / (outer.count * inner.count);
+    schedule_.flops_per_row += kFlopsOfCall * static_cast<double>(calls);
+    instruction.outer_loops = std::move(loops);
+    return instruction;
+  }
+
+  const Steps& steps_;
+  Schedule& schedule_;
+  std::vector<Address> places_;  // By buffer, like the next.
+  std::vector<const Step*> last_uses_;
+  absl::flat_hash_map<int64_t, std::vector<int64_t>> free_;  // By the count of elements.
+};
+
+}  // namespace
+
+Schedule::Schedule(Steps steps) {
+  Simplify(steps);
+  Scheduler(steps, *this).Run();
+  constants = std::move(steps.constants);
+}
+
+}  // namespace graphopt::tiles
