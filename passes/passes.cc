@@ -58,6 +58,7 @@ static Registry MakeRegistry() {
          });
   Define(registry, {"combine", "Phase 2: fewer and larger calls"},
          {
+             PASS(FuseTiles),
              PASS(ContractProducts),
              "batch",
              PASS(MergeSums),

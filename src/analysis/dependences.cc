@@ -78,8 +78,10 @@ std::vector<NodeId> Dependences::OrderWithAdjacent(
     members[position(group.front())] = group;
   }
   std::vector<uint32_t> waiting(size());
-  for (Position each = 0; each < size(); ++each)
-    waiting[leaders[each]] += predecessor_counts_[each];
+  for (Position each = 0; each < size(); ++each) {
+    for (const Position next : successors(each))
+      waiting[leaders[next]] += leaders[next] != leaders[each] ? 1 : 0;
+  }
 
   std::priority_queue<Position, std::vector<Position>, std::greater<>> ready;
   for (Position each = 0; each < size(); ++each) {
@@ -93,7 +95,7 @@ std::vector<NodeId> Dependences::OrderWithAdjacent(
     for (const NodeId member : members[leader]) {
       order.push_back(member);
       for (const Position next : successors(position(member))) {
-        if (--waiting[leaders[next]] == 0) ready.push(leaders[next]);
+        if (leaders[next] != leader && --waiting[leaders[next]] == 0) ready.push(leaders[next]);
       }
     }
   }

@@ -25,6 +25,7 @@
 #include "passes/batch/batch_dropout.h"
 #include "python/casts.h"
 #include "python/op_schemas.h"
+#include "python/regions.h"
 #include "python/tuning.h"
 
 namespace graphopt {
@@ -256,6 +257,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
   graphopt::DefineCasts(module);
+  graphopt::DefineRegions(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
   module.def(

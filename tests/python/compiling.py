@@ -10,7 +10,8 @@ from calls import calls_in
 from graphopt._live.optimizer import Optimizer
 
 BACKENDS = ["graphopt_eager", "graphopt"]
-ALWAYS = {"profit": "always", "strict": True}
+REGIONS = {"profit": "always", "strict": True}
+ALWAYS = REGIONS | {"fuse_tiles": False}  # A region would leave the other passes nothing to do.
 
 
 def compiled(backend="graphopt_eager", options=ALWAYS, fullgraph=True, **settings):

@@ -10,6 +10,7 @@ from torch import nn
 
 import graphopt
 
+STOCK = {"fuse_tiles": False}  # For tests that count the calls which batching leaves.
 WEIGHTS = pytest.mark.parametrize("weights", ["keep", "packed"])
 
 
@@ -29,6 +30,15 @@ class Heads(nn.Module):
 class Tasks(Heads):
     def forward(self, x):
         return {f"task{i}": head(x).tanh() for i, head in enumerate(self.heads)}
+
+
+class Calling(nn.Module):
+    def __init__(self, function, *weights):
+        super().__init__()
+        self.function, self.weights = function, nn.ParameterList(weights)
+
+    def forward(self, *inputs):
+        return self.function(*inputs, *self.weights)
 
 
 def rows(count=5, dtype=torch.float32):

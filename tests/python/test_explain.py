@@ -43,6 +43,11 @@ def linear(weight="bf16[16, 32]"):
 FP8_LINEAR = "--set fp8_linear.size_in_mb=0 --target "
 KEEP_WRITES = "--set remove_writes=false"
 MISSES = {
+    "ends-region": (
+        on_x("a = exp(x)  b = mul(a, u)  y = softmax(b, 0) @here  return y", "f32[4, 3]"),
+        f"{ALWAYS} --set fuse_tiles=true",
+        "it mixes the rows",
+    ),
     "unprofitable": (
         on_x("a = exp(x) @here  b = exp(u)  y = mul(a, b)  return y", "f32[4096, 4096]"),
         "",

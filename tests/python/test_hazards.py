@@ -3,8 +3,11 @@
 import re
 
 import pytest
+import torch
 
-from compiling import ALWAYS, BACKENDS, compiled
+import graphopt
+from compiling import ALWAYS, BACKENDS, REGIONS, compiled
+from modules import Calling
 from support import round_trip
 from workloads.agreement import expect_agreement
 from workloads.hazards import CASES
@@ -43,3 +46,16 @@ def test_compiled_function_agrees_with_eager(name, backend):
         with pytest.raises(AssertionError, match=re.escape(str(error))):
             expect_agreement(CASES[name], compiled("inductor", None))
         pytest.xfail("plain Inductor is wrong in the same way")
+
+
+@pytest.mark.filterwarnings("ignore:graphopt changed nothing")
+@pytest.mark.parametrize("way", ["module", "graphopt_eager"])
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fp8_")])
+def test_regions_agree_with_eager(name, way):
+    def as_module(function, inputs):
+        model = function if isinstance(function, torch.nn.Module) else Calling(function)
+        return graphopt.optimize_module(model, inputs, options=REGIONS)
+
+    dynamic = name.startswith("dynamic_")
+    rewrite = as_module if way == "module" else compiled(way, REGIONS, dynamic=dynamic)
+    expect_agreement(CASES[name], rewrite, resize=dynamic)

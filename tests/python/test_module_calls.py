@@ -19,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import graphopt
 from graphopt._module import runner
 from modules import (
+    STOCK,
     WEIGHTS,
     Heads,
     assert_close,
@@ -40,7 +41,7 @@ Pair = collections.namedtuple("Pair", "first second")
 @WEIGHTS
 def test_siblings_run_as_one_call(weights):
     model, x = Heads(12), rows()
-    ours = optimized(model, weights=weights)
+    ours = optimized(model, weights=weights, options=STOCK)
     assert isinstance(ours, Heads)
     assert isinstance(ours, graphopt.OptimizedModule)
     assert (count_products(model, x), count_products(ours, x)) == (13, 2)
@@ -177,7 +178,7 @@ def test_a_size_may_be_returned():
 
 def test_the_cost_model_sees_the_real_batch():
     model, small = MODELS["critics"]()
-    ours, (_, large) = optimized(model, small), MODELS["critics"](batch=16384)
+    ours, (_, large) = optimized(model, small, options=STOCK), MODELS["critics"](batch=16384)
     with torch.no_grad():
         assert count_products(ours, *small) <= 3 < 10 <= count_products(ours, *large)
         assert_close(ours(*large), model(*large))

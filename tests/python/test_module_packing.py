@@ -17,6 +17,7 @@ from torch import nn
 import graphopt
 from graphopt._module.packing import memory
 from modules import (
+    STOCK,
     WEIGHTS,
     Heads,
     Tasks,
@@ -318,7 +319,7 @@ def test_exclude_and_group_by_keep_parameters_apart(selector):
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_copies_are_optimized_and_independent(duplicate, weights):
     model = Heads(12)
-    ours = optimized(model, weights=weights)
+    ours = optimized(model, weights=weights, options=STOCK)
     other, plain = duplicate(ours), copy.deepcopy(model)
     train(other, plain)
     assert count_products(other, rows()) == 2

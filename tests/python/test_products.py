@@ -101,5 +101,5 @@ def test_a_saved_cat_is_decomposed_by_default_unless_its_pieces_need_copies(is_c
 
     inputs = (torch.randn(2048, 128), torch.randn(2048, 128), torch.randn(2, 256).requires_grad_())
     with watching() as seen:
-        compiled(options={"strict": True})(function)(*inputs)
+        compiled(options={"strict": True, "fuse_tiles": False})(function)(*inputs)
     assert (aten.cat.default in seen[-1].after) == is_callers

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import graphopt
-from modules import assert_close, count_products, gradients, ops_of
+from modules import STOCK, assert_close, count_products, gradients, ops_of
 
 OPTIONS = {"profit": "always", "strict": True}
 SIBLINGS = range(6)
@@ -86,6 +86,6 @@ def test_accumulating_and_clipping_give_eagers_gradients(name, way):
 @pytest.mark.parametrize(("rows", "copies"), [(1, 2), (3, 0)])
 def test_a_gradient_is_copied_only_where_no_sum_over_rows_makes_a_new_one(rows, copies):
     x = torch.randn(6, rows, 8)
-    ours = WAYS["keep"](Model(each(cell)), x)
+    ours = graphopt.optimize_module(Model(each(cell)), x, options=OPTIONS | STOCK)
     assert count_products(ours, x) <= 2
     assert ops_of(ours, x)["mul"] == copies

@@ -38,7 +38,8 @@ from write_example import example_programs
         ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),
         ("tuning.py", "--models critics --batches 2 --budget 0 --seconds 0", ["critics"]),
         ("no_regret.py", "--models twins --batches 2 --training --seconds 0", ["twins"]),
-        ("packed.py", "--models critics --suites large --seconds 0", ["critics", "mean"]),
+        ("regions.py", "--models critics --batches 32 --seconds 0", ["critics", "mean"]),
+        ("region_limits.py", "--models critics --seconds 0", ["critics"]),
         (
             "training_step.py",
             "--models critics --peers eager --backends graphopt_eager --seconds 0",

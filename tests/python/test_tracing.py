@@ -2,12 +2,12 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 import build_tree
 import graphopt
@@ -19,7 +19,8 @@ SCRIPT = """
 import sys, build_tree, torch
 from workloads.models import towers
 model, inputs = towers(width=3)
-fast = torch.compile(model, backend=sys.argv[1], options={"strict": True, "profit": "always"})
+options = {"strict": True, "profit": "always", "fuse_tiles": False}
+fast = torch.compile(model, backend=sys.argv[1], options=options)
 fast(*inputs).sum().backward()
 with torch.no_grad():
     fast(*inputs)
@@ -36,7 +37,7 @@ def compile_in_a_process(backend, **variables):
 
 def our_lines(log):
     """PyTorch's own warnings give its path, which may hold our name."""
-    lines = log.replace(str(Path(torch.__file__).parent), "").splitlines()
+    lines = re.sub(r"\S*/torch/\S*", "", log).splitlines()
     return [line for line in lines if "graphopt" in line]
 
 

@@ -25,6 +25,7 @@ from workloads.models import critics
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRAPHOPT_OPTIONS", "fuse_tiles=false")  # Most of these count batched calls.
 
 
 def time_by(monkeypatch, cost):
@@ -96,6 +97,14 @@ def test_optimize_module_obeys_the_table_and_the_configuration(weights, tmp_path
     assert products_in_module({}) == 12
 
 
+def test_it_finds_that_batching_beats_a_region(monkeypatch):
+    monkeypatch.delenv("GRAPHOPT_OPTIONS")
+    model, inputs = critics(width=4, batch=8)
+    assert products_under({}, model, inputs) == 0
+    time_by(monkeypatch, lambda calls: 10 + products(calls) + 5 * (products(calls) == 0))
+    assert products_under(graphopt.tune(model, inputs, "t.yaml"), model, inputs) == 3
+
+
 def test_a_table_for_other_shapes_is_not_passed_over_in_silence():
     table = '{decisions: {"batch: 2 x exp(f32[4])": never}}'
     fast = torch.compile(
@@ -114,7 +123,7 @@ def test_a_table_for_other_shapes_is_not_passed_over_in_silence():
 @pytest.mark.filterwarnings("ignore:.*generates no kernels")
 def test_it_adds_to_the_table_in_force_and_runs_with_its_settings(tmp_path, monkeypatch):
     (tmp_path / "mine.yaml").write_text("matmuls:\n- {op: mm, BLOCK_M: 32}\n")
-    monkeypatch.setenv("GRAPHOPT_OPTIONS", "tuning_table=mine.yaml")
+    monkeypatch.setenv("GRAPHOPT_OPTIONS", "tuning_table=mine.yaml fuse_tiles=false")
     backend = mock.Mock(wraps=_candidates.compile_eagerly)
     monkeypatch.setitem(_candidates.BACKENDS, "graphopt_eager", backend)
     graphopt.tune(*critics(width=2, batch=2), seconds=0)

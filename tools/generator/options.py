@@ -8,7 +8,7 @@ from graphopt import _core
 Pairs = list[tuple[str, str]]
 
 # These run only where a test asks for them.
-_OPT_IN = ("differentiate", "pack_weights", "activation_quantization", "fp8_linear")
+_OPT_IN = ("differentiate", "pack_weights", "activation_quantization", "fp8_linear", "fuse_tiles")
 
 
 @functools.cache
@@ -33,6 +33,7 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
     maybe(0.1, ("target", "sm_90"))
     maybe(0.1, ("pack_weights", "true"))
     maybe(0.2, ("assume_folding", "true"))
+    maybe(0.3, ("fuse_tiles", "true"))
     if maybe(0.25):
         names = [name for name in pass_names() if name not in _OPT_IN] + ["batch", "cleanup"] * 3
         pairs.append(("passes", ",".join(rng.choices(names, k=rng.choice([1, 3, 8, 20])))))

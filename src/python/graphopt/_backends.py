@@ -48,6 +48,8 @@ def compile_with_inductor(
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
+    if not parsed.inductor.get("cpp_wrapper", inductor_config.cpp_wrapper):  # It avoids Python.
+        parsed = parsed.with_regions()
     patches = make_inductor_options(parsed)
     if FREEZING_DROPS_SHAPES and patches.get("freezing", inductor_config.freezing):
         patches["pre_grad_custom_pass"].optimize(module)
@@ -70,7 +72,7 @@ def compile_eagerly(
     """`name` labels generated code, of which there is none."""
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
-    parsed = parse_options(options, make_budget=shared_budget)
+    parsed = parse_options(options, make_budget=shared_budget).with_regions()
     if parsed.read_files().has_matmuls():
         warnings.warn(
             "the tuning table's matmul settings are unused: 'graphopt_eager' generates no kernels",

@@ -156,3 +156,42 @@ def instruction_sets() -> list[str]:
     """Those that this machine runs, best first. The scalar reference comes after them."""
 
 def advise_huge_pages(address: int, size: int, /) -> None: ...
+
+class Adjoint:
+    is_reached: list[bool]
+    is_saved: list[bool]
+    takes_gradient: list[bool]
+    is_result_saved: list[bool]
+
+class Body:
+    def __init__(self, text: str, /) -> None: ...
+    def graph(self) -> str: ...
+    def operands(self) -> list[tuple[str, list[int]]]: ...
+    def results(self) -> list[tuple[str, list[int]]]: ...
+    def differentiate(self, is_wanted: Sequence[bool], is_given: Sequence[bool], /) -> Adjoint: ...
+
+class Runner:
+    instruction_set: int
+    def __init__(self, exchange: object, parallel_for: int, /) -> None: ...
+    def forward(
+        self,
+        body: Body,
+        trains: bool,
+        operands: Sequence[object],
+        results: Sequence[object],
+        threads: int,
+        /,
+    ) -> None: ...
+    def backward(
+        self,
+        body: Body,
+        whole: Adjoint,
+        adjoint: Adjoint,
+        rows: int,
+        snapshot: object,
+        saved: Sequence[object],
+        result_gradients: Sequence[object],
+        operand_gradients: Sequence[object],
+        threads: int,
+        /,
+    ) -> None: ...

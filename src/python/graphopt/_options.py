@@ -3,9 +3,11 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from graphopt import _core
 from graphopt._gpu import allows_tf32, detect_gpu
@@ -31,6 +33,19 @@ class Options:
     @property
     def strict(self) -> bool:
         return bool(self.settings["strict"])
+
+    def with_regions(self) -> "Options":
+        """For graphs that run in this process. What the user has set still wins."""
+        # A region would hide from these the calls that they were asked to change.
+        asked = self.settings["activation_quantization"], self.settings["fp8_linear"]
+        is_plain = self.settings["passes"] == "default" and not (
+            any(asked) or self.plugins.libraries
+        )
+        is_on = is_plain and bool(_core.instruction_sets())
+        defaults = [("fuse_tiles", "true")] if is_on else []
+        if is_on or self.settings["fuse_tiles"]:
+            defaults.append(("fuse_tiles.threads", str(torch.get_num_threads())))
+        return replace(self, pairs=defaults + self.pairs)
 
     def save_artifacts(self, run: _core.Run) -> None:
         if self.artifacts:

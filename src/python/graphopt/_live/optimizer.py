@@ -23,6 +23,7 @@ from graphopt._modes import ModeState
 from graphopt._options import Options
 
 _UNDER_DYNAMO = ("assume_torch_compile", "true")
+_NO_REGIONS = ("fuse_tiles", "false")
 
 _has_warned = False
 
@@ -66,6 +67,8 @@ class Optimizer:
         self._weights = weights
         self._stage = stage
         self._pairs = [*_defaults(options), *options.pairs, ("until", until or stage)]
+        if stage == "post_grad":
+            self._pairs.append(_NO_REGIONS)
         if not options.settings["provenance"]:  # New nodes take their metadata from their origins.
             self._pairs.append(("provenance", "true"))
         self._on_trace = on_trace
@@ -106,6 +109,8 @@ class Optimizer:
             self._optimize_subgraphs(description, artifacts)
             document = tables.document({"nodes": description.nodes})
             draws = Draws(module)
+            if is_subgraph:  # Its caller may trace or differentiate it in a way of its own.
+                overrides = [*overrides, _NO_REGIONS]
             if is_loose:
                 self._allow_small_sizes(document)
             else:

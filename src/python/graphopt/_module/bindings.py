@@ -7,6 +7,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from graphopt._graph_writer import Json
+from graphopt._regions.autograd import Kind, kind_of, run_region
+from graphopt._regions.ops import REGION
+from graphopt._regions.region import compile_region
 from graphopt._to_fx import build_module
 from graphopt._torch import OpOverload, is_any_autocast_enabled
 
@@ -43,6 +46,8 @@ def build_function(graph: Json, supplied: dict[str, Any]) -> Callable[..., Seque
 def _call_bindings_directly(module: GraphModule) -> None:
     for node in module.graph.nodes:
         target: Any = node.target
+        if target is REGION:
+            node.target, node.args = _bind_region(node.args[1]), node.args[:1]
         if not isinstance(target, OpOverload) or target.namespace != "aten":
             continue
         name = target.__name__
@@ -57,6 +62,18 @@ def _call_bindings_directly(module: GraphModule) -> None:
             if node.target in _VARIADIC and isinstance(sizes := node.args[-1], list) and sizes:
                 node.args = (node.args[0], *sizes)
     module.recompile()
+
+
+def _bind_region(body: str) -> Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]:
+    compiled = compile_region(body)
+    kind: Kind | None = None  # The guards hold it fixed.
+
+    def region(operands: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        nonlocal kind
+        kind = kind or kind_of(operands)
+        return run_region(compiled, operands, kind)
+
+    return region
 
 
 def _is_tensor(argument: Any) -> bool:

@@ -59,7 +59,7 @@ class Graph:
         self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
         _let_arguments_overlap(self._document)
         self._enables_grad = not state.grad and not _forget_gradients(self._document)
-        self._options, self._layout = options, layout
+        self._options, self._layout = options.with_regions(), layout
         is_on_cpu = all(each.is_cpu for each in export.inputs if isinstance(each, Tensor))
         self._keeps_casts = bool(options.settings["fp8_linear"]) and is_on_cpu and not is_exported
         self._is_guarded = not is_exported
@@ -148,6 +148,7 @@ class Graph:
         # Each result may get a backward of its own, as in eager PyTorch.
         pairs = [("merge_common_subexpressions.across_results", "false"), *self._options.pairs]
         pairs += [
+            *[("fuse_tiles", "false")] * (not self._is_guarded),  # An exporter needs ATen's ops.
             ("until", "pre_grad"),
             ("assume_folding", str(self._keeps_casts).lower()),
             ("assume_torch_compile", str(self._is_guarded).lower()),

@@ -6,7 +6,8 @@ from graphopt._torch.releases import refusing_other_releases
 
 # Private members of public classes, which are used where they are.
 _MEMBERS = """
-    Tensor._cdata Tensor._use_count Tensor._version UntypedStorage._cdata
+    Tensor.__dlpack_c_exchange_api__ Tensor._cdata Tensor._is_zerotensor Tensor._use_count
+    Tensor._version UntypedStorage._cdata autograd.forward_ad._current_level
     export.ExportedProgram._update fx.experimental.symbolic_shapes.ShapeEnv._check_frozen
     nn.Module._call_impl nn.Module._compiled_call_impl nn.Module._replicate_for_data_parallel
 """.split()
@@ -83,6 +84,7 @@ with refusing_other_releases():
     )
     from torch._subclasses import FakeTensor, FakeTensorMode
     from torch._subclasses.fake_tensor import disable_fake_tensor_cache
+    from torch._subclasses.functional_tensor import FunctionalTensor
     from torch.amp.autocast_mode import (
         _enter_autocast as enter_autocast,
         _exit_autocast as exit_autocast,

@@ -1,0 +1,116 @@
+// Makes one call of the calls whose rows are independent, which the runtime runs tile by tile.
+//
+//   before:  h = linear(x, u)        after:  y, = region([x, u, v], "graph(x0: f32[n, 8], ...")
+//            r = relu(h)
+//            y = linear(r, v)
+//
+// Legal:    no call mixes the rows, has an effect or runs under autocast, and nothing writes to an
+//           operand or a result afterwards. The same results of the graph send a gradient to each.
+// Pays:     a tile stays in the cache from the first layer to the last, nothing is stacked, and no
+//           activation is saved. It costs a transpose at each end, and a second forward.
+// Numerics: reassociating.
+// Cost:     linear.
+#include <algorithm>
+
+#include "analysis/dependences.h"
+#include "formats/text.h"
+#include "passes/fuse/profit.h"
+#include "runtime/region_op.h"
+
+namespace graphopt {
+namespace {
+
+constexpr Reason kEndsRegion{
+    "ends-region", "The runtime cannot run this call tile by tile, so the region before it ends.",
+    "A region goes on through calls that treat each row alone, out of place and without autocast."};
+
+struct Plan {
+  const Candidate* candidate;
+  Outlined outlined;
+};
+
+size_t CountCalls(const Graph& graph, const Candidate& candidate) {
+  return std::ranges::count_if(candidate.nodes, [&](NodeId id) { return !IsView(graph, id); });
+}
+
+std::optional<Outcome> WhyNotFuse(PassContext& context, const Graph& graph, const Plan& plan) {
+  const NodeId first = plan.candidate->nodes.front();
+  const auto threads =
+      static_cast<int>(std::clamp<int64_t>(context.option<int64_t>("threads"), 1, 1024));
+  const CostChange change =
+      PriceRegion(context.backend(), threads, graph, *plan.candidate, plan.outlined);
+  const Policy policy = context.policies().Judge(context.pass().name, graph, first,
+                                                 {.groups = CountCalls(graph, *plan.candidate)});
+  if (policy == Policy::kNever) return TunedOff();
+  if (policy == Policy::kAlways || change.pays()) return std::nullopt;
+  return Missed(kUnprofitable, "{}", change.ToString());
+}
+
+std::vector<Plan> Choose(PassContext& context, Unit& unit, Regions& regions) {
+  const Graph& graph = unit.graph;
+  std::vector<Plan> plans;
+  for (const Candidate& candidate : regions.candidates) {
+    if (CountCalls(graph, candidate) < 2) continue;
+    context.Report(context.pass(), graph[candidate.nodes.front()].label, Rewriter::Attempt([&] {
+                     Plan plan{&candidate, Outline(unit, regions, candidate)};
+                     if (plan.outlined.results.empty()) return Outcome();
+                     if (const std::optional<Outcome> refusal = WhyNotFuse(context, graph, plan))
+                       return *refusal;
+                     plans.push_back(std::move(plan));
+                     return Outcome();
+                   }));
+  }
+  return plans;
+}
+
+Outcome Fuse(Rewriter& rewriter, const Plan& plan) {
+  const Graph& graph = rewriter.graph();
+  Args operands;
+  for (const ValueId operand : plan.outlined.operands)
+    operands.push_back(ToArg(graph.Successor(operand)));
+  const Arg results = rewriter.Emit(
+      tiles::kRegionOp, {Arg::List(operands), PrintText(plan.outlined.body, History::kOmit)});
+  for (size_t i = 0; i < plan.outlined.results.size(); ++i)
+    rewriter.ReplaceWithFresh(plan.outlined.results[i], results.items()[i]);
+  return Applied("region", fmt::format("{} calls as one, on tiles of {} rows",
+                                       CountCalls(graph, *plan.candidate), plan.candidate->rows));
+}
+
+void FuseTiles(PassContext& context) {
+  Unit& unit = context.units().front();
+  Regions regions = FindRegions(context, unit);
+  const std::vector<Plan> plans = Choose(context, unit, regions);
+  if (plans.empty()) return;
+  for (const auto& [id, reason] : regions.ends)
+    context.Report(context.pass(), unit.graph[id].label, Missed(kEndsRegion, "{}", reason));
+
+  std::vector<absl::Span<const NodeId>> groups;
+  absl::flat_hash_map<NodeId, const Plan*> starting_at;
+  for (const Plan& plan : plans) {
+    groups.emplace_back(plan.candidate->nodes);
+    starting_at[plan.candidate->nodes.front()] = &plan;
+  }
+  Rewriter rewriter(context, unit);
+  rewriter.Reorder(Dependences(unit.graph, unit.facts.storage()).OrderWithAdjacent(groups));
+  rewriter.Sweep([&](NodeId id) {
+    if (const auto found = starting_at.find(id); found != starting_at.end())
+      rewriter.Try(context.pass(), id, [&] { return Fuse(rewriter, *found->second); });
+  });
+}
+
+}  // namespace
+
+Pass MakeFuseTiles() {
+  return {.name = "fuse_tiles",
+          .summary = "Forms regions, which graphopt's CPU runtime runs one tile of rows at a time",
+          .stages = {Stage::kPreGrad},
+          .numerics = Numerics::kReassociating,
+          .options = {{"threads", int64_t{1}, "How many threads the host has; PyTorch detects it"}},
+          .reasons = {kEndsRegion},
+          .run = FuseTiles,
+          .is_opt_in = true,
+          .runs_once = true,
+          .needs_normal_form = true};
+}
+
+}  // namespace graphopt

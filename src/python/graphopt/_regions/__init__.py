@@ -1,0 +1,4 @@
+"""Runs the regions that `fuse_tiles` forms, on the core's runtime.
+
+`region.py` hands it tensors, `autograd.py` joins it to autograd, and `ops.py` to the dispatcher.
+"""

@@ -1,0 +1,153 @@
+"""A compiled body, and the tensors that its forward and backward make."""
+
+import ctypes
+import functools
+import itertools
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from graphopt import _core
+from graphopt._to_fx import build_module
+from graphopt._torch import bindings
+
+Flags = tuple[bool, ...]  # One for each operand, or for each result.
+
+
+@functools.cache
+def runner() -> _core.Runner:
+    parallel_for = ctypes.CDLL(bindings.__file__).torch_parallel_for
+    address = ctypes.cast(parallel_for, ctypes.c_void_p).value
+    return _core.Runner(Tensor.__dlpack_c_exchange_api__, address or 0)
+
+
+@dataclass(frozen=True)
+class Signature:
+    dtype: torch.dtype
+    sizes: tuple[int, ...]
+    row_axis: int | None
+
+    @staticmethod
+    def of(dtype: str, sizes: list[int]) -> "Signature":
+        return Signature(getattr(torch, dtype), (*sizes,), sizes.index(-1) if -1 in sizes else None)
+
+    def shape(self, rows: int) -> tuple[int, ...]:
+        axis, sizes = self.row_axis, self.sizes
+        return sizes if axis is None else (*sizes[:axis], rows, *sizes[axis + 1 :])
+
+    def count_rows(self, tensor: Tensor) -> int:
+        if tensor.ndim != len(self.sizes):
+            raise ValueError(f"the region needs {len(self.sizes)} axes, not {list(tensor.shape)}")
+        return tensor.size(self.row_axis or 0)
+
+
+class Compiled:
+    """Raises ValueError unless the runtime takes the body."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.body = text, _core.Body(text)
+        self.operands = list(itertools.starmap(Signature.of, self.body.operands()))
+        self.results = list(itertools.starmap(Signature.of, self.body.results()))
+        self.row_operands = [i for i, each in enumerate(self.operands) if each.row_axis is not None]
+        self._trainings: dict[Flags, Training] = {}
+
+    @functools.cached_property
+    def plain(self) -> Callable[..., Sequence[Tensor]]:
+        """The same calls, on PyTorch's kernels."""
+        return build_module(json.loads(self.body.graph()), {})
+
+    def training(self, is_wanted: Flags) -> "Training":
+        if (training := self._trainings.get(is_wanted)) is None:
+            training = self._trainings[is_wanted] = Training(self, is_wanted)
+        return training
+
+    def forward(
+        self, operands: Sequence[Tensor], training: "Training | None", is_real: bool = True
+    ) -> list[Tensor]:
+        """For training, the snapshot follows the results. For fake tensors it only allocates."""
+        if len(operands) != len(self.operands):
+            raise ValueError(f"the region has {len(self.operands)} operands, not {len(operands)}")
+        first = operands[self.row_operands[0]]
+        rows = self.operands[self.row_operands[0]].count_rows(first)
+        results = [first.new_empty(each.shape(rows), dtype=each.dtype) for each in self.results]
+        if training:
+            results.append(first.new_empty(training.snapshot_size(rows), dtype=torch.float32))
+        if is_real:
+            runner().forward(self.body, bool(training), operands, results, torch.get_num_threads())
+        return results
+
+
+class Training:
+    """What a region keeps and computes for the gradients of some operands.
+
+    Its backward repeats the forward from a snapshot of the operands, so a later write changes no
+    more than it does in eager PyTorch.
+    """
+
+    def __init__(self, region: Compiled, is_wanted: Flags) -> None:
+        self.region, self.is_wanted = region, is_wanted
+        self.whole = region.body.differentiate(is_wanted, (True,) * len(region.results))
+        self.is_saved, self.is_result_saved = self.whole.is_saved, self.whole.is_result_saved
+        self.takes_gradient = self.whole.takes_gradient
+        unsaved = zip(is_wanted, self.is_saved, strict=True)
+        self.wanted_unsaved = [
+            i for i, (wanted, saved) in enumerate(unsaved) if wanted and not saved
+        ]
+        self._weight_floats, self._row_floats = (
+            sum(math.prod(o.shape(1)) for o in region.operands if (o.row_axis is None) is is_weight)
+            for is_weight in (True, False)
+        )
+        self._adjoints: dict[Flags, tuple[_core.Adjoint, list[bool], list[Signature]]] = {}
+
+    def snapshot_size(self, rows: int) -> int:
+        return self._weight_floats + self._row_floats * rows
+
+    def copies(self, snapshot: Tensor, rows: int) -> list[Tensor]:
+        shapes = [each.shape(rows) for each in self.region.operands]
+        parts = zip(
+            snapshot.split(list(map(math.prod, shapes))), shapes, self.region.operands, strict=True
+        )
+        return [part.view(shape).to(each.dtype) for part, shape, each in parts]
+
+    def count_rows(self, gradients: Sequence[Tensor], is_given: Flags) -> int:
+        return self.region.results[is_given.index(True)].count_rows(gradients[0])
+
+    def is_reached(self, is_given: Flags) -> list[bool]:
+        return self._adjoint(is_given)[1]
+
+    def backward(
+        self,
+        snapshot: Tensor,
+        saved: Sequence[Tensor],
+        gradients: Sequence[Tensor],
+        is_given: Flags,
+        is_real: bool = True,
+    ) -> list[Tensor]:
+        """The gradients of the operands that are reached."""
+        adjoint, _, reached = self._adjoint(is_given)
+        rows, new = self.count_rows(gradients, is_given), snapshot.new_empty
+        found = [
+            new(each.sizes)
+            if each.row_axis is None and each.dtype is torch.float32
+            else new(each.shape(rows), dtype=each.dtype)
+            for each in reached
+        ]
+        if is_real:
+            tensors = snapshot.contiguous(), saved, gradients, found
+            threads = torch.get_num_threads()
+            runner().backward(self.region.body, self.whole, adjoint, rows, *tensors, threads)
+        return found
+
+    def _adjoint(self, is_given: Flags) -> tuple[_core.Adjoint, list[bool], list[Signature]]:
+        if is_given not in self._adjoints:
+            adjoint = self.region.body.differentiate(self.is_wanted, is_given)
+            reached = list(itertools.compress(self.region.operands, adjoint.is_reached))
+            self._adjoints[is_given] = adjoint, adjoint.is_reached, reached
+        return self._adjoints[is_given]
+
+
+compile_region = functools.lru_cache(maxsize=1024)(Compiled)
