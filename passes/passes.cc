@@ -102,6 +102,7 @@ static Registry MakeRegistry() {
           .is_rerun = true},
          phases);
   phases.emplace_back("settle");
+  phases.emplace_back(PASS(PlanMemory));  // Last, since cleanup would merge what it repeats.
   Define(registry, {"default", "From a captured graph to a post-grad one"}, std::move(phases));
   return registry;
 }

@@ -12,6 +12,17 @@
 namespace graphopt {
 namespace {
 
+// After autograd, a matmul that waits for its bias keeps its operands alive in place of its result.
+bool WouldHoldMore(Rewriter& rewriter, NodeId matmul, ValueId bias) {
+  const Graph& graph = rewriter.graph();
+  if (rewriter.context().module().stage == Stage::kPreGrad ||
+      graph.Precedes(graph.producer(bias), matmul))
+    return false;
+  return std::ranges::any_of(graph.operands(matmul), [&](ValueId operand) {
+    return graph.type(operand).bytes() > graph.type(graph.result(matmul)).bytes();
+  });
+}
+
 Outcome FuseBias(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
   if (OpName(graph, id) != "add.Tensor" || graph.num_operands(id) != 2 ||
@@ -34,7 +45,8 @@ Outcome FuseBias(Rewriter& rewriter, NodeId id) {
         (is_batch || (left.rank() == 2 && right.rank() == 2)) && IsFloat(result.dtype);
     if (!is_plain || graph.type(graph.result(matmul)).shape != result.shape ||
         left.dtype != result.dtype || graph.type(bias).dtype != result.dtype ||
-        graph.type(bias).device != result.device || !graph.type(bias).is_tensor())
+        graph.type(bias).device != result.device || !graph.type(bias).is_tensor() ||
+        WouldHoldMore(rewriter, matmul, bias))
       continue;
     rewriter.RelyOn(matmul);
     const Args args = rewriter.ArgumentsOf(matmul);

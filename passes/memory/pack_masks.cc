@@ -8,7 +8,10 @@
 // Legal:    the mask is not written later.
 // Pays:     in memory, if no input or result keeps the mask alive.
 // Numerics: bit-exact.
+#include "passes/memory/pack_masks.h"
+
 #include "passes/memory/padding.h"
+#include "rewrite/memory_budget.h"
 #include "rewrite/pair_editor.h"
 #include "rewrite/rewriter.h"
 
@@ -63,8 +66,7 @@ Term Unpack(const Term& bytes, int axis, const Size& length) {
 Outcome PackMask(PassContext& context, PairEditor& editor, const Link& link) {
   const Graph& graph = context.module().graph;
   const Type& type = graph.type(link.sent);
-  const int axis = ChooseAxis(type.shape);
-  if (axis < 0)
+  if (ChooseAxis(type.shape) < 0)
     return Missed(kNotProvable, "no axis of {} is known to hold several elements", ToString(type));
   if (editor.MayChange(link)) return editor.RefuseAsWritten(link);
   if (!context.ignores_cost()) {
@@ -76,16 +78,11 @@ Outcome PackMask(PassContext& context, PairEditor& editor, const Link& link) {
       return Missed(kFreesNothing, "it is an input, a result or a view of another mask");
     }
   }
-  editor.forward().InsertBefore(editor.AfterLastUse(link.sent), graph.producer(link.sent));
-  const Term bytes(editor.backward(),
-                   editor.Save(Pack({editor.forward(), ToArg(link.sent)}, axis)));
-  editor.backward().InsertBefore(editor.FirstUser({link.received}));
-  editor.backward().ReplaceWithFresh(link.received, Unpack(bytes, axis, type.shape[axis]));
-  return Applied("bits", fmt::format("{} is saved as {}", ToString(type), ToString(bytes.type())));
+  return SaveAsBits(editor, link);
 }
 
 void PackMasks(PassContext& context) {
-  if (!context.module().backward) return;
+  if (!context.module().backward || HasMemoryBudget(context.settings())) return;
   PairEditor editor(context);
   for (const Link& link : editor.Links()) {
     const Type& type = context.module().graph.type(link.sent);
@@ -101,6 +98,24 @@ void PackMasks(PassContext& context) {
 }
 
 }  // namespace
+
+Outcome SaveAsBits(PairEditor& editor, const Link& link) {
+  const Graph& graph = editor.forward().graph();
+  const Type& type = graph.type(link.sent);
+  const int axis = ChooseAxis(type.shape);
+  if (axis < 0) GiveUp("{} does not pack into bits", ToString(type));
+  editor.forward().InsertBefore(editor.AfterLastUse(link.sent), graph.producer(link.sent));
+  const Term value(editor.forward(), ToArg(link.sent));
+  const bool is_mask = type.dtype == DType::kBool;
+  // A NaN lets the gradient through, as it does in a ReLU's backward.
+  const Term mask = is_mask ? value : value.Call("le.Scalar", 0).Call("logical_not");
+  const Term bytes(editor.backward(), editor.Save(Pack(mask, axis)));
+  editor.backward().InsertBefore(editor.FirstUser({link.received}));
+  editor.backward().ReplaceWithFresh(link.received,
+                                     Unpack(bytes, axis, type.shape[axis]).Cast(type.dtype));
+  return Applied(is_mask ? "bits" : "signs",
+                 fmt::format("{} is saved as {}", ToString(type), ToString(bytes.type())));
+}
 
 Pass MakePackMasks() {
   return {.name = "pack_masks",

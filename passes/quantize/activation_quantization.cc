@@ -9,6 +9,8 @@
 // Pays:     if it frees the original: no input, weight or result shares its storage, and each saved
 //           view of it is quantized too. Views of one tensor are stored once.
 // Numerics: lossy. A norm's input is centred (centring.h), and probabilities keep their sums.
+#include "passes/quantize/activation_quantization.h"
+
 #include <algorithm>
 
 #include "passes/quantize/centring.h"
@@ -16,6 +18,7 @@
 #include "passes/quantize/selection.h"
 #include "passes/quantize/storage_options.h"
 #include "passes/quantize/substitutes.h"
+#include "rewrite/memory_budget.h"
 #include "rewrite/rewriter.h"
 
 namespace graphopt {
@@ -100,7 +103,7 @@ bool SubtractsRow(const Graph& graph, NodeId id) {
 
 class Quantizer {
  public:
-  Quantizer(PassContext& context, const StorageOptions& options)
+  Quantizer(PassContext& context, const StorageOptions& options, const IsChosen& is_chosen)
       : context_(context),
         options_(options),
         selection_(context),
@@ -112,7 +115,7 @@ class Quantizer {
         substitutes_(editor_, tolerance_),
         centring_(backward_, tolerance_),
         is_masked_(FindMasked(forward_)) {
-    FindActivations();
+    FindActivations(is_chosen);
     Judge();
   }
 
@@ -144,20 +147,27 @@ class Quantizer {
   }
 
   void Quantize() {
-    for (const Activation& activation : activations_) {
-      editor_.Try(activation.base, [&] {
-        if (!activation.refusal.code.empty()) return activation.refusal;
-        return activation.substitute ? StoreSubstitute(activation) : Store(activation);
-      });
-    }
+    for (const Activation& activation : activations_)
+      editor_.Try(activation.base, [&] { return Decide(activation); });
     editor_.Finish();
   }
 
+  std::vector<Offer> Offers() {
+    std::vector<Offer> offers;
+    for (const Activation& activation : activations_) {
+      const std::optional<Codec> codec = MeasureCodec(editor_, [&] { return Decide(activation); });
+      if (!codec) continue;
+      offers.push_back({.codec = *codec});
+      for (const SavedView& view : activation.views) offers.back().sent.push_back(view.link.sent);
+    }
+    return offers;
+  }
+
  private:
-  void FindActivations() {
+  void FindActivations(const IsChosen& is_chosen) {
     absl::flat_hash_map<ValueId, size_t> indices;
     for (const Link& link : editor_.Links()) {
-      if (!options_.Takes(forward_.type(link.sent))) continue;
+      if (!options_.Takes(forward_.type(link.sent)) || !is_chosen(link.sent)) continue;
       SavedView view{link};
       const ValueId base = TraceBack(forward_, view);
       const auto [entry, is_new] = indices.try_emplace(base, activations_.size());
@@ -332,12 +342,12 @@ class Quantizer {
 
   // Some refusals arise only while the edit is staged.
   bool CanStore(const Activation& activation) {
-    bool is_stored = false;
-    editor_.Try(activation.base, [&] {
-      is_stored = Rewriter::Attempt([&] { return Store(activation); }).applied;
-      return Outcome{};
-    });
-    return is_stored;
+    return MeasureCodec(editor_, [&] { return Store(activation); }).has_value();
+  }
+
+  Outcome Decide(const Activation& activation) {
+    if (!activation.refusal.code.empty()) return activation.refusal;
+    return activation.substitute ? StoreSubstitute(activation) : Store(activation);
   }
 
   Outcome StoreSubstitute(const Activation& activation) {
@@ -370,30 +380,50 @@ class Quantizer {
   std::vector<Activation> activations_;
 };
 
-void QuantizeActivations(PassContext& context) {
+bool Always(ValueId /*sent*/) { return true; }
+
+// None, with a remark, if the GPU cannot cast to the format that was asked for.
+std::optional<StorageOptions> OptionsForTarget(PassContext& context) {
   StorageOptions options(context);
   const Graph& graph = context.module().graph;
-  const Label output = graph[graph.last()].label;
-  if (!context.module().backward) {
-    return context.Report(context.pass(), output,
-                          Missed(kNoBackward, "only a training program saves activations"));
-  }
   const auto is_on_gpu = [&](ValueId value) {
     return graph.type(value).device.starts_with("cuda");
   };
   const std::optional<std::string> lack = context.backend().WhyNoGpuCast(options.codec.format);
-  if (lack && std::ranges::any_of(graph.operands(graph.last()), is_on_gpu)) {
-    if (context.settings().WasSet("activation_quantization.format")) {
-      return context.Report(context.pass(), output, Missed(kTargetLacks, "{}; choose e5m2", *lack));
-    }
-    options.codec.format = DType::kFloat8E5M2;
+  if (!lack || std::ranges::none_of(graph.operands(graph.last()), is_on_gpu)) return options;
+  if (context.settings().WasSet("activation_quantization.format")) {
+    context.Report(context.pass(), graph[graph.last()].label,
+                   Missed(kTargetLacks, "{}; choose e5m2", *lack));
+    return std::nullopt;
+  }
+  options.codec.format = DType::kFloat8E5M2;
+  return options;
+}
+
+void QuantizeActivations(PassContext& context) {
+  if (!OptionsForTarget(context)) return;
+  const Graph& graph = context.module().graph;
+  if (!context.module().backward) {
+    return context.Report(context.pass(), graph[graph.last()].label,
+                          Missed(kNoBackward, "only a training program saves activations"));
   }
   Selection(context).WarnOfUnmatchedPatterns();
-  Quantizer(context, options).PrepareBackward();
-  Quantizer(context, options).Quantize();
+  if (!HasMemoryBudget(context.settings())) SaveInFp8(context, Always);
 }
 
 }  // namespace
+
+std::vector<Offer> OfferFp8(PassContext& context) {
+  const std::optional<StorageOptions> options = OptionsForTarget(context);
+  return options ? Quantizer(context, *options, Always).Offers() : std::vector<Offer>();
+}
+
+void SaveInFp8(PassContext& context, const IsChosen& is_chosen) {
+  const std::optional<StorageOptions> options = OptionsForTarget(context);
+  if (!options) return;
+  Quantizer(context, *options, is_chosen).PrepareBackward();
+  Quantizer(context, *options, is_chosen).Quantize();
+}
 
 Pass MakeActivationQuantization() {
   return {.name = "activation_quantization",

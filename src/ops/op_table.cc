@@ -65,10 +65,13 @@ bool PassesWrapper(const Spelling& spelling, const Invocation& call) {
 
 }  // namespace
 
+void AddNllKernelOps(OpTable& table);
+
 const OpTable& OpTable::BuiltIn() {
   static const OpTable* const kTable = [] {
     auto* table = new OpTable;
     AddBuiltInOps(*table);
+    AddNllKernelOps(*table);
     table->IndexSpellings();
     return table;
   }();

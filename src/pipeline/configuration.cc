@@ -102,8 +102,9 @@ void Configuration::Read(const std::string& path) {
 
 Settings Configuration::Finish() && {
   for (const Pass& pass : registry_.passes) {
-    if (!pass.enabled_by.empty() && settings_.Get<bool>(pass.enabled_by))
-      settings_.Set(pass.name, "true", pass.enabled_by);
+    const std::string& key = pass.enabled_by;
+    if (!key.empty() && settings_.ValueOf(key) != settings_.DeclarationOf(key).fallback)
+      settings_.Set(pass.name, "true", key);
   }
   settings_.LoadFiles();
   return std::move(settings_);

@@ -1,5 +1,6 @@
 #include "formats/yaml.h"
 #include "pipeline/registry.h"
+#include "rewrite/memory_budget.h"
 
 namespace graphopt {
 namespace {
@@ -30,6 +31,10 @@ const std::vector<Option>& GlobalOptions() {
        .fallback = "",
        .help = "A file of measured decisions and matmul settings",
        .is_path = IsFile},
+      {.name = "memory_budget",
+       .fallback = "",
+       .help = "The most that a training step may allocate: 6GB, a fraction such as 0.4, or min",
+       .check = [](std::string_view text) { MemoryBudget::Parse(text); }},
       {"profit",
        "estimate",
        "Apply a legal rewrite where the cost model says it pays, or always",

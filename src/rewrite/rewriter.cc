@@ -144,6 +144,12 @@ Arg Rewriter::EmitWithType(const Op& op, Args args, const Type& result) {
   return ToArg(graph_.result(Stage(node, operands, {pool_.Intern(result)}, anchor_)));
 }
 
+NodeId Rewriter::Repeat(const Graph& home, NodeId node, const Values& operands) {
+  Node repeated = home[node];
+  repeated.label = {.location = repeated.label.location};
+  return Stage(repeated, operands, TypesOf(home, home.results(node)), anchor_);
+}
+
 NodeId Rewriter::Stage(Node node, const Values& operands, const Types& results, NodeId anchor) {
   const NodeId id = graph_.Insert(node, operands, results, anchor);
   staged_.push_back(id);

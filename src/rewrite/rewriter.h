@@ -65,6 +65,9 @@ class Rewriter final : public Builder {
   // For a call whose type cannot be inferred, as with an operand of unknown type. Takes all `args`.
   Arg EmitWithType(const Op& op, Args args, const Type& result);
 
+  // The call of `node`, known or not and perhaps of another graph, on operands of the same types.
+  NodeId Repeat(const Graph& home, NodeId node, const Values& operands);
+
   bool IsStaged(NodeId node) const { return !staged_.empty() && node >= staged_.front(); }
 
   // A known node's arguments in this builder's terms, with staged replacements applied.

@@ -57,6 +57,7 @@ void Settings::Set(std::string_view key, std::string_view text, std::string_view
        if (!entry.option.choices.empty() && std::ranges::count(entry.option.choices, text) == 0) {
          Fail("unknown value '{}'{}", text, Suggest(text, entry.option.choices));
        }
+       if (entry.option.check != nullptr) entry.option.check(text);
        entry.value = Parse(text, entry.value, entry.option.may_be_negative);
      });
   entry.was_set = true;

@@ -26,6 +26,7 @@ struct Option {
   int64_t Target::* by_target = nullptr;  // The real default, of which `fallback` is the CPU's.
   // Whether a value is a file's path, which if relative starts from the file that sets it.
   bool (*is_path)(std::string_view value) = nullptr;
+  void (*check)(std::string_view value) = nullptr;  // Throws Invalid.
 };
 
 Option OptionByTarget(std::string name, int64_t Target::* figure, std::string_view help);

@@ -218,12 +218,15 @@ void AddMatmulOps(OpTable& table) {
   AddMatmul(table, "aten.bmm(Tensor self, Tensor mat2) -> Tensor", {"self", 3}, {"mat2", 3})
       .Batched(Family::kMatmul, BatchMatmul)
       .Widened(WidenAlong(-1), {{"mat2", -1}});
-  AddMatmul(table,
-            "aten.addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) "
-            "-> Tensor",
-            {"mat1", 2}, {"mat2", 2})
-      .Batched(Family::kMatmul, BatchAddmm)
-      .Widened(WidenAlong(-1), {{"mat2", -1}, {"self", -1}});
+  const Op& addmm =
+      AddMatmul(
+          table,
+          "aten.addmm(Tensor self, Tensor mat1, Tensor mat2, *, Scalar beta=1, Scalar alpha=1) "
+          "-> Tensor",
+          {"mat1", 2}, {"mat2", 2})
+          .Batched(Family::kMatmul, BatchAddmm)
+          .Widened(WidenAlong(-1), {{"mat2", -1}, {"self", -1}});
+  table.AddInPlace(addmm);
   AddMatmul(table,
             "aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
             "Scalar alpha=1) -> Tensor",

@@ -8,6 +8,7 @@ from torch.fx import GraphModule
 
 from graphopt._compat import FREEZING_DROPS_SHAPES
 from graphopt._draws import Draws
+from graphopt._graph_breaks import noting_graph_breaks
 from graphopt._live.optimizer import Optimizer
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
@@ -48,6 +49,7 @@ def compile_with_inductor(
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
+    parsed = noting_graph_breaks(parsed, module)
     if not parsed.inductor.get("cpp_wrapper", inductor_config.cpp_wrapper):  # It avoids Python.
         parsed = parsed.with_regions()
     patches = make_inductor_options(parsed)
@@ -73,6 +75,7 @@ def compile_eagerly(
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options, make_budget=shared_budget).with_regions()
+    parsed = noting_graph_breaks(parsed, module)
     if parsed.read_files().has_matmuls():
         warnings.warn(
             "the tuning table's matmul settings are unused: 'graphopt_eager' generates no kernels",
@@ -85,7 +88,7 @@ def compile_eagerly(
         joint: GraphModule, inputs: Any, **kwargs: Any
     ) -> tuple[GraphModule, GraphModule]:
         forward, backward = partition(joint, inputs, **kwargs)
-        after_autograd.optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
+        after_autograd.optimize_pair(forward, backward, kwargs)
         return forward, backward
 
     def compile_for_inference(graph: GraphModule, inputs: Any) -> Callable[..., Any]:

@@ -117,7 +117,7 @@ class _Partitioner(_Hook, CustomPartitionerFn):
         optimizer = _after_autograd(
             self._options, functools.partial(backward.meta.__setitem__, _TRACE)
         )
-        optimizer.optimize_pair(forward, backward, kwargs["num_fwd_outputs"])
+        optimizer.optimize_pair(forward, backward, kwargs)
         forward.meta[_OPTIMIZED] = backward.meta[_OPTIMIZED] = True
         return forward, backward
 

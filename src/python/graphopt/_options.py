@@ -21,6 +21,10 @@ from graphopt._torch import inductor_config
 _OWN_KEYS = ("artifacts", "config", "plugins")
 
 
+class BudgetError(ValueError):
+    """No plan keeps to the memory budget, so running eagerly instead would be no answer."""
+
+
 @dataclass(frozen=True)
 class Options:
     pairs: list[tuple[str, str]]  # As for `--set`, with those of files and the environment.
@@ -34,10 +38,20 @@ class Options:
     def strict(self) -> bool:
         return bool(self.settings["strict"])
 
+    @property
+    def has_memory_budget(self) -> bool:
+        return bool(self.settings["memory_budget"])
+
+    def as_part_of_step(self) -> "Options":
+        """For a graph that shares the memory budget with others."""
+        if not self.has_memory_budget:
+            return self
+        return replace(self, pairs=[("plan_memory.is_part_of_step", "true"), *self.pairs])
+
     def with_regions(self) -> "Options":
         """For graphs that run in this process. What the user has set still wins."""
         # A region would hide from these the calls that they were asked to change.
-        asked = self.settings["activation_quantization"], self.settings["fp8_linear"]
+        asked = [self.settings[key] for key in ("activation_quantization", "fp8_linear", "plan_memory")]
         is_plain = self.settings["passes"] == "default" and not (
             any(asked) or self.plugins.libraries
         )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.fx import GraphModule
 
 from graphopt._to_fx import build_module
 from graphopt._unused_tangents import run_without
@@ -32,9 +33,24 @@ class TrainingModule(torch.nn.Module):
         inputs = [rest.pop(name) for name in [link["backward"] for link in saved] + tangent_names]
         backward = {**document["backward"], "nodes": [*inputs, *rest.values()]}
         self.backward_graph = build_module(backward, supplied, restrided=set(tangent_names))
+        _take_inputs_from_list(self.backward_graph)
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
         return _Step.apply(self, *inputs)
+
+
+def _take_inputs_from_list(module: GraphModule) -> None:
+    """It empties the list, so that each saved value is freed after its last use."""
+    graph = module.graph
+    placeholders = graph.find_nodes(op="placeholder")
+    with graph.inserting_before(next(iter(graph.nodes))):
+        inputs = graph.placeholder("inputs")
+        inputs.target = inputs.name
+        for placeholder in reversed(placeholders):
+            placeholder.replace_all_uses_with(graph.call_method("pop", (inputs,)))
+    for placeholder in placeholders:
+        graph.erase_node(placeholder)
+    module.recompile()
 
 
 class _Step(torch.autograd.Function):
@@ -66,13 +82,17 @@ class _Step(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        pairs = zip(ctx.saved_tensors, ctx.saved_scalars, strict=True)
-        saved = [scalar if tensor is None else tensor for tensor, scalar in pairs]
+        inputs = [
+            scalar if tensor is None else tensor
+            for tensor, scalar in zip(ctx.saved_tensors, ctx.saved_scalars, strict=True)
+        ]
+        ctx.maybe_clear_saved_tensors()  # Unless the graph is retained.
         tangents = list(itertools.compress(gradients, ctx.module.differentiable))
-        unused = [i for i, tangent in enumerate(tangents) if tangent is None]
-        if not unused:
-            return None, *ctx.module.backward_graph(*saved, *tangents)
-        for i in unused:
-            shape, dtype, device = ctx.layouts[i]
-            tangents[i] = torch.zeros(shape, dtype=dtype, device=device)
-        return None, *run_without(ctx.module.backward_graph, saved, tangents, unused)
+        is_used = [tangent is not None for tangent in tangents]
+        inputs += [
+            torch.zeros(shape, dtype=dtype, device=device) if tangent is None else tangent
+            for tangent, (shape, dtype, device) in zip(tangents, ctx.layouts, strict=True)
+        ]
+        if all(is_used):
+            return None, *ctx.module.backward_graph(inputs)
+        return None, *run_without(ctx.module.backward_graph, inputs, is_used)

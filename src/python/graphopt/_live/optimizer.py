@@ -4,7 +4,8 @@ import contextlib
 import gc
 import json
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
@@ -134,7 +135,10 @@ class Optimizer:
         return owes_masks
 
     @_pausing_garbage_collection()
-    def optimize_pair(self, forward: GraphModule, backward: GraphModule, result_count: int) -> None:
+    def optimize_pair(
+        self, forward: GraphModule, backward: GraphModule, partitioning: Mapping[str, Any]
+    ) -> None:
+        """`partitioning` holds the keyword arguments that PyTorch gave the partitioner."""
         if not self._is_wanted:
             return
         with self._attempt(None, forward, backward) as artifacts:
@@ -142,7 +146,10 @@ class Optimizer:
             descriptions = [Description(tables, m, ModeState()) for m in (forward, backward)]
             for description in descriptions:
                 self._optimize_subgraphs(description, artifacts)
-            saved = SavedValues(descriptions[0], descriptions[1], result_count)
+            if self._options.has_memory_budget:  # The plan may save weights that PyTorch did not.
+                for position in partitioning.get("static_lifetime_input_indices") or ():
+                    descriptions[0].nodes[position]["role"] = "parameter"
+            saved = SavedValues(descriptions[0], descriptions[1], partitioning["num_fwd_outputs"])
             document = tables.document(saved.describe())
             run, optimized, edits = self._run(document, artifacts, [_UNDER_DYNAMO])
             graphs = {"forward": forward.graph, "backward": backward.graph}
@@ -160,6 +167,9 @@ class Optimizer:
                 self._seen.add(subgraph)
                 self.optimize(subgraph, state, artifacts)
 
+    def _has_budget(self, is_pair: bool) -> bool:
+        return is_pair and self._options.has_memory_budget
+
     def _allow_small_sizes(self, document: Json) -> None:
         """Export traces as if sizes were at least 2, and then lets a program run at 0 and 1."""
         for facts in document.get("symbols", {}).values():
@@ -169,7 +179,8 @@ class Optimizer:
     def _run(
         self, document: Json, artifacts: Artifacts, overrides: Sequence[tuple[str, str]]
     ) -> tuple[_core.Run, Json, list[Json]]:
-        if is_one_of_several_ranks():  # Each sees other sizes, and all must decide alike.
+        # Each rank sees other sizes, and all must decide alike. But a budget is each one's own.
+        if is_one_of_several_ranks() and not self._has_budget("forward" in document):
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False)
@@ -194,7 +205,8 @@ class Optimizer:
             log.info("%s: left the graph as it was, since %s", self._stage, refusal)
         except Exception as error:
             artifacts.write_failure(modules)
-            if self._options.strict or isinstance(error, ReplayError):
+            is_over_budget = self._has_budget(is_pair=len(modules) == 2)
+            if self._options.strict or is_over_budget or isinstance(error, ReplayError):
                 raise
             _warn_once(error, artifacts)
 
@@ -207,7 +219,8 @@ def _defaults(options: Options) -> list[tuple[str, str]]:
         return [(f"{name}.size_in_mb", size) for name in ("recompute_saved", "pack_masks")]
     # Generated code repeats a pointwise op at no call's cost, but is slow to pack bits.
     is_named = any("pack_masks" in word for pair in options.pairs for word in pair)
-    if is_named or settings["activation_quantization"] or settings["profit"] == "always":
+    is_short = settings["activation_quantization"] or options.has_memory_budget
+    if is_named or is_short or settings["profit"] == "always":
         return [("pack_masks.size_in_mb", size)]
     return [("pack_masks", "false")]
 

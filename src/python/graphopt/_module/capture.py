@@ -11,6 +11,7 @@ from torch.nn import Module, TransformerEncoder
 from graphopt._compat import guard_methods
 from graphopt._dynamo import run_dynamo
 from graphopt._example_values import example_value
+from graphopt._options import BudgetError
 from graphopt._torch import (
     BackendInput,
     CheckFunctionManager,
@@ -131,6 +132,8 @@ def as_reason() -> Iterator[None]:
     """Words a failure as a short ValueError. Dynamo raises many kinds, at length."""
     try:
         yield
+    except BudgetError:
+        raise
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines()] or [type(error).__name__]
         places = [line for line in lines if line.startswith('File "') and "/torch/" not in line]

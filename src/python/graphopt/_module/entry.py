@@ -75,6 +75,6 @@ def _check_options(options: Mapping[str, Any] | None) -> None:
         raise ValueError("here pack_weights is spelled weights='packed', exclude= and group_by=")
     if settings["differentiate"]:
         raise ValueError("option 'training' is for captured programs; autograd does that here")
-    if settings["activation_quantization"]:
-        message = "activation_quantization has no effect here; it needs torch.compile"
+    if settings["activation_quantization"] and not settings["memory_budget"]:
+        message = "activation_quantization has no effect here without a memory_budget"
         warnings.warn(message, stacklevel=3)

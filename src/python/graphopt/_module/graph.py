@@ -81,9 +81,9 @@ class Graph:
         wholes = tuple(map(Pack.read, program.packs))
         results = program.function(*program.pick_operands(inputs + wholes))
         if wholes and torch.is_grad_enabled():
-            _before_backward(results, pass_on_writes(program.packs, wholes))
+            before_backward(results, pass_on_writes(program.packs, wholes))
         if self._has_functions:
-            _before_backward(results, _refuse_second_derivative)
+            before_backward(results, _refuse_second_derivative)
         return results
 
     def sync(self) -> None:
@@ -172,7 +172,7 @@ def _has_its_packs(program: _Program, inputs: Sequence[Any]) -> bool:
     return all(pack.is_made_of(pick(inputs)) for pack, pick in pairs)
 
 
-def _before_backward(results: Sequence[Any], hook: Callable[[object], None]) -> None:
+def before_backward(results: Sequence[Any], hook: Callable[[object], None]) -> None:
     for node in {each.grad_fn for each in results if isinstance(each, Tensor)}:
         if node is not None:
             node.register_prehook(hook)

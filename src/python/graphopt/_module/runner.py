@@ -15,7 +15,8 @@ from graphopt._module.capture import Call, Capture, as_reason, run_eagerly, tens
 from graphopt._module.exporters import run_for_exporter
 from graphopt._module.graph import Graph
 from graphopt._module.packing.layout import Layout
-from graphopt._options import Options
+from graphopt._module.planned_graph import PlannedGraph, needs_plan
+from graphopt._options import BudgetError, Options
 from graphopt._torch import (
     CompiledModule,
     DeviceContext,
@@ -48,7 +49,7 @@ _lock = threading.RLock()  # Dynamo's state is global.
 class _Entry:
     holds_for: Callable[[Call], bool]
     run: Callable[..., Any]
-    graph: Graph
+    graph: Graph | PlannedGraph
     title: str
     size: int | None  # For a symbolic graph, the elements of the arguments that it was priced for.
     has_grad: bool = field(default_factory=torch.is_grad_enabled)
@@ -133,7 +134,11 @@ class Runner:
     def _make_entry(self, call: Call, *, dynamic: bool) -> _Entry:
         capture = Capture(call, dynamic=dynamic)
         with as_reason():
-            graph = Graph(capture.traced, call["model"], self.options, self.layout)
+            graph = (
+                PlannedGraph(capture.traced, call["model"], self.options)
+                if needs_plan(capture.traced, self.options)
+                else Graph(capture.traced, call["model"], self.options, self.layout)
+            )
             holds_for = capture.build_guards()
         size = _size(call) if dynamic else None
         return _Entry(holds_for, capture.around(graph), graph, _title(call, dynamic), size)
@@ -149,7 +154,7 @@ class Runner:
             )
 
     def _give_reason(self, model: Module, error: ValueError) -> None:
-        if self.options.strict:
+        if self.options.strict or isinstance(error, BudgetError):
             raise error
         if (reason := str(error)) not in self.reasons:
             self.reasons.append(reason)
@@ -182,7 +187,8 @@ def _optimize_children(parent: Module, runner: Runner) -> None:
         if type(child).forward is Module.forward:  # A container.
             _optimize_children(child, runner)
         elif child._compiled_call_impl is None:
-            child._compiled_call_impl = Part(child, Runner(runner.options, runner.layout))
+            options = runner.options.as_part_of_step()
+            child._compiled_call_impl = Part(child, Runner(options, runner.layout))
 
 
 def _is_intercepted() -> bool:

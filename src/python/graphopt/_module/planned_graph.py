@@ -1,0 +1,60 @@
+"""Runs a captured graph as a forward/backward pair that keeps to a memory budget."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from graphopt._aot import trace_training
+from graphopt._dynamo import trace_as_it_is
+from graphopt._example_values import example_value, leaves
+from graphopt._export import export_pair
+from graphopt._logs import run_logged
+from graphopt._module.graph import before_backward
+from graphopt._options import BudgetError, Options
+from graphopt._torch import BackendInput
+from graphopt._training import TrainingModule
+
+
+def needs_plan(traced: BackendInput, options: Options) -> bool:
+    results = traced.graph_module.graph.output_node().all_input_nodes
+    values = leaves([example_value(result) for result in results])
+    return options.has_memory_budget and any(getattr(v, "requires_grad", False) for v in values)
+
+
+class PlannedGraph:
+    """Takes and returns what Dynamo's graph does. Raises ValueError if it cannot stand for it."""
+
+    is_changed = True
+    batches_dropouts = False
+
+    def __init__(self, traced: BackendInput, model: Module, options: Options) -> None:
+        trace = trace_as_it_is(traced, model)
+        export = export_pair(trace_training(trace), trace.inputs, trace.module_paths)
+        self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
+        pairs = [("batch_dropout", "false"), *options.pairs]
+        try:
+            run = run_logged(json.dumps(export.document), pairs, options.plugins, is_traced=True)
+        except ValueError as error:
+            raise BudgetError(str(error)) from None
+        options.save_artifacts(run)
+        self.summary = run.summary().rstrip()
+        self._pair = TrainingModule(json.loads(run.graph(False)), export.supplied)
+
+    def __call__(self, *inputs: Any) -> Sequence[Tensor]:
+        results = self._pair.forward(*self._constants, *inputs)
+        before_backward(results, _refuse_second_derivative)
+        return results
+
+    def sync(self) -> None:
+        """It keeps nothing that could go stale."""
+
+
+def _refuse_second_derivative(_: object) -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "create_graph=True needs what a memory_budget frees; optimize without a budget for it"
+        )
