@@ -14,6 +14,8 @@ constexpr double kWide = 0.4;
 // These bound the work, and the calls that chunks add to a graph.
 constexpr size_t kMaxSeeds = 256, kMaxWindow = 2000;
 constexpr int64_t kMaxAddedCalls = 4000;
+// A call takes a code generator, or PyTorch's reasoning about symbolic sizes, that much longer.
+constexpr int64_t kCompileFactor = 4;
 
 constexpr int kForward = 0, kBackward = 1;
 
@@ -248,7 +250,8 @@ std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor, doubl
     sides[kBackward].linked[link.received].push_back(link.sent);
   }
   std::vector<RowChain> chains;
-  int64_t room = kMaxAddedCalls;
+  int64_t room =
+      kMaxAddedCalls / (context.backend().behaviour.fuses_pointwise ? kCompileFactor : 1);
   for (const ValueId seed : WidestFirst(forward, limit)) {
     if (sides[kForward].taken.contains(forward.producer(seed))) continue;
     const Type& type = forward.type(seed);
@@ -261,11 +264,12 @@ std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor, doubl
       best = std::move(chain);
     }
     if (!best) continue;
-    const auto calls =
-        std::ssize(best->parts[kForward].nodes) + std::ssize(best->parts[kBackward].nodes);
-    const double wanted = std::min(std::ceil(type.bytes() / limit), best->rows.Estimate());
-    best->chunks =
-        std::min({static_cast<int64_t>(std::min<double>(wanted, kMaxChunks)), room / calls});
+    const int64_t symbolic = best->rows.is_constant() ? 1 : kCompileFactor;
+    const int64_t calls = symbolic * (std::ssize(best->parts[kForward].nodes) +
+                                      std::ssize(best->parts[kBackward].nodes));
+    const double wanted = std::min(
+        {std::ceil(type.bytes() / limit), best->rows.Estimate(), static_cast<double>(kMaxChunks)});
+    best->chunks = std::min({static_cast<int64_t>(wanted), kMaxChunks / symbolic, room / calls});
     if (best->chunks < 2) continue;
     room -= best->chunks * calls;
     for (const int side : {kForward, kBackward})

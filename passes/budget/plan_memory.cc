@@ -100,8 +100,10 @@ void PlanMemory(PassContext& context) {
   const auto& text = context.settings().Get<std::string>("memory_budget");
   const MemoryBudget budget = MemoryBudget::Parse(text);
   if (budget.kind == MemoryBudget::Kind::kNone) return;
-  if (!context.module().backward)
+  if (!context.module().backward) {
+    if (context.backend().host.is_torch_compile) return;  // It brings the backward later, if any.
     return context.Warn("memory_budget is for a training step, and this graph has no backward");
+  }
 
   const MemoryPlanner planner(context);
   const bool is_part = context.option<bool>("is_part_of_step");
@@ -145,7 +147,7 @@ void PlanMemory(PassContext& context) {
 Pass MakePlanMemory() {
   return {.name = "plan_memory",
           .summary = "Recomputes, packs and chunks until a training step fits memory_budget",
-          .stages = {Stage::kPostGrad},
+
           .numerics = Numerics::kReassociating,
           .options =
               {{"is_part_of_step", false,

@@ -2,25 +2,32 @@
 #include "backends/scratch.h"
 
 #include <algorithm>
+#include <array>
 
 #include "analysis/node_call.h"
+#include "ops/rules.h"
 
 namespace graphopt {
 namespace {
 
-bool IsExpanded(const Type& type) {
-  return std::ranges::any_of(std::views::iota(0, type.rank()), [&](int axis) {
-    return type.strides[axis] == 0 && type.shape[axis] != 1;
-  });
-}
+// The CPU kernels that make temporaries like their first operand, and how many.
+constexpr auto kTemporaries = std::to_array<std::pair<std::string_view, double>>({
+    {"aten._fused_rms_norm.default", 1},
+    {"aten._safe_softmax.default", 0.25},
+    {"aten.binary_cross_entropy_with_logits.default", 2},
+    {"aten.logsumexp.default", 1},
+    {"aten.mse_loss.default", 1},
+    {"aten.native_batch_norm_backward.default", 1},
+    {"aten.native_dropout.default", 1},
+});
 
-// A CPU's pointwise kernel first casts its operands to their common dtype.
+// A CPU's loop first casts its operands to the dtype that it computes in.
 double BytesOfCasts(const Graph& graph, NodeId node) {
   const DType dtype = graph.type(graph.result(node)).dtype;
-  if (!IsFloat(dtype) || Is(graph, node, Trait::kCast)) return 0;
   const Schema& schema = graph[node].call->op->schema;
   const bool selects =
       schema.Find("condition") >= 0 || (schema.Find("mask") >= 0 && schema.Find("value") >= 0);
+  if (dtype == DType::kBool || Is(graph, node, Trait::kCast)) return 0;
   double bytes = 0;
   for (const ValueId operand : graph.operands(node)) {
     const Type& type = graph.type(operand);
@@ -30,33 +37,47 @@ double BytesOfCasts(const Graph& graph, NodeId node) {
   return bytes;
 }
 
-// oneDNN copies a convolution's operands and results to and from blocked layouts.
-double BytesOfReorders(const Graph& graph, NodeId node) {
-  double bytes = 0;
-  for (const ValueId operand : graph.operands(node)) bytes += graph.type(operand).bytes();
-  return std::max(bytes, graph.type(graph.result(node)).bytes());
+// oneDNN copies the weight to a blocked layout, and the rest too unless its channels are last.
+double BytesOfReorders(const Backend& backend, const Graph& graph, NodeId node) {
+  const NodeCall call(graph, node);
+  const Type& input = call.tensor("input");
+  const double weight = call.tensor("weight").bytes();
+  const bool is_backward = call.has("grad_output");
+  if (input.rank() == 4 && (backend.behaviour.picks_layouts || SuggestsChannelsLast(input)))
+    return is_backward ? 2 * weight : weight;
+  if (!is_backward) return std::max(input.bytes() + weight, graph.type(graph.result(node)).bytes());
+  const bool is_strided =
+      std::ranges::any_of(call.sizes("stride"), [](const Size& each) { return each != 1; });
+  return input.bytes() +
+         std::max(call.tensor("grad_output").bytes(), is_strided ? input.bytes() : 0);
+}
+
+bool CopiesOperand(const Op& op, const Type& operand) {
+  if (op.matmul) return operand.rank() == 2 && std::ranges::count(operand.strides, Size(0)) > 0;
+  const auto mentions = [&](const char* word) { return op.name.find(word) != std::string::npos; };
+  return (mentions("softmax") || mentions("layer_norm")) && !operand.is_contiguous();
 }
 
 }  // namespace
 
 double ScratchBytes(const Backend& backend, const Graph& graph, NodeId node) {
-  if (graph[node].call == nullptr || graph.num_results(node) == 0) return 0;
-  const Op& op = *graph[node].call->op;
-  const bool is_on_cpu = graph.type(graph.result(node)).device == "cpu";
-  if (op.is(Trait::kConvolution) || op.name == "convolution_backward")
-    return is_on_cpu && !backend.behaviour.picks_layouts ? BytesOfReorders(graph, node) : 0;
-  if (backend.behaviour.fuses_pointwise && !op.flops) return 0;
-  if (op.is(Trait::kPointwise)) return is_on_cpu ? BytesOfCasts(graph, node) : 0;
-  // Its draws are 32-bit numbers, and then its mask is cast.
-  if (op.name == "native_dropout")
-    return is_on_cpu ? 4 * graph.type(graph.result(node, 1)).bytes() : 0;
+  if (graph.num_operands(node) == 0 || graph.num_results(node) == 0) return 0;
+  const Op* op = graph[node].call != nullptr ? graph[node].call->op : nullptr;
+  const Type& first = graph.type(graph.operand(node, 0));
+  const bool is_on_cpu = first.is_tensor() && first.device == "cpu";
+  if (op != nullptr && (op->name == "convolution" || op->name == "convolution_backward"))
+    return is_on_cpu ? BytesOfReorders(backend, graph, node) : 0;
+  if (backend.behaviour.fuses_pointwise && (op == nullptr || !op->flops)) return 0;
+  const std::string_view target = TargetOf(graph[node]);
+  for (const auto& [name, count] : kTemporaries) {
+    if (target.ends_with(name)) return is_on_cpu ? count * first.bytes() : 0;
+  }
+  if (op == nullptr) return 0;
+  if (op->is(Trait::kPointwise) || op->is(Trait::kSum))
+    return is_on_cpu ? BytesOfCasts(graph, node) : 0;
   double bytes = 0;
   for (const ValueId operand : graph.operands(node)) {
-    const Type& type = graph.type(operand);
-    if (op.matmul ? type.rank() > 1 && IsExpanded(type) && type.strides.end()[-2] == 0
-                  : op.stride_use == StrideUse::kIgnored && !op.is(Trait::kSum) &&
-                        op.is(Trait::kReduction) && !type.is_contiguous())
-      bytes += type.bytes();
+    if (CopiesOperand(*op, graph.type(operand))) bytes += graph.type(operand).bytes();
   }
   return bytes;
 }

@@ -8,7 +8,7 @@ from graphopt import _core
 Pairs = list[tuple[str, str]]
 
 # These run only where a test asks for them.
-_OPT_IN = ("differentiate", "pack_weights", "activation_quantization", "fp8_linear", "fuse_tiles")
+_OPT_IN = "differentiate pack_weights activation_quantization fp8_linear fuse_tiles plan_memory".split()
 
 
 @functools.cache
@@ -39,6 +39,7 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
         pairs.append(("passes", ",".join(rng.choices(names, k=rng.choice([1, 3, 8, 20])))))
     if maybe(0.25, ("training", "true")):
         maybe(0.1 * for_evaluator, ("activation_quantization.size_in_mb", "0"))
+        maybe(0.4, ("memory_budget", rng.choice(["min", "min", "1"])))
     else:
         maybe(0.35, ("until", "pre_grad"))
         maybe(0.15 * for_evaluator, ("fp8_linear.size_in_mb", "0"), ("target", "sm_90"))

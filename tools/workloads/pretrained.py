@@ -45,6 +45,9 @@ def _language(name: str, batch: int) -> Task:
 
     net: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     net.config.use_cache = False
+    for module in net.modules():  # So that all draw alike. Checkpointing needs training mode.
+        if isinstance(module, nn.Dropout):
+            module.p = 0
     net.loss_type = "ForCausalLM"  # GPT-2 would log that it assumes so, which breaks the graph.
     model = WithLoss(net, lambda net, ids: net(ids, labels=ids).loss)
     return Task(model.train(), (manual_in_tokens(name, 256)[:batch],), _checkpointer(net))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch.fx import Graph, GraphModule
 
 from graphopt import _core
@@ -24,6 +25,8 @@ from graphopt._torch import (
     inductor_config,
 )
 from graphopt._torch.inductor import compile_fx_inner, select_decomp_table
+
+aten = torch.ops.aten
 
 _OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized as part of a pair.
 _TRACE = "graphopt_trace"  # In that of a backward, under `TORCH_TRACE`: the pair's artifacts.
@@ -118,8 +121,21 @@ class _Partitioner(_Hook, CustomPartitionerFn):
             self._options, functools.partial(backward.meta.__setitem__, _TRACE)
         )
         optimizer.optimize_pair(forward, backward, kwargs)
+        if self._options.has_memory_budget:
+            _keep_matmuls_from_waiting(backward)
         forward.meta[_OPTIMIZED] = backward.meta[_OPTIMIZED] = True
         return forward, backward
+
+
+def _keep_matmuls_from_waiting(module: GraphModule) -> None:
+    """Inductor makes `mm + x` one addmm where the sum is, which holds the factors until then. For a
+    tied embedding those are as large as the logits. It leaves this spelling of the sum alone."""
+    for add in module.graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        if len(add.all_input_nodes) == 2 and not add.kwargs:
+            earlier, later = sorted(add.all_input_nodes)
+            if earlier.target is aten.mm.default:
+                add.target, add.args, add.kwargs = aten.sub.Tensor, (later, earlier), {"alpha": -1}
+    module.recompile()
 
 
 def _after_autograd(

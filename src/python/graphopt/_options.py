@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from graphopt import _core
+from graphopt._allocator import return_freed_tensors
 from graphopt._gpu import allows_tf32, detect_gpu
 from graphopt._logs import follow_environment
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
@@ -102,6 +103,8 @@ def parse_options(
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
     if settings["activation_quantization"] and settings["until"] == "pre_grad":
         warnings.warn("activation_quantization changes nothing with until=pre_grad", stacklevel=2)
+    if settings["memory_budget"] and not torch.cuda.is_initialized():
+        return_freed_tensors()
     follow_environment(plugins)
     budget = make_budget(int(settings["rewrite_limit"]))
     return Options(

@@ -1,0 +1,280 @@
+"""Steps keep to their budgets, by PyTorch's own count of what it allocates, with eager's results."""
+
+import itertools
+import json
+import re
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import build_tree
+import graphopt
+from explaining import error_of, explain
+from support import callable_like, run_command
+
+
+class Block(nn.Module):
+    def __init__(self, width, dropout):
+        super().__init__()
+        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(dropout)
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
+        x = x + F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        return x + self.down(self.dropout(F.gelu(self.up(x))))
+
+
+class Language(nn.Module):
+    def __init__(self, layers=3, dropout=0.0, around=lambda block, x: block(x)):
+        super().__init__()
+        self.table, self.around = nn.Embedding(1000, 32), around
+        self.blocks = nn.ModuleList(Block(32, dropout) for _ in range(layers))
+        nn.init.normal_(self.table.weight, std=0.2)
+
+    def logits(self, ids):
+        x = self.table(ids)
+        for block in self.blocks:
+            x = self.around(block, x)
+        return F.linear(x, self.table.weight)
+
+    def forward(self, ids):
+        return F.cross_entropy(self.logits(ids).flatten(0, 1), ids.roll(1).flatten(), ignore_index=7)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU())
+            for _ in range(10)
+        )
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = x + layer(x)
+        return x.mean((2, 3)).square().mean()
+
+
+def tokens(batch=16, length=64):
+    return torch.randint(1000, (batch, length))
+
+
+def gradients(call, model, x):
+    model.zero_grad()
+    torch.manual_seed(1)
+    loss = call(x)
+    loss.backward()
+    return [loss.detach(), *(weight.grad for weight in model.parameters())]
+
+
+def peak_of(call, model, x):
+    gradients(call, model, x)
+    model.zero_grad()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        call(x).backward()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return max(itertools.accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
+
+
+def planned(model, budget, backend="graphopt_eager", dynamic=False, **options):
+    torch.compiler.reset()
+    options |= {"memory_budget": budget, "strict": True}
+    return torch.compile(model, backend=backend, options=options, dynamic=dynamic)
+
+
+def expect_like(call, reference, model, x):
+    torch.testing.assert_close(gradients(call, model, x), gradients(reference, model, x), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("make", "x", "least"),
+    [(Language, tokens, 0.25), (Residual, lambda: torch.randn(8, 16, 32, 32), 0.5)],
+)
+def test_each_budget_holds_and_a_lower_one_never_peaks_higher(make, x, least):
+    model, x = make(), x()
+    unplanned = previous = peak_of(planned(model, ""), model, x)
+    for budget, share in ((0.9, 0.9), (f"{0.6 * unplanned:.0f}B", 0.6), ("min", least)):
+        call = planned(model, budget)
+        peak = peak_of(call, model, x)
+        assert peak <= min(1.05 * share * unplanned, previous)
+        expect_like(call, model, model, x)
+        previous = peak
+
+
+def test_it_holds_under_inductor():
+    model, x = Language(layers=2), tokens()
+    call = planned(model, "3MB", "graphopt")
+    assert peak_of(call, model, x) <= 1.1 * 3e6 < 0.25 * peak_of(model, model, x)
+    expect_like(call, model, model, x)
+
+
+def test_running_statistics_are_updated_once():
+    model, twin, x = Residual(), Residual(), torch.randn(8, 16, 32, 32)
+    twin.load_state_dict(model.state_dict())
+    planned(model, "min")(x).backward()
+    twin(x).backward()
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_dropout_keeps_its_masks():
+    model, x = Language(dropout=0.3), tokens()
+    expected = gradients(planned(model, "", batch_dropout=False), model, x)
+    torch.testing.assert_close(gradients(planned(model, "min", batch_dropout=False), model, x), expected)
+
+
+@pytest.mark.parametrize("backend", ["graphopt_eager", "graphopt"])
+def test_symbolic_sizes_stay_right_at_any_size(backend):
+    model = Language(layers=1)
+    call = planned(model, "min", backend, dynamic=True)
+    x = tokens()
+    assert peak_of(call, model, x) < 0.3 * peak_of(model, model, x)
+    for size in [(5, 37), (3, 2)][: 1 if backend == "graphopt" else 2]:
+        expect_like(call, model, model, tokens(*size))
+
+
+def test_autocast_adds_its_chunks_up_in_float32():
+    model, x = Language(layers=1), tokens()
+    exact = gradients(model, model, x)
+
+    def error_of_table(call):
+        rounded = gradients(torch.autocast("cpu", torch.bfloat16)(call), model, x)
+        return (rounded[1] - exact[1]).norm()
+
+    assert error_of_table(planned(model, "min")) < 1.2 * error_of_table(model)
+
+
+def test_the_users_checkpoints_are_respected():
+    model = Language(6, around=lambda block, x: checkpoint(block, x, use_reentrant=False))
+    x = tokens()
+    unplanned = peak_of(planned(model, ""), model, x)
+    call = planned(model, "1GB")
+    assert peak_of(call, model, x) <= unplanned
+    expect_like(call, model, model, x)
+
+
+def test_with_graph_breaks_each_graph_takes_its_least():
+    def after_break(block, x):
+        torch._dynamo.graph_break()
+        return block(x)
+
+    model, x = Language(8, around=after_break), tokens()
+    eager = peak_of(model, model, x)
+    with pytest.warns(UserWarning, match="graph break"):
+        call = planned(model, f"{0.7 * eager:.0f}")
+        assert peak_of(call, model, x) <= 0.7 * eager
+    expect_like(call, model, model, x)
+
+
+def test_one_graph_is_not_taken_for_several():
+    model = Language(layers=1)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "graphopt")
+        planned(lambda ids: model(ids), 0.9)(tokens())
+        with torch.no_grad():
+            planned(model, "1kB")(tokens())
+
+
+def test_a_retained_graph_and_a_refilled_input_do_no_harm():
+    model, x = Residual(), torch.randn(8, 16, 32, 32)
+    expected = gradients(lambda x: model(x.sin()), model, x)[1:]
+    loss = planned(lambda x: model(x.sin()), "min")(x)
+    x.zero_()
+    for retains in (True, False):
+        found = torch.autograd.grad(loss, list(model.parameters()), retain_graph=retains)
+        torch.testing.assert_close(list(found), expected, rtol=1e-3, atol=1e-5)
+
+
+def test_fp8_meets_a_budget_with_less_recomputation():
+    model, x = Language(layers=8), tokens()
+    exact, repeats = gradients(model, model, x), []
+    budget = 0.22 * peak_of(model, model, x)
+    for options in ({}, {"activation_quantization": {"size_in_mb": 0}}):
+        call = planned(model, round(budget), **options)
+        assert peak_of(call, model, x) <= 1.05 * budget
+        with torch.profiler.profile(with_flops=True) as profile:
+            found = gradients(call, model, x)
+        repeats.append(sum(event.flops for event in profile.events() if "mm" in event.name))
+    assert repeats[1] < repeats[0]
+    errors = [(a - b).norm() / b.norm() for a, b in zip(found, exact, strict=True)]
+    assert 1e-4 < max(errors) < 0.1
+
+
+def test_optimize_module_keeps_to_it_and_leaves_unused_results_out():
+    class Both(Language):
+        def forward(self, ids):
+            return super().forward(ids), self.head(self.table(ids))
+
+    model, x = Both(), tokens()
+    model.head = nn.Linear(32, 2)
+    optimized = graphopt.optimize_module(model, x, options={"memory_budget": "4MB", "strict": True})
+    assert peak_of(lambda x: optimized(x)[0], model, x) <= 1.05 * 4e6
+    expect_like(lambda x: optimized(x)[0], lambda x: model(x)[0], model, x)
+    assert model.head.weight.grad is None
+    with pytest.raises(RuntimeError, match="create_graph"):
+        torch.autograd.grad(optimized(x)[0], model.table.weight, create_graph=True)
+    with torch.no_grad():
+        torch.testing.assert_close(optimized(x), model(x))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_program_keeps_to_it(training):
+    model, x = Language(), tokens()
+    program = graphopt.capture(model, x, training=training)
+    options = {"memory_budget": "3MB", "training": not training}
+    results = callable_like(graphopt.optimize(program, options), [x])
+
+    def call(x):
+        return results(x)[0]
+
+    assert peak_of(call, model, x) <= 1.05 * 3e6
+    expect_like(call, model, model, x)
+
+
+def test_a_budget_that_cannot_be_met_raises_with_the_least():
+    model, x = Language(layers=1), tokens()
+    options = {"memory_budget": "10kB"}
+    with pytest.raises(ValueError, match=r"the least that can is .*That peak comes at") as error:
+        graphopt.optimize_module(model, x, options=options)
+    with pytest.raises(Exception, match="memory_budget 10kB cannot be met"):
+        torch.compile(model, backend="graphopt_eager", options=options)(x)
+    least = re.search(r"can is (\S+),", str(error.value))[1]
+    graphopt.optimize_module(model, x, options={"memory_budget": least})
+    with pytest.raises(ValueError, match="expected a size such as 600MB"):
+        graphopt.optimize_module(model, x, options={"memory_budget": "6 gigs"})
+
+
+def test_the_command_checks_and_explains_a_plan(tmp_path):
+    graphopt.capture(Language(layers=2), tokens(4, 16)).save(tmp_path / "model.json")
+    command = ("opt", tmp_path / "model.json", "-o", tmp_path / "pair.json", "--training")
+    run_command(*command, "--set=memory_budget=min", "--check", "--artifacts", tmp_path / "art")
+    assert "the backward makes it again" in explain(tmp_path / "art", "blocks.0.up")
+    remarks = map(json.loads, (tmp_path / "art/remarks.jsonl").read_text().splitlines())
+    assert any("the step peaks at" in remark.get("message", "") for remark in remarks)
+    assert "the least that can is" in error_of(*command, "--set=memory_budget=1kB")
+
+
+def test_the_process_returns_what_the_plan_frees():
+    script = """
+import re, torch, build_tree, graphopt
+from test_memory_budget import Language, tokens
+resident = lambda key: int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+model, x = Language(), tokens(64, 256)
+call = graphopt.optimize_module(model, x, options={"memory_budget": "60MB"})
+call(x).backward()
+before = resident("VmRSS")
+open("/proc/self/clear_refs", "w").write("5")
+call(x).backward()
+print(resident("VmHWM") - before)
+"""
+    paths = [build_tree.REPOSITORY / "tools", build_tree.REPOSITORY / "tests/python"]
+    prefix = f"import sys; sys.path[:0] = {list(map(str, paths))}"
+    run = subprocess.run([sys.executable, "-c", prefix + script], capture_output=True, text=True, check=True)
+    assert 30e6 < int(run.stdout.split()[-1]) * 1024 <= 1.05 * 60e6
