@@ -24,7 +24,7 @@ target_compile_features(graphopt_plugin INTERFACE cxx_std_17)
 
 # The command line, the extension and the tests link these, since a shared library hides its insides.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc passes/*.cc)
-list(FILTER library_sources EXCLUDE REGEX "/src/(kernels/|python/|api/region.cc)")
+list(FILTER library_sources EXCLUDE REGEX "/src/(kernels/|python/|api/(region|runner).cc)")
 add_library(graphopt_objects OBJECT ${library_sources})
 target_include_directories(graphopt_objects PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(graphopt_objects PUBLIC src ${PROJECT_SOURCE_DIR})
@@ -50,7 +50,10 @@ if(GRAPHOPT_CLI)
   add_executable(graphopt::cli ALIAS graphopt_cli)
   set_target_properties(graphopt_cli PROPERTIES OUTPUT_NAME graphopt RUNTIME_OUTPUT_DIRECTORY bin)
   target_compile_definitions(graphopt_cli PRIVATE GRAPHOPT_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(graphopt_cli PRIVATE graphopt_objects CLI11::CLI11)
+  target_link_libraries(graphopt_cli PRIVATE graphopt_objects graphopt_kernels CLI11::CLI11)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux) # It then leaves out libhwy, unless the kernels call it.
+    target_link_options(graphopt_cli PRIVATE LINKER:--as-needed)
+  endif()
   target_precompile_headers(graphopt_cli PRIVATE <tools/cmake/precompiled.h>)
 endif()
 

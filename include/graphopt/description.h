@@ -1,5 +1,5 @@
 // A program as plain data, for a host to fill in or to read. The fields are those of
-// docs/format.md, but for subgraphs, `meta` and the declared effects of unknown ops.
+// docs/format.md.
 #pragma once
 
 #include <concepts>
@@ -73,6 +73,14 @@ struct SourceLine {
   std::string module{};
 };
 
+// What a call does besides reading its operands and returning fresh results.
+struct EffectsDescription {
+  std::vector<std::string> writes{};   // The operands that it changes in place.
+  std::vector<std::string> aliases{};  // The operands whose storage its results may share.
+  bool random = false;
+  bool ordered = false;
+};
+
 struct NodeDescription {
   std::string name{};
   std::string op = "call_function";  // Or another of FX's, such as "placeholder" and "output".
@@ -95,6 +103,18 @@ struct NodeDescription {
 
   // Of a pack of weights: the inputs whose elements it holds, one after another.
   std::vector<std::string> members{};
+
+  std::optional<EffectsDescription> effects{};  // As declared, for an op that graphopt lacks.
+  // Only for reading: the effects that passes go by. A barrier, which may do anything, has none.
+  std::optional<EffectsDescription> known_effects{};
+  std::string meta{};  // JSON, or empty.
+};
+
+// A "get_attr" names it by its target.
+struct SubgraphDescription {
+  std::string name{};
+  std::vector<NodeDescription> nodes{};
+  std::vector<SubgraphDescription> subgraphs{};
 };
 
 struct SymbolDescription {
@@ -113,6 +133,10 @@ struct ProgramDescription {
   std::vector<NodeDescription> backward{};
   std::vector<std::pair<std::string, std::string>> saved{};
   std::vector<std::string> tangents{};
+
+  std::vector<SubgraphDescription> subgraphs{}, backward_subgraphs{};
+  std::string numerics = "bit_exact";
+  std::string meta{};  // JSON, or empty.
 };
 
 }  // namespace graphopt

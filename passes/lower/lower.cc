@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "analysis/recorded_types.h"
+#include "rewrite/op_set.h"
 #include "rewrite/rewriter.h"
 
 namespace graphopt {
@@ -74,7 +75,11 @@ Outcome Lower(Rewriter& rewriter, NodeId id) {
 }
 
 void LowerAll(PassContext& context) {
-  ForEachCall({Lower})(context);
+  const OpSet taken(context.settings());
+  ForEachCall({[&](Rewriter& rewriter, NodeId id) {
+    const bool stays = !taken.empty() && taken.Has(TargetOf(rewriter.graph()[id]));
+    return stays ? Outcome() : Lower(rewriter, id);
+  }})(context);
   // A copy that might have been a view is now known for what it is.
   for (Unit& unit : context.units()) {
     if (unit.edits > 0) ReviewUnreliableTypes(unit.graph, context.typer());

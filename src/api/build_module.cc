@@ -16,12 +16,35 @@ const std::string& Text(const std::string& text) {
   return text;
 }
 
+std::string Meta(const std::string& json) {
+  if (json.empty()) return {};
+  return At([] { return "meta"; }, [&] { return Json(ParseJson(json), 0).Dump(); });
+}
+
+Effects ToEffects(const EffectsDescription& described, const NodeRecord& node) {
+  Effects effects{.random = described.random, .ordered = described.ordered};
+  using Names = std::vector<std::string_view>;
+  node.FindOperands(Names(described.writes.begin(), described.writes.end()), effects.writes);
+  node.FindOperands(Names(described.aliases.begin(), described.aliases.end()), effects.aliases);
+  return effects;
+}
+
 class Recorder {
  public:
   explicit Recorder(Module& module) : module_(module), pool_(*module.pool) {}
 
-  GraphRecord Record(const std::vector<NodeDescription>& nodes) {
+  GraphRecord Record(const std::vector<NodeDescription>& nodes,
+                     const std::vector<SubgraphDescription>& subgraphs, int depth = 0) {
+    if (depth > kMaxNesting) Fail("subgraphs are nested over {} levels deep", kMaxNesting);
     GraphRecord graph;
+    for (const SubgraphDescription& subgraph : subgraphs) {
+      if (std::ranges::count(graph.subgraphs, subgraph.name, &GraphRecord::name) > 0)
+        Fail("the subgraph '{}' is repeated", subgraph.name);
+      graph.subgraphs.push_back(
+          At([&] { return fmt::format("subgraph '{}'", subgraph.name); },
+             [&] { return Record(subgraph.nodes, subgraph.subgraphs, depth + 1); }));
+      graph.subgraphs.back().name = Text(subgraph.name);
+    }
     for (const NodeDescription& node : nodes) {
       if (node.name.empty()) Fail("nodes[{}]: its name is empty", graph.nodes.size());
       At([&] { return fmt::format("node '{}'", node.name); },
@@ -32,10 +55,11 @@ class Recorder {
 
  private:
   NodeRecord Record(const NodeDescription& node) {
-    NodeRecord record{
-        .label = {.name = pool_.Store(Text(node.name)), .location = Locate(node.location)},
-        .mode = {.grad = node.grad},
-        .is_tuple = node.returns_tuple || node.types.size() > 1};
+    NodeRecord record{.label = {.name = pool_.Store(Text(node.name)),
+                                .meta = pool_.Store(Meta(node.meta)),
+                                .location = Locate(node.location)},
+                      .mode = {.grad = node.grad},
+                      .is_tuple = node.returns_tuple || node.types.size() > 1};
     if (!node.autocast.empty()) record.mode.autocast = ParseDType(node.autocast);
     Syntax syntax{.kind = NodeKind(ParseChoice("op", node.op, kNodeKindNames)),
                   .target = Text(node.target),
@@ -49,6 +73,7 @@ class Recorder {
     }
     std::ranges::transform(node.members, std::back_inserter(syntax.members), Text);
     if (node.value) syntax.value = ToArgs(*node.value, record);
+    if (node.effects) syntax.effects = ToEffects(*node.effects, record);
     for (const ValueType& type : node.types) record.types.push_back(State(type));
     record.syntax = pool_.Intern(std::move(syntax));
     return record;
@@ -131,14 +156,17 @@ class Recorder {
 }  // namespace
 
 Module BuildModule(const ProgramDescription& description, const OpTable& ops) {
-  Module module{.stage = Stage(ParseChoice("stage", description.stage, kStageNames))};
+  Module module{
+      .stage = Stage(ParseChoice("stage", description.stage, kStageNames)),
+      .numerics = Numerics(ParseChoice("numerics class", description.numerics, kNumericsNames)),
+      .meta = Meta(description.meta)};
   for (const auto& [name, min, max, example] : description.symbols)
     CheckSymbol(
         module.symbols[name] = {.name = Text(name), .min = min, .max = max, .example = example});
   Recorder recorder(module);
-  ModuleRecord record{.graph = recorder.Record(description.nodes)};
+  ModuleRecord record{.graph = recorder.Record(description.nodes, description.subgraphs)};
   if (!description.backward.empty()) {
-    record.backward = recorder.Record(description.backward);
+    record.backward = recorder.Record(description.backward, description.backward_subgraphs);
     record.saved = description.saved;
     for (const std::string& name : description.tangents)
       record.tangents.push_back(name.empty() ? std::nullopt : std::optional(name));

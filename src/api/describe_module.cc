@@ -1,3 +1,4 @@
+#include "analysis/node_call.h"
 #include "api/boundary.h"
 #include "api/descriptions.h"
 #include "explain/provenance.h"
@@ -50,8 +51,24 @@ ValueType Describe(const Type& type) {
   return described;
 }
 
+template <class NameOf>
+std::optional<EffectsDescription> Describe(const Effects& effects, const NameOf& name_of) {
+  if (effects.barrier) return std::nullopt;
+  const auto names = [&](absl::Span<const uint32_t> operands) {
+    std::vector<std::string> distinct;
+    absl::flat_hash_set<std::string_view> seen;
+    for (const uint32_t operand : operands) {
+      if (seen.insert(name_of(operand)).second) distinct.emplace_back(name_of(operand));
+    }
+    return distinct;
+  };
+  return {{names(effects.writes), names(effects.aliases), effects.random, effects.ordered}};
+}
+
 std::vector<NodeDescription> Describe(const Module& module, const Graph& graph) {
   std::vector<NodeDescription> nodes;
+  absl::flat_hash_map<const Node*, NodeId> ids;
+  for (const NodeId id : graph.nodes()) ids[&graph[id]] = id;
   Provenance provenance(module.origins);
   ForEachRecord(graph, [&](const NodeRecord& record) {
     const Syntax& syntax = *record.syntax;
@@ -66,7 +83,16 @@ std::vector<NodeDescription> Describe(const Module& module, const Graph& graph) 
         .alias_group = syntax.alias_group,
         .role = std::string(kRoleNames[static_cast<size_t>(syntax.role)]),
         .location = ToSourceLine(module, record.label.location),
-        .members = syntax.members});
+        .members = syntax.members,
+        .known_effects = EffectsDescription(),
+        .meta = std::string(record.label.meta)});
+    if (syntax.effects)
+      node.effects = Describe(*syntax.effects, [&](uint32_t i) { return record.operands[i]; });
+    if (const auto id = ids.find(record.node); id != ids.end()) {
+      node.known_effects = Describe(EffectsOf(graph, id->second), [&](uint32_t i) {
+        return graph.label(graph.operand(id->second, i)).name;
+      });
+    }
     for (const auto& [keyword, arg] : syntax.kwargs)
       node.kwargs.emplace_back(keyword, Describe(arg, record));
     for (const StatedType& stated : record.types) node.types.push_back(Describe(*stated.type));
@@ -79,6 +105,14 @@ std::vector<NodeDescription> Describe(const Module& module, const Graph& graph) 
   return nodes;
 }
 
+std::vector<SubgraphDescription> DescribeSubgraphs(const Module& module, const Graph& graph) {
+  std::vector<SubgraphDescription> subgraphs;
+  subgraphs.reserve(graph.subgraphs.size());
+  for (const auto& [name, inner] : graph.subgraphs)
+    subgraphs.push_back({name, Describe(module, inner), DescribeSubgraphs(module, inner)});
+  return subgraphs;
+}
+
 }  // namespace
 
 ProgramDescription DescribeModule(const Module& module) {
@@ -86,9 +120,13 @@ ProgramDescription DescribeModule(const Module& module) {
                              std::string(kStageNames[static_cast<size_t>(module.stage)])};
   for (const auto& [name, symbol] : module.symbols)
     program.symbols.push_back({name, symbol.min, symbol.max, symbol.example});
+  program.subgraphs = DescribeSubgraphs(module, module.graph);
+  program.numerics = kNumericsNames[static_cast<size_t>(module.numerics)];
+  program.meta = module.meta;
   if (!module.backward) return program;
   const auto& [backward, saved, tangents] = *module.backward;
   program.backward = Describe(module, backward);
+  program.backward_subgraphs = DescribeSubgraphs(module, backward);
   for (size_t i = 0; i < saved.size(); ++i) {
     program.saved.emplace_back(module.graph.label(module.saved_value(i)).name,
                                backward[saved[i]].label.name);

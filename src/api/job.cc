@@ -6,9 +6,11 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "analysis/inference.h"
 #include "analysis/liveness.h"
 #include "api/logs.h"
 #include "explain/narrate.h"
+#include "passes/lower/legalize.h"
 #include "passes/pack/pack_weights.h"
 #include "passes/passes.h"
 #include "runtime/region_op.h"
@@ -77,6 +79,18 @@ std::string ReasonsOf(const Job& job, const Pass* pass) {
   return fmt::to_string(fmt::join(reasons, ", "));
 }
 
+Job Record(Module& module, const Catalog& catalog, const Settings& settings,
+           PassObservers observers, std::stop_token stop) {
+  Job job;
+  Recorder recorder(module, settings, job);
+  observers.push_back(&recorder);
+  job.pipeline =
+      RunPipeline(module, *catalog.ops, catalog.registry, settings, observers, std::move(stop));
+  recorder.ClosePhase(module);
+  if (job.reached_limit) job.pipeline.warnings.push_back(*job.reached_limit);
+  return job;
+}
+
 }  // namespace
 
 const Catalog& BuiltInCatalog() {
@@ -92,19 +106,26 @@ const Catalog& BuiltInCatalog() {
 
 Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
            PassObservers observers, std::stop_token stop) {
-  Job job;
-  Recorder recorder(module, settings, job);
-  observers.push_back(&recorder);
-  job.pipeline =
-      RunPipeline(module, *catalog.ops, catalog.registry, settings, observers, std::move(stop));
-  recorder.ClosePhase(module);
-  if (job.reached_limit) job.pipeline.warnings.push_back(*job.reached_limit);
+  const OpSet taken(settings);
+  if (taken.empty())
+    return Record(module, catalog, settings, std::move(observers), std::move(stop));
+  Settings spelled = settings;
+  spelled.Set(kLegalizeOption, taken.spelled());  // Its file may be a pipe, which reads only once.
+  const bool is_for_inference = !settings.Get<bool>(kDifferentiate);
+  if (is_for_inference) FreezeForInference(module, *catalog.ops);
+  Job job = Record(module, catalog, spelled, std::move(observers), std::move(stop));
+  FreezeForInference(module, *catalog.ops);  // New calls too.
+  // A search for a culprit stops halfway on purpose.
+  if (job.rewrites == settings.Get<int64_t>("rewrite_limit")) return job;
+  if (std::optional<std::string> warning = RequireLegal(module, taken, job.pipeline.remarks))
+    job.pipeline.warnings.push_back(*std::move(warning));
   return job;
 }
 
 Comparison CompareAsPrograms(const Catalog& catalog, const Module& expected, const Module& actual,
-                             Numerics numerics, uint64_t seed) {
+                             Numerics numerics, uint64_t seed, const GivenData& given) {
   Module reference = expected;
+  if (IsForInference(actual)) FreezeForInference(reference, *catalog.ops);
   std::vector<std::string_view> passes;
   if (DeclarePacks(reference, actual)) passes.push_back(kPackWeights);
   const bool differentiates = actual.backward && !expected.backward;
@@ -114,7 +135,7 @@ Comparison CompareAsPrograms(const Catalog& catalog, const Module& expected, con
            Configure(catalog.registry, {{"passes", fmt::to_string(fmt::join(passes, ","))}}));
   }
   return Compare(*catalog.ops, reference, actual, numerics, seed,
-                 differentiates ? GradientLayouts::kFree : GradientLayouts::kCompared);
+                 differentiates ? GradientLayouts::kFree : GradientLayouts::kCompared, given);
 }
 
 std::string Summarize(const Job& job) {

@@ -9,6 +9,8 @@
 
 namespace graphopt {
 
+struct Report;
+
 struct Job {
   std::vector<Phase> phases;  // One, or two if it differentiated.
   bool has_backward = false;
@@ -22,15 +24,17 @@ struct Job {
 // Immutable, so threads may share it.
 const Catalog& BuiltInCatalog();
 
-// The job points into the catalog.
+// The job points into the catalog. Legalizing makes a graph one for inference, unless it is
+// trained.
 Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
            PassObservers observers = {}, std::stop_token stop = {});
 
 // Where only `actual` is a training program, `expected` is differentiated as it stands. It
-// gets the packs of `actual` likewise.
+// gets the packs of `actual` likewise, and is frozen if that is for inference.
 Comparison CompareAsPrograms(const Catalog& catalog, const Module& expected, const Module& actual,
-                             Numerics numerics, uint64_t seed);
+                             Numerics numerics, uint64_t seed, const GivenData& given = {});
 
+Report ToReport(const Job& job, const Module& module);
 std::string Summarize(const Job& job);
 std::string WriteStatistics(const Job& job);
 

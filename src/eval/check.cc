@@ -10,6 +10,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "eval/binding.h"
 #include "eval/execution.h"
 #include "eval/footprint.h"
 #include "eval/inputs.h"
@@ -21,9 +22,53 @@ namespace {
 
 bool SameType(const Type& a, const Type& b) { return SameButForStrides(a, b) && SameStrides(a, b); }
 
+RealInputs MatchRealInputs(const Graph& expected, const Graph& actual, const GivenData& given) {
+  RealInputs real{given.weights};
+  for (const auto& [own, other] : {std::pair(&expected, &actual), {&actual, &expected}}) {
+    if (given.weights.empty()) break;
+    StoredTensors bound = given.weights;
+    BindPacks(*own, bound);
+    absl::flat_hash_set<std::string> others;
+    for (const NodeId id : Placeholders(*other)) others.insert(IdentityOf((*other)[id]));
+    for (const NodeId id : Placeholders(*own)) {
+      const Node& input = (*own)[id];
+      const auto weight = bound.find(input.label.name);
+      if (weight == bound.end()) continue;
+      real.tensors.emplace(IdentityOf(input), weight->second);
+      if (!others.contains(IdentityOf(input))) real.unshared.insert(IdentityOf(input));
+    }
+  }
+  if (given.inputs) real.tensors.insert(given.inputs->begin(), given.inputs->end());
+  return real;
+}
+
+std::vector<NodeId> SharedInputs(const Graph& graph, const RealInputs& real) {
+  std::vector<NodeId> inputs = Placeholders(graph);
+  std::erase_if(inputs, [&](NodeId id) { return !real.is_shared(graph[id]); });
+  return inputs;
+}
+
+// Real data decide their symbols.
+std::vector<SizeBinding> SizesToTry(const Module& module, const GivenData& given) {
+  std::vector<SizeBinding> candidates = SizeBinding::Candidates(module.graph);
+  if (given.inputs) {
+    candidates.resize(1);
+    FitSizes(module, *given.inputs, candidates.front());
+  }
+  for (const NodeId id : module.graph.nodes()) {
+    const auto weight = given.weights.find(module.graph[id].label.name);
+    if (weight == given.weights.end() || !IsWeight(module.graph, id)) continue;
+    const Dims& shape = weight->second.shape;
+    const Type type = Type::Tensor(weight->second.dtype, Shape(shape.begin(), shape.end()));
+    for (SizeBinding& sizes : candidates)
+      sizes.Learn(module.graph.type(module.graph.result(id)), type);
+  }
+  return candidates;
+}
+
 // Why the two modules cannot be called alike, if they cannot.
 std::optional<std::string> CompareSignatures(const Module& expected, const Module& actual,
-                                             const SizeBinding& sizes) {
+                                             const RealInputs& real, const SizeBinding& sizes) {
   if (expected.backward.has_value() != actual.backward.has_value()) {
     return "only one of the programs has a backward";
   }
@@ -32,7 +77,8 @@ std::optional<std::string> CompareSignatures(const Module& expected, const Modul
                                                actual.backward->tangents, {}, is_set, is_set)) {
     return "the backwards take the gradients of different outputs";
   }
-  const std::vector<NodeId> wanted = Placeholders(expected.graph), got = Placeholders(actual.graph);
+  const std::vector<NodeId> wanted = SharedInputs(expected.graph, real),
+                            got = SharedInputs(actual.graph, real);
   if (wanted.size() != got.size()) {
     return fmt::format("there are {} inputs, not {}", got.size(), wanted.size());
   }
@@ -105,6 +151,10 @@ class Judge {
   Comparison Decide() {
     if (expected_.structure != actual_.structure) {
       verdict_.differences.emplace_back("the outputs differ in number or in nesting");
+      return std::move(verdict_);
+    }
+    if (expected_.observations.size() != actual_.observations.size()) {
+      verdict_.differences.emplace_back("a weight that only one program has is written or trained");
       return std::move(verdict_);
     }
     CompareErrors();
@@ -272,13 +322,15 @@ void AddFindings(std::vector<std::string>& findings, const std::vector<std::stri
 }  // namespace
 
 Comparison Compare(const OpTable& ops, const Module& expected, const Module& actual,
-                   Numerics numerics, uint64_t seed, GradientLayouts layouts) {
+                   Numerics numerics, uint64_t seed, GradientLayouts layouts,
+                   const GivenData& given) {
   const Dropouts dropouts =
       numerics >= Numerics::kResampling ? Dropouts::kKeepAll : Dropouts::kDraw;
-  const std::vector<SizeBinding> candidates = SizeBinding::Candidates(expected.graph);
+  const RealInputs real = MatchRealInputs(expected.graph, actual.graph, given);
+  const std::vector<SizeBinding> candidates = SizesToTry(expected, given);
   Comparison verdict;
   for (const SizeBinding& sizes : candidates) {
-    if (std::optional<std::string> mismatch = CompareSignatures(expected, actual, sizes)) {
+    if (std::optional<std::string> mismatch = CompareSignatures(expected, actual, real, sizes)) {
       verdict.differences.push_back(*std::move(mismatch));
       return verdict;
     }
@@ -286,7 +338,7 @@ Comparison Compare(const OpTable& ops, const Module& expected, const Module& act
       verdict.unchecked.push_back(*std::move(excess));
       return verdict;
     }
-    const ExecutionSetup setup{ops, expected, sizes, seed, dropouts};
+    const ExecutionSetup setup{ops, expected, sizes, seed, dropouts, real};
     const Execution wanted = Execute(setup, expected);
     const bool is_first = &sizes == &candidates.front();
     if (!is_first && wanted.Find(Gap::Kind::kBadSizes) != nullptr) continue;

@@ -1,9 +1,11 @@
 // Runs two modules on the same seeded inputs with the reference evaluator, and compares them.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "formats/stored_tensor.h"
 #include "ir/module.h"
 #include "ops/op_table.h"
 
@@ -19,8 +21,16 @@ struct Comparison {
 // they are a program's own only once it has a backward, and count only between two such programs.
 enum class GradientLayouts : uint8_t { kCompared, kFree };
 
+// Real data in place of seeded, by the names of the nodes. The programs need not have the same
+// weights, if all of those are given: one may hold what the other computes.
+struct GivenData {
+  StoredTensors weights;
+  std::optional<StoredTensors> inputs;
+};
+
 Comparison Compare(const OpTable& ops, const Module& expected, const Module& actual,
                    Numerics numerics, uint64_t seed,
-                   GradientLayouts layouts = GradientLayouts::kCompared);
+                   GradientLayouts layouts = GradientLayouts::kCompared,
+                   const GivenData& given = {});
 
 }  // namespace graphopt

@@ -39,7 +39,7 @@ const Gap* Execution::Find(Gap::Kind kind) const {
 
 Execution Execute(const ExecutionSetup& setup, const Module& module) {
   using Kind = Observation::Kind;
-  const Inputs inputs = MakeInputs(setup.reference, setup.sizes, setup.seed);
+  const Inputs inputs = MakeInputs(setup.reference, module, setup.real, setup.sizes, setup.seed);
   // Another order may round the terms of a matmul whose operands are all inputs.
   for (const Value& input : inputs.placeholders) {
     if (setup.jitter != nullptr) setup.jitter->ShakeResult(input.tensor);
@@ -51,7 +51,7 @@ Execution Execute(const ExecutionSetup& setup, const Module& module) {
           ? interpreter.Run(module.backward->graph, BackwardInputs(setup, module, forward))
           : Returned();
 
-  Execution execution{.structure = {forward.structure, backward.structure},
+  Execution execution{.structure = {forward.structure},
                       .dropout_draws = interpreter.machine().dropout_draws(),
                       .lasting_gaps = interpreter.lasting_gaps(),
                       .has_gaps = interpreter.has_gaps()};
@@ -60,9 +60,13 @@ Execution Execute(const ExecutionSetup& setup, const Module& module) {
     execution.observations.push_back({kind, std::move(name), interpreter.Current(value)});
   };
   std::vector<std::string> names;
+  std::vector<bool> is_shared;
   for (const NodeId id : Placeholders(module.graph)) {
+    const Value& input = inputs.placeholders[names.size()];
     names.push_back(fmt::format("input '{}'", module.graph[id].label.name));
-    observe(Kind::kInput, names.back(), inputs.placeholders[names.size() - 1]);
+    is_shared.push_back(setup.real.is_shared(module.graph[id]));
+    if (is_shared.back() || interpreter.WasWritten(input))
+      observe(Kind::kInput, names.back(), input);
   }
   for (const auto& [target, value] : inputs.attributes) {
     observe(Kind::kInput, fmt::format("attribute '{}'", target), value);
@@ -71,6 +75,7 @@ Execution Execute(const ExecutionSetup& setup, const Module& module) {
     observe(Kind::kOutput, fmt::format("output {}", i), forward.leaves[i]);
   }
   for (size_t i = 0; i < backward.leaves.size(); ++i) {
+    if (!is_shared.at(i) && backward.leaves[i].type.kind == Type::Kind::kNone) continue;
     observe(Kind::kGradient, fmt::format("the gradient of {}", names.at(i)), backward.leaves[i]);
   }
   return execution;

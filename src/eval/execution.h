@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "eval/inputs.h"
 #include "eval/jitter.h"
 #include "eval/machine.h"
 #include "eval/sizes.h"
@@ -22,7 +23,7 @@ struct Observation {
 };
 
 struct Execution {
-  Args structure;                         // Of what each graph returns.
+  Args structure;                         // Of what the forward returns.
   std::vector<Observation> observations;  // The inputs as they were left, then what was returned.
   std::map<double, int64_t> dropout_draws;
   std::vector<std::shared_ptr<const Gap>> lasting_gaps;
@@ -38,10 +39,11 @@ struct ExecutionSetup {
   SizeBinding sizes;
   uint64_t seed;
   Dropouts dropouts;
+  const RealInputs& real;
   Jitter* jitter = nullptr;
 };
 
-// `module` has the reference's number of inputs, and a tangent wherever that has one.
+// `module` has the reference's number of shared inputs, and a tangent wherever that has one.
 Execution Execute(const ExecutionSetup& setup, const Module& module);
 
 }  // namespace graphopt

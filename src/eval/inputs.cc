@@ -4,6 +4,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "analysis/storage.h"
+#include "eval/stored_values.h"
+
 namespace graphopt {
 namespace {
 
@@ -61,40 +64,80 @@ void Share(Tensor& tensor, std::shared_ptr<Elements>& storage) {
   tensor.storage = storage;
 }
 
-}  // namespace
-
-Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,
-                const SizeBinding& sizes, Rng& rng) {
+template <class Make>
+Value OrGap(const Module& module, const Node& node, const Make& make) {
   try {
-    if (graph[id].returns_tuple) GiveUp("it is a tuple");
-    return Draw(sizes.Resolve(graph.type(graph.result(id))), demand, rng);
+    if (node.returns_tuple) GiveUp("it is a tuple");
+    return make();
   } catch (const Error& error) {
     return Value::Unknown(
-        fmt::format("{} gets no data: {}", DescribeNode(module, graph[id].label), error.what()));
+        fmt::format("{} gets no data: {}", DescribeNode(module, node.label), error.what()));
   }
 }
 
-Inputs MakeInputs(const Module& module, const SizeBinding& sizes, uint64_t seed) {
+Value ReadInput(const Module& module, NodeId id, const StoredTensor& tensor,
+                const SizeBinding& sizes) {
+  const Graph& graph = module.graph;
+  return OrGap(module, graph[id],
+               [&] { return ToValue(tensor, sizes.Resolve(graph.type(graph.result(id)))); });
+}
+
+Inputs MakeSharedInputs(const Module& module, const RealInputs& real, const SizeBinding& sizes,
+                        uint64_t seed) {
   const Graph& graph = module.graph;
   SideTable<ValueId, Demand> demands = FindDemands(graph);
   Rng rng(seed, Rng::Purpose::kInputs);
   // The evaluator stores numbers, not bytes, so only tensors of one dtype can overlap.
   std::map<std::pair<std::string, DType>, std::shared_ptr<Elements>> groups;
+  std::optional<Storage> storage;
   Inputs inputs;
   for (const NodeId id : graph.nodes()) {
     if (graph[id].kind() > NodeKind::kGetAttr || graph[id].syntax->value) continue;
+    if (!real.is_shared(graph[id])) continue;
     const Syntax& syntax = *graph[id].syntax;
     Demand demand = demands[graph.result(id)];
     if (module.backward && demand.attenuation > 1) demand.attenuation *= kTrainingAttenuation;
-    Value value = MakeInput(module, graph, id, demand, sizes, rng);
+    const auto given = real.tensors.find(IdentityOf(graph[id]));
+    const bool is_given = given != real.tensors.end();
+    Value value = is_given ? ReadInput(module, id, given->second, sizes)
+                           : MakeInput(module, graph, id, demand, sizes, rng);
     if (!syntax.alias_group.empty() && value.type.is_tensor()) {
-      Share(value.tensor, groups[{syntax.alias_group, value.type.dtype}]);
+      if (is_given && !storage) storage.emplace(graph, /*is_subgraph=*/false);
+      // Real data are kept as they are, unless a write could show that they overlap.
+      if (!is_given || storage->IsWritten(graph.result(id)))
+        Share(value.tensor, groups[{syntax.alias_group, value.type.dtype}]);
     }
     if (syntax.kind == NodeKind::kPlaceholder) {
       inputs.placeholders.push_back(std::move(value));
     } else {
       inputs.attributes.emplace(syntax.target, std::move(value));
     }
+  }
+  return inputs;
+}
+
+}  // namespace
+
+std::string IdentityOf(const Node& input) {
+  const std::vector<std::string>& members = input.syntax->members;
+  return members.empty() ? std::string(input.label.name) : fmt::to_string(fmt::join(members, " "));
+}
+
+Value MakeInput(const Module& module, const Graph& graph, NodeId id, const Demand& demand,
+                const SizeBinding& sizes, Rng& rng) {
+  return OrGap(module, graph[id],
+               [&] { return Draw(sizes.Resolve(graph.type(graph.result(id))), demand, rng); });
+}
+
+Inputs MakeInputs(const Module& reference, const Module& module, const RealInputs& real,
+                  const SizeBinding& sizes, uint64_t seed) {
+  Inputs inputs = MakeSharedInputs(reference, real, sizes, seed);
+  std::vector<Value> shared = std::exchange(inputs.placeholders, {});
+  for (auto next = shared.begin(); const NodeId id : Placeholders(module.graph)) {
+    const Node& node = module.graph[id];
+    inputs.placeholders.push_back(
+        real.is_shared(node) ? std::move(*next++)
+                             : ReadInput(module, id, real.tensors.at(IdentityOf(node)), sizes));
   }
   return inputs;
 }

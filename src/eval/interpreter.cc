@@ -7,6 +7,7 @@
 
 #include "analysis/node_call.h"
 #include "eval/precision.h"
+#include "eval/stored_values.h"
 
 namespace graphopt {
 namespace {
@@ -85,12 +86,7 @@ Value Interpreter::ReadAttribute(const Graph& graph, NodeId id, const Inputs& in
   }
   try {
     if (!syntax.value || !graph.type(graph.result(id)).is_tensor()) GiveUp("it has no value");
-    Value constant = Value::Zeros(sizes_.Resolve(graph.type(graph.result(id))));
-    Elements elements;
-    for (const Arg& element : *syntax.value) elements.push_back(ToNumber(element));
-    if (constant.type.numel() != std::ssize(elements)) GiveUp("its value does not fit its type");
-    constant.tensor.Write(elements);
-    return constant;
+    return ToValue(*syntax.value, sizes_.Resolve(graph.type(graph.result(id))));
   } catch (const Error& error) {
     return Value::Unknown(
         fmt::format("{} gets no data: {}", DescribeNode(module_, graph[id].label), error.what()));

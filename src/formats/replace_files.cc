@@ -9,6 +9,7 @@
 #include <random>
 
 #include "formats/files.h"
+#include "formats/streamed_files.h"
 
 namespace graphopt {
 namespace {
@@ -42,6 +43,9 @@ class Descriptor {
       if (count > 0) contents.remove_prefix(count);
     }
   }
+  void Write(const ByteSource& contents) const {
+    contents([this](std::string_view piece) { Write(piece); });
+  }
   // Some file systems report a full disk only here.
   void Close() { Require(close(std::exchange(number_, -1)) == 0, path_); }
 
@@ -52,7 +56,7 @@ class Descriptor {
 
 // A device or a pipe cannot be replaced, and holds nothing that could be lost. `/dev/stderr` may
 // lead to a log, which must be added to. Returns whether the file is one of those.
-bool WriteIfStream(const NewContents& file) {
+bool WriteIfStream(const StreamedFile& file) {
   struct stat status{};
   if (stat(file.path.c_str(), &status) != 0) return false;
   for (const int standard : {STDOUT_FILENO, STDERR_FILENO}) {
@@ -72,14 +76,26 @@ class HeldSignals {
   HeldSignals() {
     sigset_t held;
     sigemptyset(&held);
-    for (const int each : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ}) sigaddset(&held, each);
+    for (const int each : kSignals) sigaddset(&held, each);
     pthread_sigmask(SIG_BLOCK, &held, &before_);
   }
   ~HeldSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
   HeldSignals(const HeldSignals&) = delete;
   HeldSignals& operator=(const HeldSignals&) = delete;
 
+  // Whether one waits that will end the process.
+  bool IsFatal() const {
+    sigset_t pending;
+    sigpending(&pending);
+    return std::ranges::any_of(kSignals, [&](int each) {
+      struct sigaction action{};
+      return sigismember(&pending, each) == 1 && sigismember(&before_, each) == 0 &&
+             sigaction(each, nullptr, &action) == 0 && action.sa_handler == SIG_DFL;
+    });
+  }
+
  private:
+  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ};
   sigset_t before_{};
 };
 
@@ -87,23 +103,26 @@ class HeldSignals {
 // A link stays a link.
 class Draft {
  public:
-  explicit Draft(const NewContents& file) : file_(file), target_(FollowLinks(file.path)) {}
+  explicit Draft(const StreamedFile& file) : file_(file), target_(FollowLinks(file.path)) {}
   ~Draft() {
     if (!draft_.empty()) unlink(draft_.c_str());
+    if (!backup_.empty()) unlink(backup_.c_str());
   }
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
 
-  void Write() {
+  void Write(const HeldSignals& signals) {
     struct stat old{};
-    const bool replaces = stat(target_.c_str(), &old) == 0;
-    const fs::path draft =
-        target_.parent_path() / fmt::format(".graphopt-{:08x}.tmp", std::random_device()());
-    const mode_t mode = replaces ? old.st_mode & ALLPERMS : DEFFILEMODE;
+    replaces_ = stat(target_.c_str(), &old) == 0;
+    const fs::path draft = FreshPath();
+    const mode_t mode = replaces_ ? old.st_mode & ALLPERMS : DEFFILEMODE;
     Descriptor out(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), file_.path);
     draft_ = draft;
-    out.Write(file_.contents);
-    if (replaces) {
+    file_.contents([&](std::string_view piece) {
+      if (signals.IsFatal()) throw Cancelled();  // Weights may take minutes.
+      out.Write(piece);
+    });
+    if (replaces_) {
       fchmod(out.number(), mode);  // Undoes the umask, where the file system has modes.
       // Otherwise a power cut could leave neither version. Not every file system can.
       Require(fsync(out.number()) == 0 || errno == EINVAL, file_.path);
@@ -111,14 +130,29 @@ class Draft {
     out.Close();
   }
 
-  void Publish() {
+  void Publish(bool may_be_withdrawn) {
+    if (const fs::path backup = may_be_withdrawn && replaces_ ? FreshPath() : fs::path();
+        !backup.empty() && link(target_.c_str(), backup.c_str()) == 0)
+      backup_ = backup;
     Require(rename(draft_.c_str(), target_.c_str()) == 0, file_.path);
     draft_.clear();
   }
 
+  // Puts back what was there, if it has been published.
+  void Withdraw() {
+    if (!draft_.empty()) return;
+    if (!replaces_) unlink(target_.c_str());
+    if (!backup_.empty()) rename(std::exchange(backup_, {}).c_str(), target_.c_str());
+  }
+
  private:
-  const NewContents& file_;
-  fs::path target_, draft_;
+  fs::path FreshPath() const {
+    return target_.parent_path() / fmt::format(".graphopt-{:08x}.tmp", std::random_device()());
+  }
+
+  const StreamedFile& file_;
+  fs::path target_, draft_, backup_;
+  bool replaces_ = false;
 };
 
 }  // namespace
@@ -128,14 +162,26 @@ void ReplaceFile(const fs::path& path, std::string_view contents) {
 }
 
 void ReplaceFiles(const std::vector<NewContents>& files) {
-  std::vector<const NewContents*> regular;
-  for (const NewContents& file : files) {
+  std::vector<StreamedFile> streamed;
+  streamed.reserve(files.size());
+  for (const auto& [path, contents] : files) streamed.push_back({path, SourceOf(contents)});
+  ReplaceStreamedFiles(streamed);
+}
+
+void ReplaceStreamedFiles(const std::vector<StreamedFile>& files) {
+  std::vector<const StreamedFile*> regular;
+  for (const StreamedFile& file : files) {
     if (!WriteIfStream(file)) regular.push_back(&file);  // A stream may block, so signals work.
   }
   const HeldSignals held;
   std::list<Draft> drafts;
-  for (const NewContents* file : regular) drafts.emplace_back(*file).Write();
-  for (Draft& draft : drafts) draft.Publish();
+  for (const StreamedFile* file : regular) drafts.emplace_back(*file).Write(held);
+  try {
+    for (Draft& draft : drafts) draft.Publish(/*may_be_withdrawn=*/&draft != &drafts.back());
+  } catch (const Error&) {
+    for (Draft& draft : drafts) draft.Withdraw();
+    throw;
+  }
 }
 
 }  // namespace graphopt

@@ -26,6 +26,7 @@
 #include "python/casts.h"
 #include "python/op_schemas.h"
 #include "python/regions.h"
+#include "python/tensors.h"
 #include "python/tuning.h"
 
 namespace graphopt {
@@ -93,6 +94,8 @@ Run RunOn(const Context& context, std::string_view text, const Assignments& opti
                   : LogLevels(),
               sink);
     run.settings = Configure(catalog.registry, options);
+    if (is_traced && !run.settings.Get<std::string>("legalize").empty())
+      Fail("the option 'legalize' is for a Program, from graphopt.capture or graphopt.load");
     run.job = RunJob(run.after, catalog, run.settings, {&logs});
     run.logs = std::move(sink->records);
     return run;
@@ -258,6 +261,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   graphopt::DefineTuning(module);
   graphopt::DefineCasts(module);
   graphopt::DefineRegions(module);
+  graphopt::DefineTensorFiles(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });
   module.def(

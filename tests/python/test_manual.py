@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import runpy
 import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -44,6 +46,20 @@ def test_the_readme_runs(tmp_path, monkeypatch):
     names = {}
     exec(readme_script(), names)
     assert names["outputs"][0].shape == names["x"].shape
+
+
+def test_the_page_on_weights_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    (saving, loading), (script,) = (blocks("docs/weights.md", each) for each in ("python", "sh"))
+    exec(saving, names)
+    for line in script.replace("\\\n", "").splitlines():
+        if line.startswith("python -m"):
+            monkeypatch.setattr(sys, "argv", line.split()[2:])
+            runpy.run_module("graphopt", run_name="__main__")
+        else:
+            run_command(*line.split()[1:])
+    exec(loading, names)
 
 
 def test_the_first_commands_run(tmp_path):

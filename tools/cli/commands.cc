@@ -10,14 +10,17 @@
 #include <map>
 
 #include "api/artifacts.h"
+#include "api/folding.h"
 #include "explain/explain.h"
 #include "explain/picture.h"
 #include "explain/record_files.h"
 #include "explain/report.h"
 #include "formats/files.h"
 #include "formats/json.h"
+#include "formats/safetensors.h"
 #include "formats/text.h"
 #include "tools/cli/graphviz.h"
+#include "tools/cli/tensor_files.h"
 
 namespace graphopt::cli {
 namespace {
@@ -54,6 +57,16 @@ Catalog LoadPlugins(const std::vector<std::string>& libraries) {
   return catalog;
 }
 
+// The old weights are lost, so the old graph must go with them.
+void CheckWeightsOutput(const OptArguments& arguments) {
+  if (arguments.weights_output == "-") Fail("--weights-out needs a file");
+  if (!IsSameFile(arguments.weights_output, arguments.tensors.weights) ||
+      IsSameFile(arguments.output, arguments.input))
+    return;
+  Fail("writing the new weights would overwrite {}, which {} still needs; name another file",
+       arguments.tensors.weights, arguments.input);
+}
+
 }  // namespace
 
 Commands::Commands(const std::vector<std::string>& plugins)
@@ -69,6 +82,7 @@ Settings Commands::SettingsFor(const OptionFlags& flags, const Assignments& defa
   if (flags.target) configuration.Set("target", *flags.target, "--target");
   if (flags.table) configuration.Set("tuning_table", *flags.table, "--table");
   if (flags.until) configuration.Set("until", *flags.until, "--until");
+  if (flags.legalize) configuration.Set("legalize", *flags.legalize, "--legalize");
   if (flags.training) configuration.Set("training", "true", "--training");
   return std::move(configuration).Finish();
 }
@@ -97,12 +111,14 @@ void Commands::Write(const std::string& path, std::string_view contents) {
 }
 
 std::pair<int, std::string> Commands::Judge(const Module& expected, const Module& actual,
-                                            Numerics numerics, uint64_t seed, bool allows_unchecked,
+                                            Numerics numerics, uint64_t seed,
+                                            const GivenData& given, bool allows_unchecked,
                                             Progress& progress) {
   progress.Show("checking");
   logs_["check"].info("evaluating {} and {} calls with seed {}", expected.CountCalls(),
                       actual.CountCalls(), seed);
-  const Comparison comparison = CompareAsPrograms(catalog_, expected, actual, numerics, seed);
+  const Comparison comparison =
+      CompareAsPrograms(catalog_, expected, actual, numerics, seed, given);
   progress.End();
   for (const std::string& reason : comparison.unchecked)
     spdlog::warn("warning: unchecked: {}", reason);
@@ -121,7 +137,8 @@ std::pair<int, std::string> Commands::Judge(const Module& expected, const Module
 }
 
 int Commands::Opt(const OptArguments& arguments) {
-  const Settings settings = SettingsFor(arguments.flags);
+  const bool folds = !arguments.weights_output.empty();
+  const Settings settings = SettingsFor(arguments.flags, folds ? FoldingDefaults() : Assignments());
   if (arguments.print_config) {
     const Module module = arguments.input.empty() ? Module() : Read(arguments.input);
     Write("-", settings.Print(*settings.TargetFor(module)));
@@ -129,18 +146,24 @@ int Commands::Opt(const OptArguments& arguments) {
   }
   if (arguments.input.empty()) Fail("IN is required: a graph, or - for standard input");
   WillWrite(arguments.output, kGraphFile);
+  if (folds) CheckWeightsOutput(arguments);
+  WillWrite(arguments.weights_output, kWeightsFile);
   WillWrite(arguments.statistics, "the statistics");
   CheckForArtifacts(settings, !arguments.artifacts.empty());
   Progress progress(logs_.is_quiet() && !arguments.print_after_each && !arguments.remarks);
   progress.Show("reading");
   // Never freed: taking a large graph apart would add a tenth to the process's time.
   static Module& module = *new Module(Read(arguments.input));
+  GivenData given = ReadTensorFiles(module, arguments.tensors);
+  std::optional<Folding> folding;
+  if (folds) folding.emplace(catalog_, given.weights);
   const bool keeps_input = arguments.check || !arguments.artifacts.empty();
   const Module input = keeps_input ? module : Module();
   GraphPrinter printer;
   PassObservers observers = {&logs_, &progress};
   if (arguments.print_after_each) observers.push_back(&printer);
-  const Job job = RunJob(module, catalog_, settings, observers);
+  const Job job = folds ? folding->Run(module, settings, observers)
+                        : RunJob(module, catalog_, settings, observers);
   if (arguments.remarks) {
     for (const Remark& remark : job.pipeline.remarks)
       spdlog::info("{}", DescribeRemark(module, remark));
@@ -154,12 +177,21 @@ int Commands::Opt(const OptArguments& arguments) {
     logs_["io"].info("writing artifacts to {}", arguments.artifacts);
     SaveFolder(arguments.artifacts, artifacts.Write());
   }
-  const auto [status, verdict] = arguments.check ? Judge(input, module, module.numerics, /*seed=*/0,
-                                                         arguments.allows_unchecked, progress)
-                                                 : std::pair(kSuccess, std::string());
+  if (folds && arguments.check) given.weights = folding->BindAll(module);
+  const auto [status, verdict] = arguments.check
+                                     ? Judge(input, module, module.numerics, /*seed=*/0, given,
+                                             arguments.allows_unchecked, progress)
+                                     : std::pair(kSuccess, std::string());
   progress.End();
   if (!arguments.statistics.empty()) Write(arguments.statistics, WriteStatistics(job));
-  if (status == kSuccess) Write(arguments.output, WriteJson(module));
+  if (status == kSuccess && folds) {
+    const std::string graph = WriteJson(module);
+    ReplaceStreamedFiles(
+        {{arguments.weights_output, WriteSafetensors(folding->FileFor(module))},
+         {arguments.output == "-" ? "/dev/stdout" : arguments.output, SourceOf(graph)}});
+  } else if (status == kSuccess) {
+    Write(arguments.output, WriteJson(module));
+  }
   std::cerr << Summarize(job) << verdict;
   return status;
 }
@@ -173,8 +205,15 @@ int Commands::Check(const CheckArguments& arguments) {
       arguments.numerics
           ? Numerics(ParseChoice("numerics class", *arguments.numerics, kNumericsNames))
           : std::max({Numerics::kReassociating, expected.numerics, actual.numerics});
-  const auto [status, verdict] =
-      Judge(expected, actual, numerics, arguments.seed, arguments.allows_unchecked, progress);
+  GivenData given = ReadTensorFiles(expected, arguments.tensors);
+  const TensorFlags own{arguments.actual_weights, "", arguments.tensors.allows_extra};
+  for (const auto& [name, weight] : ReadTensorFiles(actual, own).weights) {
+    if (HaveEqualContents(given.weights.emplace(name, weight).first->second, weight)) continue;
+    Write("-", fmt::format("check: the graphs differ\n  the weight '{}' has other values\n", name));
+    return kDifferent;
+  }
+  const auto [status, verdict] = Judge(expected, actual, numerics, arguments.seed, given,
+                                       arguments.allows_unchecked, progress);
   Write("-", verdict);
   return status;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/logs.h"
+#include "eval/check.h"
 #include "formats/file_guard.h"
 #include "plugin/catalog.h"
 #include "tools/cli/progress.h"
@@ -24,19 +25,36 @@ inline constexpr std::string_view kUncheckedHint =
 // The flags that set options.
 struct OptionFlags {
   std::vector<std::string> configs, assignments;
-  std::optional<std::string> passes, target, table, until;
+  std::optional<std::string> passes, target, table, until, legalize;
   bool training = false;
+};
+
+// The flags that name files of tensors. Each may be empty.
+struct TensorFlags {
+  std::string weights, inputs;
+  bool allows_extra = false;
 };
 
 struct OptArguments {
   std::string input;
   std::string output = "-";
   OptionFlags flags;
-  std::string artifacts, statistics;
+  TensorFlags tensors;
+  std::string weights_output, artifacts, statistics;
   bool print_config = false;
   bool check = false, allows_unchecked = false;
   bool remarks = false;
   bool print_after_each = false;
+};
+
+struct RunArguments {
+  std::string input;
+  std::string output = "-";
+  std::string written;
+  OptionFlags flags;
+  TensorFlags tensors;
+  uint64_t seed = 0;
+  int threads = 1;
 };
 
 struct TuneArguments {
@@ -57,6 +75,8 @@ struct DiffArguments {
 struct CheckArguments {
   std::string expected, actual;
   std::optional<std::string> numerics;
+  TensorFlags tensors;
+  std::string actual_weights;  // If they are not the reference's.
   bool allows_unchecked = false;
   uint64_t seed = 0;
 };
@@ -82,6 +102,7 @@ class Commands {
   explicit Commands(const std::vector<std::string>& plugins);
 
   int Opt(const OptArguments& arguments);
+  int Run(const RunArguments& arguments);
   int Check(const CheckArguments& arguments);
   int Bisect(const CulpritArguments& arguments);
   int Reduce(const CulpritArguments& arguments);
@@ -103,7 +124,8 @@ class Commands {
   void Write(const std::string& path, std::string_view contents);
   // Returns the exit status and the verdict.
   std::pair<int, std::string> Judge(const Module& expected, const Module& actual, Numerics numerics,
-                                    uint64_t seed, bool allows_unchecked, Progress& progress);
+                                    uint64_t seed, const GivenData& given, bool allows_unchecked,
+                                    Progress& progress);
 
   FileGuard guard_;  // First, since plugins are files too.
   Catalog catalog_;

@@ -39,6 +39,10 @@ void AddPipeline(CLI::App& command, OptionFlags& flags) {
   command.add_option("--until", flags.until, "pre_grad or post_grad (default)")->type_name("STAGE");
   command.add_flag("--training", flags.training,
                    "Differentiate the graph into a forward/backward pair");
+  command
+      .add_option("--legalize", flags.legalize,
+                  "Leave only Core ATen's ops, or those that a file lists")
+      ->type_name("core_aten|FILE");
 }
 
 void AddOptionFlags(CLI::App& command, OptionFlags& flags) {
@@ -56,11 +60,50 @@ CLI::Option* AddAllowUnchecked(CLI::App& command, bool& allows_unchecked) {
                           "Accept a check that could not compare everything");
 }
 
+// Returns the option for the weights.
+CLI::Option* AddTensorFlags(CLI::App& command, TensorFlags& flags) {
+  CLI::Option* weights =
+      command.add_option("--weights", flags.weights, "Safetensors, by their state_dict names")
+          ->type_name("FILE");
+  command
+      .add_flag("--allow-extra-weights", flags.allows_extra,
+                "Skip the tensors that the graph does not know")
+      ->needs(weights);
+  command.add_option("--inputs", flags.inputs, "Safetensors, by their placeholders' names")
+      ->type_name("FILE");
+  return weights;
+}
+
+CLI::App* AddRun(CLI::App& app, RunArguments& arguments) {
+  CLI::App* run = app.add_subcommand("run", "Run a graph or a training pair, without PyTorch");
+  run->add_option("IN", arguments.input, kInputHelp)->required();
+  run->add_option("-o,--output", arguments.output,
+                  "Where to write the results and gradients, as safetensors")
+      ->type_name("OUT");
+  AddTensorFlags(*run, arguments.tensors);
+  run->add_option("--written", arguments.written,
+                  "Write the weights and inputs that the graph updates")
+      ->type_name("FILE");
+  run->add_option("--seed", arguments.seed, "For dropout and other draws (default: 0)");
+  run->add_option("--threads", arguments.threads, "For regions (default: 1)")
+      ->check(CLI::Range(1, 1024));
+  AddConfigs(*run, arguments.flags);
+  run->footer(
+      "Example:\n  graphopt run model.json --weights model.safetensors --inputs inputs.safetensors "
+      "-o results.safetensors");
+  return run;
+}
+
 CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
   CLI::App* opt = app.add_subcommand("opt", "Optimize a graph");
   opt->add_option("IN", arguments.input, kInputHelp);
   opt->add_option("-o,--output", arguments.output, kOutputHelp)->type_name("OUT");
   AddOptionFlags(*opt, arguments.flags);
+  CLI::Option* weights = AddTensorFlags(*opt, arguments.tensors);
+  opt->add_option("--weights-out", arguments.weights_output,
+                  "Fold constants, and write the new graph's weights here")
+      ->type_name("FILE")
+      ->needs(weights);
   opt->add_flag("--print-config", arguments.print_config,
                 "Print the options in force and where each was set, and stop; needs no IN");
   CLI::Option* check = opt->add_flag("--check", arguments.check,
@@ -76,6 +119,8 @@ CLI::App* AddOpt(CLI::App& app, OptArguments& arguments) {
   opt->footer(
       "Examples:\n"
       "  graphopt opt model.json -o out.json --artifacts art/\n"
+      "  graphopt opt model.json -o out.json --weights model.safetensors --weights-out "
+      "out.safetensors\n"
       "  graphopt opt model.json --passes batch_linear --set profit=always --check\n"
       "  graphopt opt model.json -o out.json --training --set "
       "activation_quantization.size_in_mb=0.1");
@@ -128,6 +173,10 @@ CLI::App* AddCheck(CLI::App& app, CheckArguments& arguments) {
                    "and at least reassociating)")
       ->type_name("CLASS");
   check->add_option("--seed", arguments.seed, "For the inputs (default: 0)");
+  CLI::Option* weights = AddTensorFlags(*check, arguments.tensors);
+  check->add_option("--weights-b", arguments.actual_weights, "B's weights, if they were folded")
+      ->type_name("FILE")
+      ->needs(weights);
   AddAllowUnchecked(*check, arguments.allows_unchecked);
   return check;
 }
@@ -171,6 +220,8 @@ int Run(int argc, char** argv) {
 
   OptArguments opt_arguments;
   const CLI::App* opt = AddOpt(app, opt_arguments);
+  RunArguments run_arguments;
+  const CLI::App* run = AddRun(app, run_arguments);
 
   std::string input, output = "-";
   bool is_strict = false;
@@ -231,6 +282,7 @@ int Run(int argc, char** argv) {
   }
   Commands commands(plugins);
   if (*opt) return commands.Opt(opt_arguments);
+  if (*run) return commands.Run(run_arguments);
   if (*verify) return commands.Verify(input, is_strict);
   if (*print) return commands.Print(print_arguments);
   if (*explain) return commands.Explain(input, what);

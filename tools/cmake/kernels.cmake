@@ -1,4 +1,4 @@
-# The kernels are apart from the optimizer's objects, so that the command line never loads libhwy,
+# The kernels are apart from the optimizer's objects. The command line takes them without libhwy,
 # which would add 5 ms to each start.
 graphopt_need(hwy hwy::hwy)
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/kernels/cpu/*.cc src/kernels/tiles/*.cc)
@@ -8,8 +8,8 @@ target_link_libraries(graphopt_kernels PUBLIC graphopt_plugin graphopt_warnings 
 # A fused multiply and add would round otherwise than the reference does.
 target_compile_options(graphopt_kernels PRIVATE -ffp-contract=off)
 
-# So is the one public class that calls them.
-add_library(graphopt_region OBJECT src/api/region.cc)
+# So are the public classes that call them.
+add_library(graphopt_region OBJECT src/api/region.cc src/api/runner.cc)
 target_link_libraries(graphopt_region PRIVATE graphopt_objects)
 
 if(GRAPHOPT_CUDA)

@@ -9,3 +9,6 @@ endif()
 
 add_executable(tiny main.cc convert.cc)
 target_link_libraries(tiny PRIVATE graphopt::graphopt)
+
+add_executable(serve serve.cc)
+target_link_libraries(serve PRIVATE graphopt::graphopt)

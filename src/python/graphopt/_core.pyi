@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from torch import Tensor
+
 _T = TypeVar("_T")
 
 def canonicalize(json_text: str, /) -> str:
@@ -11,6 +13,26 @@ def canonicalize(json_text: str, /) -> str:
 
 def to_text(json_text: str, /) -> str:
     """Prints a graph in the text form."""
+
+def replace_file(path: str | os.PathLike[str], contents: bytes, /) -> None:
+    """Atomically."""
+
+def load_tensors(
+    graph: str,
+    weights: str | os.PathLike[str] | None,
+    inputs: str | os.PathLike[str] | None,
+    allows_extra: bool,
+) -> dict[str, tuple[str, list[int], Tensor]]:
+    """By the name of each node, its dtype, its shape and its bytes, which map the file."""
+
+def save_with_tensors(
+    graph: str,
+    path: str | os.PathLike[str],
+    tensors: dict[str, tuple[str, list[int], Tensor]],
+    weights: str | os.PathLike[str] | None,
+    inputs: str | os.PathLike[str] | None,
+) -> None:
+    """Replaces all of the files, or none."""
 
 class Run:
     """One run of the pipeline."""

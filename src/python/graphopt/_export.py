@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -26,6 +26,7 @@ class Export:
     inputs: list[Any]  # One for each placeholder.
     supplied: dict[str, Any]
     shape_env: ShapeEnv | None
+    notes: Json = field(default_factory=dict)  # On the model, for the document's `meta`.
 
 
 def export_graph(

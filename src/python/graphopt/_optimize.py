@@ -54,15 +54,16 @@ def optimize(program: object, options: Tree = None) -> object:
 def _optimize_program(program: Program, options: Options) -> Program:
     run = run_logged(program._json_text, options.pairs, options.plugins, is_traced=False)
     options.save_artifacts(run)
-    text, inputs = run.graph(True), program.example_inputs
+    text, inputs, names = run.graph(True), program.example_inputs, program._names
     if options.settings["pack_weights"] and inputs:
-        names = (node["name"] for node in placeholders(json.loads(program._json_text)))
-        given = dict(zip(names, inputs, strict=True))
-        inputs = tuple(
-            given[node["name"]] if node["name"] in given else _pack(node, given)
+        given = program._values()
+        values = {
+            node["name"]: given[node["name"]] if node["name"] in given else _pack(node, given)
             for node in placeholders(json.loads(text))
-        )
-    return Program(text, inputs, program._supplied)
+            if node["name"] in given or given.keys() >= set(node.get("members", [None]))
+        }
+        inputs, names = tuple(values.values()), names and list(values)
+    return Program(text, inputs, program._supplied, names)
 
 
 def _pack(placeholder: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> torch.Tensor:

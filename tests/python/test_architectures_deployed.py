@@ -1,0 +1,24 @@
+"""Each architecture gives eager's result through `graphopt run`, and legalizes to Core ATen."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+from workloads.architectures import ARCHITECTURES
+
+from tensor_files import Files, outside_core_aten
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_it_runs_as_it_is_and_in_core_aten(tmp_path, name):
+    model, inputs = ARCHITECTURES[name]()
+    files = Files.of_model(tmp_path, model, inputs)
+    (expected := model(*inputs)).backward(torch.ones_like(expected))
+    gradients = {f"grad.{key}": w.grad for key, w in model.named_parameters() if w.grad is not None}
+    assert_close(files.run(), {"0": expected}, rtol=1e-4, atol=1e-4)
+    updates = {"aten.copy_.default"} if name == "resnet" else set()
+    for flags, more in ([], {}), (["--training"], gradients):
+        legal = files.fold("--legalize", "core_aten", "--check", *flags)
+        assert outside_core_aten(legal.targets()) == updates
+        assert_close(legal.run(), {"0": expected, **more}, rtol=1e-3, atol=1e-4)
