@@ -13,6 +13,7 @@
 #include "analysis/node_call.h"
 #include "eval/binding.h"
 #include "eval/constant_evaluator.h"
+#include "formats/names.h"
 #include "rewrite/rewriter.h"
 
 namespace graphopt {
@@ -39,6 +40,7 @@ class Folder {
         graph_(unit_.graph),
         rewriter_(context, unit_),
         folded_(folded) {
+    NameNewNodes(module_);  // Data are bound by name, and a new pack has none yet.
     BindPacks(graph_, weights);
     for (const NodeId id : graph_.nodes()) {
       if (IsWeight(graph_, id)) keys_.insert(KeyOf(graph_[id]));

@@ -230,6 +230,10 @@ std::optional<std::string> RequireLegal(const Module& module, const OpSet& ops,
                          labels.size() == 1 ? "" : "s", DescribeNode(module, labels.front()),
                          reason.empty() ? "" : ": ", reason);
   }
+  // The trace's own words are about a backward.
+  const std::string_view untraced = reasons[module.graph[module.graph.last()].label.origin];
+  if (const size_t node = untraced.find("node '"); node != untraced.npos)
+    lines += fmt::format("\nwrites in place stay because of {}", untraced.substr(node));
   if (!left.empty()) Fail("cannot legalize: these ops are not in the list, and stay{}", lines);
   if (stored.empty()) return std::nullopt;
   return fmt::format(

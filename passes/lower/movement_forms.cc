@@ -79,15 +79,6 @@ Arg RepeatInterleave(const FormCall& c) {
   return steps.Call("slice.Tensor", 0, 0, length).Call("cumsum", 0, c.input().dtype);
 }
 
-Arg EmbeddingBag(const FormCall& c) {
-  Args args(c.args().begin(), c.args().end());
-  args.resize(9);
-  const int64_t padding = c.has("padding_idx") ? c.integer("padding_idx") : -1;
-  const bool wraps = c.op().name == "embedding_bag.padding_idx" && c.has("padding_idx");
-  args.back() = wraps && padding < 0 ? c.input().shape.front() + padding : padding;
-  return c.Emit("_embedding_bag", std::move(args));
-}
-
 }  // namespace
 
 void AddMovementForms(FormTable& table) {
@@ -116,7 +107,9 @@ void AddMovementForms(FormTable& table) {
   table.Add("slice_backward", IntoZeros("slice_scatter"));
   table.Add("select_backward", IntoZeros("select_scatter"));
   table.Add("repeat_interleave.Tensor", RepeatInterleave);
-  table.Add("embedding_bag embedding_bag.padding_idx _embedding_bag_forward_only", EmbeddingBag);
+  table.Add("_embedding_bag_forward_only", [](const FormCall& c) {
+    return c.Emit("_embedding_bag", Args(c.args().begin(), c.args().end()));
+  });
   table.Add("sort.stable", [](const FormCall& c) {
     if (c.flag("stable")) GiveUp("Core ATen's sort need not be stable");
     return c["self"].Call("sort", c["dim"], c["descending"]);

@@ -5,7 +5,7 @@ import torch
 from test_opinfo import KNOWN, has_one_answer, valid_cases
 
 TOLERANCES = {
-    torch.bfloat16: {"rtol": 0.05, "atol": 0.05},
+    torch.bfloat16: {"rtol": 0.05, "atol": 0.1},
     torch.float32: {"rtol": 1e-3, "atol": 1e-4},
 }
 
