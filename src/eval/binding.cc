@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "analysis/verify.h"
 #include "eval/weight_notes.h"
 
 namespace graphopt {
@@ -148,6 +149,11 @@ StoredTensors BindWeights(const Module& module, const StoredTensors& file, Extra
   for (const std::string& name : file | std::views::keys) {
     if (extras == ExtraWeights::kFail && !known.contains(name) && !notes.Ignores(name))
       extra.push_back(name);
+  }
+  for (const NodeId id : Placeholders(graph)) {
+    if (!std::ranges::binary_search(extra, graph[id].label.name) || IsWeight(graph, id)) continue;
+    Fail("extra tensor '{}': in the graph that is an input, and no parameter or buffer",
+         graph[id].label.name);
   }
   FailUnlessMatched("weight", missing, extra);
   SizeBinding sizes;

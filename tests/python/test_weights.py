@@ -46,6 +46,7 @@ def renamed(name):
 EMPTY = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}
 DAMAGES = {
     "missing weight 'fc.bias'; extra tensor 'fc.bais'": renamed("fc.bais"),
+    "'x': in the graph that is an input": with_header(lambda header: header.update(x=EMPTY)),
     "extra tensor 'more'": with_header(lambda header: header.update(more=EMPTY)),
     "'fc.weight': wrong shape: it is float32[3, 2], but the graph takes float32[2, 3]": with_entry(
         shape=[3, 2]
