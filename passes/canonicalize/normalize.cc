@@ -35,6 +35,22 @@ Outcome RelaxView(Rewriter& rewriter, NodeId view) {
   return Applied(kViewAsReshape);
 }
 
+// A tuple in which some results are None, and so have nothing to stand in for them.
+void ExpandWithGaps(Rewriter& rewriter, NodeId id) {
+  const Graph& graph = rewriter.graph();
+  const Op& op = *graph[id].call->op;
+  const Args args = rewriter.ArgumentsOf(id);
+  const Args results = op.normal_form(rewriter, {op, args, rewriter, graph[id].mode}).items();
+  for (uint32_t i = 0; i < results.size(); ++i) {
+    if (!results[i].is_none()) {
+      rewriter.ReplaceUses(graph.result(id, i), results[i]);
+    } else if (graph.has_uses(graph.result(id, i))) {
+      GiveUp("a result that is None is used");
+    }
+  }
+  rewriter.Remove(id);
+}
+
 Outcome TakeNormalForm(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
   const Node& node = graph[id];
@@ -50,7 +66,12 @@ Outcome TakeNormalForm(Rewriter& rewriter, NodeId id) {
   // A query for a size has no form of its own: its users take the size as an expression.
   const auto is_int = [&](ValueId value) { return graph.type(value).kind == Type::Kind::kInt; };
   if (!node.call->op->normal_form || std::ranges::any_of(graph.results(id), is_int)) return {};
-  rewriter.ExpandNode(id, node.call->op->normal_form);
+  const auto is_none = [&](ValueId value) { return graph.type(value).kind == Type::Kind::kNone; };
+  if (node.returns_tuple && std::ranges::any_of(graph.results(id), is_none)) {
+    ExpandWithGaps(rewriter, id);
+  } else {
+    rewriter.ExpandNode(id, node.call->op->normal_form);
+  }
   return Applied(kNormalForm);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/coverage.h"
 #include "analysis/node_call.h"
 
 namespace graphopt {
@@ -134,11 +135,8 @@ TypeAudit AuditTypes(const Module& module, Typer& typer) {
     for (const NodeId id : graph->nodes()) {
       const Node& node = (*graph)[id];
       if (!node.is_call()) continue;
-      const Typing* typing =
-          node.call == nullptr
-              ? nullptr
-              : &typer.Infer(node.call, node.mode, TypesOf(*graph, graph->operands(id)));
-      if (typing == nullptr || !typing->undecided.empty()) {
+      const Typing* typing = InferFully(*graph, id, typer);
+      if (typing == nullptr) {
         audit.not_inferred.emplace_back(TargetOf(node));
         continue;
       }

@@ -56,6 +56,7 @@ Results TraceExpansion(const OpTable& ops, const Invocation& call) {
   Results results;
   const Arg returned = call.op().definition()(tracer, {call.op(), args, tracer, mode});
   returned.ForEachLeaf([&](const Arg& leaf) {
+    if (leaf.is_none()) return results.push_back({.kind = Type::Kind::kNone});
     results.push_back(leaf.is<Ref>() ? tracer.type(leaf.get<Ref>()) : Type::Int(tracer.size(leaf)));
   });
   return results;

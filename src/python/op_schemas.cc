@@ -43,9 +43,20 @@ nb::dict OpSchemas() {
   for (const Op& op : OpTable::BuiltIn().all()) {
     nb::list parameters;
     for (const Parameter& parameter : op.schema.parameters) parameters.append(ToPython(parameter));
-    schemas[op.schema.target.c_str()] =
-        nb::make_tuple(parameters, op.schema.returns_tuple,
-                       !op.derivatives.empty() && !op.expansion() && !op.training_form);
+    nb::list spellings;
+    for (const Spelling& spelling : op.spellings) spellings.append(spelling.target);
+    const Op& computed = op.functional != nullptr ? *op.functional : op;
+    const bool is_defined = static_cast<bool>(computed.definition());
+    nb::dict entry;
+    entry["parameters"] = parameters;
+    entry["spellings"] = spellings;
+    entry["returns_tuple"] = op.schema.returns_tuple;
+    entry["has_type_rule"] = op.type_rule || is_defined;
+    entry["has_kernel"] = computed.kernel || is_defined;
+    entry["has_derivative"] = !computed.derivatives.empty() || is_defined;
+    entry["has_own_derivative"] =
+        !op.derivatives.empty() && !op.expansion() && !(op.training_form && op.effects_rule);
+    schemas[op.schema.target.c_str()] = entry;
   }
   return schemas;
 }

@@ -4,7 +4,7 @@
 
 namespace graphopt {
 
-// The op table's schemas as plain Python values, so that tests can hold them to PyTorch's.
+// The op table as plain Python values: each op's schema and spellings, and which rules it has.
 nanobind::dict OpSchemas();
 
 }  // namespace graphopt

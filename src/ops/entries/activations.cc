@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/elementwise.h"
 #include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
@@ -163,6 +164,25 @@ void AddSmoothActivations(OpTable& table) {
       .UnderAutocast(Autocast::kFloat32OnGpu);
 }
 
+Term Gate(const Term& x, const Invocation& call) {
+  const int axis = call.axis("dim");
+  if (x.type().rank() == 0 || !AssumeEqual(Mod(x.type().shape[axis], 2), 0))
+    Fail("axis {} of {} cannot be halved", axis, ToString(x.type()));
+  const Size half = FloorDiv(x.type().shape[axis], 2);
+  const std::vector<Term> halves =
+      Unpack(x.Call("split_with_sizes", Arg::List({half, half}), axis));
+  return halves[0] * halves[1].Call("sigmoid");
+}
+
+void AddDefinedActivations(OpTable& table) {
+  Define(table, "aten.glu(Tensor self, Axis dim=-1) -> Tensor", Gate)
+      .Spelled("torch.nn.functional.glu");
+  Define(table, "aten.log_sigmoid(Tensor self) -> Tensor",
+         [](const Term& x, const Invocation&) { return Contiguous(-(-x).Call("softplus")); })
+      .Spelled("torch.nn.functional.logsigmoid")
+      .Spelled("torch.nn.functional.log_sigmoid");
+}
+
 // For the gradients whose kernels list `self` first, so that it decides the strides.
 Results SelfFirstType(const Invocation& call) {
   Type result = ElementwiseType(call, kCommon);
@@ -238,6 +258,7 @@ void AddGradients(OpTable& table) {
 void AddActivationOps(OpTable& table) {
   AddRectifiers(table);
   AddSmoothActivations(table);
+  AddDefinedActivations(table);
   AddGradients(table);
 }
 

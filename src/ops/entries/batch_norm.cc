@@ -2,6 +2,7 @@
 // their schemas declare no write.
 #include <cmath>
 
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/norms.h"
 #include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/overloads.h"
@@ -207,6 +208,27 @@ Arg BatchBatchNorm(Builder& builder, const Siblings& siblings) {
   return SplitAmong(builder, results[0], 1, channels);
 }
 
+// Each channel of each sample is a channel of one batch norm.
+Arg InstanceNorm(Builder& builder, const Invocation& call) {
+  const Shape shape = call.tensor("input").shape;
+  if (shape.size() < 3) GiveUp("the input has no axes to normalize along");
+  CheckNormOperands(call, {"weight", "bias", "running_mean", "running_var"}, {shape[1]});
+  Args args(call.args().begin(), call.args().end());
+  args[0] = Contiguous({builder, args[0]})
+                .Reshape({1, shape[0] * shape[1], Product(Shape(shape.begin() + 2, shape.end()))});
+  for (Arg& each : absl::MakeSpan(args).subspan(1, 4)) {
+    if (!each.is_none()) each = builder.Emit("repeat", {each, Arg::List({shape[0]})});
+  }
+  const Arg output = builder.Emit("batch_norm", args);
+  for (const char* name : kRunning) {
+    if (!call.has(name) || !call.flag("use_input_stats")) continue;
+    const Term updated =
+        Term(builder, args[call.op().schema.Find(name)]).Reshape({shape[0], shape[1]});
+    builder.Emit("copy_", {call[name], updated.Call("mean.dim", Arg::List({0}))});
+  }
+  return builder.Reshape(output, shape);
+}
+
 // Statistics need more than one sample: along the axes from `first` on, other than the channels.
 bool HasSeveralSamples(const Invocation& call, int first) {
   Shape samples;
@@ -316,6 +338,7 @@ void AddBatchNormOps(OpTable& table) {
       .CheckedInPython([](const Invocation& call) {
         return !call.flag("use_input_stats") || HasSeveralSamples(call, 2);
       })
+      .TrainedAs(InstanceNorm)
       // Even without `use_input_stats` it stores the statistics again, averaged over their copies.
       .WithEffects(WritesStatistics);
 }

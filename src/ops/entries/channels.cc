@@ -1,5 +1,7 @@
 // Group norm and PReLU. Each has weights along axis 1, so siblings go side by side on that axis.
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/norms.h"
+#include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -45,6 +47,58 @@ Arg GroupNorm(Builder& builder, const Invocation& call) {
   if (call.has("weight")) y = y * PerChannel(builder, call, "weight");
   if (call.has("bias")) y = y + PerChannel(builder, call, "bias");
   return y.Cast(input.dtype);
+}
+
+// As [sample, group, channel, place].
+Term Grouped(const Invocation& call, const Term& x) {
+  const Size groups = call.size("group");
+  if (SurelyLessEqual(groups, 0) || !AssumeEqual(Mod(call.size("C"), groups), 0))
+    Fail("{} channels do not form {} groups", call.size("C"), groups);
+  return AtLeastFloat32(x).Reshape(
+      {call.size("N"), groups, FloorDiv(call.size("C"), groups), call.size("HxW")});
+}
+
+Term NativeGroupNorm(const Term& input, const Invocation& call) {
+  const Type& type = input.type();
+  CheckNormOperands(call, {"weight", "bias"}, {call.size("C")});
+  const Term x = Grouped(call, input);
+  const Term mean = x.Call("mean.dim", Arg::List({2, 3}), true), centered = x - mean;
+  const Term scale =
+      ((centered * centered).Call("mean.dim", Arg::List({2, 3}), true) + call["eps"]).Call("rsqrt");
+  Term y = (centered * scale).Reshape(type.shape);
+  if (call.has("weight")) y = y * PerChannel(y.builder(), call, "weight");
+  if (call.has("bias")) y = y + PerChannel(y.builder(), call, "bias");
+  const auto kept = [&](const Term& statistic) {
+    return statistic.Reshape({call.size("N"), call.size("group")})
+        .Cast(type.device == "cpu" ? StatisticsDType(call) : type.dtype);
+  };
+  return ListOf({WithDenseStrides(y.Cast(type.dtype), SuggestedStrides(type.shape, type)),
+                 kept(mean), kept(scale)});
+}
+
+Arg NativeGroupNormBackward(Builder& builder, const Invocation& call) {
+  const Type& input = call.tensor("input");
+  const Term grad = Grouped(call, {builder, call["grad_out"]});
+  const Shape shape = grad.type().shape;
+  const auto statistic = [&](const char* name) {
+    return Term(builder, call[name]).Reshape({shape[0], shape[1], 1, 1});
+  };
+  const Term standardized =
+      (Grouped(call, {builder, call["input"]}) - statistic("mean")) * statistic("rstd");
+  const Term weighted = call.has("weight")
+                            ? grad * Term(builder, call["weight"]).Reshape({shape[1], shape[2], 1})
+                            : grad;
+  const auto per_channel = [&](const Term& x) {
+    return x.Call("sum.dim_IntList", Arg::List({0, 3})).Reshape({call.size("C")});
+  };
+  Type of_input = call.Fresh(input.dtype, input.shape);
+  of_input.strides = SuggestedStrides(input.shape, input);
+  const Type of_weight =
+      call.Fresh(call.has("weight") ? call.tensor("weight").dtype : input.dtype, {call.size("C")});
+  return MaskedAs(MaskResults(call, {of_input, of_weight, of_weight}),
+                  {UnstandardizedGradient(weighted, standardized, statistic("rstd"), {2, 3})
+                       .Reshape(input.shape),
+                   per_channel(grad * standardized), per_channel(grad)});
 }
 
 Arg BatchGroupNorm(Builder& builder, const Siblings& siblings) {
@@ -101,6 +155,18 @@ void AddChannelOps(OpTable& table) {
       .Batched(Family::kPerChannel, BatchGroupNorm)
       .Is(Trait::kCopiesStrided)
       .UnderAutocast(Autocast::kFloat32OnGpu);
+  constexpr std::string_view kSizes = "SymInt N, SymInt C, SymInt HxW, int group";
+  Define(table,
+         fmt::format("aten.native_group_norm(Tensor input, Tensor? weight, Tensor? bias, {}, "
+                     "float eps) -> (Tensor, Tensor, Tensor)",
+                     kSizes),
+         NativeGroupNorm);
+  table
+      .Add(fmt::format(
+          "aten.native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, "
+          "Tensor rstd, Tensor? weight, {}, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+          kSizes))
+      .TrainedAs(NativeGroupNormBackward);
   table.Add("aten.prelu(Tensor self, Tensor weight) -> Tensor")
       .Spelled("torch.nn.functional.prelu")
       .TrainedAs(Prelu)

@@ -1,5 +1,6 @@
 // Convolutions. The weight is [outputs, inputs / groups, kernel...]; a transposed convolution runs
 // the same connections backwards.
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/lanes.h"
 #include "ops/entries/common/matmuls.h"
 #include "ops/entries/common/optional_tensors.h"
@@ -146,25 +147,49 @@ Arg ConvolutionGradients(const Pullback& p) {
                        p["groups"], p.OutputMask({"input", "weight", "bias"}));
 }
 
+// The backward is linear in each of its three tensors.
+Arg GradientsOfBackward(const Pullback& p) {
+  const std::vector<Term> grads = {p.grad(0), p.grad(1), p.grad(2)};
+  const auto forward = [&](const Term& input, const Arg& weight) {
+    return input.Call("convolution", weight, Arg(), p["stride"], p["padding"], p["dilation"],
+                      p["transposed"], p["output_padding"], p["groups"]);
+  };
+  const auto backward = [&](const Arg& input, const Arg& weight, size_t wanted) {
+    Args args(p.args().begin(), p.args().end());
+    args[1] = input;
+    args[2] = weight;
+    args.back() = Arg::List({wanted == 0, wanted == 1, false});
+    return p.builder().Emit(p.op(), std::move(args)).items()[wanted];
+  };
+  Term of_output = p.Zeros("grad_output");
+  if (!grads[0].is_none()) of_output = of_output + forward(grads[0], p["weight"]);
+  if (!grads[1].is_none()) of_output = of_output + forward(p["input"], grads[1]);
+  if (!grads[2].is_none()) of_output = of_output + Along(grads[2], 1, p.input().rank());
+  return Arg::List({of_output, grads[1].is_none() ? Arg() : backward(p["input"], grads[1], 0),
+                    grads[0].is_none() ? Arg() : backward(grads[0], p["weight"], 1)});
+}
+
 double ConvolutionCost(const Invocation& call, const Type& result) {
   const Shape& weight = call.tensor("weight").shape;
   const Type& narrow = call.flag("transposed") ? call.tensor("input") : result;
   return 2 * narrow.numel().Estimate() * Product(Trailing(weight, weight.size() - 1)).Estimate();
 }
 
-// The padding in numbers, where it is "valid" or "same".
-Arg NumericPadding(const Invocation& call, int rank) {
+// The padding in numbers, where it is "valid" or "same". Of an odd amount, `input` gets the last
+// one.
+Arg NumericPadding(Term& input, const Invocation& call, int rank) {
   if (call["padding"].is_sequence()) return call["padding"];
   const std::string_view name = call.text("padding");
   if (name != "valid" && name != "same") Fail("unknown padding '{}'", name);
-  Dims padding(rank, 0);
+  Dims padding(rank, 0), odd;
   for (int axis = 0; name == "same" && axis < rank; ++axis) {
     if (PerAxis(call, "stride", rank)[axis] != 1) Fail("the padding 'same' needs a stride of one");
     const Size kernel = call.tensor("weight").shape[2 + axis];
     const int64_t overhang = ((kernel - 1) * PerAxis(call, "dilation", rank)[axis]).constant();
-    if (overhang % 2 != 0) GiveUp("the padding is not symmetric");
     padding[axis] = overhang / 2;
+    odd.insert(odd.begin(), {0, overhang % 2});
   }
+  if (std::ranges::count(odd, 1) > 0) input = input.Call("constant_pad_nd", Arg::List(odd));
   return Arg::List(padding);
 }
 
@@ -174,13 +199,15 @@ Arg LowerConvolution(Builder& builder, const Invocation& call, int rank) {
   if (weight.rank() != rank + 2)
     Fail("the weight must be {}-d, not {}", rank + 2, ToString(weight.shape));
   const bool is_one_sample = call.tensor("input").rank() == rank + 1;
-  Arg input = CastAsAutocast(builder, call, "input");
-  if (is_one_sample) input = builder.Emit("unsqueeze", {input, 0});
-  const Arg output =
-      builder.Emit("convolution", {input, CastAsAutocast(builder, call, "weight"),
-                                   CastAsAutocast(builder, call, "bias"), call["stride"],
-                                   NumericPadding(call, rank), call["dilation"], false,
-                                   Arg::List(Dims(rank, 0)), call["groups"]});
+  const bool is_transposed = call.has("output_padding");
+  Term input(builder, CastAsAutocast(builder, call, "input"));
+  if (is_one_sample) input = input.Call("unsqueeze", 0);
+  const Arg padding = NumericPadding(input, call, rank);
+  const Arg output = builder.Emit(
+      "convolution",
+      {input, CastAsAutocast(builder, call, "weight"), CastAsAutocast(builder, call, "bias"),
+       call["stride"], padding, call["dilation"], is_transposed,
+       is_transposed ? call["output_padding"] : Arg::List(Dims(rank, 0)), call["groups"]});
   return is_one_sample ? builder.Emit("squeeze.dims", {output, Arg::List({0})}) : output;
 }
 
@@ -199,6 +226,12 @@ Arg BatchConvolution(Builder& builder, const Siblings& siblings) {
   const Size groups = siblings.size("groups");
   if (siblings.shared("input") && groups == 1 && !is_transposed)
     return WidenConvolution(builder, siblings);
+  if (siblings.shared("input") && groups == 1) {
+    const Arg wide = EmitWith(builder, siblings,
+                              {{"weight", siblings.Concatenated("weight", 1)},
+                               {"bias", siblings.Concatenated("bias", 0)}});
+    return SplitAmong(builder, wide, 1, LengthsOf(siblings, "weight", 1));
+  }
   if (siblings.shared("weight") && siblings.shared("bias") &&
       input.rank() == siblings.tensor("weight").rank()) {
     const Arg tall = EmitWith(builder, siblings, {{"input", siblings.Concatenated("input", 0)}});
@@ -235,6 +268,22 @@ void AddForward(OpTable& table, int rank, std::string_view overload, std::string
       .BearsRounding({"input", "weight", "bias"});
 }
 
+// Code that goes by Trait::kConvolution learns from `transposed` how the weight is laid out, so
+// this form lacks the trait, and gives way to the one that says so.
+void AddTransposed(OpTable& table, int rank) {
+  table
+      .Add(fmt::format("aten.conv_transpose{0}d{1}(Tensor input, Tensor weight, Tensor? bias=None, "
+                       "SymInt[{0}] stride=1, SymInt[{0}] padding=0, SymInt[{0}] output_padding=0, "
+                       "SymInt groups=1, SymInt[{0}] dilation=1) -> Tensor",
+                       rank, rank == 1 ? "" : ".input"))
+      .Spelled(fmt::format("torch.nn.functional.conv_transpose{}d", rank))
+      .NormalizedAs([rank](Builder& builder, const Invocation& call) {
+        return LowerConvolution(builder, call, rank);
+      })
+      .Strides(StrideUse::kPropagated)
+      .UnderAutocast(Autocast::kLower);
+}
+
 }  // namespace
 
 void AddConvolutionOps(OpTable& table) {
@@ -261,6 +310,7 @@ void AddConvolutionOps(OpTable& table) {
           "(Tensor, Tensor, Tensor)")
       .Typed(BackwardType, StrideUse::kPropagated)
       .Evaluated(BackwardKernel)
+      .Derived("grad_output input weight", GradientsOfBackward)
       .Is(Trait::kConvolution)
       .Costing([](const Invocation& call, const Type&) {
         return 2 * ConvolutionCost(call, call.tensor("grad_output"));
@@ -270,6 +320,7 @@ void AddConvolutionOps(OpTable& table) {
   for (const int rank : {1, 2, 3}) {
     AddForward(table, rank, "default", fmt::format("SymInt[{}] padding=0", rank));
     AddForward(table, rank, "padding", "str padding='valid'");
+    AddTransposed(table, rank);
   }
 }
 

@@ -120,6 +120,13 @@ void AddEmbeddingOps(OpTable& table) {
           },
           StrideUse::kIgnored)
       .Evaluated(LookUpBackward)
+      .Derived("grad_output",
+               [](const Pullback& p) {
+                 if (p.flag("scale_grad_by_freq")) GiveUp("it scales by frequency");
+                 const Term counts =
+                     p["indices"].Call("ne.Scalar", p["padding_idx"]).Call("unsqueeze", -1);
+                 return p.grad().Call("embedding", p["indices"]).Where(counts);
+               })
       .BearsRounding({"grad_output"});
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/lanes.h"
 #include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/siblings.h"
@@ -91,6 +92,57 @@ void PoolBags(const Evaluation& call, absl::Span<Tensor> results) {
   WriteLanes(results[0], {1}, bags);
 }
 
+// For each id, the gradient of the row that it looks up, as that enters its bag.
+Term RowGradients(const Pullback& p) {
+  if (p.tensor("indices").rank() != 1) GiveUp("its ids are no vector");
+  const Term ids = p["indices"].Cast(DType::kInt64), offsets = p["offsets"].Cast(DType::kInt64);
+  const Size count = ids.type().numel();
+  // Ids beyond a last offset fall in one more bag, which gets no gradient.
+  const auto with_spare_bag = [](const Term& x) {
+    return x.Call("constant_pad_nd", Arg::List({0, 0, 0, 1}));
+  };
+  const Term grad = with_spare_bag(p.grad());
+  const Term bags = ids.Call("new_zeros", Arg::List({count + 1}))
+                        .Call("index_add", 0, offsets, offsets.Call("ones_like"))
+                        .Call("slice.Tensor", 0, 0, count)
+                        .Call("cumsum", 0) -
+                    1;
+  const auto of_own_bag = [&](const Term& x) { return x.Call("index_select", 0, bags); };
+  Term counts =
+      Along(ids.Call("ne.Scalar", p.has("padding_idx") ? p["padding_idx"] : Arg(-1)), 0, 2);
+  Term rows = of_own_bag(grad);
+  if (p.integer("mode") == kMean) {
+    rows = rows / of_own_bag(ids.Call("new_zeros", Arg::List({grad.type().shape[0], 1}))
+                                 .Call("index_add", 0, bags, counts.Cast(DType::kInt64)));
+  } else if (p.integer("mode") == kMax) {  // Of equal maxima, the first gets it all.
+    const Term wins = p["weight"]
+                          .Call("embedding", ids)
+                          .Call("eq.Tensor", of_own_bag(with_spare_bag(p.result())));
+    const Term places = Along(Iota(ids, count), 0, 2);
+    const Term candidates =
+        wins.Call("logical_and", counts).Call("where.ScalarOther", places, count);
+    const Term first =
+        ids.Call("new_full", Arg::List(grad.type().shape), count)
+            .Call("scatter_reduce.two", 0, Expanded(Along(bags, 0, 2), rows.type().shape),
+                  candidates, "amin");
+    counts = places.Call("eq.Tensor", of_own_bag(first));
+  }
+  return rows.Where(counts);
+}
+
+Arg BagGradients(const Pullback& p) {
+  if (p.flag("sparse")) GiveUp("its gradient would be sparse");
+  if (p.flag("scale_grad_by_freq")) GiveUp("it scales its gradient by frequency");
+  const Term rows = RowGradients(p);
+  const Term weighted =
+      p.has("per_sample_weights") ? rows * Along(p["per_sample_weights"], 0, 2) : rows;
+  const Arg of_table =
+      weighted.Call("embedding_dense_backward", p["indices"], p.input().shape[0], -1, false);
+  if (!p.Wants("per_sample_weights")) return Arg::List({of_table, Arg()});
+  return Arg::List({of_table, (rows * p["weight"].Call("embedding", p["indices"]))
+                                  .Call("sum.dim_IntList", Arg::List({1}))});
+}
+
 Arg BatchBags(Builder& builder, const Siblings& siblings) {
   if (siblings.flag("include_last_offset")) GiveUp("its last offset would start a bag");
   if (siblings.has("padding_idx")) GiveUp("one call can skip only one padding row");
@@ -164,6 +216,7 @@ void AddBagOps(OpTable& table) {
                          name, options))
         .Typed(BagType, StrideUse::kObserved)
         .Evaluated(PoolBags)
+        .Derived("weight per_sample_weights", BagGradients)
         .Is(Trait::kGathers)
         .Is(Trait::kChecksData);
   };
@@ -186,6 +239,7 @@ void AddBagOps(OpTable& table) {
           "str mode='mean', bool sparse=False, Tensor? per_sample_weights=None, "
           "bool include_last_offset=False, int? padding_idx=None) -> Tensor")
       .NormalizedAs(SpellBags)
+      .Takes(OperandRole::kIndex, "input")
       .WithEffects([](const Invocation& call, Effects& effects) {
         if (call.has("max_norm")) RequireTableLast(call);
         WritesIfRenormalizing(call, effects);

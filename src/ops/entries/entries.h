@@ -40,6 +40,19 @@ void AddRankingOps(OpTable& table);
 void AddLossOps(OpTable& table);
 void AddFp8Ops(OpTable& table);
 
+void AddPaddingOps(OpTable& table);
+void AddInterpolationOps(OpTable& table);
+void AddAveragePoolingOps(OpTable& table);
+void AddRecurrentOps(OpTable& table);
+void AddMultiHeadAttentionOps(OpTable& table);
+void AddScatterOps(OpTable& table);
+void AddPatchOps(OpTable& table);
+void AddGridSampleOps(OpTable& table);
+void AddDistanceOps(OpTable& table);
+void AddPatternOps(OpTable& table);
+void AddStorageOps(OpTable& table);
+void AddMixtureOps(OpTable& table);
+
 inline void AddBuiltInOps(OpTable& table) {
   AddArithmeticOps(table);
   AddReshapeOps(table);
@@ -75,6 +88,19 @@ inline void AddBuiltInOps(OpTable& table) {
   AddRankingOps(table);
   AddLossOps(table);
   AddFp8Ops(table);
+
+  AddPaddingOps(table);
+  AddInterpolationOps(table);
+  AddAveragePoolingOps(table);
+  AddRecurrentOps(table);
+  AddMultiHeadAttentionOps(table);
+  AddScatterOps(table);
+  AddPatchOps(table);
+  AddGridSampleOps(table);
+  AddDistanceOps(table);
+  AddPatternOps(table);
+  AddStorageOps(table);
+  AddMixtureOps(table);
 }
 
 }  // namespace graphopt

@@ -1,8 +1,12 @@
 // Ops that read or write the elements at given positions.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 
+#include "ops/entries/common/definitions.h"
+#include "ops/entries/common/elementwise.h"
 #include "ops/entries/common/movement.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -308,14 +312,83 @@ Results ScatterType(const Invocation& call) {
   return {call.Fresh(call.tensor("self").dtype, call.tensor("self").shape)};
 }
 
+// Of a scatter's values, only the part under the index is used.
+Elements UnderIndex(Tensor values, const Picks& picks) {
+  values.shape = picks.shape;
+  values.strides.resize(picks.shape.size());
+  return values.Read();
+}
+
 Kernel ScatterKernel(const char* values, bool accumulate) {
   return [=](const Evaluation& call, absl::Span<Tensor> results) {
     const Picks picks = PickAlongAxis(call, call.data("index"));
-    Tensor corner = call.data(values);  // Of it, only the part under the index is used.
-    corner.shape = picks.shape;
-    corner.strides.resize(picks.shape.size());
-    Scatter(call, picks, corner.Read(), accumulate, results[0]);
+    Scatter(call, picks, UnderIndex(call.data(values), picks), accumulate, results[0]);
   };
+}
+
+Results ScatterReduceType(const Invocation& call) {
+  constexpr auto kNames = std::to_array<std::string_view>({"sum", "mean", "prod", "amax", "amin"});
+  if (std::ranges::count(kNames, call.text("reduce")) == 0)
+    GiveUp("the reduction '{}' is not known", call.text("reduce"));
+  if (call.tensor("src").dtype != call.tensor("self").dtype) Fail("its operands' dtypes differ");
+  return ScatterType(call);
+}
+
+void ScatterReduceKernel(const Evaluation& call, absl::Span<Tensor> results) {
+  const Picks picks = PickAlongAxis(call, call.data("index"));
+  const Elements values = UnderIndex(call.data("src"), picks);
+  const std::string_view reduce = call.text("reduce");
+  const auto combine = [&](double a, double b) {
+    if (reduce == "amax" || reduce == "amin")
+      return reduce == "amax" ? Larger(a, b) : Smaller(a, b);
+    return reduce == "prod" ? a * b : a + b;
+  };
+  Elements elements = call.data("self").Read();
+  Elements counts(elements.size(), call.flag("include_self") ? 1 : 0);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto at = static_cast<size_t>(picks.positions[i]);
+    elements[at] = counts[at]++ == 0 ? values[i] : combine(elements[at], values[i]);
+  }
+  for (size_t at = 0; reduce == "mean" && at < elements.size(); ++at) {
+    elements[at] /= std::max(counts[at], 1.0);
+    if (!IsFloat(results[0].dtype)) elements[at] = std::floor(elements[at]);
+  }
+  results[0].Write(elements);
+}
+
+Arg ScatterReduceGradients(const Pullback& p) {
+  if (p.tensor("src").shape != p.tensor("index").shape) GiveUp("it reads only a part of 'src'");
+  const auto picked = [&](const Term& x) { return x.Call("gather", p["dim"], p["index"]); };
+  const auto unless_left_out = [&](const Term& x, int otherwise) {
+    return p.flag("include_self") ? x : x.Call("scatter.value", p["dim"], p["index"], otherwise);
+  };
+  const auto count = [&](const Term& in_self, const Term& in_source) {
+    return in_self.Cast(DType::kInt64)
+        .Call("scatter_add", p["dim"], p["index"], in_source.Cast(DType::kInt64));
+  };
+  const std::string_view reduce = p.text("reduce");
+  const Term self = p["self"], source = p["src"];
+  Term of_self = p.grad(), of_source = picked(of_self);
+  if (reduce == "mean") {
+    of_self = of_self / count(unless_left_out(self.Call("ones_like"), 0), source.Call("ones_like"));
+    of_source = picked(of_self);
+  } else if (reduce == "prod") {
+    const Term first = unless_left_out(self, 1);
+    const Term in_self = first.Call("eq.Scalar", 0), in_source = source.Call("eq.Scalar", 0);
+    const Term zeros = count(in_self, in_source);
+    const Term product = first.Call("masked_fill.Scalar", in_self, 1)
+                             .Call("scatter_reduce.two", p["dim"], p["index"],
+                                   source.Call("masked_fill.Scalar", in_source, 1), "prod");
+    of_self = of_self * ProductOfOthers(first, product, zeros);
+    of_source = of_source * ProductOfOthers(source, picked(product), picked(zeros));
+  } else if (reduce != "sum") {  // As in PyTorch, even a `self` that is left out counts as a tie.
+    const Term self_wins = self.Call("eq.Tensor", p.result());
+    const Term source_wins = source.Call("eq.Tensor", picked(p.result()));
+    const Term share = of_self / count(self_wins, source_wins);
+    of_self = share * self_wins;
+    of_source = picked(share) * source_wins;
+  }
+  return Arg::List({unless_left_out(of_self, 0), of_source});
 }
 
 void AddAxisIndexing(OpTable& table) {
@@ -358,6 +431,14 @@ void AddAxisIndexing(OpTable& table) {
   add_scatter("scatter.src", "Tensor", "src", false);
   add_scatter("scatter.value", "Scalar", "value", false);
   add_scatter("scatter_add", "Tensor", "src", true);
+  table.AddInPlace(table
+                       .Add("aten.scatter_reduce.two(Tensor self, Axis dim, Tensor index, Tensor "
+                            "src, str reduce, "
+                            "*, bool include_self=True) -> Tensor")
+                       .Typed(ScatterReduceType, StrideUse::kIgnored)
+                       .Evaluated(ScatterReduceKernel)
+                       .Derived("self src", ScatterReduceGradients)
+                       .Is(Trait::kChecksData));
 }
 
 }  // namespace

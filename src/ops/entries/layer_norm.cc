@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/norms.h"
 #include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/overloads.h"
@@ -60,6 +61,29 @@ Results BackwardType(const Invocation& call) {
   Results results = {gradient_of("input"), gradient_of("weight"), gradient_of("bias")};
   results.resize(*call.op().schema.result_count);
   return MaskResults(call, std::move(results));
+}
+
+// For second derivatives. The statistics keep their values, and get the slopes that they have as
+// functions of the input.
+Arg BackwardStepwise(Builder& builder, const Invocation& call) {
+  const std::vector<int> axes = NormalizedAxes(call);
+  const auto get = [&](const char* name) { return AtLeastFloat32({builder, call[name]}); };
+  const auto slope_of_mean = [&](const Term& x) {
+    const Term mean = x.Call("mean.dim", Arg::List(axes), true);
+    return mean - mean.Call("detach");
+  };
+  const Term grad = get("grad_out"),
+             centered = get("input") - get("mean") - slope_of_mean(get("input"));
+  const Term scale = get("rstd") - get("rstd").Call("pow.Tensor_Scalar", 3) / 2 *
+                                       slope_of_mean(centered * centered);
+  const Term standardized = centered * scale;
+  const auto over_lanes = [&](const Term& x) {
+    return axes.front() == 0 ? x.Call("clone")
+                             : x.Call("sum.dim_IntList", Arg::List(AxisRange(0, axes.front())));
+  };
+  const Term weighted = call.has("weight") ? grad * call["weight"] : grad;
+  return MaskedAs(BackwardType(call), {UnstandardizedGradient(weighted, standardized, scale, axes),
+                                       over_lanes(grad * standardized), over_lanes(grad)});
 }
 
 void BackwardKernel(const Evaluation& call, absl::Span<Tensor> results) {
@@ -302,6 +326,8 @@ void AddLayerNormOps(OpTable& table) {
       .Strides(StrideUse::kPropagated)
       .UnderAutocast(Autocast::kFloat32OnGpu);
   AddFusedRmsNorm(table, backward);
+  backward.TrainedAs(
+      BackwardStepwise);  // Last, since the entries that copy it take other operands.
 }
 
 }  // namespace graphopt

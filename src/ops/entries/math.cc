@@ -1,4 +1,4 @@
-// Elementwise functions of one tensor, as in <cmath>.
+// Elementwise functions as in <cmath>.
 #include <cmath>
 #include <numbers>
 
@@ -59,6 +59,15 @@ void AddTameFunctions(OpTable& table) {
   add(
       "atan", [](double x) { return std::atan(x); },
       [](const Pullback& p) { return p.grad() / (p["self"] * p["self"] + 1); });
+  add(
+      "asinh", [](double x) { return std::asinh(x); },
+      [](const Pullback& p) { return p.grad() * (p["self"] * p["self"] + 1).Call("rsqrt"); });
+  add(
+      "acosh", [](double x) { return std::acosh(x); },
+      [](const Pullback& p) { return p.grad() * (p["self"] * p["self"] - 1).Call("rsqrt"); });
+  add(
+      "atanh", [](double x) { return std::atanh(x); },
+      [](const Pullback& p) { return p.grad() / (1 - p["self"] * p["self"]); });
   add(
       "erfc", [](double x) { return std::erfc(x); },
       [](const Pullback& p) { return -ErfGradient(p); });
@@ -143,6 +152,36 @@ void AddSteepFunctions(OpTable& table) {
       [](const Pullback& p) { return p.grad() * p["self"].Call("sinh"); });
 }
 
+Term AngleGradient(const Pullback& p) {
+  const Term square = p["self"] * p["self"] + p["other"] * p["other"];
+  return p.grad() * square.Call("reciprocal").Where(square.Call("ne.Scalar", 0));
+}
+
+// An `out` of another shape would be resized.
+Results StoredAngleType(const Invocation& call) {
+  const Type& out = call.tensor("out");
+  if (Broadcast(call.tensor("self").shape, call.tensor("other").shape) != out.shape ||
+      !IsFloat(out.dtype))
+    GiveUp("the result does not fit 'out'");
+  return {out};
+}
+
+void AddAngle(OpTable& table) {
+  table.AddInPlace(
+      AddElementwise(table, "aten.atan2(Tensor self, Tensor other) -> Tensor", kToFloat,
+                     [](double y, double x) { return std::atan2(y, x); })
+          .Derived("self", [](const Pullback& p) { return AngleGradient(p) * p["other"]; })
+          .Derived("other", [](const Pullback& p) { return -AngleGradient(p) * p["self"]; }));
+  table.Add("aten.atan2.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)")
+      .Typed(StoredAngleType, StrideUse::kObserved)
+      .WithEffects([](const Invocation& call, Effects&) { StoredAngleType(call); })
+      .TrainedAs([](Builder& builder, const Invocation& call) {
+        StoredAngleType(call);
+        return builder.Emit("copy_",
+                            {call["out"], builder.Emit("atan2", {call["self"], call["other"]})});
+      });
+}
+
 }  // namespace
 
 void AddMathOps(OpTable& table) {
@@ -169,6 +208,7 @@ void AddMathOps(OpTable& table) {
 
   AddTameFunctions(table);
   AddSteepFunctions(table);
+  AddAngle(table);
 
   table.AddInPlace(
       AddElementwise(

@@ -189,6 +189,23 @@ Arg BatchAddmm(Builder& builder, const Siblings& siblings) {
   return emit("baddbmm", addend, left, OnePerSibling(builder, siblings, "mat2"));
 }
 
+Arg BatchBaddbmm(Builder& builder, const Siblings& siblings) {
+  const Shape shape = InferResults(builder.ops(), siblings).front().shape;
+  const auto merged = [&](const Arg& stacked) {
+    const Shape& each = builder.tensor(stacked).shape;
+    const Arg all = builder.Expand(stacked, {siblings.count(), shape[0], each[2], each[3]});
+    return builder.Reshape(all, {shape[0] * siblings.count(), each[2], each[3]});
+  };
+  const Type& addend = siblings.tensor("self");
+  const bool broadcasts = siblings.shared("self") && (addend.rank() < 3 || addend.shape[0] == 1);
+  const Arg self =
+      broadcasts ? siblings["self"] : merged(StackedToRank(builder, siblings, "self", 3));
+  const Arg left = merged(siblings.Stacked("batch1")), right = merged(siblings.Stacked("batch2"));
+  const Arg all =
+      EmitWith(builder, siblings, {{"self", self}, {"batch1", left}, {"batch2", right}});
+  return builder.Reshape(all, StackedShape(siblings, shape));
+}
+
 Results MatmulType(const Invocation& call) {
   const Type &a = call.tensor("self"), &b = call.tensor("other");
   Shape shape = MatmulShape(a.shape, b.shape);
@@ -227,7 +244,8 @@ void AddMatmulOps(OpTable& table) {
   AddMatmul(table,
             "aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, *, Scalar beta=1, "
             "Scalar alpha=1) -> Tensor",
-            {"batch1", 3}, {"batch2", 3});
+            {"batch1", 3}, {"batch2", 3})
+      .Batched(Family::kMatmul, BatchBaddbmm);
 
   table.Add("aten.matmul(Tensor self, Tensor other) -> Tensor")
       .Spelled("operator.matmul")

@@ -1,58 +1,34 @@
-// Pooling over the last two axes of an image, or of a batch of images.
+// Max pooling.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "ops/entries/common/images.h"
 #include "ops/entries/common/lanes.h"
 #include "ops/entries/common/overloads.h"
-#include "ops/entries/common/window.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
 
 namespace graphopt {
 namespace {
 
-std::vector<int> ImageAxes(const Invocation& call) {
-  const Type& self = call.tensor("self");
-  if (self.rank() != 3 && self.rank() != 4) {
-    Fail("the input must be 3-d or 4-d, not {}", ToString(self.shape));
-  }
-  return AxisRange(self.rank() - 2, self.rank());
-}
-
-// The input's batch, channels and memory format, with images of the shape `image`.
-Type PooledType(const Invocation& call, const Shape& image) {
-  const Type& self = call.tensor("self");
-  Shape shape = self.shape;
-  std::ranges::copy(image, shape.begin() + ImageAxes(call).front());
-  Type result = call.Fresh(self.dtype, std::move(shape));
-  result.strides = SuggestedStrides(result.shape, self);
-  return result;
-}
-
-Shape InputImage(const Invocation& call) {
-  return Trailing(call.tensor("self").shape, ImageAxes(call).size());
-}
-
-Results GradientType(const Invocation& call) { return {PooledType(call, InputImage(call))}; }
-
-Window WindowOf(const Invocation& call) { return {call, PerAxis(call, "kernel_size", 2)}; }
+Results GradientType(const Invocation& call) { return {WithImage(call, InputImage(call))}; }
 
 Results MaxPoolType(const Invocation& call) {
-  const Window window = WindowOf(call);
-  for (size_t axis = 0; axis < 2; ++axis) {
-    if (!AssumeLessEqual(Size(window.padding[axis]) * 2, window.kernel[axis])) {
-      Fail("the padding is over half the kernel's size");
-    }
+  Results results(2, WithImage(call, PooledImage(call)));
+  if (ImageRank(call) == 3) {
+    RequireNoCpuAutocast(call);
+    if (call.input().rank() == 4 && !call.input().is_contiguous())
+      GiveUp("one volume may count as channels-last");
   }
-  Results results(2, PooledType(call, window.Slide(InputImage(call), call.flag("ceil_mode"))));
   results[1].dtype = DType::kInt64;
   return results;
 }
 
 // The second result records `where` each maximum is: in the image, or in its window.
 void MaxPool(const Evaluation& call, absl::Span<Tensor> results, int64_t Tap::* where) {
-  const Dims pooled = Trailing(results[0].shape, 2);
-  const std::vector<Tap> taps = WindowOf(call).Taps(ToDims(InputImage(call)), pooled);
+  const Dims pooled = Trailing(results[0].shape, ImageRank(call));
+  const std::vector<Tap> taps = PoolingWindow(call).Taps(ToDims(InputImage(call)), pooled);
   Lanes maxima, places;
   for (const Elements& image : ReadLanes(call.data("self"), ImageAxes(call))) {
     Elements& largest =
@@ -87,7 +63,7 @@ void MaxPoolBackward(const Evaluation& call, absl::Span<Tensor> results) {
 }
 
 void OffsetsToIndices(const Evaluation& call, absl::Span<Tensor> results) {
-  const Window window = WindowOf(call);
+  const Window window = PoolingWindow(call);
   const Dims kernel = ToDims(window.kernel), image = ToDims(PerAxis(call, "input_size", 2));
   const Dims pooled = Trailing(results[0].shape, 2);
   Elements elements = call.data("self").Read();
@@ -103,27 +79,119 @@ void OffsetsToIndices(const Evaluation& call, absl::Span<Tensor> results) {
   results[0].Write(elements);
 }
 
+// With each image as one axis, which is how the indices count.
+Term Flattened(const Invocation& call, const Term& images) {
+  return images.Call("flatten.using_ints", ImageAxes(call).front());
+}
+
+Arg AtMaxima(const Pullback& p, const Term& images, const Term& indices) {
+  return Flattened(p, images)
+      .Call("gather", -1, Flattened(p, indices))
+      .Reshape(indices.type().shape);
+}
+
+Arg ScatteredGradient(const Pullback& p) {
+  return Flattened(p, p.Zeros("self"))
+      .Call("scatter_add", -1, Flattened(p, p.result(1)), Flattened(p, p.grad()))
+      .Reshape(p.input().shape);
+}
+
+void MaxPoolKernel(const Evaluation& call, absl::Span<Tensor> results) {
+  MaxPool(call, results, &Tap::input);
+}
+
+// Uneven cells are made as long as the longest, by repeating their last elements.
+Term AdaptiveMaxPool(const Term& self, const Invocation& call) {
+  const int rank = ImageRank(call);
+  if (rank == 1) return OnOneRow("adaptive_max_pool2d", self, call);
+  const Shape image = InputImage(call), pooled = AdaptedImage(call);
+  Term x = self, places = Iota(self, Product(image)).Reshape(image);
+  Shape kernel;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (!SurelyLessEqual(1, pooled[axis])) GiveUp("the result may be empty");
+    const std::optional<Size> even = ExactDiv(image[axis], pooled[axis]);
+    kernel.push_back(even.value_or(FloorDiv(image[axis], pooled[axis]) + 2));
+    if (even) continue;
+    const auto [starts, ends] = AdaptiveCells(self, image[axis], pooled[axis]);
+    const Term cells = (Along(starts, 0, 2) + Iota(self, kernel.back()))
+                           .Call("minimum", Along(ends - 1, 0, 2))
+                           .Reshape({pooled[axis] * kernel.back()});
+    x = x.Call("index_select", axis - rank, cells);
+    places = places.Call("index_select", axis, cells);
+  }
+  std::vector<Term> results =
+      Unpack(x.Call(fmt::format("max_pool{}d_with_indices", rank), Arg::List(kernel)));
+  results[1] =
+      places.Reshape({places.type().numel()}).Call("index.Tensor", Arg::List({results[1]}));
+  const Shape& shape = results[0].type().shape;
+  const Shape strides = rank == 2 ? WithImage(call, pooled).strides : ContiguousStrides(shape);
+  return ListOf({WithDenseStrides(results[0], strides), WithDenseStrides(results[1], strides)});
+}
+
+void AddAdaptiveMaxPool(OpTable& table, int rank) {
+  const std::string name = fmt::format("adaptive_max_pool{}d", rank);
+  Define(table,
+         fmt::format("aten.{}(Tensor self, int[{}] output_size) -> (Tensor, Tensor)", name, rank),
+         AdaptiveMaxPool);
+  Define(table,
+         fmt::format("torch.nn.functional.{}(Tensor input, int[{}] output_size) -> Tensor", name,
+                     rank),
+         [name](const Term& x, const Invocation& call) {
+           return Unpack(x.Call(name, call["output_size"])).front();
+         })
+      .Spelled("torch.nn.functional." + name,
+               fmt::format("Tensor input, int[{}] output_size, bool return_indices=False", rank));
+}
+
+// Where nothing needs the indices, a CPU has a kernel of its own.
+Term MaxPoolSequences(const Term& x, const Invocation& call) {
+  const Term maxima = OnOneRow("max_pool2d", x, call);
+  const bool is_trained = x.type().requires_grad && call.mode().grad;
+  return is_trained || x.type().device != "cpu" ? maxima : Contiguous(maxima);
+}
+
+std::string PoolSchema(std::string_view suffix, int rank) {
+  const bool is_1d = rank == 1;
+  return fmt::format(
+      "aten.max_pool{0}d{1}(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], "
+      "int[{0}] padding={2}, int[{0}] dilation={3}, bool ceil_mode=False) -> {4}",
+      rank, suffix, is_1d ? "[0]" : "0", is_1d ? "[1]" : "1",
+      suffix.empty() ? "Tensor" : "(Tensor, Tensor)");
+}
+
+Op& SpellAsFunction(Op& op, int rank) {
+  return op.Spelled("torch.nn.functional." + op.name,
+                    fmt::format("Tensor input:self, int[{0}] kernel_size, int[{0}]? stride=None, "
+                                "int[{0}] padding=0, int[{0}] dilation=1, bool ceil_mode=False, "
+                                "bool return_indices=False",
+                                rank));
+}
+
 void AddMaxPools(OpTable& table) {
-  constexpr std::string_view kParameters =
-      "Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, "
-      "bool ceil_mode=False";
-  table.Add(fmt::format("aten.max_pool2d_with_indices({}) -> (Tensor, Tensor)", kParameters))
+  table.Add(PoolSchema("_with_indices", 2))
       .Typed(MaxPoolType, StrideUse::kChannelsLast)
-      .Evaluated([](const Evaluation& call, absl::Span<Tensor> results) {
-        MaxPool(call, results, &Tap::input);
-      })
+      .Evaluated(MaxPoolKernel)
       .Derived("self", [](const Pullback& p) {
         return p.grad().Call("max_pool2d_with_indices_backward", p["self"], p["kernel_size"],
                              p["stride"], p["padding"], p["dilation"], p["ceil_mode"], p.result(1));
       });
-  table.Add(fmt::format("aten.max_pool2d({}) -> Tensor", kParameters))
-      .Spelled("torch.nn.functional.max_pool2d",
-               "Tensor input:self, int[2] kernel_size, int[2]? stride=None, int[2] padding=0, "
-               "int[2] dilation=1, bool ceil_mode=False, bool return_indices=False")
+  table.Add(PoolSchema("_with_indices", 3))
+      .Typed(MaxPoolType, StrideUse::kPropagated)
+      .Evaluated(MaxPoolKernel)
+      .Derived("self", ScatteredGradient);
+  Define(table, PoolSchema("_with_indices", 1), [](const Term& x, const Invocation& call) {
+    return OnOneRow("max_pool2d_with_indices", x, call);
+  });
+  SpellAsFunction(Define(table, PoolSchema("", 1), MaxPoolSequences), 1);
+  SpellAsFunction(table.Add(PoolSchema("", 2)), 2)
       .LoweredAs([](Builder& builder, const Invocation& call) {
         return ForwardTo("max_pool2d_with_indices")(builder, call).items().front();
       })
       .Strides(StrideUse::kChannelsLast);
+  SpellAsFunction(table.Add(PoolSchema("", 3)), 3)
+      .TrainedAs([](Builder& builder, const Invocation& call) {
+        return ForwardTo("max_pool3d_with_indices")(builder, call).items().front();
+      });
   table
       .Add(
           "aten.max_pool2d_with_indices_backward(Tensor grad_output, Tensor self, "
@@ -131,6 +199,8 @@ void AddMaxPools(OpTable& table) {
           "Tensor indices) -> Tensor")
       .Typed(GradientType, StrideUse::kChannelsLast)
       .Evaluated(MaxPoolBackward)
+      .Derived("grad_output", [](const Pullback& p) { return AtMaxima(p, p.grad(), p["indices"]); })
+      .Derived("self", NoGradient)
       .BearsRounding({"grad_output", "self"});  // Of `self` it reads only the shape.
 
   // Inductor saves a byte for each maximum, its place in the window, rather than an index.
@@ -157,7 +227,7 @@ void AddMaxPools(OpTable& table) {
       .Typed(
           [](const Invocation& call) {
             if (call["kernel_size"].items().size() != 2) GiveUp("the window is not 2-d");
-            Type indices = call.Fresh(DType::kInt64, PooledType(call, InputImage(call)).shape);
+            Type indices = call.Fresh(DType::kInt64, WithImage(call, InputImage(call)).shape);
             indices.strides = PreservedStrides(call.input());
             return Results{std::move(indices)};
           },
@@ -165,89 +235,11 @@ void AddMaxPools(OpTable& table) {
       .Evaluated(OffsetsToIndices);
 }
 
-Results AdaptivePoolType(const Invocation& call) {
-  const Shape pooled = call.sizes("output_size");
-  if (pooled.size() != 2 || SurelyLessEqual(Min(pooled[0], pooled[1]), -1)) {
-    Fail("the output size {} is not that of an image", ToString(pooled));
-  }
-  return {PooledType(call, pooled)};
-}
-
-// Calls `visit(covered, pixel)` with each pixel of `pooled`, and the part of `image` that it
-// averages. Output i of n covers the inputs from floor(i * size / n) up to ceil((i + 1) * size /
-// n).
-template <class Visit>
-void ForEachCell(const std::vector<int>& axes, const Tensor& image, const Tensor& pooled,
-                 const Visit& visit) {
-  const auto cell = [&](const Tensor& tensor, int axis, int64_t i) {
-    const int64_t size = tensor.shape[axis], n = pooled.shape[axis], first = i * size / n;
-    return tensor.Narrow(axis, first, ((i + 1) * size + n - 1) / n - first);
-  };
-  for (int64_t row = 0; row < pooled.shape[axes[0]]; ++row) {
-    for (int64_t column = 0; column < pooled.shape[axes[1]]; ++column) {
-      visit(cell(cell(image, axes[0], row), axes[1], column),
-            pooled.Narrow(axes[0], row, 1).Narrow(axes[1], column, 1));
-    }
-  }
-}
-
-void AdaptivePool(const Evaluation& call, absl::Span<Tensor> results) {
-  const std::vector<int> axes = ImageAxes(call);
-  ForEachCell(axes, call.data("self"), results[0], [&](const Tensor& covered, const Tensor& pixel) {
-    Elements means;
-    for (const Elements& lane : ReadLanes(covered, axes)) means.push_back(Mean(lane));
-    pixel.Write(means);
-  });
-}
-
-void AdaptivePoolBackward(const Evaluation& call, absl::Span<Tensor> results) {
-  const std::vector<int> axes = ImageAxes(call);
-  ForEachCell(
-      axes, results[0], call.data("grad_output"), [&](const Tensor& covered, const Tensor& pixel) {
-        const auto area = static_cast<double>(covered.shape[axes[0]] * covered.shape[axes[1]]);
-        const Elements grads = pixel.BroadcastTo(covered.shape).Read();
-        Elements sums = covered.Read();
-        for (size_t i = 0; i < sums.size(); ++i) sums[i] += grads[i] / area;
-        covered.Write(sums);
-      });
-}
-
-Arg LowerAdaptivePool(Builder& builder, const Invocation& call) {
-  if (call.sizes("output_size") != Shape{1, 1})
-    return ForwardTo("_adaptive_avg_pool2d")(builder, call);
-  return builder.Emit("mean.dim", {call["self"], Arg::List(ImageAxes(call)), true});
-}
-
 }  // namespace
 
 void AddPoolingOps(OpTable& table) {
   AddMaxPools(table);
-
-  const Op& adaptive =
-      table.Add("aten._adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor")
-          .Typed(AdaptivePoolType, StrideUse::kChannelsLast)
-          .Evaluated(AdaptivePool)
-          .Derived("self",
-                   [](const Pullback& p) {
-                     return p.grad().Call("_adaptive_avg_pool2d_backward", p["self"]);
-                   })
-          .BearsRounding({"self"});
-  AddLike(table, adaptive, "aten.adaptive_avg_pool2d(Tensor self, SymInt[2] output_size) -> Tensor")
-      .Spelled("torch.nn.functional.adaptive_avg_pool2d")
-      .LoweredAs(LowerAdaptivePool);
-  table.Add("aten._adaptive_avg_pool2d_backward(Tensor grad_output, Tensor self) -> Tensor")
-      .Typed(GradientType, StrideUse::kChannelsLast)
-      .Evaluated(AdaptivePoolBackward)
-      .BearsRounding({"grad_output", "self"});
-  table
-      .Add(
-          "aten.avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, "
-          "bool ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> "
-          "Tensor")
-      .Spelled("torch.nn.functional.avg_pool2d")
-      .Typed([](const Invocation& call) { return Results{MaxPoolType(call).front()}; },
-             StrideUse::kChannelsLast)
-      .BearsRounding({"self"});
+  for (const int rank : {1, 2, 3}) AddAdaptiveMaxPool(table, rank);
 }
 
 }  // namespace graphopt

@@ -1,4 +1,4 @@
-// Ops that order or count elements, and differences between neighbours.
+// Ops that order elements, and differences between neighbours.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -90,15 +90,6 @@ void AddRankingOps(OpTable& table) {
       .Typed(TopType, StrideUse::kIgnored)
       .Evaluated(Rank)
       .Derived("self", RankedGradient);
-  // It raises if the range that it takes from the data is not finite.
-  table.Add("aten.histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor")
-      .Typed(
-          [](const Invocation& call) {
-            if (call.integer("bins") <= 0) Fail("it needs at least one bin");
-            return Results{call.Fresh(call.input().dtype, {call.size("bins")})};
-          },
-          StrideUse::kIgnored)
-      .Is(Trait::kChecksData);
   table
       .Add(
           "aten.diff(Tensor self, int n=1, Axis dim=-1, Tensor? prepend=None, "

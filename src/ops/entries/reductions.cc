@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/lanes.h"
 #include "ops/entries/common/overloads.h"
 #include "ops/entries/common/siblings.h"
@@ -189,6 +190,36 @@ void AddSums(OpTable& table) {
       .BearsRounding({"self"});
 }
 
+double Multiplied(const Elements& lane) {
+  return std::accumulate(lane.begin(), lane.end(), 1.0, std::multiplies());
+}
+
+Arg ProductGradient(const Pullback& p) {
+  const Term x = p["self"].Cast(p.grad().type().dtype), is_zero = x.Call("eq.Scalar", 0);
+  const Term zeros = is_zero.Call("sum.dim_IntList", Arg::List(WorkingAxes(p)), true);
+  const Term factors = x.Call("masked_fill.Scalar", is_zero, 1);
+  const Term product =
+      p.has("dim") ? factors.Call("prod.dim_int", p["dim"], true) : factors.Call("prod");
+  return WithKeptAxes(p, p.grad()) * ProductOfOthers(x, product, zeros);
+}
+
+void AddProducts(OpTable& table) {
+  const auto add = [&](std::string_view overload) -> Op& {
+    return AddReduction(table,
+                        fmt::format("aten.prod.{}, *, ScalarType? dtype=None) -> Tensor", overload),
+                        AccumulatorDType, Multiplied)
+        .Derived("self", ProductGradient)
+        .UnderAutocast(Autocast::kFloat32);
+  };
+  add("dim_int(Tensor self, Axis dim, bool keepdim=False");
+  add("default(Tensor self")
+      .Batched(Family::kReduction, [](Builder& builder, const Siblings& siblings) {
+        return Term(builder, siblings.Stacked("self"))
+            .Reshape({siblings.count(), siblings.input().numel()})
+            .Call("prod.dim_int", 1, false, siblings["dtype"]);
+      });
+}
+
 // The place of the first NaN, or else of the first element that is largest once times `kSign`.
 template <int kSign>
 double PlaceOfExtremum(const Elements& lane) {
@@ -364,6 +395,7 @@ void AddVectorNorms(OpTable& table) {
 
 void AddReductionOps(OpTable& table) {
   AddSums(table);
+  AddProducts(table);
   AddVectorNorms(table);
   AddExtremum(table, "max", Extremum<1>, PlaceOfExtremum<1>);
   AddExtremum(table, "min", Extremum<-1>, PlaceOfExtremum<-1>);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/entries/common/definitions.h"
 #include "ops/entries/common/movement.h"
 #include "ops/entries/common/siblings.h"
 #include "ops/entries/entries.h"
@@ -241,24 +242,48 @@ void AddSelections(OpTable& table) {
       .NormalizedAs(Narrow);
 }
 
-Results AsStridedType(const Invocation& call) {
+int DiagonalAxis(const Invocation& call, const char* name) {
+  if (call.input().rank() < 2 || call.axis("dim1") == call.axis("dim2"))
+    Fail("a diagonal needs two different axes");
+  return call.axis(name);
+}
+
+// How far into each of its two axes a diagonal starts.
+std::pair<int64_t, int64_t> DiagonalStart(const Invocation& call) {
+  const Size offset = call.integer("offset");
+  return {Max(offset * -1, 0).constant(), Max(offset, 0).constant()};
+}
+
+Results DiagonalType(const Invocation& call) {
+  const int first = DiagonalAxis(call, "dim1"), second = DiagonalAxis(call, "dim2");
+  const auto [row, column] = DiagonalStart(call);
   Type view = call.tensor("self");
-  view.shape = call.sizes("size");
-  view.strides = call.sizes("stride");
-  if (view.shape.size() != view.strides.size()) {
-    Fail("there are {} sizes but {} strides", view.shape.size(), view.strides.size());
-  }
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    if (SurelyLessEqual(Min(view.shape[axis], view.strides[axis]), -1)) {
-      Fail("axis {} has a negative size or stride", axis);
-    }
+  view.shape.push_back(Max(Min(view.shape[first] - row, view.shape[second] - column), 0));
+  view.strides.push_back(view.strides[first] + view.strides[second]);
+  for (const int axis : {std::max(first, second), std::min(first, second)}) {
+    view.shape.erase(view.shape.begin() + axis);
+    view.strides.erase(view.strides.begin() + axis);
   }
   return {view};
 }
 
-void AsStridedKernel(const Evaluation& call, absl::Span<Tensor> results) {
+void DiagonalKernel(const Evaluation& call, absl::Span<Tensor> results) {
   ShareStorage(call, results);
-  if (call.has("storage_offset")) results[0].offset = call.integer("storage_offset");
+  const auto [row, column] = DiagonalStart(call);
+  const Dims strides = call.data("self").strides;
+  if (results[0].shape.back() > 0)
+    results[0].offset += row * strides[call.axis("dim1")] + column * strides[call.axis("dim2")];
+}
+
+Term WithDiagonal(const Term& matrices, const Invocation& call, const Arg& values) {
+  const auto [row, column] = DiagonalStart(call);
+  const Term steps = Iota(matrices, DiagonalType(call).front().shape.back());
+  const Arg axes = Arg::List({call["dim1"], call["dim2"]}), last = Arg::List({-2, -1});
+  Args indices(call.input().rank() - 2);
+  indices.insert(indices.end(), {steps + row, steps + column});
+  return matrices.Call("movedim.intlist", axes, last)
+      .Call("index_put", Arg::List(indices), values)
+      .Call("movedim.intlist", last, axes);
 }
 
 }  // namespace
@@ -311,14 +336,15 @@ void AddViewOps(OpTable& table) {
         return builder.Emit("expand", {call["self"], Arg::List(call.tensor("other").shape)});
       });
 
-  // It can reach storage that its operand does not cover.
-  AddMovement(table,
-              "aten.as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, "
-              "SymInt? storage_offset=None) -> Tensor(a)",
-              {})
-      .Typed(AsStridedType, StrideUse::kObserved)
-      .Evaluated(AsStridedKernel)
-      .Barrier();
+  AddView(table,
+          "aten.diagonal(Tensor(a) self, int offset=0, Axis dim1=0, Axis dim2=1) -> Tensor(a)")
+      .Typed(DiagonalType, StrideUse::kPropagated)
+      .Evaluated(DiagonalKernel)
+      .Derived("self", [](const Pullback& p) { return WithDiagonal(p.Zeros("self"), p, p.grad()); })
+      .WrittenBack(
+          [](Builder& builder, const Invocation& call, size_t /*result*/, const Arg& values) {
+            return WithDiagonal({builder, call["self"]}, call, values);
+          });
 }
 
 }  // namespace graphopt

@@ -8,12 +8,15 @@ import torch
 
 from graphopt import _core
 from graphopt._aot import trace_inference, trace_training
-from graphopt._dynamo import trace_model
+from graphopt._dynamo import Trace, trace_model
 from graphopt._export import Export, export_graph, export_pair
+from graphopt._inlining import inline_composites
 from graphopt._input_guards import placeholders
 from graphopt._modes import ModeState
+from graphopt._nonstrict import trace_by_running
 from graphopt._program import Program
 from graphopt._size_guards import spell_guards
+from graphopt._torch import TorchDynamoException
 
 Stage = Literal["pre_grad", "post_grad"]
 Inputs = Sequence[Any] | Mapping[str, Any] | torch.Tensor
@@ -38,7 +41,9 @@ def capture(
     Raises:
         ValueError: The model does not trace as one graph, or the format cannot hold it.
     """
-    export = export_model(model, example_inputs, stage=stage, training=training, dynamic=dynamic)
+    export = export_model(
+        model, example_inputs, stage=stage, training=training, dynamic=dynamic, inlines=True
+    )
     return to_program(export)
 
 
@@ -70,21 +75,39 @@ def export_model(
     stage: Stage = "pre_grad",
     training: bool = False,
     dynamic: bool = False,
+    inlines: bool = False,
 ) -> Export:
-    """The graph exactly as PyTorch recorded it, before the core has read it."""
+    """The graph as PyTorch recorded it, before the core has read it.
+
+    With `inlines`, composites that the core does not know give way to the calls that they make.
+    """
     if stage not in ("pre_grad", "post_grad"):
         raise ValueError(f"stage must be 'pre_grad' or 'post_grad', got {stage!r}")
     args, kwargs = as_call(example_inputs)
     grad = training or (stage == "pre_grad" and torch.is_grad_enabled())
     with torch.inference_mode(False), torch.set_grad_enabled(grad):
-        trace = trace_model(model, args, kwargs, dynamic=dynamic)
+        trace = _trace(model, args, kwargs, dynamic=dynamic)
         inputs, paths = trace.inputs, trace.module_paths
         if training:
             return export_pair(trace_training(trace), inputs, paths)
         if stage == "post_grad":
             # The graph spells its casts out, and has lost what autograd would need.
             return export_graph(trace_inference(trace), inputs, paths, stage, ModeState(grad=False))
+        if inlines:
+            inline_composites(trace)
         return export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
+
+
+def _trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool) -> Trace:
+    try:
+        return trace_model(model, args, kwargs, dynamic=dynamic)
+    except ValueError as error:
+        is_unreadable = isinstance(error.__cause__, TorchDynamoException)
+        if is_unreadable and isinstance(model, torch.nn.Module):
+            trace = trace_by_running(model, args, kwargs, dynamic=dynamic)
+            if trace is not None:
+                return trace
+        raise
 
 
 def as_call(example_inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
@@ -138,8 +138,8 @@ def save(json_text: str, path: str, /) -> None:
 def load(path: str, /) -> str:
     """Reads and verifies a graph file."""
 
-def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool, bool]]:
-    """By target: its parameters, whether it returns a tuple, and whether it has derivatives."""
+def op_schemas() -> dict[str, dict[str, Any]]:
+    """By target: its parameters and spellings, and which rules it has."""
 
 _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.

@@ -1,6 +1,7 @@
 """Traces a model with Dynamo, into a graph whose inputs and results are flat tensors."""
 
 import inspect
+import logging
 import re
 import types
 import warnings
@@ -32,6 +33,8 @@ from graphopt._torch import (
     tree_map_only,
 )
 
+_LOG_LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
+
 
 @dataclass(frozen=True)
 class Input:
@@ -54,12 +57,14 @@ class Trace:
 def trace_model(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool
 ) -> Trace:
-    args, kwargs = _separate_repeats((args, kwargs))
-    with leaving_reshapes_unguarded():
+    args, kwargs = separate_repeats((args, kwargs))
+    messages = dynamo_config.ignore_logging_functions | _message_functions()
+    settings = dynamo_config.patch(allow_rnn=True, ignore_logging_functions=messages)
+    with settings, leaving_reshapes_unguarded():
         captured, _ = run_dynamo(_call_between_marks, (model, args, kwargs), dynamic=dynamic)
     traced = captured.backend_input
     assert traced is not None, "the marks alone make a graph"
-    graph, marked = traced.graph_module.graph, _argument_inputs(model, args, kwargs)
+    graph, marked = traced.graph_module.graph, argument_inputs(model, args, kwargs)
     _return_marked_results(graph)
     owner = getattr(model, "__self__", model)
     root = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
@@ -72,6 +77,12 @@ def trace_model(
     _move_to_front(graph, list(inputs))
     _read_sizes_from_tensors(graph, [node for node in examples if node not in inputs], list(inputs))
     return _finish(traced, inputs, root)
+
+
+def _message_functions() -> set[Callable[..., Any]]:
+    """A program holds no messages. Libraries add methods to Logger, such as `warning_once`."""
+    methods = {m for name, m in vars(logging.Logger).items() if name.startswith(_LOG_LEVELS)}
+    return {print, warnings.warn, *methods, *(getattr(logging, name) for name in _LOG_LEVELS)}
 
 
 def trace_as_it_is(traced: BackendInput, model: torch.nn.Module) -> Trace:
@@ -135,7 +146,7 @@ def run_dynamo(
             raise ValueError(f"cannot capture {name} as one graph: {error}") from error
 
 
-def _separate_repeats(tree: Any) -> Any:
+def separate_repeats(tree: Any) -> Any:
     """Dynamo merges a tensor passed twice, so the graph would ignore one of the two inputs."""
     seen: set[int] = set()
 
@@ -160,7 +171,7 @@ def _return_marked_results(graph: Graph) -> None:
     graph.erase_node(after)
 
 
-def _argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
+def argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
     named = {**dict(zip(_positional_names(model, len(args)), args, strict=True)), **kwargs}
     return [
         Input(leaf, name + keystr(path), "input")

@@ -70,7 +70,7 @@ def restore_example_values(
     ):
         with fake_mode, enable_python_dispatcher(), preserve_modes():
             recorder = _Recorder(module)
-            recorder.run(*_fresh(fake_inputs))
+            recorder.run(*stand_ins(fake_inputs))
         for old, new in recorder.changed:
             old.replace_all_uses_with(new, delete_user_cb=functools.partial(operator.lt, new))
         module.recompile()
@@ -93,30 +93,30 @@ class _Recorder(Interpreter):
         if isinstance(node.target, HigherOrderOperator) or (
             node.meta.get("unbacked_bindings") or isinstance(recorded, torch.types.py_sym_types)
         ):
-            return _fresh(recorded)
+            return stand_ins(recorded)
         if node.target is torch.ops.aten._assert_scalar.default:
             return None
         value = super().run_node(node)
         if recorded is not None:
-            node.meta["example_value"] = tree_map_only(Tensor, _snapshot, value)
+            node.meta["example_value"] = tree_map_only(Tensor, snapshot, value)
         if isinstance(value, Tensor) and any(
-            self.env[operand] is value and _type(example_value(operand)) != _type(value)
+            self.env[operand] is value and type_of(example_value(operand)) != type_of(value)
             for operand in node.all_input_nodes
         ):
             self.changed += [(old, node) for old, held in self.env.items() if held is value]
         return value
 
 
-def _type(tensor: Tensor) -> tuple[str, bool]:
+def type_of(tensor: Tensor) -> tuple[str, bool]:
     """Sizes are compared as text, since comparing symbols would add guards."""
     return str((tensor.shape, tensor.stride())), tensor.requires_grad
 
 
-def _snapshot(tensor: Tensor) -> Tensor:
+def snapshot(tensor: Tensor) -> Tensor:
     return tensor.detach().requires_grad_(tensor.requires_grad)
 
 
-def _fresh(values: Any) -> Any:
+def stand_ins(values: Any) -> Any:
     """Stand-ins that may be written to, which leaves of the autograd graph may not."""
 
     def stand_in(t: Tensor) -> Tensor:

@@ -355,7 +355,10 @@ def _run_and_list_saved(case, module):
 
 def expect_derivative(source, *, finite_differences=False, **options):
     """Our own pair has eager's results and gradients. Returns the targets in its forward."""
-    case = Case(source, **options)
+    return expect_case_derivative(Case(source, **options), finite_differences)
+
+
+def expect_case_derivative(case, finite_differences=False):
     passes = "differentiate" if finite_differences else "default"  # The first leaves each op in.
     settings = [("training", "true"), ("passes", passes), ("profit", "always")]
     module, document = case.optimize(requires_grad=True, options=settings)

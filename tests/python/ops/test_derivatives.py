@@ -181,7 +181,7 @@ def test_rule_agrees_with_finite_differences(source):
 
 
 def test_every_rule_is_among_those():
-    with_rules = {target for target, (_, _, has_rules) in _core.op_schemas().items() if has_rules}
+    with_rules = {target for target, op in _core.op_schemas().items() if op["has_own_derivative"]}
     checked = {target.removeprefix("torch.ops.") for s in RULES for target in check_rule(s)}
     assert with_rules - checked == WITHOUT_ORACLE | ONLY_ON_CUDA
 

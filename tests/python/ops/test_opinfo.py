@@ -23,10 +23,9 @@ from graphopt import _core
 SAMPLES = int(os.environ.get("OPINFO_SAMPLES", "2"))
 DTYPES = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
 ERRORS = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
-NAMES = {target.split(".")[1] for target in _core.op_schemas() if target.startswith("aten.")}
-NAMES.remove("max_pool2d_with_indices_backward")  # Its samples are the forward's.
-NAMES |= {"linalg.vector_norm", "norm", "normalize"}
-KNOWN = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
+SPELLINGS = {name for op in _core.op_schemas().values() for name in op["spellings"]}
+SPELLINGS.remove("torch.max_pool2d_with_indices_backward")  # Its samples are the forward's.
+KNOWN = [op for op in op_db if f"torch.{op.name}" in SPELLINGS]
 # docs/passes.md lists the exception: ATen's hardtanh lacks the check of its Python wrapper.
 RAISING = [op for op in KNOWN if op.error_inputs_func and op.name != "nn.functional.hardtanh"]
 

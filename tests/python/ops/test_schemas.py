@@ -33,7 +33,7 @@ def describe(argument):
 
 @pytest.mark.parametrize("target", [t for t in SCHEMAS if t.startswith(("aten.", "prims."))])
 def test_schema(target):
-    parameters, returns_tuple, _ = SCHEMAS[target]
+    parameters = SCHEMAS[target]["parameters"]
     schema = find_target(f"torch.ops.{target}")._schema
     for parameter in parameters:
         if isinstance(default := parameter.get("default"), str):
@@ -43,4 +43,5 @@ def test_schema(target):
         expected[0]["is_aliased"] = True
     assert parameters == expected
     results = [result.type for result in schema.returns]
+    returns_tuple = SCHEMAS[target]["returns_tuple"]
     assert returns_tuple == (len(results) > 1 or any(t.kind() == "ListType" for t in results))

@@ -44,4 +44,10 @@ void UnstandardizeGradient(Elements& grad, const Elements& standardized, double 
   }
 }
 
+Term UnstandardizedGradient(const Term& grad, const Term& standardized,
+                            const Term& inverse_deviation, const std::vector<int>& axes) {
+  const auto mean = [&](const Term& x) { return x.Call("mean.dim", Arg::List(axes), true); };
+  return (grad - mean(grad) - standardized * mean(grad * standardized)) * inverse_deviation;
+}
+
 }  // namespace graphopt

@@ -24,5 +24,8 @@ void Standardize(Elements& lane, double mean, double inverse_deviation);
 
 // Turns the gradient of a standardized lane into that of the lane that the statistics came from.
 void UnstandardizeGradient(Elements& grad, const Elements& standardized, double inverse_deviation);
+// The same as a formula, for lanes along `axes`.
+Term UnstandardizedGradient(const Term& grad, const Term& standardized,
+                            const Term& inverse_deviation, const std::vector<int>& axes);
 
 }  // namespace graphopt

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/entries/common/definitions.h"
+
 namespace graphopt {
 
 void CheckShape(const Invocation& call, const char* name, const Shape& shape) {
@@ -21,6 +23,15 @@ Results MaskResults(const Invocation& call, Results results) {
     if (ToNumber(mask[i]) == 0) results[i] = {.kind = Type::Kind::kNone};
   }
   return results;
+}
+
+Arg MaskedAs(const Results& types, const std::vector<Term>& results) {
+  Args masked(types.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (types[i].is_tensor())
+      masked[i] = WithDenseStrides(results[i].Cast(types[i].dtype), types[i].strides);
+  }
+  return Arg::List(masked);
 }
 
 void WriteIfWanted(const Tensor& result, const Elements& elements) {

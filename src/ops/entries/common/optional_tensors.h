@@ -14,6 +14,9 @@ Elements ReadOr(const Evaluation& call, const char* name, int64_t count, double 
 // Replaces the results that `output_mask` switches off with None.
 Results MaskResults(const Invocation& call, Results results);
 
+// For a definition: its results as a list, with None and the dtypes as in `types`.
+Arg MaskedAs(const Results& types, const std::vector<Term>& results);
+
 // A result that is None reaches a kernel as a 0-d tensor, which these gradients never are.
 inline bool IsWanted(const Tensor& result) { return !result.shape.empty(); }
 void WriteIfWanted(const Tensor& result, const Elements& elements);
