@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "formats/json.h"
 #include "ops/op_table.h"
 
 namespace graphopt {
@@ -59,6 +60,16 @@ nb::dict OpSchemas() {
     schemas[op.schema.target.c_str()] = entry;
   }
   return schemas;
+}
+
+std::vector<std::string> UnknownCalls(std::string_view json_text) {
+  const Module module = ReadJson(json_text, OpTable::BuiltIn(), Author::kTracer);
+  std::vector<std::string> names;
+  for (const NodeId id : module.graph.nodes()) {
+    const Node& node = module.graph[id];
+    if (node.is_call() && node.call == nullptr) names.emplace_back(node.label.name);
+  }
+  return names;
 }
 
 }  // namespace graphopt

@@ -14,13 +14,28 @@ namespace {
 
 constexpr int64_t kMean = 1, kMax = 2;
 
-// The other three results serve the backward, and their shapes depend on the kernel.
+// The other three results serve the backward, and their shapes depend on the kernel. The last holds
+// the id of each maximum.
 Results BagType(const Invocation& call) {
-  const Size& width = CheckLookup(call.tensor("weight"), call.tensor("indices"))[1];
-  const Shape& offsets = call.tensor("offsets").shape;
-  if (offsets.size() != 1) Fail("the offsets must be 1-d, not {}", ToString(offsets));
-  const Size bags = offsets[0] - (call.flag("include_last_offset") ? 1 : 0);
-  return {call.Fresh(call.tensor("weight").dtype, {bags, width}), {}, {}, {}};
+  const Type& indices = call.tensor("indices");
+  const Size& width = CheckLookup(call.tensor("weight"), indices)[1];
+  const Type& offsets = call.tensor("offsets");
+  if (offsets.rank() != 1) Fail("the offsets must be 1-d, not {}", ToString(offsets.shape));
+  const Size bags = offsets.shape[0] - (call.flag("include_last_offset") ? 1 : 0);
+  Results results = {call.Fresh(call.tensor("weight").dtype, {bags, width}), {}, {}, {}};
+  if (call.op().name == "_embedding_bag" && call["mode"] == Arg(kMax) &&
+      indices.dtype == offsets.dtype)
+    results[3] = call.Fresh(indices.dtype, {bags, width});
+  return results;
+}
+
+Arg CallKernel(Builder& builder, const Invocation& call) {
+  Args args(call.args().begin(), call.args().end());
+  args[1] = Contiguous({builder, args[1]});
+  args[2] = Contiguous({builder, args[2]});
+  args.resize(builder.ops()["_embedding_bag"].schema.parameters.size());
+  args.back() = PaddingRow(call, -1);
+  return builder.Emit("_embedding_bag", std::move(args));
 }
 
 void RequireTableLast(const Invocation& call) {
@@ -62,7 +77,7 @@ Arg SpellBags(Builder& builder, const Invocation& call) {
       .front();
 }
 
-// The other three results are left as they are: they have no type.
+// The results that have no type are left as they are.
 void PoolBags(const Evaluation& call, absl::Span<Tensor> results) {
   const Lanes table = ReadLanes(call.data("weight"), {1});
   const Elements ids = call.data("indices").Read();
@@ -73,7 +88,7 @@ void PoolBags(const Evaluation& call, absl::Span<Tensor> results) {
       bounds.back() > std::ssize(ids))
     Fail("the offsets must rise from 0 to at most the number of ids");
   const int64_t mode = call.integer("mode");
-  Lanes bags = ReadLanes(results[0], {1});
+  Lanes bags = ReadLanes(results[0], {1}), winners = bags;
   for (size_t bag = 0; bag < bags.size(); ++bag) {
     double count = 0;
     for (auto at = static_cast<size_t>(bounds[bag]); at < static_cast<size_t>(bounds[bag + 1]);
@@ -82,6 +97,7 @@ void PoolBags(const Evaluation& call, absl::Span<Tensor> results) {
       const Elements& row = table[CheckedRow(ids[at], table.size())];
       for (size_t j = 0; j < row.size(); ++j) {
         double& pooled = bags[bag][j];
+        if (count == 0 || row[j] > pooled) winners[bag][j] = ids[at];
         pooled =
             mode == kMax && count > 0 ? std::max(pooled, row[j]) : pooled + row[j] * weights[at];
       }
@@ -90,57 +106,46 @@ void PoolBags(const Evaluation& call, absl::Span<Tensor> results) {
     for (double& pooled : bags[bag]) pooled /= mode == kMean ? std::max(count, 1.0) : 1;
   }
   WriteLanes(results[0], {1}, bags);
+  if (IsWanted(results[3])) WriteLanes(results[3], {1}, winners);
 }
 
-// For each id, the gradient of the row that it looks up, as that enters its bag.
-Term RowGradients(const Pullback& p) {
+// The bag of each id. Those that are padding, or lie beyond a last offset, go in one spare bag.
+Term BagsOfIds(const Pullback& p, const Size& spare) {
   if (p.tensor("indices").rank() != 1) GiveUp("its ids are no vector");
-  const Term ids = p["indices"].Cast(DType::kInt64), offsets = p["offsets"].Cast(DType::kInt64);
+  const Term ids = p["indices"], offsets = p["offsets"].Cast(DType::kInt64);
   const Size count = ids.type().numel();
-  // Ids beyond a last offset fall in one more bag, which gets no gradient.
-  const auto with_spare_bag = [](const Term& x) {
-    return x.Call("constant_pad_nd", Arg::List({0, 0, 0, 1}));
-  };
-  const Term grad = with_spare_bag(p.grad());
-  const Term bags = ids.Call("new_zeros", Arg::List({count + 1}))
-                        .Call("index_add", 0, offsets, offsets.Call("ones_like"))
-                        .Call("slice.Tensor", 0, 0, count)
-                        .Call("cumsum", 0) -
-                    1;
-  const auto of_own_bag = [&](const Term& x) { return x.Call("index_select", 0, bags); };
-  Term counts =
-      Along(ids.Call("ne.Scalar", p.has("padding_idx") ? p["padding_idx"] : Arg(-1)), 0, 2);
-  Term rows = of_own_bag(grad);
-  if (p.integer("mode") == kMean) {
-    rows = rows / of_own_bag(ids.Call("new_zeros", Arg::List({grad.type().shape[0], 1}))
-                                 .Call("index_add", 0, bags, counts.Cast(DType::kInt64)));
-  } else if (p.integer("mode") == kMax) {  // Of equal maxima, the first gets it all.
-    const Term wins = p["weight"]
-                          .Call("embedding", ids)
-                          .Call("eq.Tensor", of_own_bag(with_spare_bag(p.result())));
-    const Term places = Along(Iota(ids, count), 0, 2);
-    const Term candidates =
-        wins.Call("logical_and", counts).Call("where.ScalarOther", places, count);
-    const Term first =
-        ids.Call("new_full", Arg::List(grad.type().shape), count)
-            .Call("scatter_reduce.two", 0, Expanded(Along(bags, 0, 2), rows.type().shape),
-                  candidates, "amin");
-    counts = places.Call("eq.Tensor", of_own_bag(first));
-  }
-  return rows.Where(counts);
+  const Term starts = offsets.Call("new_zeros", Arg::List({count + 1}))
+                          .Call("index_add", 0, offsets, offsets.Call("ones_like"));
+  const Term bags = starts.Call("slice.Tensor", 0, 0, count).Call("cumsum", 0) - 1;
+  return bags.Call("masked_fill.Scalar", ids.Call("eq.Scalar", p["padding_idx"]), spare);
 }
 
 Arg BagGradients(const Pullback& p) {
   if (p.flag("sparse")) GiveUp("its gradient would be sparse");
   if (p.flag("scale_grad_by_freq")) GiveUp("it scales its gradient by frequency");
-  const Term rows = RowGradients(p);
+  const Size count = p.result().type().shape[0];
+  const Term bags = BagsOfIds(p, count);
+  const auto sizes = [&] {
+    const Term all = bags.Call("new_zeros", Arg::List({count + 1}))
+                         .Call("index_add", 0, bags, bags.Call("ones_like"));
+    return Along(all.Call("slice.Tensor", 0, 0, count), 0, 2);
+  };
+  if (p.integer("mode") == kMax) {
+    const Term is_filled = sizes().Call("ne.Scalar", 0);
+    const Term winners = p.result(3).Cast(DType::kInt64).Where(is_filled);
+    return Arg::List(
+        {p.Zeros("weight").Call("scatter_add", 0, winners, p.grad().Where(is_filled)), Arg()});
+  }
+  const Term rows = (p.integer("mode") == kMean ? p.grad() / sizes() : p.grad())
+                        .Call("constant_pad_nd", Arg::List({0, 0, 0, 1}))
+                        .Call("index_select", 0, bags);
   const Term weighted =
       p.has("per_sample_weights") ? rows * Along(p["per_sample_weights"], 0, 2) : rows;
   const Arg of_table =
       weighted.Call("embedding_dense_backward", p["indices"], p.input().shape[0], -1, false);
   if (!p.Wants("per_sample_weights")) return Arg::List({of_table, Arg()});
-  return Arg::List({of_table, (rows * p["weight"].Call("embedding", p["indices"]))
-                                  .Call("sum.dim_IntList", Arg::List({1}))});
+  const Term products = rows * p["weight"].Call("embedding", p["indices"]);
+  return Arg::List({of_table, products.Call("sum.dim_IntList", Arg::List({1}))});
 }
 
 Arg BatchBags(Builder& builder, const Siblings& siblings) {
@@ -216,19 +221,20 @@ void AddBagOps(OpTable& table) {
                          name, options))
         .Typed(BagType, StrideUse::kObserved)
         .Evaluated(PoolBags)
-        .Derived("weight per_sample_weights", BagGradients)
         .Is(Trait::kGathers)
         .Is(Trait::kChecksData);
   };
   const std::string options =
       "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "
       "Tensor? per_sample_weights=None, bool include_last_offset=False";
-  add("embedding_bag", options);
-  add("_embedding_bag", options + ", int padding_idx=-1");
+  add("embedding_bag", options).TrainedAs(CallKernel);
+  add("_embedding_bag", options + ", int padding_idx=-1")
+      .Derived("weight per_sample_weights", BagGradients);
   add("_embedding_bag_forward_only", options + ", int padding_idx=-1");
   add("embedding_bag.padding_idx",
       "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
       "bool include_last_offset, int? padding_idx")
+      .TrainedAs(CallKernel)
       .WithOverhead(3.5)
       .Batched(Family::kEmbedding, BatchBags,
                {{"weight", 0}, {"indices", 0}, {"per_sample_weights", 0}});

@@ -96,7 +96,9 @@ Type HistogramType(const Invocation& call) {
 
 // A range that is empty is taken from the data, and widened if they are all equal.
 Term Histogram(const Term& self, const Invocation& call) {
-  const Term x = AtLeastFloat32(self).Call("detach").Reshape({self.type().numel()});
+  const Term x = (IsFloat(self.type().dtype) ? self : AtLeastFloat32(self))
+                     .Call("detach")
+                     .Reshape({self.type().numel()});
   Term low = x.Call("new_full", Arg::List({}), call["min"]);
   Term high = x.Call("new_full", Arg::List({}), call["max"]);
   if (call.number("min") == call.number("max") && x.type().numel() != 0) {

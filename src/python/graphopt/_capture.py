@@ -93,9 +93,10 @@ def export_model(
         if stage == "post_grad":
             # The graph spells its casts out, and has lost what autograd would need.
             return export_graph(trace_inference(trace), inputs, paths, stage, ModeState(grad=False))
-        if inlines:
-            inline_composites(trace)
-        return export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
+        export = export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
+        if inlines and inline_composites(trace, export.document):
+            return export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
+        return export
 
 
 def _trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool) -> Trace:

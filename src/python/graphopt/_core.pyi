@@ -141,6 +141,9 @@ def load(path: str, /) -> str:
 def op_schemas() -> dict[str, dict[str, Any]]:
     """By target: its parameters and spellings, and which rules it has."""
 
+def unknown_calls(json_text: str, /) -> list[str]:
+    """The names of the calls that fit no entry of the op table."""
+
 _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.
 

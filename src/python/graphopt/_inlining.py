@@ -5,6 +5,7 @@ what `vmap` does. The graph then makes the very calls that eager PyTorch would.
 """
 
 import functools
+import json
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,9 +27,9 @@ from graphopt._example_values import (
     stand_ins,
     type_of,
 )
+from graphopt._graph_writer import Json
 from graphopt._modes import ModeState, ModeTracker
 from graphopt._schemas import read_schema
-from graphopt._targets import target_name
 from graphopt._torch import OpOverload, TorchDispatchMode, enable_python_dispatcher
 from graphopt._types import is_dense
 
@@ -40,18 +41,20 @@ class _OpaqueError(Exception):
     """The calls stay as they are."""
 
 
-def inline_composites(trace: Trace) -> None:
+def inline_composites(trace: Trace, document: Json) -> bool:
+    """`document` describes the trace as it is. Returns whether that has changed."""
+    unknown = set(_core.unknown_calls(json.dumps(document, allow_nan=False)))
     graph, modes = trace.module.graph, ModeTracker(ModeState.ambient())
-    with trace.fake_mode, enable_python_dispatcher():
-        for span in list(_spans(graph)):
-            switches = [node for node in span if modes.absorb(node)]
-            # Autocast treats some composites otherwise than it does their parts.
-            if switches or modes.state.autocast:
-                continue
-            if _is_vmap(span[0]) or _may_be_composite(span[0]):
-                with torch.set_grad_enabled(modes.state.grad):
-                    _inline(graph, span)
-    trace.module.recompile()
+    has_changed = False
+    for span in list(_spans(graph)) if unknown else ():
+        switches = [node for node in span if modes.absorb(node)]
+        # Autocast treats some composites otherwise than it does their parts.
+        if switches or modes.state.autocast or span[0].name not in unknown:
+            continue
+        if _is_vmap(span[0]) or _writes_nothing(span[0]):
+            with trace.fake_mode, enable_python_dispatcher(), torch.set_grad_enabled(modes.state.grad):
+                has_changed |= _inline(graph, span)
+    return has_changed
 
 
 def _is_vmap(node: Node) -> bool:
@@ -78,34 +81,41 @@ def _known_targets() -> frozenset[str]:
     return frozenset(name for op in _core.op_schemas().values() for name in op["spellings"])
 
 
-def _may_be_composite(node: Node) -> bool:
-    name = f".{node.target}" if node.op == "call_method" else target_name(node.target)
-    if name is None or name.replace("torch._C._nn.", "torch.nn.functional.") in _known_targets():
-        return False
-    if not any(isinstance(leaf, Tensor) for leaf in leaves(example_value(node))):
-        return False
+def _writes_nothing(node: Node) -> bool:
     effects = declare_effects(node, None)
     return effects is not None and "writes" not in effects
 
 
-def _inline(graph: Graph, span: list[Node]) -> None:
+def _is_plain(value: Any) -> bool:
+    return is_dense(value) if isinstance(value, Tensor) else value is not None
+
+
+def _inline(graph: Graph, span: list[Node]) -> bool:
     inside = set(span)
-    operands = {n: None for node in span for n in node.all_input_nodes if n not in inside}
+    operands = list({n: None for node in span for n in node.all_input_nodes if n not in inside})
     results = [node for node in span if not inside.issuperset(node.users)]
-    if not all(is_dense(x) for n in operands for x in leaves(example_value(n)) if torch.is_tensor(x)):
-        return
+    values = leaves([example_value(node) for node in operands + results])
+    # Running a call again would invent new symbols for the sizes that depend on data.
+    if not results or not all(map(_is_plain, values)) or any("unbacked_bindings" in node.meta for node in span):
+        return False
     recorder = _Recorder(graph, span[0])
     try:
         with graph.inserting_before(span[0]):
-            replacements = recorder.trace(span, list(operands), results)
-        _record_values(recorder.nodes, list(operands))
+            replacements = recorder.trace(span, operands, results)
+        _record_values(recorder.nodes, operands)
         if any(type_of(example_value(a)) != type_of(example_value(b)) for a, b in replacements):
             raise _OpaqueError
-    except _OpaqueError:
-        span, replacements = recorder.nodes, []
+    except (_OpaqueError, RuntimeError):
+        _erase(graph, recorder.nodes)
+        return False
     for old, new in replacements:
         old.replace_all_uses_with(new)
-    for node in reversed(span):
+    _erase(graph, span)
+    return True
+
+
+def _erase(graph: Graph, nodes: list[Node]) -> None:
+    for node in reversed(nodes):
         graph.erase_node(node)
 
 

@@ -20,23 +20,43 @@ X, ROW, POSITIVE = "f64(2, 3)", "f64(3)", "f64(2, 3, low=0.5)"
 IMAGE, HEADS = "f64(2, 2, 5, 4)", "f64(1, 2, 3, 4)"
 NORM = "f64(3, 2, 4), f64(2), f64(2)"
 STATISTICS = "f64(2).detach().clone() * 0, f64(2).detach().clone() * 0 + 2"
-ANYWHERE = "neg abs sign sgn floor ceil trunc round exp2 atan erfc sin cos erf tanh sigmoid exp expm1 sinh cosh nan_to_num"
+ANYWHERE = "neg abs sign sgn floor ceil trunc round exp2 atan erfc sin cos erf tanh sigmoid exp expm1 sinh cosh asinh nan_to_num"
+VOLUME = "f64(1, 3, 3, 3)"
+RESIZES = [(name, rank, "") for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
+RESIZES += [("upsample_" + name, rank, "False, ") for name, rank in (("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3))]
 
 RULES = [
     *(f"torch.{name}({X})" for name in ANYWHERE.split()),
     *(f"torch.{name}({POSITIVE})" for name in "sqrt log log2 log10 log1p rsqrt reciprocal".split()),
-    *(f"torch.{name}(f64(2, 3, low=-0.9, high=0.9))" for name in ("tan", "asin", "acos")),
+    *(f"torch.{name}(f64(2, 3, low=-0.9, high=0.9))" for name in ("tan", "asin", "acos", "atanh")),
     *(f"F.{name}(f64(4, 5, low=-7, high=7))" for name in [*ACTIVATIONS, "gelu", "softplus"]),
     *(f"{X} {sign} f64(3, low=0.5)" for sign in "+ - * / %".split()),
     *(
         f"torch.{name}({X}, f64(3, low=0.5))"
-        for name in "fmod maximum minimum clamp_min clamp_max".split()
+        for name in "fmod atan2 maximum minimum clamp_min clamp_max".split()
     ),
     *(
         f"f64(2, 3, 4).{name}(1)"
-        for name in "sum mean logsumexp cumsum amax amin var std softmax log_softmax".split()
+        for name in "sum prod mean logsumexp cumsum amax amin var std softmax log_softmax".split()
+    ),
+    *(
+        f"F.pad(f64(1, {'3, ' * rank}), {(2, 1) * rank}, '{mode}')"
+        for mode in ("constant", "reflect", "replicate")
+        for rank in (1, 2, 3)
+    ),
+    *(
+        f"aten.{name}{rank}d.{overload}(f64(1, 1, {'2, ' * rank}), {[3] * rank}, {corners}{factors})"
+        for name, rank, corners in RESIZES
+        for overload, factors in (("vec", "None"), ("default", ""))
+    ),
+    *(
+        f"{X}.scatter_reduce(1, i64(2, 4, low=0), f64(2, 4), '{reduce}', include_self={includes})"
+        for reduce in ("sum", "mean", "prod", "amax", "amin")
+        for includes in (False, True)
     ),
     *cases(f"""
+        torch.acosh(f64(2, 3, low=1.5))
+        {X}.prod()
         f64(2, 3, 4).norm(dim=(0, 2))
         f64(2, 3).norm(1, 1, True)
         F.normalize(f64(2, 3))
@@ -103,6 +123,14 @@ RULES = [
         {X}.scatter(1, i64(2, 1, low=0), f64(2, 1))
         {X}.scatter(1, i64(2, 1, low=0), 2.0)
         {X}.scatter_add(1, i64(2, 4, low=0), f64(2, 4))
+        {X}.index_add(1, i64(4, low=0), f64(2, 4), alpha=2)
+        {X}.index_copy(1, i64(2, values=[2, 0]), f64(2, 2))
+        {X}.index_fill(1, i64(2, values=[-1, 0]), 2.0)
+        f64(3, 4).diagonal(1)
+        f64(2, 7).unfold(1, 3, 2)
+        f64(3, 4).as_strided([2, 5], [3, 2])
+        F.unfold(f64(1, 2, 3, 4), 2, padding=1)
+        F.fold(f64(4, 6), (3, 4), 2)
 
         {X}.max()
         {X}.min()
@@ -131,6 +159,19 @@ RULES = [
         F.max_pool2d({IMAGE}, 3, 2, 1)
         F.adaptive_avg_pool2d({IMAGE}, (3, 3))
         F.embedding(i64(2, 3, low=0), f64(3, 4))
+        F.embedding_bag(i64(2, 3, low=0), f64(3, 4))
+        F.binary_cross_entropy(f64(4, low=0.1, high=0.9), f64(4, low=0.1, high=0.9))
+        F.max_pool3d({VOLUME}, 2, 1)
+        F.avg_pool2d({IMAGE}, 3, 2, 1, count_include_pad=False)
+        F.avg_pool3d({VOLUME}, 2, ceil_mode=True)
+        F.adaptive_avg_pool3d({VOLUME}, 2)
+        aten.avg_pool2d_backward(f64(1, 2, 2), f64(1, 3, 3), [2, 2], [1, 1], [0, 0], False, True, None)
+        aten.avg_pool3d_backward(f64(1, 2, 2, 2), {VOLUME}, [2] * 3, [1] * 3, [0] * 3, False, True, None)
+        aten._adaptive_avg_pool2d_backward(f64(1, 2, 2), f64(1, 3, 3))
+        aten._adaptive_avg_pool3d_backward(f64(1, 2, 2, 2), {VOLUME})
+        aten.max_pool2d_with_indices_backward(f64(1, 1, 2), f64(1, 2, 4), [2, 2], [2, 2], [0, 0], [1, 1], False, i64(1, 1, 2, values=[5, 2]))
+        aten.convolution_backward(f64(1, 2, 3), f64(1, 3, 4), f64(2, 3, 2), [2], [1], [0], [1], False, [0], 1, [True] * 3)
+        aten.embedding_dense_backward({X}, i64(2, low=0), 3, -1, False)
         F.scaled_dot_product_attention({HEADS}, {HEADS}, {HEADS}, is_causal=True)
         F.scaled_dot_product_attention({HEADS}, {HEADS}, {HEADS}, f64(3, 3), scale=0.3)
         F.scaled_dot_product_attention(f64(2, 3, 4), f64(1, 5, 4), f64(1, 5, 2), is_causal=True, enable_gqa=True)
@@ -142,7 +183,7 @@ WITHOUT_ORACLE = {"aten.floor_divide.default", "aten.remainder.Scalar_Tensor"}
 ONLY_ON_CUDA = {"aten._fused_rms_norm.default"} | {
     f"aten._scaled_dot_product_{name}_attention.default" for name in ("flash", "efficient", "cudnn")
 }
-# We take no second derivatives, and cannot follow addresses.
+# We take second derivatives only of Core ATen, and cannot follow addresses.
 WITHOUT_RULES = re.compile("_backward|_unsafe_masked_index_put|as_strided")
 
 # Where a function has a kink or no value, PyTorch's convention decides.

@@ -12,6 +12,7 @@ from harness import (
     describe_type,
     describe_value,
     evaluate_beside_eager,
+    expect_case_derivative,
     expect_equivalent,
     inferred_types,
 )
@@ -27,7 +28,9 @@ SPELLINGS = {name for op in _core.op_schemas().values() for name in op["spelling
 SPELLINGS.remove("torch.max_pool2d_with_indices_backward")  # Its samples are the forward's.
 KNOWN = [op for op in op_db if f"torch.{op.name}" in SPELLINGS]
 # docs/passes.md lists the exception: ATen's hardtanh lacks the check of its Python wrapper.
-RAISING = [op for op in KNOWN if op.error_inputs_func and op.name != "nn.functional.hardtanh"]
+# And the graph format reads 1.0 as a whole number, which linspace's steps must be.
+LENIENT = {"nn.functional.hardtanh", "linspace"}
+RAISING = [op for op in KNOWN if op.error_inputs_func and op.name not in LENIENT]
 
 
 # OpInfo gives these their arguments in another order, or no public function.
@@ -87,6 +90,10 @@ def has_one_answer(op, case):
     x = case.inputs[0] if case.inputs else None
     if op.name == "as_strided":  # It reads the gaps between them too.
         return x.is_contiguous() and x.untyped_storage().nbytes() == x.nbytes
+    if op.name == "resize_":  # So does this, and what lies beyond them.
+        return x.is_contiguous() and case.run()[0][0].numel() <= x.numel()
+    if op.name == "grid_sampler_2d" and x.element_size() == 2:  # It rounds its coordinates.
+        return False
     if op.name == "topk":  # Ties come in any order.
         return x.unique().numel() == x.numel()
     if "layer_norm" in op.name and x.numel() == 1:  # Zero, but for rounding.
@@ -100,8 +107,21 @@ def expect_rewritten_alike(case):
     expect_equivalent(case, requires_grad=False)
 
 
+def expect_gradients_or_refusal(case):
+    try:
+        results, _ = case.run(requires_grad=True)
+        sum(y.sum() for y in results if y.requires_grad).backward()
+    except (RuntimeError, AttributeError):  # PyTorch has no gradient for it either.
+        return
+    try:
+        expect_case_derivative(case)
+    except ValueError as error:
+        if "cannot differentiate" not in str(error):
+            raise
+
+
 def test_the_table_knows_most_of_what_models_call():
-    assert len(KNOWN) > 120
+    assert len(KNOWN) > 220
 
 
 @pytest.mark.parametrize("op", KNOWN, ids=lambda op: op.full_name)
@@ -110,7 +130,10 @@ def test_types_values_and_rewrites_are_pytorchs(op):
     for description, case in valid_cases(op):
         checks = [expect_types_or_unknown]
         if not op.has_nondeterministic_output:
-            checks += [expect_rewritten_alike] + [evaluate_beside_eager] * has_one_answer(op, case)
+            checks.append(expect_rewritten_alike)
+            if has_one_answer(op, case):
+                checks.append(evaluate_beside_eager)
+                checks += [expect_gradients_or_refusal] * description.startswith("torch.float32")
         for check in checks:
             try:
                 check(case)

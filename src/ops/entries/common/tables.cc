@@ -22,7 +22,8 @@ size_t CheckedRow(double index, size_t rows) {
 Arg PaddingRow(const Invocation& call, const Arg& none) {
   if (!call.has("padding_idx")) return none;
   const int64_t row = call.integer("padding_idx");
-  const Size& rows = CheckLookup(call.tensor("weight"), call.tensor("input"))[0];
+  const Size& rows =
+      CheckLookup(call.tensor("weight"), call.tensor(call.has("input") ? "input" : "indices"))[0];
   if (!AssumeLessEqual(row < 0 ? -(row + 1) : row, rows - 1)) {
     Fail("the padding row {} is out of range for a table of {} rows", row, rows);
   }
