@@ -65,9 +65,9 @@ Arg TensorObjects::Emit(const Op& op, Args args) {
   const Invocation call(op, args, *this, mode_);
   if (op.training_form && op.family == Family::kAttention && !tape_.target().has_fused_attention)
     return AttendStepwise(*this, call);
-  // An op with derivatives stays whole, unless its form is there to show a write.
-  if (op.training_form && (op.derivatives.empty() || op.effects_rule))
-    return op.training_form(*this, call);
+  // An op with derivatives stays whole, unless its form is there to show what it writes.
+  const bool stays = !op.derivatives.empty() && (!op.effects_rule || EffectsOf(call).random);
+  if (op.training_form && !stays) return op.training_form(*this, call);
   if (op.expansion()) return op.expansion()(*this, call);
   if (op.functional != nullptr) {
     Write(args.front(), Emit(*op.functional, args));

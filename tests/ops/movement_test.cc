@@ -87,9 +87,11 @@ TEST(MovementTest, KnowsWritesAndBarriers) {
   EXPECT_TRUE(LastCall(kOperands, "rand_like(x)").effects().random);
   EXPECT_TRUE(LastCall(kOperands, R"(_assert_scalar(True, "message"))").effects().ordered);
   for (const std::string_view call :
-       {"detach_(t)", "as_strided(x, [2], [1])", "torch._C._set_grad_enabled(False)"}) {
+       {"detach_(t)", "as_strided(x, [2], [1], 0)", "as_strided(x, [2], [999])",
+        "torch._C._set_grad_enabled(False)"}) {
     EXPECT_TRUE(LastCall(kOperands, call).effects().barrier) << call;
   }
+  EXPECT_EQ(LastCall(kOperands, "as_strided(x, [2], [1])").effects(), Effects{.aliases = {0}});
   EXPECT_TRUE(LastCall("u: unknown", "operator.getitem(u, 0)").effects().barrier);
 }
 

@@ -120,7 +120,8 @@ TEST(DifferentiateTest, EveryOpThatIsEvaluatedHasARuleOrNeedsNone) {
     });
     const bool gives_no_floats = std::regex_search(
         op.name,
-        std::regex(R"(^((eq|ne|[lg][te]|any|all)\b|is|logical_|bitwise_|arg|sym_|_assert))"));
+        std::regex(
+            R"(^((eq|ne|[lg][te]|any|all)\b|is|logical_|bitwise_|arg|sym_|_assert|nonzero|resize_|item|_local_scalar))"));
     if (op.kernel && takes_tensors && op.differentiable_results > 0 && !has_rule &&
         !is_second_order && !gives_no_floats) {
       without.push_back(op.name);
@@ -128,11 +129,10 @@ TEST(DifferentiateTest, EveryOpThatIsEvaluatedHasARuleOrNeedsNone) {
   }
   // docs/training.md lists those that people write. Only Inductor makes the rest, after autograd.
   EXPECT_THAT(without,
-              testing::UnorderedElementsAre(
-                  "as_strided", "_scaled_mm", "embedding_bag", "_embedding_bag",
-                  "_embedding_bag_forward_only", "embedding_bag.padding_idx",
-                  "_unsafe_masked_index_put_accumulate", "prims._low_memory_max_pool_with_offsets",
-                  "prims._low_memory_max_pool_offsets_to_indices"));
+              testing::UnorderedElementsAre("_scaled_mm", "_embedding_bag_forward_only",
+                                            "_unsafe_masked_index_put_accumulate",
+                                            "prims._low_memory_max_pool_with_offsets",
+                                            "prims._low_memory_max_pool_offsets_to_indices"));
 }
 
 }  // namespace

@@ -1,6 +1,11 @@
 """What `capture` records, and what it leaves alone."""
 
 import inspect
+import json
+import logging
+import random
+import threading
+import warnings
 
 import pytest
 import torch
@@ -329,6 +334,101 @@ def test_graph_break_names_the_function_and_the_line():
 
     with pytest.raises(ValueError, match=r"(?s)capture .*branches as one graph.*if x.sum\(\) > 0"):
         graphopt.capture(branches, (torch.randn(3),))
+
+
+def captured_targets(function, *inputs):
+    return [
+        node["target"] for node in calls(json.loads(graphopt.capture(function, inputs)._json_text))
+    ]
+
+
+@every_kind
+def test_messages_are_left_out(kind):
+    log = logging.getLogger("model")
+
+    def talks(x):
+        log.warning("the shape is %s", x.shape)
+        warnings.warn("it is deprecated", stacklevel=1)
+        print("done")
+        return x.sin()
+
+    expect_agreement(lambda: (talks, (torch.randn(3),)), round_trip(**kind))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: F.cosine_similarity(x, y),
+        lambda x, y: F.triplet_margin_loss(x, y, x.flip(0)),
+        lambda x, y: torch.stack(torch.meshgrid(x[0], y[0], indexing="xy")),
+        lambda x, y: torch.cdist(x, y) + torch.outer(x[:, 0], y[:, 1]),
+        lambda x, y: x.take_along_dim(y.argsort(1), 1),
+        lambda x, y: F.max_pool1d(x, 2, return_indices=True)[0] + F.softmin(y, 1)[:, :2],
+        lambda x, y: torch.vmap(lambda a, b: a.dot(b) * a.sin(), out_dims=1)(x, y),
+        lambda x, y: torch.vmap(torch.vmap(torch.mul), (0, None))(x, y[0]),
+    ],
+)
+def test_unknown_composite_is_traced_through_and_so_can_be_trained(function):
+    def build():
+        return function, tuple(torch.randn(3, 4, requires_grad=True) for _ in range(2))
+
+    expect_agreement(build, round_trip({"training": True}))
+
+
+def test_composite_stays_if_its_parts_are_unknown_too_or_autocast_is_on():
+    x = torch.randn(3, 3)
+    assert captured_targets(lambda x: torch.linalg.inv(x), x) == ["torch.linalg.inv"]
+    assert captured_targets(lambda x: torch.inner(x, x), x) != ["torch.inner"]
+    with torch.autocast("cpu"):
+        assert captured_targets(lambda x: torch.inner(x, x), x) == ["torch.inner"]
+
+
+class Locked(nn.Module):
+    """Dynamo cannot enter a lock."""
+
+    def __init__(self, factor=lambda: 2):
+        super().__init__()
+        self.first, self.second, self.unused = Normed().eval(), nn.Linear(4, 6), nn.Linear(1, 1)
+        self.second.weight = self.first.layers[0].weight
+        self.lock, self.factor = threading.Lock(), factor
+
+    def forward(self, x, scales):
+        with self.lock:
+            return {"sum": self.first(x) + self.second(x) * scales["second"] * self.factor()}
+
+
+def locked():
+    return Locked(), (torch.randn(3, 4), {"second": torch.randn(6), "name": "text"})
+
+
+@pytest.mark.parametrize("kind", [{}, {"training": True}, {"dynamic": True}], ids=str)
+def test_module_that_dynamo_cannot_read_is_traced_by_running_it(kind):
+    expect_agreement(locked, round_trip(**kind))
+
+
+def test_such_a_module_keeps_its_names():
+    model, inputs = locked()
+    graph = exported(model, *inputs)
+    names = [node["target"] for node in placeholders(graph)]
+    assert names[-2:] == ["x", "scales['second']"]
+    assert set(names[:-2]) < set(model.state_dict())
+    assert sum(name.endswith(("0.weight", "second.weight", "unused.weight")) for name in names) == 1
+    assert "first.layers.1" in [location.get("module") for location in graph["locations"]]
+
+
+def test_such_a_module_is_refused_if_a_draw_would_be_frozen():
+    with pytest.raises(ValueError, match="cannot capture Locked"):
+        graphopt.capture(Locked(random.random), locked()[1])
+
+
+def test_such_a_model_is_refused_if_a_weight_would_lose_its_gradient():
+    model, inputs = locked()
+    with pytest.raises(ValueError, match="as one graph"):
+        graphopt.capture(lambda *xs: model(*xs), inputs)
+    model.gain = torch.ones(6, requires_grad=True)
+    model.factor = lambda: model.gain
+    with pytest.raises(ValueError, match="as one graph"):
+        graphopt.capture(model, inputs)
 
 
 def test_bad_arguments():

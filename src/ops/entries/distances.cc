@@ -90,6 +90,14 @@ void AddDistanceOps(OpTable& table) {
   add_norm("norm", "default(Tensor self, Scalar? ord=None, Axis[1]? dim=None", AnyNorm);
   add_norm("norm", "ord_str(Tensor self, str ord, Axis[1]? dim=None", AnyNorm);
 
+  Define(
+      table,
+      "aten.norm.ScalarOpt_dim(Tensor self, Scalar? p, Axis[1] dim, bool keepdim=False) -> Tensor",
+      [](const Term& x, const Invocation& call) {
+        return x.Call("linalg_vector_norm", call.has("p") ? call["p"] : Arg(2), call["dim"],
+                      call["keepdim"]);
+      })
+      .Strides(StrideUse::kIgnored);
   Define(table, "aten._cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor",
          DistancesBetween);
   Define(table, "aten.cdist(Tensor x1, Tensor x2, float p=2.0, int? compute_mode=None) -> Tensor",

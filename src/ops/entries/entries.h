@@ -51,7 +51,7 @@ void AddGridSampleOps(OpTable& table);
 void AddDistanceOps(OpTable& table);
 void AddPatternOps(OpTable& table);
 void AddStorageOps(OpTable& table);
-void AddMixtureOps(OpTable& table);
+void AddFormulaOps(OpTable& table);
 
 inline void AddBuiltInOps(OpTable& table) {
   AddArithmeticOps(table);
@@ -100,7 +100,7 @@ inline void AddBuiltInOps(OpTable& table) {
   AddDistanceOps(table);
   AddPatternOps(table);
   AddStorageOps(table);
-  AddMixtureOps(table);
+  AddFormulaOps(table);
 }
 
 }  // namespace graphopt

@@ -103,11 +103,10 @@ def _trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic
     try:
         return trace_model(model, args, kwargs, dynamic=dynamic)
     except ValueError as error:
-        is_unreadable = isinstance(error.__cause__, TorchDynamoException)
-        if is_unreadable and isinstance(model, torch.nn.Module):
-            trace = trace_by_running(model, args, kwargs, dynamic=dynamic)
-            if trace is not None:
-                return trace
+        if isinstance(error.__cause__, TorchDynamoException) and (
+            trace := trace_by_running(model, args, kwargs, dynamic=dynamic)
+        ):
+            return trace
         raise
 
 

@@ -165,7 +165,7 @@ def _return_marked_results(graph: Graph) -> None:
     if stored := [node.name for node in output.all_input_nodes]:
         warnings.warn(
             f"the model stores {', '.join(stored)} in a Python object; the program will not",
-            stacklevel=5,
+            stacklevel=6,
         )
     output.args = (tuple(after.args),)
     graph.erase_node(after)

@@ -100,14 +100,14 @@ class _Recorder(Interpreter):
         if recorded is not None:
             node.meta["example_value"] = tree_map_only(Tensor, snapshot, value)
         if isinstance(value, Tensor) and any(
-            self.env[operand] is value and type_of(example_value(operand)) != type_of(value)
+            self.env[operand] is value and _type(example_value(operand)) != _type(value)
             for operand in node.all_input_nodes
         ):
             self.changed += [(old, node) for old, held in self.env.items() if held is value]
         return value
 
 
-def type_of(tensor: Tensor) -> tuple[str, bool]:
+def _type(tensor: Tensor) -> tuple[str, bool]:
     """Sizes are compared as text, since comparing symbols would add guards."""
     return str((tensor.shape, tensor.stride())), tensor.requires_grad
 

@@ -25,7 +25,6 @@ from graphopt._example_values import (
     picked_result,
     snapshot,
     stand_ins,
-    type_of,
 )
 from graphopt._graph_writer import Json
 from graphopt._modes import ModeState, ModeTracker
@@ -51,8 +50,12 @@ def inline_composites(trace: Trace, document: Json) -> bool:
         # Autocast treats some composites otherwise than it does their parts.
         if switches or modes.state.autocast or span[0].name not in unknown:
             continue
-        if _is_vmap(span[0]) or _writes_nothing(span[0]):
-            with trace.fake_mode, enable_python_dispatcher(), torch.set_grad_enabled(modes.state.grad):
+        if _is_vmap(span[0]) or _only_computes_tensors(span[0]):
+            with (
+                trace.fake_mode,
+                enable_python_dispatcher(),
+                torch.set_grad_enabled(modes.state.grad),
+            ):
                 has_changed |= _inline(graph, span)
     return has_changed
 
@@ -66,10 +69,11 @@ def _spans(graph: Graph) -> Iterator[list[Node]]:
     span: list[Node] = []
     depth = 0
     for node in graph.nodes:
-        if depth or _is_vmap(node):
+        if span or _is_vmap(node):
             span.append(node)
-            depth += _VMAP_DEPTHS.get(getattr(node.target, "__name__", ""), 0)
-            if not depth:
+            step = _VMAP_DEPTHS.get(getattr(node.target, "__name__", ""), 0)
+            depth += step
+            if step and not depth:
                 yield span
                 span = []
         elif node.op in ("call_function", "call_method") and not picked_result(node):
@@ -81,7 +85,9 @@ def _known_targets() -> frozenset[str]:
     return frozenset(name for op in _core.op_schemas().values() for name in op["spellings"])
 
 
-def _writes_nothing(node: Node) -> bool:
+def _only_computes_tensors(node: Node) -> bool:
+    if not all(isinstance(leaf, Tensor) for leaf in leaves(example_value(node))):
+        return False
     effects = declare_effects(node, None)
     return effects is not None and "writes" not in effects
 
@@ -96,14 +102,14 @@ def _inline(graph: Graph, span: list[Node]) -> bool:
     results = [node for node in span if not inside.issuperset(node.users)]
     values = leaves([example_value(node) for node in operands + results])
     # Running a call again would invent new symbols for the sizes that depend on data.
-    if not results or not all(map(_is_plain, values)) or any("unbacked_bindings" in node.meta for node in span):
+    if not all(map(_is_plain, values)) or any("unbacked_bindings" in node.meta for node in span):
         return False
     recorder = _Recorder(graph, span[0])
     try:
         with graph.inserting_before(span[0]):
             replacements = recorder.trace(span, operands, results)
         _record_values(recorder.nodes, operands)
-        if any(type_of(example_value(a)) != type_of(example_value(b)) for a, b in replacements):
+        if any(_type(a) != _type(b) for a, b in replacements):
             raise _OpaqueError
     except (_OpaqueError, RuntimeError):
         _erase(graph, recorder.nodes)
@@ -112,6 +118,14 @@ def _inline(graph: Graph, span: list[Node]) -> bool:
         old.replace_all_uses_with(new)
     _erase(graph, span)
     return True
+
+
+def _type(node: Node) -> str:
+    """As text, since comparing symbols would add guards. Only some strides address anything."""
+    x = example_value(node)
+    shape = list(map(str, x.shape))
+    steps = [s for s, n in zip(x.stride(), shape, strict=True) if n != "1" and "0" not in shape]
+    return str((x.dtype, x.device, x.requires_grad, shape, steps))
 
 
 def _erase(graph: Graph, nodes: list[Node]) -> None:

@@ -1,4 +1,4 @@
-"""Traces a module by running its Python on fake tensors, as `torch.export` does.
+"""Traces a model by running its Python on fake tensors, as `torch.export` does.
 
 That gets past what Dynamo cannot read, such as a lock or a call into a C library.
 """
@@ -9,7 +9,7 @@ import logging
 import pickle
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,28 +17,44 @@ from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
+from torch.overrides import TorchFunctionMode
 
 from graphopt._dynamo import Input, Trace, argument_inputs, separate_repeats
 from graphopt._example_values import example_value
-from graphopt._torch import tree_leaves, tree_map_only
+from graphopt._torch import FakeTensor, tree_leaves, tree_map_only
+
+
+class _OnlyOwnWeights(TorchFunctionMode):
+    """Export takes any other tensor for a constant, which would silently get no gradient."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for x in tree_leaves((args, kwargs)):
+            if isinstance(x, Tensor) and not isinstance(x, FakeTensor) and x.requires_grad:
+                raise ValueError("it reads a weight that is not among its parameters")
+        return func(*args, **kwargs or {})
 
 
 class _Flat(torch.nn.Module):
     """Takes the tensors of a call, and returns those of its result."""
 
-    def __init__(self, model: torch.nn.Module, call: Any) -> None:
+    def __init__(self, model: Callable[..., Any], call: Any) -> None:
         super().__init__()
-        self.model = model
-        self._with_tensors = lambda tensors: tree_map_only(Tensor, lambda _: next(tensors), call)
+        self.model = getattr(model, "__self__", model)  # A module's weights become this one's.
+
+        def run(tensors: Iterator[Tensor]) -> Any:
+            args, kwargs = tree_map_only(Tensor, lambda _: next(tensors), call)
+            return model(*args, **kwargs)
+
+        self._run = run
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        args, kwargs = self._with_tensors(iter(tensors))
-        results = tree_leaves(self.model(*args, **kwargs))
+        with _OnlyOwnWeights():
+            results = tree_leaves(self._run(iter(tensors)))
         return tuple(leaf for leaf in results if isinstance(leaf, Tensor))
 
 
 def trace_by_running(
-    model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool
+    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool
 ) -> Trace | None:
     """None if that fails too, or if the graph would not do what the model does."""
     args, kwargs = separate_repeats((args, kwargs))
@@ -52,11 +68,12 @@ def trace_by_running(
             exported = torch.export.export(flat, (tensors,), dynamic_shapes=shapes, strict=False)
     except Exception:  # The caller reports Dynamo's failure, which names the line.
         return None
-    trains_stranger = any(getattr(x, "requires_grad", False) for x in exported.constants.values())
-    if trains_stranger or draws != _python_random_state():
+    if draws != _python_random_state():
         return None
 
     inputs = _inputs(exported, flat, iter(arguments))
+    if not inputs:
+        return None
     for node in exported.graph.nodes:
         stack = node.meta.get("nn_module_stack", {})
         for key, (path, kind) in stack.items():
@@ -66,7 +83,9 @@ def trace_by_running(
     return Trace(exported.graph_module, list(inputs.values()), fakes, fakes[0].fake_mode, {})
 
 
-def _inputs(exported: ExportedProgram, flat: _Flat, arguments: Iterator[Input]) -> dict[Node, Input]:
+def _inputs(
+    exported: ExportedProgram, flat: _Flat, arguments: Iterator[Input]
+) -> dict[Node, Input]:
     """Removes the placeholders of weights that are unused, or that are tied to an earlier one."""
     weights: dict[Any, Any] = dict(exported.constants)
     weights |= flat.named_buffers(remove_duplicate=False)

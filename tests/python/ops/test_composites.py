@@ -130,8 +130,7 @@ def test_optimizing_leaves_a_fused_kernel_whole(source):
     ("source", "shared"),
     [
         (attention(SELF, "need_weights=False") + "[0]", ()),
-        (attention(SELF, "need_weights=False") + "[0]", (0,)),
-        (attention(CROSS, "attn_mask=f32(3, 5)") + "[0]", ()),
+        (attention(SELF) + "[0]", ()),
         ("torch.baddbmm(f32(2, 3, 5), f32(2, 3, 4), f32(2, 4, 5), alpha=2)", ()),
         ("torch.baddbmm(f32(5), f32(2, 3, 4), f32(2, 4, 5), beta=0.5)", (0,)),
         ("torch.baddbmm(f32(3, 1), f32(2, 3, 4), f32(2, 4, 5))", (2,)),
@@ -145,6 +144,20 @@ def test_optimizing_leaves_a_fused_kernel_whole(source):
 )
 def test_siblings_are_batched(source, shared, requires_grad):
     expect_batching(source, shared=shared, requires_grad=requires_grad)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "shared", "projections"), [(SELF, (0,), 2), (CROSS, (), 3)], ids=["one", "cross"]
+)
+def test_sibling_attentions_share_their_matmuls(inputs, shared, projections):
+    case = Case(attention(inputs, "need_weights=False") + "[0]", copies=5, shared=shared)
+    targets = expect_equivalent(case, requires_grad=True)
+    assert sum("mm." in target for target in targets) == projections
+    assert sum("attention" in target for target in targets) == 1
+
+
+def test_stochastic_depth_draws_as_eager_does():
+    expect_derivative("(lambda x: x * x.new_empty(16, 1).bernoulli_(0.6).div_(0.6))(f32(16, 3))")
 
 
 def test_attention_with_dropout_draws_as_eager_does():

@@ -22,8 +22,15 @@ NORM = "f64(3, 2, 4), f64(2), f64(2)"
 STATISTICS = "f64(2).detach().clone() * 0, f64(2).detach().clone() * 0 + 2"
 ANYWHERE = "neg abs sign sgn floor ceil trunc round exp2 atan erfc sin cos erf tanh sigmoid exp expm1 sinh cosh asinh nan_to_num"
 VOLUME = "f64(1, 3, 3, 3)"
-RESIZES = [(name, rank, "") for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
-RESIZES += [("upsample_" + name, rank, "False, ") for name, rank in (("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3))]
+RESIZES = [
+    (name, rank, "")
+    for name in ("upsample_nearest", "_upsample_nearest_exact")
+    for rank in (1, 2, 3)
+]
+RESIZES += [
+    ("upsample_" + name, rank, "False, ")
+    for name, rank in (("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3))
+]
 
 RULES = [
     *(f"torch.{name}({X})" for name in ANYWHERE.split()),
