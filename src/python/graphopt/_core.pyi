@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -160,8 +160,11 @@ def save(json_text: str, path: str, /) -> None:
 def load(path: str, /) -> str:
     """Reads and verifies a graph file."""
 
-def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool, bool]]:
-    """By target: its parameters, whether it returns a tuple, and whether it has derivatives."""
+def op_schemas() -> dict[str, dict[str, Any]]:
+    """By target: its parameters and spellings, and which rules it has."""
+
+def unknown_calls(json_text: str, /) -> list[str]:
+    """The names of the calls that fit no entry of the op table."""
 
 _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.
