@@ -31,9 +31,8 @@ std::optional<Layer> AsLayer(const Graph& graph, NodeId id) {
   const int rank = graph.type(graph.result(id)).rank();
   if (op.is(Trait::kConvolution) && op.schema.Find("bias") >= 0 &&
       call.tensor("weight").rank() == rank) {
-    const bool is_transposed = call.flag("transposed") || op.name.starts_with("conv_transpose");
-    return is_transposed ? Layer{"weight", "bias", 1, call.size("groups")}
-                         : Layer{"weight", "bias"};
+    return call.flag("transposed") ? Layer{"weight", "bias", 1, call.size("groups")}
+                                   : Layer{"weight", "bias"};
   }
   if (!op.matmul || rank != 2 || call.tensor(op.matmul->right).rank() != 2) return std::nullopt;
   if (op.matmul->transposes_right) return Layer{"weight", "bias"};

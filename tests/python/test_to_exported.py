@@ -2,6 +2,8 @@
 
 import runpy
 import sys
+import threading
+import zlib
 
 import onnxruntime
 import pytest
@@ -81,6 +83,15 @@ def test_an_archive_comes_back_with_its_signature(tmp_path, main, export, is_fun
     module = exported.module()
     assert_close(module(batch, scale, shift=shift), model(batch, scale, shift=shift))
     assert_close(module.calls, model.calls)
+
+
+def test_a_model_that_dynamo_cannot_read_keeps_its_signature():
+    def model(x, *, y):
+        with threading.Lock():
+            return {"sum": x + y + zlib.crc32(b"")}
+
+    given = {"x": torch.randn(2), "y": torch.randn(2)}
+    assert_close(graphopt.capture(model, given).to_exported().module()(**given), model(**given))
 
 
 def test_a_models_own_class_of_results_comes_back(tmp_path, export):
