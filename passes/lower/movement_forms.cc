@@ -87,6 +87,7 @@ void AddMovementForms(FormTable& table) {
   // No gradients flow by now: the graph is for inference, or has its backward.
   table.Add("detach detach_", [](const FormCall& c) { return c["self"].Call("alias"); });
   table.Add("lift_fresh_copy", [](const FormCall& c) { return c["self"].Call("clone"); });
+  table.Add("item", [](const FormCall& c) { return c["self"].Call("_local_scalar_dense"); });
   table.Add("unbind.int", Unbind);
   table.Add("stack", Stack);
 

@@ -130,6 +130,7 @@ FUNCTIONS = {
         attend(x, is_causal=True),
         attend(x, attn_mask=torch.arange(4).view(2, 2) > 2, scale=2),
     ],
+    "numbers": lambda x: [x * x.detach().max().item()],
     "writes": lambda x: [write_to_views(x)],
     "autocast": lambda x: [in_half_precision(x)],
 }

@@ -19,6 +19,7 @@ def is_core(op):
 COMPOSITES = [op for op in KNOWN if not is_core(op) and not op.has_nondeterministic_output]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", COMPOSITES, ids=lambda op: op.full_name)
 def test_its_core_form_is_pytorchs(op):
     for description, case in valid_cases(op):
@@ -28,7 +29,6 @@ def test_its_core_form_is_pytorchs(op):
             module, _ = case.optimize(options=[("legalize", "core_aten")])
         except ValueError as error:
             assert "cannot legalize" in str(error)
-            print(op.full_name, str(error)[60:200])
             continue
         for actual, expected in zip(case.run(module)[0], case.run()[0], strict=True):
             tolerance = TOLERANCES.get(getattr(expected, "dtype", None), {})
