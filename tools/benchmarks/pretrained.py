@@ -42,7 +42,7 @@ MODELS = {
 def measure(*arguments: Any) -> tuple[float, int]:
     """The command's seconds and peak bytes. A child of this process would inherit its peak."""
     start = time.perf_counter()
-    command = ["/usr/bin/time", "--format=%M", build_tree.COMMAND, *arguments]
+    command = ["/usr/bin/time", "--format=%M", str(build_tree.COMMAND), *map(str, arguments)]
     printed = subprocess.run(command, capture_output=True, text=True)
     if printed.returncode != 0:
         raise RuntimeError(printed.stderr)

@@ -14,8 +14,8 @@ from torch.fx import Graph, Interpreter
 
 from graphopt import _core
 from graphopt._arguments import find_constant
-from graphopt._input_guards import placeholders
-from graphopt._signature import Json, fill, flat_call, leaves
+from graphopt._input_guards import Json, placeholders
+from graphopt._signature import fill, flat_call, leaves
 from graphopt._sizes import SizeBuilder
 from graphopt._tensor_files import with_recorded_strides
 from graphopt._to_fx import build_module
@@ -82,7 +82,7 @@ def _drop_needless_modes(document: Json) -> Json:
     ):
         return document
     nodes = [node | {"mode": node.get("mode", {}) | {"grad": True}} for node in document["nodes"]]
-    return document | {"nodes": nodes}
+    return {**document, "nodes": nodes}
 
 
 def _make_model(document: Json, call: Json, supplied: Mapping[str, Any]) -> torch.nn.Module:
@@ -107,7 +107,7 @@ def _make_model(document: Json, call: Json, supplied: Mapping[str, Any]) -> torc
         return fill(call["returns"], results, _find_class)
 
     forward.__signature__ = signature  # type: ignore[attr-defined]
-    return type("Model", (torch.nn.Module,), {"forward": forward})()  # type: ignore[no-any-return]
+    return type("Model", (torch.nn.Module,), {"forward": forward})()
 
 
 def _make_signature(positional: list[str], keywords: list[str]) -> inspect.Signature:
@@ -158,13 +158,14 @@ def _find(module: Any, node: Json) -> Any:
 
 
 def _example_shape(shape: list[Any], symbols: Json) -> Any:
-    """Export would fix a size of 0 or 1 in place."""
     graph = Graph()
-    builder, values = SizeBuilder(graph), []
+    builder = SizeBuilder(graph)
+    values: list[int] = []
     for name in {*symbols, *(size for size in shape if str(size).isidentifier())}:
         builder.bind(graph.placeholder(f"s{len(values)}"), {"scalar": "int", "value": name})
         facts = symbols.get(name, {})
-        values.append(facts.get("example", max(facts.get("min", 0), 2)))
+        smallest = max(facts.get("min", 0), 2)  # Export would fix a size of 0 or 1 in place.
+        values.append(facts.get("example", smallest))
     graph.output([builder.build(size) for size in shape])
     return Interpreter(torch.nn.Module(), graph=graph).run(*values)
 
