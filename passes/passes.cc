@@ -55,6 +55,7 @@ static Registry MakeRegistry() {
              PASS(PackWeights),
              PASS(Fp8Linear),
              "cleanup",
+             PASS(FoldBatchNorm),
          });
   Define(registry, {"combine", "Phase 2: fewer and larger calls"},
          {
@@ -103,6 +104,7 @@ static Registry MakeRegistry() {
          phases);
   phases.emplace_back("settle");
   Define(registry, {"default", "From a captured graph to a post-grad one"}, std::move(phases));
+  registry.passes.push_back(PASS(LegalizeOps));  // In no pipeline, so it runs after any.
   return registry;
 }
 

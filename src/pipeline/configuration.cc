@@ -102,8 +102,9 @@ void Configuration::Read(const std::string& path) {
 
 Settings Configuration::Finish() && {
   for (const Pass& pass : registry_.passes) {
-    if (!pass.enabled_by.empty() && settings_.Get<bool>(pass.enabled_by))
-      settings_.Set(pass.name, "true", pass.enabled_by);
+    const std::string& option = pass.enabled_by;
+    if (!option.empty() && settings_.ValueOf(option) != settings_.DeclarationOf(option).fallback)
+      settings_.Set(pass.name, "true", option);
   }
   settings_.LoadFiles();
   return std::move(settings_);

@@ -1,5 +1,6 @@
 #include "formats/yaml.h"
 #include "pipeline/registry.h"
+#include "rewrite/op_set.h"
 
 namespace graphopt {
 namespace {
@@ -14,6 +15,10 @@ const std::vector<Option>& GlobalOptions() {
       {"passes", "default", "The passes and pipelines to run, with commas between them"},
       {"until", "post_grad", "The stage to stop in", {kStageNames.begin(), kStageNames.end()}},
       {"training", false, "Turn a graph into a forward/backward pair"},
+      {.name = "legalize",
+       .fallback = "",
+       .help = "Leave only these ops: core_aten, a file of names, or names with commas",
+       .is_path = IsOpSetFile},
       {.name = "target",
        .fallback = "auto",
        .help = "The machine to optimize for, by name or file; auto follows the inputs' device",

@@ -53,6 +53,19 @@ MISSES = {
         "",
         r"not batched with 1 other: it would turn 2 calls of an estimated .* us into",
     ),
+    "norm-stays": (
+        on_x(
+            "y = batch_norm(x, None, None, None, None, True, 0.1, 0.1, False) @here  return y",
+            "f32[4, 3]",
+        ),
+        "--set fold_batch_norm=true",
+        "it normalizes by the batch's statistics",
+    ),
+    "no-legal-form": (
+        on_x("y = sin(x) @here  z = silu(y)  return z"),
+        "--legalize mul,sigmoid --set rewrite_limit=3",
+        "no other way to write it",
+    ),
     "tuned-off": (
         on_x("a = exp(x) @here  b = exp(u)  y = mul(a, b)  return y"),
         '--table {"otherwise":"never"}',

@@ -7,12 +7,14 @@ import sys
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import build_tree
 import graphopt
 from compiling import ALWAYS, BACKENDS, compiled, watching
 from plugins import CLANG, build_library, run, with_rule
 from workloads.agreement import expect_agreement
+from workloads.models import towers
 
 DOCS = build_tree.REPOSITORY / "docs"
 
@@ -48,7 +50,14 @@ def run_transcripts(page, folder, prefix):
 
 
 def test_the_embedding_tutorial_runs_outside_the_tree(prefix):
-    run_transcripts("embedding.md", build_example("embed", prefix), prefix)
+    folder = build_example("embed", prefix)
+    run_transcripts("embedding.md", folder, prefix)
+    model, inputs = towers(width=4, batch=64)
+    files = [folder / name for name in ("graph", "weights", "inputs", "results")]
+    graphopt.capture(model.eval(), inputs).save(*files[:3])
+    assert "fuse_tiles" in run(folder / "build/serve", *files, env={})
+    torch.testing.assert_close(load_file(files[3])["0"], model(*inputs))
+    assert not re.search("python|torch", run("ldd", folder / "build/serve"))
 
 
 def test_the_plugin_tutorial_runs_outside_the_tree(prefix, acme):

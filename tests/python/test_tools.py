@@ -39,6 +39,7 @@ from write_example import example_programs
         ("tuning.py", "--models critics --batches 2 --budget 0 --seconds 0", ["critics"]),
         ("no_regret.py", "--models twins --batches 2 --training --seconds 0", ["twins"]),
         ("regions.py", "--models critics --batches 32 --seconds 0", ["critics", "mean"]),
+        ("embedded.py", "--batch 64 --seconds 0", ["towers"]),
         ("region_limits.py", "--models critics --seconds 0", ["critics"]),
         (
             "training_step.py",

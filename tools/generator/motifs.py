@@ -175,6 +175,14 @@ def frozen_linear(b: Builder) -> None:
     b.call(f"{layers.F}linear", x, weight, bias if b.chance(0.5) else None)
 
 
+def normed_layer(b: Builder) -> None:
+    x = b.add_input([*b.any_shape()[:1], 4], b.dtype)
+    frozen = {"role": "buffer", "requires_grad": False, "layout": "dense", "bound": 1}
+    weight, mean, variance = (b.add_input(s, b.dtype, **frozen) for s in ([3, 4], [3], [3]))
+    hidden = b.call(f"{layers.F}linear", x, weight)
+    b.call(f"{layers.F}batch_norm", hidden, mean, b.call(".exp", variance), eps=0.1)
+
+
 def batched_product(b: Builder) -> None:
     """Large enough for its layout to matter, and often with a single column."""
     count, inner, width = b.choose([1, 2]), b.choose([64, 128]), b.choose([1, 1, 2])
@@ -214,6 +222,7 @@ _MOTIFS = {
     wide_cat: 2,
     normed_towers: 1,
     frozen_linear: 2,
+    normed_layer: 1,
     batched_product: 2,
     oddity: 6,
 }

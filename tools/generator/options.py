@@ -8,7 +8,15 @@ from graphopt import _core
 Pairs = list[tuple[str, str]]
 
 # These run only where a test asks for them.
-_OPT_IN = ("differentiate", "pack_weights", "activation_quantization", "fp8_linear", "fuse_tiles")
+_OPT_IN = (
+    "differentiate",
+    "pack_weights",
+    "activation_quantization",
+    "fp8_linear",
+    "fuse_tiles",
+    "fold_batch_norm",
+    "legalize_ops",
+)
 
 
 @functools.cache
@@ -42,4 +50,6 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
     else:
         maybe(0.35, ("until", "pre_grad"))
         maybe(0.15 * for_evaluator, ("fp8_linear.size_in_mb", "0"), ("target", "sm_90"))
+    maybe(0.5, ("fold_batch_norm", "true"))
+    maybe(0.15 * for_evaluator, ("legalize", "core_aten"))  # It takes a graph's gradients away.
     return pairs

@@ -34,14 +34,16 @@ class Finding:
 
 def _try_rewrite(text: str, options: Pairs, seed: int) -> _core.RewriteTrial:
     try:
-        if ("training", "true") in options and seed % 3 == 0:
+        if dict(options).get("training") == "true" and seed % 3 == 0:
             pair = _CONTEXT.try_rewrite(text, [("passes", "differentiate")]).graph()
             return _CONTEXT.try_rewrite(with_a_value_saved_twice(pair, seed), options)
         return _CONTEXT.try_rewrite(text, options)
     except ValueError as error:
+        if str(error).startswith("cannot legalize"):
+            return _try_rewrite(text, [*options, ("legalize", "")], seed)
         if not str(error).startswith("cannot differentiate"):
             raise
-        return _CONTEXT.try_rewrite(text, [*options, ("training", "false")])
+        return _try_rewrite(text, [*options, ("training", "false")], seed)
 
 
 def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.RewriteTrial | None:
@@ -52,7 +54,7 @@ def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.
         finding.faults.append(f"optimizing raised: {error}")
         return None
     # Only the passes of `settle` run until nothing is left.
-    settles = not dict(options).keys() & {"passes", "pack_weights", "fuse_tiles"}
+    settles = not dict(options).keys() & {"passes", "pack_weights", "fuse_tiles", "legalize"}
     finding.faults += [f for f in trial.flaws() if settles or not f.startswith("a second run")]
     finding.remarks = trial.remarks()
     finding.digest = hashlib.sha256(trial.graph().encode()).hexdigest()

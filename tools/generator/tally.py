@@ -10,6 +10,7 @@ from generator.oracles import Finding
 
 # It batches plugins' ops alone, and their tests hold it to both oracles.
 _NEEDS_PLUGIN = "batch_custom"
+_NEEDS_WEIGHTS = "unused-weight"  # test_folding.py gives generated programs some.
 
 
 @dataclass
@@ -35,7 +36,10 @@ class Tally:
         constants = dict(re.findall(r'\b(k[A-Z]\w+) = ("[\w-]+")', source))
         literals = re.sub(r"\w+", lambda word: constants.get(word[0], word[0]), rules)
         fired = {part for name, code, applied in self.remarks if applied for part in (name, code)}
-        wanted = {*pass_names(), *re.findall(r'"([\w-]+)"', literals)} - {_NEEDS_PLUGIN}
+        wanted = {*pass_names(), *re.findall(r'"([\w-]+)"', literals)} - {
+            _NEEDS_PLUGIN,
+            _NEEDS_WEIGHTS,
+        }
         return sorted(wanted - fired)
 
     def __str__(self) -> str:

@@ -39,7 +39,8 @@ Term DiagonalMatrices(const Term& x, const Invocation& call) {
   const Size above = Max(offset, 0), below = Max(Size(offset) * -1, 0);
   const Term places = Iota(x, x.type().shape.back() + above + below);
   const Term columns = x.Call("constant_pad_nd", Arg::List({above, below})).Call("unsqueeze", -2);
-  const Term matrices = columns.Where((Along(places, 0, 2) + offset).Call("eq.Tensor", places));
+  const Term is_diagonal = (Along(places, 0, 2) + offset).Call("eq.Tensor", places);
+  const Term matrices = columns.Where(is_diagonal).Cast(x.type().dtype);
   return Contiguous(matrices.Call("movedim.intlist", Arg::List({-2, -1}),
                                   Arg::List({call["dim1"], call["dim2"]})));
 }

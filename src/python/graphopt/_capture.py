@@ -1,5 +1,6 @@
 """Turns a model and its example inputs into a program."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
@@ -8,13 +9,15 @@ import torch
 
 from graphopt import _core
 from graphopt._aot import trace_inference, trace_training
-from graphopt._dynamo import Trace, trace_model
+from graphopt._dynamo import Trace, positional_names, trace_model
 from graphopt._export import Export, export_graph, export_pair
 from graphopt._inlining import inline_composites
 from graphopt._input_guards import placeholders
+from graphopt._model_notes import note_signature, note_weights
 from graphopt._modes import ModeState
 from graphopt._nonstrict import trace_by_running
 from graphopt._program import Program
+from graphopt._signature import describe_call
 from graphopt._size_guards import spell_guards
 from graphopt._torch import TorchDynamoException
 
@@ -52,7 +55,7 @@ def to_program(export: Export) -> Program:
         "guards": spell_guards(export.shape_env) if export.shape_env else [],
         "frozen": _frozen_inputs(export),
     }
-    meta = {key: value for key, value in assumed.items() if value}
+    meta = {key: value for key, value in assumed.items() if value} | export.notes
     document = export.document | ({"meta": meta} if meta else {})
     json_text = _core.canonicalize(json.dumps(document, allow_nan=False))
     return Program(json_text, export.inputs, export.supplied)
@@ -87,16 +90,24 @@ def export_model(
     grad = training or (stage == "pre_grad" and torch.is_grad_enabled())
     with torch.inference_mode(False), torch.set_grad_enabled(grad):
         trace = _trace(model, args, kwargs, dynamic=dynamic)
-        inputs, paths = trace.inputs, trace.module_paths
-        if training:
-            return export_pair(trace_training(trace), inputs, paths)
-        if stage == "post_grad":
-            # The graph spells its casts out, and has lost what autograd would need.
-            return export_graph(trace_inference(trace), inputs, paths, stage, ModeState(grad=False))
-        export = export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
-        if inlines and inline_composites(trace, export.document):
-            return export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
-        return export
+        export = _export_trace(trace, stage, training=training, inlines=inlines)
+    named = dict(zip(positional_names(model, len(args)), args, strict=True))
+    notes = note_signature(export.document, describe_call(named, kwargs, trace.returns))
+    notes |= note_weights(export.document, export.inputs, model)
+    return dataclasses.replace(export, notes=notes)
+
+
+def _export_trace(trace: Trace, stage: Stage, *, training: bool, inlines: bool) -> Export:
+    inputs, paths = trace.inputs, trace.module_paths
+    if training:
+        return export_pair(trace_training(trace), inputs, paths)
+    if stage == "post_grad":
+        # The graph spells its casts out, and has lost what autograd would need.
+        return export_graph(trace_inference(trace), inputs, paths, stage, ModeState(grad=False))
+    export = export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
+    if inlines and inline_composites(trace, export.document):
+        return export_graph(trace.module, inputs, paths, stage, ModeState.ambient())
+    return export
 
 
 def _trace(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool) -> Trace:

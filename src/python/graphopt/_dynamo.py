@@ -6,7 +6,7 @@ import re
 import types
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from graphopt._example_values import example_value, restore_example_values
+from graphopt._signature import outline_result
 from graphopt._size_guards import leaving_reshapes_unguarded
 from graphopt._torch import (
     BackendInput,
@@ -52,6 +53,7 @@ class Trace:
     fake_inputs: list[Tensor]
     fake_mode: FakeTensorMode
     module_paths: dict[int, str]  # By id, which is how Dynamo keys its module stacks.
+    returns: Any = None  # The outline of the model's result: see _signature.py.
 
 
 def trace_model(
@@ -65,7 +67,7 @@ def trace_model(
     traced = captured.backend_input
     assert traced is not None, "the marks alone make a graph"
     graph, marked = traced.graph_module.graph, argument_inputs(model, args, kwargs)
-    _return_marked_results(graph)
+    returns = _return_marked_results(graph)
     owner = getattr(model, "__self__", model)
     root = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
 
@@ -76,7 +78,7 @@ def trace_model(
     inputs = _weight_inputs(examples, arguments, root) | arguments
     _move_to_front(graph, list(inputs))
     _read_sizes_from_tensors(graph, [node for node in examples if node not in inputs], list(inputs))
-    return _finish(traced, inputs, root)
+    return replace(_finish(traced, inputs, root), returns=returns)
 
 
 def _message_functions() -> set[Callable[..., Any]]:
@@ -108,7 +110,7 @@ def _finish(traced: BackendInput, inputs: dict[Node, Input], root: torch.nn.Modu
 
 
 @torch.compiler.allow_in_graph
-def _mark(*tensors: Tensor) -> None:
+def _mark(*tensors: Tensor, outline: Any = None) -> None:
     """Leaves a node that lists tensors in order.
 
     Dynamo's own inputs and outputs won't do: they omit unused inputs, returned inputs and repeats.
@@ -118,7 +120,8 @@ def _mark(*tensors: Tensor) -> None:
 def _call_between_marks(model: Any, args: Any, kwargs: Any) -> None:
     _mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
     result = model(*args, **kwargs)
-    _mark(*[leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)])
+    tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+    _mark(*tensors, outline=outline_result(result))
 
 
 def run_dynamo(
@@ -158,7 +161,8 @@ def separate_repeats(tree: Any) -> Any:
     return tree_map_only(Tensor, separate, tree)
 
 
-def _return_marked_results(graph: Graph) -> None:
+def _return_marked_results(graph: Graph) -> Any:
+    """Returns their outline."""
     _, after = graph.find_nodes(op="call_function", target=_mark)
     output = graph.output_node()
     # The traced function returns None, so whatever the graph returns is for a side effect.
@@ -168,11 +172,13 @@ def _return_marked_results(graph: Graph) -> None:
             stacklevel=6,
         )
     output.args = (tuple(after.args),)
+    outline = after.kwargs["outline"]
     graph.erase_node(after)
+    return outline
 
 
 def argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
-    named = {**dict(zip(_positional_names(model, len(args)), args, strict=True)), **kwargs}
+    named = {**dict(zip(positional_names(model, len(args)), args, strict=True)), **kwargs}
     return [
         Input(leaf, name + keystr(path), "input")
         for name, argument in named.items()
@@ -181,7 +187,7 @@ def argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
     ]
 
 
-def _positional_names(model: Any, count: int) -> list[str]:
+def positional_names(model: Any, count: int) -> list[str]:
     try:
         parameters = inspect.signature(getattr(model, "forward", model)).parameters
     except ValueError:  # A function written in C.

@@ -21,6 +21,7 @@ from torch.overrides import TorchFunctionMode
 
 from graphopt._dynamo import Input, Trace, argument_inputs, separate_repeats
 from graphopt._example_values import example_value
+from graphopt._signature import outline_result
 from graphopt._torch import FakeTensor, tree_leaves, tree_map_only
 
 
@@ -40,12 +41,15 @@ class _Flat(torch.nn.Module):
     def __init__(self, model: Callable[..., Any], call: Any) -> None:
         super().__init__()
         self.model = getattr(model, "__self__", model)  # A module's weights become this one's.
+        outlines: list[Any] = []  # Export would undo an assignment to an attribute.
 
         def run(tensors: Iterator[Tensor]) -> Any:
             args, kwargs = tree_map_only(Tensor, lambda _: next(tensors), call)
-            return model(*args, **kwargs)
+            outlines.append(outline_result(result := model(*args, **kwargs)))
+            return result
 
         self._run = run
+        self.outline: Callable[[], Any] = lambda: outlines[-1]
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
         with _OnlyOwnWeights():
@@ -80,7 +84,8 @@ def trace_by_running(
             stack[key] = path.partition(".")[2], kind
     exported.graph_module.recompile()
     fakes = [example_value(node) for node in inputs]
-    return Trace(exported.graph_module, list(inputs.values()), fakes, fakes[0].fake_mode, {})
+    sources = list(inputs.values())
+    return Trace(exported.graph_module, sources, fakes, fakes[0].fake_mode, {}, flat.outline())
 
 
 def _inputs(

@@ -105,7 +105,10 @@ with refusing_other_releases():
         is_traceable_wrapper_subclass,
     )
     from torch.utils._pytree import (
+        SERIALIZED_TYPE_TO_PYTHON_TYPE,
+        MappingKey,
         keystr,
+        register_pytree_node,
         tree_all_only,
         tree_any_only,
         tree_flatten_with_path,
