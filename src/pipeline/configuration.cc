@@ -102,9 +102,9 @@ void Configuration::Read(const std::string& path) {
 
 Settings Configuration::Finish() && {
   for (const Pass& pass : registry_.passes) {
-    const std::string& key = pass.enabled_by;
-    if (!key.empty() && settings_.ValueOf(key) != settings_.DeclarationOf(key).fallback)
-      settings_.Set(pass.name, "true", key);
+    const std::string& option = pass.enabled_by;
+    if (!option.empty() && settings_.ValueOf(option) != settings_.DeclarationOf(option).fallback)
+      settings_.Set(pass.name, "true", option);
   }
   settings_.LoadFiles();
   return std::move(settings_);

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from torch import Tensor
 
 _T = TypeVar("_T")
 
@@ -11,6 +13,26 @@ def canonicalize(json_text: str, /) -> str:
 
 def to_text(json_text: str, /) -> str:
     """Prints a graph in the text form."""
+
+def replace_file(path: str | os.PathLike[str], contents: bytes, /) -> None:
+    """Atomically."""
+
+def load_tensors(
+    graph: str,
+    weights: str | os.PathLike[str] | None,
+    inputs: str | os.PathLike[str] | None,
+    allows_extra: bool,
+) -> dict[str, tuple[str, list[int], Tensor]]:
+    """By the name of each node, its dtype, its shape and its bytes, which map the file."""
+
+def save_with_tensors(
+    graph: str,
+    path: str | os.PathLike[str],
+    tensors: dict[str, tuple[str, list[int], Tensor]],
+    weights: str | os.PathLike[str] | None,
+    inputs: str | os.PathLike[str] | None,
+) -> None:
+    """Replaces all of the files, or none."""
 
 class Run:
     """One run of the pipeline."""
@@ -138,8 +160,11 @@ def save(json_text: str, path: str, /) -> None:
 def load(path: str, /) -> str:
     """Reads and verifies a graph file."""
 
-def op_schemas() -> dict[str, tuple[list[dict[str, object]], bool, bool]]:
-    """By target: its parameters, whether it returns a tuple, and whether it has derivatives."""
+def op_schemas() -> dict[str, dict[str, Any]]:
+    """By target: its parameters and spellings, and which rules it has."""
+
+def unknown_calls(json_text: str, /) -> list[str]:
+    """The names of the calls that fit no entry of the op table."""
 
 _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.

@@ -1,11 +1,12 @@
 """Traces a model with Dynamo, into a graph whose inputs and results are flat tensors."""
 
 import inspect
+import logging
 import re
 import types
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from graphopt._example_values import example_value, restore_example_values
+from graphopt._signature import outline_result
 from graphopt._size_guards import leaving_reshapes_unguarded
 from graphopt._torch import (
     BackendInput,
@@ -32,6 +34,8 @@ from graphopt._torch import (
     tree_map_only,
 )
 
+_LOG_LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
+
 
 @dataclass(frozen=True)
 class Input:
@@ -49,18 +53,21 @@ class Trace:
     fake_inputs: list[Tensor]
     fake_mode: FakeTensorMode
     module_paths: dict[int, str]  # By id, which is how Dynamo keys its module stacks.
+    returns: Any = None  # The outline of the model's result: see _signature.py.
 
 
 def trace_model(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool
 ) -> Trace:
-    args, kwargs = _separate_repeats((args, kwargs))
-    with leaving_reshapes_unguarded():
+    args, kwargs = separate_repeats((args, kwargs))
+    messages = dynamo_config.ignore_logging_functions | _message_functions()
+    settings = dynamo_config.patch(allow_rnn=True, ignore_logging_functions=messages)
+    with settings, leaving_reshapes_unguarded():
         captured, _ = run_dynamo(_call_between_marks, (model, args, kwargs), dynamic=dynamic)
     traced = captured.backend_input
     assert traced is not None, "the marks alone make a graph"
-    graph, marked = traced.graph_module.graph, _argument_inputs(model, args, kwargs)
-    _return_marked_results(graph)
+    graph, marked = traced.graph_module.graph, argument_inputs(model, args, kwargs)
+    returns = _return_marked_results(graph)
     owner = getattr(model, "__self__", model)
     root = owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
 
@@ -71,7 +78,13 @@ def trace_model(
     inputs = _weight_inputs(examples, arguments, root) | arguments
     _move_to_front(graph, list(inputs))
     _read_sizes_from_tensors(graph, [node for node in examples if node not in inputs], list(inputs))
-    return _finish(traced, inputs, root)
+    return replace(_finish(traced, inputs, root), returns=returns)
+
+
+def _message_functions() -> set[Callable[..., Any]]:
+    """A program holds no messages. Libraries add methods to Logger, such as `warning_once`."""
+    methods = {m for name, m in vars(logging.Logger).items() if name.startswith(_LOG_LEVELS)}
+    return {print, warnings.warn, *methods, *(getattr(logging, name) for name in _LOG_LEVELS)}
 
 
 def trace_as_it_is(traced: BackendInput, model: torch.nn.Module) -> Trace:
@@ -97,7 +110,7 @@ def _finish(traced: BackendInput, inputs: dict[Node, Input], root: torch.nn.Modu
 
 
 @torch.compiler.allow_in_graph
-def _mark(*tensors: Tensor) -> None:
+def _mark(*tensors: Tensor, outline: Any = None) -> None:
     """Leaves a node that lists tensors in order.
 
     Dynamo's own inputs and outputs won't do: they omit unused inputs, returned inputs and repeats.
@@ -107,7 +120,8 @@ def _mark(*tensors: Tensor) -> None:
 def _call_between_marks(model: Any, args: Any, kwargs: Any) -> None:
     _mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
     result = model(*args, **kwargs)
-    _mark(*[leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)])
+    tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
+    _mark(*tensors, outline=outline_result(result))
 
 
 def run_dynamo(
@@ -135,7 +149,7 @@ def run_dynamo(
             raise ValueError(f"cannot capture {name} as one graph: {error}") from error
 
 
-def _separate_repeats(tree: Any) -> Any:
+def separate_repeats(tree: Any) -> Any:
     """Dynamo merges a tensor passed twice, so the graph would ignore one of the two inputs."""
     seen: set[int] = set()
 
@@ -147,21 +161,24 @@ def _separate_repeats(tree: Any) -> Any:
     return tree_map_only(Tensor, separate, tree)
 
 
-def _return_marked_results(graph: Graph) -> None:
+def _return_marked_results(graph: Graph) -> Any:
+    """Returns their outline."""
     _, after = graph.find_nodes(op="call_function", target=_mark)
     output = graph.output_node()
     # The traced function returns None, so whatever the graph returns is for a side effect.
     if stored := [node.name for node in output.all_input_nodes]:
         warnings.warn(
             f"the model stores {', '.join(stored)} in a Python object; the program will not",
-            stacklevel=5,
+            stacklevel=6,
         )
     output.args = (tuple(after.args),)
+    outline = after.kwargs["outline"]
     graph.erase_node(after)
+    return outline
 
 
-def _argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
-    named = {**dict(zip(_positional_names(model, len(args)), args, strict=True)), **kwargs}
+def argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
+    named = {**dict(zip(positional_names(model, len(args)), args, strict=True)), **kwargs}
     return [
         Input(leaf, name + keystr(path), "input")
         for name, argument in named.items()
@@ -170,7 +187,7 @@ def _argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
     ]
 
 
-def _positional_names(model: Any, count: int) -> list[str]:
+def positional_names(model: Any, count: int) -> list[str]:
     try:
         parameters = inspect.signature(getattr(model, "forward", model)).parameters
     except ValueError:  # A function written in C.
