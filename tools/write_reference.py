@@ -66,8 +66,8 @@ def reference() -> str:
     return "\n".join(
         [
             "<!-- Written by tools/write_reference.py. -->\n# Reference\n",
-            "What `graphopt passes` lists, and the operators. [Passes](passes.md) explains it, and\n"
-            "[Configuration](configuration.md) says where options are set.\n",
+            "What `graphopt passes` lists, and the operators. [Passes](passes.md) explains it,\n"
+            "and [Configuration](configuration.md) says where options are set.\n",
             _section("Passes", ("Pass", "What it does", "Stages and numerics"), pass_rows),
             _section("Pipelines", ("Pipeline", "What it does", "Steps"), pipeline_rows),
             _options("Global options", global_options),

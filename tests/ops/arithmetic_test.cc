@@ -102,7 +102,7 @@ TEST(ArithmeticTest, InfersTypesOnGpus) {
 }
 
 constexpr std::string_view kOperands =
-    "x: f32[4, 8], m: f32[8], v: f32[8], i: i64[2], q: f32[1, 1, 4, 8]";
+    "x: f32[4, 8], m: f32[8], v: f32[8], i: i64[2], q: f32[1, 1, 4, 8], s: f32[2, 8, 4]";
 
 TEST(ArithmeticTest, KnowsEffectsThatDependOnArguments) {
   const std::initializer_list<std::pair<std::string_view, Effects>> rows = {
@@ -120,7 +120,7 @@ TEST(ArithmeticTest, KnowsEffectsThatDependOnArguments) {
       {"F.batch_norm(x, m, v, training=True)", {.writes = {1, 2}}},
       {"native_batch_norm(x, None, None, m, v, True, 0.1, 0.1)", {.writes = {1, 2}}},
       {"_native_batch_norm_legit_functional(x, None, None, m, v, True, 0.1, 0.1)", {}},
-      {"F.instance_norm(q, m, v)", {.writes = {1, 2}}},
+      {"F.instance_norm(s, m, v)", {.writes = {1, 2}}},
       {"F.embedding(i, x)", {}},
       {"F.embedding(i, x, max_norm=1.0)", {.writes = {1}}},
       {"scaled_dot_product_attention(q, q, q)", {}},

@@ -1,4 +1,4 @@
-"""Whole models are captured, checked with every result compared, and trained as eager trains them."""
+"""Whole models are captured, checked with every result compared, and trained as in eager."""
 
 import pytest
 

@@ -40,8 +40,9 @@ Term DiagonalMatrices(const Term& x, const Invocation& call) {
   const Term places = Iota(x, x.type().shape.back() + above + below);
   const Term columns = x.Call("constant_pad_nd", Arg::List({above, below})).Call("unsqueeze", -2);
   const Term matrices = columns.Where((Along(places, 0, 2) + offset).Call("eq.Tensor", places));
-  return Contiguous(matrices.Call("movedim.intlist", Arg::List({-2, -1}),
-                                  Arg::List({call["dim1"], call["dim2"]})));
+  return Contiguous(
+      matrices.Cast(x.type().dtype)
+          .Call("movedim.intlist", Arg::List({-2, -1}), Arg::List({call["dim1"], call["dim2"]})));
 }
 
 Term Trace(const Term& x, const Invocation& call) {

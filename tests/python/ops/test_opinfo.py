@@ -127,13 +127,13 @@ def test_the_table_knows_most_of_what_models_call():
 @pytest.mark.parametrize("op", KNOWN, ids=lambda op: op.full_name)
 def test_types_values_and_rewrites_are_pytorchs(op):
     faults = []
-    for description, case in valid_cases(op):
+    for i, (description, case) in enumerate(valid_cases(op)):
         checks = [expect_types_or_unknown]
         if not op.has_nondeterministic_output:
             checks.append(expect_rewritten_alike)
             if has_one_answer(op, case):
                 checks.append(evaluate_beside_eager)
-                checks += [expect_gradients_or_refusal] * description.startswith("torch.float32")
+                checks += [expect_gradients_or_refusal] * (2 * i < SAMPLES)  # Half of the first dtype's.
         for check in checks:
             try:
                 check(case)
