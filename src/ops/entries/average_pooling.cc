@@ -16,6 +16,8 @@ Type AveragedType(const Invocation& call, const Shape& image) {
   Type result = WithImage(call, image);
   if (ImageRank(call) == 2) return result;
   RequireNoCpuAutocast(call);
+  if (call.mode().autocast && call.op().autocast == Autocast::kFloat32 && result.device != "cpu")
+    GiveUp("autocast widens its operand on a CPU alone");
   return call.Fresh(result.dtype, result.shape);
 }
 
@@ -118,6 +120,7 @@ void AddSlidingAverage(OpTable& table, int rank) {
                  args.insert(args.begin(), p.grad());
                  return p.builder().Emit(backward, std::move(args));
                })
+      .UnderAutocast(rank == 3 ? Autocast::kFloat32 : Autocast::kNone)
       .BearsRounding({"self"});
   Define(table,
          fmt::format("aten.{0}(Tensor grad_output, Tensor self, int[{1}] kernel_size, "

@@ -62,8 +62,10 @@ Arg SpellBags(Builder& builder, const Invocation& call) {
   Arg indices = call["input"], offsets = call["offsets"], weights = call["per_sample_weights"];
   if (input.rank() == 2) {
     const Named device{Named::Kind::kDevice, input.device};
-    offsets = builder.Emit("arange.start_step",
-                           {0, input.numel(), input.shape[1], input.dtype, Arg(), device});
+    offsets = input.shape[1].is_constant()
+                  ? builder.Emit("arange.start_step",
+                                 {0, input.numel(), input.shape[1], input.dtype, Arg(), device})
+                  : Iota({builder, indices}, input.shape[0], input.dtype) * input.shape[1];
     indices = builder.Reshape(indices, {input.numel()});
     if (!weights.is_none()) weights = builder.Reshape(weights, {input.numel()});
   }

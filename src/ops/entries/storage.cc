@@ -4,6 +4,7 @@
 
 #include "ops/entries/common/definitions.h"
 #include "ops/entries/common/movement.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
 
 namespace graphopt {
@@ -147,12 +148,12 @@ void AddStorageOps(OpTable& table) {
       .Evaluated(IsContiguousKernel);
 
   // PyTorch ties a symbol to each call of these, so each stays where it is.
-  for (const char* name : {"_local_scalar_dense", "item"}) {
-    table.Add(fmt::format("aten.{}(Tensor self) -> Scalar", name))
-        .Typed(NumberType, StrideUse::kIgnored)
-        .Evaluated(CopySelf)
-        .Ordered();
-  }
+  const Op& number = table.Add("aten._local_scalar_dense(Tensor self) -> Scalar")
+                         .Typed(NumberType, StrideUse::kIgnored)
+                         .Evaluated(CopySelf)
+                         .Ordered();
+  AddLike(table, number, "aten.item(Tensor self) -> Scalar")
+      .TrainedAs(ForwardTo("_local_scalar_dense"));
   table.Add("aten.nonzero(Tensor self) -> Tensor")
       .Typed(NonzeroType, StrideUse::kIgnored)
       .Evaluated(NonzeroKernel)

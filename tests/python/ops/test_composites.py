@@ -156,6 +156,12 @@ def test_sibling_attentions_share_their_matmuls(inputs, shared, projections):
     assert sum("attention" in target for target in targets) == 1
 
 
+def test_average_pooling_of_volumes_is_widened_under_autocast():
+    source = "F.avg_pool3d(bf16(1, 2, 4, 4, 4), 2)"
+    expect_types(source, autocast=True)
+    expect_derivative(source, autocast=True)
+
+
 def test_stochastic_depth_draws_as_eager_does():
     expect_derivative("(lambda x: x * x.new_empty(16, 1).bernoulli_(0.6).div_(0.6))(f32(16, 3))")
 

@@ -133,7 +133,9 @@ def test_types_values_and_rewrites_are_pytorchs(op):
             checks.append(expect_rewritten_alike)
             if has_one_answer(op, case):
                 checks.append(evaluate_beside_eager)
-                checks += [expect_gradients_or_refusal] * (2 * i < SAMPLES)  # Half of the first dtype's.
+                checks += [expect_gradients_or_refusal] * (
+                    2 * i < SAMPLES
+                )  # Half of the first dtype's.
         for check in checks:
             try:
                 check(case)
