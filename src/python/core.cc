@@ -254,6 +254,9 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.def("matches_path", graphopt::MatchesPath);
   module.def("written_inputs", graphopt::WrittenInputs, unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
+  module.def("unknown_calls", [](std::string_view text) {
+    return graphopt::Translating([&] { return graphopt::UnknownCalls(text); });
+  });
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
   graphopt::DefineCasts(module);

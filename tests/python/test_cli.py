@@ -143,6 +143,22 @@ def test_strict_verification_finds_a_recorded_stride_that_differs():
     assert "node 'z': the file says f32[n, 8]{1, n}" in run.stdout
 
 
+def test_verify_counts_what_it_infers_and_what_it_can_evaluate():
+    text = """graph(x: f32[4], z: c64[4], w: f32[3, 2], i: i64[2]) {
+      a = sin(x)
+      b = clone(z)
+      c: f32[4] = cumprod(x, 0)
+      d, e, f, g = _embedding_bag(w, i, i)
+      return (a, b, c, d, e)
+    }"""
+    assert graphopt("verify", "-", stdin=text).stdout.splitlines() == [
+        "valid: 4 calls, 2 with inferred types, 1 that can be evaluated",
+        "  not inferred: 1 x aten._embedding_bag.default",
+        "  not inferred: 1 x aten.cumprod",
+        "  cannot be evaluated: 1 x aten.clone.default",
+    ]
+
+
 def test_optimizing_the_output_changes_nothing():
     once = graphopt("opt", EXAMPLE).stdout
     assert graphopt("opt", "-", stdin=once).stdout == once

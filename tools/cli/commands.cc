@@ -9,6 +9,7 @@
 #include <iostream>
 #include <map>
 
+#include "analysis/coverage.h"
 #include "api/artifacts.h"
 #include "explain/explain.h"
 #include "explain/picture.h"
@@ -183,12 +184,19 @@ int Commands::Verify(const std::string& input, bool is_strict) {
   const Module module = Read(input);
   Typer typer(*catalog_.ops, *module.pool);
   const TypeAudit audit = AuditTypes(module, typer);
-  std::string report = fmt::format("valid: {} calls, {} with inferred types",
-                                   audit.inferred + audit.not_inferred.size(), audit.inferred);
-  std::map<std::string_view, size_t> counts;
-  for (const std::string& target : audit.not_inferred) ++counts[target];
-  for (const auto& [target, count] : counts)
-    report += fmt::format("\n  not inferred: {} x {}", count, target);
+  const std::vector<std::string> unevaluable = ListUnevaluable(module, typer);
+  std::string report =
+      fmt::format("valid: {} calls, {} with inferred types, {} that can be evaluated",
+                  audit.inferred + audit.not_inferred.size(), audit.inferred,
+                  audit.inferred - unevaluable.size());
+  const auto list = [&](std::string_view heading, const std::vector<std::string>& targets) {
+    std::map<std::string_view, size_t> counts;
+    for (const std::string& target : targets) ++counts[target];
+    for (const auto& [target, count] : counts)
+      report += fmt::format("\n  {}: {} x {}", heading, count, target);
+  };
+  list("not inferred", audit.not_inferred);
+  list("cannot be evaluated", unevaluable);
   for (const std::string& each : audit.disagreements)
     report += fmt::format("\n  differs: {}", each);
   Write("-", report + "\n");
