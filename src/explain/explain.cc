@@ -1,68 +1,49 @@
 #include "explain/explain.h"
 
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_replace.h>
+#include <absl/container/flat_hash_set.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
 
 #include "explain/narrate.h"
+#include "explain/question.h"
 #include "explain/record_files.h"
 #include "ir/error.h"
 
 namespace graphopt {
 namespace {
 
-// What the user typed, read in every way that it can be.
-class Question {
- public:
-  explicit Question(std::string_view typed) : text(typed), file_(typed) {
-    int64_t number = 0;
-    const size_t colon = text.rfind(':'), bracket = text.rfind('[');
-    if (colon != std::string::npos && absl::SimpleAtoi(text.substr(colon + 1), &number)) {
-      file_.resize(colon);
-      line_ = number;
-    }
-    if (bracket != std::string::npos && text.ends_with(']') &&
-        absl::SimpleAtoi(text.substr(bracket + 1, text.size() - bracket - 2), &slice)) {
-      sliced_node = text.substr(0, bracket);
-    }
-    file_ = std::filesystem::path(file_).lexically_normal().string();
-    module_ = absl::StrReplaceAll(text.substr(text.starts_with("self.") ? 5 : 0),
-                                  {{"[", "."}, {"]", ""}});
-  }
+using Fit = PathPattern::Fit;
 
-  bool NamesFileOf(const Location& location) const {
-    return !location.file.empty() &&
-           (("/" + location.file).ends_with("/" + file_) || location.file == file_ ||
-            file_.ends_with("/" + location.file));
-  }
-  bool Covers(const Location& location) const {
-    if (NamesFileOf(location) && line_.value_or(location.line) == location.line) return true;
-    const auto holds = [&](const std::string& path) {
-      return (location.module + ".").starts_with(path + ".");
-    };
-    return !location.module.empty() && (holds(text) || holds(module_));
-  }
+// The modules and parameters that a pattern finds, and the nodes that they stand for.
+struct Matches {
+  std::set<std::string_view> modules, parameters;
+  absl::flat_hash_set<OriginId> subjects;
 
-  std::string text, sliced_node;
-  size_t slice = 0;
-
- private:
-  std::string file_, module_;
-  std::optional<int64_t> line_;
+  std::set<std::string_view> paths() const {
+    std::set<std::string_view> all = modules;
+    all.insert(parameters.begin(), parameters.end());
+    return all;
+  }
 };
+
+std::string Count(size_t count, std::string_view noun) {
+  return count == 0 ? "" : fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 class Answerer {
  public:
   Answerer(const OptimizationRecord& record, const Registry& registry, const Question& question)
-      : record_(record), log_(record.origins), index_(record, registry), question_(question) {}
+      : record_(record), log_(record.origins), index_(record, registry), question_(question) {
+    std::ranges::transform(record.input, std::back_inserter(paths_), PathOf);
+  }
 
-  std::vector<Lines> Answer() && {
-    AnswerForNode();
-    AnswerForPlace();
+  std::vector<Lines> Answer(Fit fit) && {
+    AnswerForPasses(fit);
+    if (fit == Fit::kWholeNames) AnswerForNode();
+    AnswerForPlace(fit);
     for (const Item& item : record_.output) {
       if (item.name != question_.sliced_node) continue;
       // `heads[3]` may be a module, beside a node named `heads` that is no batch.
@@ -73,6 +54,30 @@ class Answerer {
   }
 
  private:
+  // For a pass, one of its rules, or a reason for declining.
+  void AnswerForPasses(Fit fit) {
+    const auto is_named = [&](std::string_view name) {
+      if (fit == Fit::kWholeNames) return name == question_.text;
+      return question_.pattern.FindIn(name, fit).has_value();
+    };
+    // A part of a name is more likely to mean the user's module than our pass.
+    if (fit == Fit::kAnyPart && !Find(fit).subjects.empty()) return;
+    const absl::flat_hash_set<const Decision*> standing(index_.refusals().begin(),
+                                                        index_.refusals().end());
+    for (const auto& [pass, summary] : record_.passes) {
+      const bool is_whole_pass = is_named(pass);
+      std::vector<const Decision*> decisions, moot;
+      for (const Decision& each : record_.decisions) {
+        if (each.pass != pass) continue;
+        if (is_whole_pass || is_named(each.code) || is_named(each.NamedRule()))
+          (each.applied || standing.contains(&each) ? decisions : moot).push_back(&each);
+      }
+      if (decisions.empty()) decisions = std::move(moot);
+      if (!decisions.empty() || (is_whole_pass && fit == Fit::kWholeNames))
+        answers_.push_back(NarrateDecisions(index_, pass, decisions));
+    }
+  }
+
   void AnswerForNode() {
     std::vector<OriginId> subjects;
     for (const Item& item : record_.input) {
@@ -92,6 +97,39 @@ class Answerer {
     }
   }
 
+  Matches Find(Fit fit) {
+    Matches matches;
+    absl::flat_hash_set<LocationId> places;
+    for (uint32_t i = 0; i < record_.locations.size(); ++i) {
+      const Location& location = record_.locations[i];
+      const auto module = question_.pattern.FindIn(location.module, fit);
+      if (module) matches.modules.insert(*module);
+      if (module || question_.NamesLineOf(location)) places.insert({i});
+    }
+    for (const OriginId id : log_.ids()) {
+      if (record_.IsRoot(id) && places.contains(log_[id].location)) matches.subjects.insert(id);
+    }
+    // A parameter stands for the calls that read it, unless its module does already.
+    const Listing& items = record_.input;
+    std::vector<bool> is_asked(items.size()), is_read(items.size());
+    for (size_t i = 0; i < items.size(); ++i) {
+      const auto part = question_.pattern.FindIn(paths_[i], fit);
+      is_asked[i] = part && !matches.modules.contains(*part) && items[i].name != question_.text;
+      for (const uint32_t operand : items[i].operands) {
+        if (!is_asked[operand] || !items[i].is_call()) continue;
+        is_read[operand] = true;
+        matches.subjects.insert(items[i].origin);
+      }
+    }
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (!is_asked[i]) continue;
+      matches.parameters.insert(paths_[i]);
+      if (!is_read[i] || !IsRoutine(index_, index_.WhatBecameOf({items[i].origin})))
+        matches.subjects.insert(items[i].origin);
+    }
+    return matches;
+  }
+
   // Nodes of one op and line that fared alike get one answer.
   std::string KeyOf(OriginId id) {
     const Story story = index_.WhatBecameOf({id});
@@ -104,11 +142,14 @@ class Answerer {
     return key;
   }
 
-  void AnswerForPlace() {
+  void AnswerForPlace(Fit fit) {
+    const Matches matches = Find(fit);
+    if (matches.subjects.empty()) return;
+    SayWhatMatches(matches, fit);
     absl::flat_hash_map<std::string, size_t> indices;
     std::vector<std::vector<OriginId>> groups;
     for (const OriginId id : log_.ids()) {
-      if (!record_.IsRoot(id) || !question_.Covers(record_.location(log_[id].location))) continue;
+      if (!matches.subjects.contains(id)) continue;
       const auto [entry, is_new] = indices.try_emplace(KeyOf(id), groups.size());
       if (is_new) groups.emplace_back();
       groups[entry->second].push_back(id);
@@ -117,62 +158,58 @@ class Answerer {
       answers_.push_back(NarrateFate(index_, group, index_.WhatBecameOf(group)));
   }
 
+  void SayWhatMatches(const Matches& matches, Fit fit) {
+    const std::set<std::string_view> paths = matches.paths();
+    if (paths.empty()) return;
+    Lines lines;
+    if (paths.size() > 1 || *paths.begin() != question_.pattern.text()) {
+      const bool has_both = !matches.modules.empty() && !matches.parameters.empty();
+      lines.push_back(fmt::format("{} matches {}{}{}: {}", question_.text,
+                                  Count(matches.modules.size(), "module"), has_both ? " and " : "",
+                                  Count(matches.parameters.size(), "parameter"), FoldPaths(paths)));
+    }
+    if (fit == Fit::kWholeNames) {
+      std::set<std::string_view> longer = Find(Fit::kAnyPart).modules;
+      std::erase_if(longer, [&](std::string_view path) {
+        return question_.pattern.FindIn(path, fit).has_value();
+      });
+      if (!longer.empty()) {
+        lines.push_back(
+            fmt::format("'*{}*' would also match {}", question_.pattern.text(), FoldPaths(longer)));
+      }
+    }
+    if (!lines.empty()) answers_.push_back(std::move(lines));
+  }
+
   const OptimizationRecord& record_;
   const OriginLog& log_;
   RecordIndex index_;
   const Question& question_;
+  std::vector<std::string> paths_;  // For each item of the input.
   std::vector<Lines> answers_;
-};
-
-// What could have been asked instead.
-class Hints {
- public:
-  void Collect(const OptimizationRecord& record, const Question& question) {
-    for (const Listing* listing : {&record.input, &record.output}) {
-      for (const Item& item : *listing) names_.insert(item.name);
-    }
-    for (const Location& location : record.locations) {
-      if (question.NamesFileOf(location)) lines_.insert(location.line);
-      names_.insert({location.module, location.Brief()});
-    }
-    names_.erase("");
-  }
-
-  [[noreturn]] void Refuse(const Question& question) const {
-    if (!lines_.empty()) {
-      Fail("no node comes from {}; the lines of that file that have nodes are {}", question.text,
-           fmt::join(lines_, ", "));
-    }
-    const std::string hint = Suggest(question.text, {names_.begin(), names_.end()});
-    Fail("'{}' is no node, file:line or module path of these graphs{}", question.text,
-         hint.ends_with('?') ? hint : "");
-  }
-
- private:
-  std::set<std::string> names_;
-  std::set<int64_t> lines_;
 };
 
 }  // namespace
 
 std::string Explain(const std::filesystem::path& root, std::string_view what,
                     const Registry& registry) {
-  if (what.empty()) Fail("name a node, a file:line or a module path");
+  if (what.empty()) Fail("name a node, a file:line, a module, a parameter, a pass or a rule");
   const Question question(what);
   const std::vector<std::filesystem::path> folders = FindFolders(root);
-  std::vector<std::string> paragraphs;
-  Hints hints;
-  for (const std::filesystem::path& folder : folders) {
-    const OptimizationRecord record = LoadRecord(folder);
-    const std::vector<Lines> answers = Answerer(record, registry, question).Answer();
-    if (answers.empty()) hints.Collect(record, question);
-    if (!answers.empty() && folders.size() > 1)
-      paragraphs.push_back(fmt::format("== {}\n", folder.string()));
-    for (const Lines& lines : answers)
-      paragraphs.push_back(fmt::format("{}\n", fmt::join(lines, "\n")));
+  std::vector<OptimizationRecord> records;
+  std::ranges::transform(folders, std::back_inserter(records), LoadRecord);
+  for (const Fit fit : {Fit::kWholeNames, Fit::kAnyPart}) {
+    std::vector<std::string> paragraphs;
+    for (size_t i = 0; i < folders.size(); ++i) {
+      const std::vector<Lines> answers = Answerer(records[i], registry, question).Answer(fit);
+      if (!answers.empty() && folders.size() > 1)
+        paragraphs.push_back(fmt::format("== {}\n", folders[i].string()));
+      for (const Lines& lines : answers)
+        paragraphs.push_back(fmt::format("{}\n", fmt::join(lines, "\n")));
+    }
+    if (!paragraphs.empty()) return fmt::to_string(fmt::join(paragraphs, "\n"));
   }
-  if (paragraphs.empty()) hints.Refuse(question);
-  return fmt::to_string(fmt::join(paragraphs, "\n"));
+  question.Refuse(records, registry);
 }
 
 }  // namespace graphopt

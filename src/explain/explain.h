@@ -9,8 +9,9 @@
 
 namespace graphopt {
 
-// `what` is a node, `node[slice]`, `file:line`, a file or a module path. Every artifacts folder at
-// or below `root` is asked. Throws Invalid if none knows it.
+// `what` is a node, `node[slice]`, `file:line`, a file, a pass, a rule, or any part of a module's
+// or a parameter's path. Every artifacts folder at or below `root` is asked. Throws Invalid if none
+// knows it.
 std::string Explain(const std::filesystem::path& root, std::string_view what,
                     const Registry& registry);
 

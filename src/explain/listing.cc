@@ -24,7 +24,16 @@ std::string_view OpOf(const NodeRecord& record, Item::Kind kind) {
   return kind == Item::Kind::kPick ? "getitem" : Item::kKindNames[static_cast<size_t>(kind)];
 }
 
-void Append(const Module& module, const Graph& graph, const std::string& title, Listing& items) {
+void SetCost(const Cost& cost, const Target& target, Item& item) {
+  item.seconds = cost.seconds;
+  if (cost.work_seconds < cost.seconds / 2) return;
+  const bool mostly_moves = MovingSeconds(cost.bytes, target) >= cost.work_seconds / 2;
+  item.bound = mostly_moves ? Item::Bound::kMemory : Item::Bound::kArithmetic;
+}
+
+void Append(const Module& module, const Graph& graph, const std::string& title,
+            const Backend* pricer, Listing& items) {
+  NodeId id;
   absl::flat_hash_map<std::string_view, uint32_t> indices;
   ForEachRecord(graph, [&](const NodeRecord& record) {
     Item item{.graph = title, .name = std::string(record.label.name), .kind = KindOf(record)};
@@ -36,11 +45,16 @@ void Append(const Module& module, const Graph& graph, const std::string& title, 
       item.operands.push_back(indices.at(operand));
     item.origin = record.label.origin;
     item.location = record.label.location;
+    if (item.kind == Item::Kind::kWeight && record.syntax->target != item.name)
+      item.target = record.syntax->target;
+    if (record.node != nullptr) id = id ? graph.next(id) : graph.first();
+    if (pricer != nullptr && item.is_call())
+      SetCost(pricer->Price(graph, id), pricer->target, item);
     indices[record.label.name] = static_cast<uint32_t>(items.size());
     items.push_back(std::move(item));
   });
   for (const auto& [name, subgraph] : graph.subgraphs)
-    Append(module, subgraph, title + "/" + name, items);
+    Append(module, subgraph, title + "/" + name, pricer, items);
 }
 
 void BorrowLocations(const Module& module, Listing& items) {
@@ -66,10 +80,10 @@ void BorrowLocations(const Module& module, Listing& items) {
 
 }  // namespace
 
-Listing ListNodes(const Module& module) {
+Listing ListNodes(const Module& module, const Backend* pricer) {
   Listing items;
-  Append(module, module.graph, module.backward ? "forward" : "graph", items);
-  if (module.backward) Append(module, module.backward->graph, "backward", items);
+  Append(module, module.graph, module.backward ? "forward" : "graph", pricer, items);
+  if (module.backward) Append(module, module.backward->graph, "backward", pricer, items);
   BorrowLocations(module, items);
   return items;
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/backend.h"
 #include "ir/module.h"
 
 namespace graphopt {
@@ -15,6 +16,10 @@ struct Item {
   enum class Kind : uint8_t { kInput, kWeight, kCall, kUnknownCall, kPick, kOutput };
   static constexpr std::array<std::string_view, 6> kKindNames = {
       "input", "weight", "call", "unknown_call", "pick", "output"};
+  // What most of a call's time goes to.
+  enum class Bound : uint8_t { kOverhead, kMemory, kArithmetic };
+  static constexpr std::array<std::string_view, 3> kBoundNames = {"overhead", "memory",
+                                                                  "arithmetic"};
 
   std::string graph;  // "graph", "forward" or "backward", then a "/name" for each subgraph.
   std::string name;
@@ -26,12 +31,15 @@ struct Item {
   // A node without a line, such as a weight, borrows that of its first user, or of an operand.
   LocationId location;
   bool borrows_location = false;
+  std::string target;  // Of a weight, if it is known: its name in the model.
+  double seconds = 0;  // Of a call, if it was priced.
+  Bound bound = Bound::kOverhead;
 
   bool is_call() const { return kind == Kind::kCall || kind == Kind::kUnknownCall; }
 };
 
 using Listing = std::vector<Item>;
 
-Listing ListNodes(const Module& module);
+Listing ListNodes(const Module& module, const Backend* pricer = nullptr);
 
 }  // namespace graphopt

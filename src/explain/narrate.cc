@@ -1,10 +1,13 @@
 #include "explain/narrate.h"
 
+#include <absl/strings/ascii.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "explain/paths.h"
 #include "ir/error.h"
 
 namespace graphopt {
@@ -36,36 +39,57 @@ class Narrator {
     lines.push_back(fmt::format(format, std::forward<Parts>(parts)...));
   }
 
-  // The nodes by source line, with the first of their modules.
+  // The nodes by source line, with their modules.
   void SayRoots(absl::Span<const OriginId> roots) {
-    struct Line {
-      Location location;
+    std::map<std::pair<std::string_view, int64_t>, std::vector<OriginId>> by_line;
+    for (const OriginId root : roots)
+      by_line[{LocationOf(root).file, LocationOf(root).line}].push_back(root);
+    for (const auto& [line, nodes] : by_line | std::views::take(kLinesShown)) {
       std::vector<std::string_view> names;
-      bool has_other_modules = false;
-    };
-    std::map<std::pair<std::string_view, int64_t>, Line> by_line;
-    for (const OriginId root : roots) {
-      const Location& location = record_.location(record_.origins[root].location);
-      Line& line =
-          by_line.try_emplace({location.file, location.line}, Line{location}).first->second;
-      line.names.push_back(record_.origins[root].node);
-      line.has_other_modules |= line.location.module != location.module;
-    }
-    for (auto& [key, line] : by_line | std::views::take(kLinesShown)) {
-      if (line.has_other_modules) {
-        line.location.module +=
-            line.location.module.empty() ? "several modules" : " and other modules";
+      std::set<std::string_view> modules;
+      for (const OriginId root : nodes) {
+        names.push_back(record_.origins[root].node);
+        modules.insert(LocationOf(root).module);
       }
-      Say("    {}", Enumerate(line.names));
-      if (line.location != Location()) Say("      at {}", DescribeLocation(line.location));
+      modules.erase("");
+      Location location = LocationOf(nodes.front());
+      location.module = FoldPaths(modules);
+      Say("    {}", Enumerate(names));
+      if (location != Location()) Say("      at {}", DescribeLocation(location));
     }
     if (by_line.size() > kLinesShown) Say("    and {} more lines", by_line.size() - kLinesShown);
   }
 
+  // They have one pass and code.
+  void SayAlike(absl::Span<const Decision* const> decisions) {
+    const Decision& first = *decisions.front();
+    Say("  {} [{}] {}", first.applied ? "applied" : "declined", first.code,
+        decisions.size() == 1 ? "once" : fmt::format("{} times", decisions.size()));
+    // Without its numbers a message is the same for each layer.
+    std::vector<std::pair<const Decision*, std::set<OriginId>>> groups;
+    std::map<std::string, size_t> indices;
+    for (const Decision* decision : decisions) {
+      std::string key = decision->message;
+      std::erase_if(key, absl::ascii_isdigit);
+      const auto [entry, is_new] = indices.try_emplace(std::move(key), groups.size());
+      if (is_new) groups.emplace_back().first = decision;
+      for (const OriginId origin : decision->origins)
+        groups[entry->second].second.insert(index_.FirstRootOf(origin));
+    }
+    for (const auto& [example, roots] : groups | std::views::take(kLinesShown)) {
+      const size_t indented = lines.size() + 1;
+      if (!example->message.empty()) Say("    {}", example->message);
+      SayRoots(std::vector(roots.begin(), roots.end()));
+      for (size_t i = indented; i < lines.size() && !example->message.empty(); ++i)
+        lines[i].insert(0, "  ");
+    }
+    if (groups.size() > kLinesShown) Say("    and {} other kinds", groups.size() - kLinesShown);
+    const std::string_view advice = first.applied ? "" : index_.AdviceFor(first.code);
+    if (!advice.empty()) Say("    {}", advice);
+  }
+
   void SayBorrowedLine(const Item& item, absl::Span<const OriginId> roots) {
-    const auto has_line = [&](OriginId root) {
-      return !record_.location(record_.origins[root].location).file.empty();
-    };
+    const auto has_line = [&](OriginId root) { return !LocationOf(root).file.empty(); };
     if (!item.borrows_location || std::ranges::any_of(roots, has_line)) return;
     Say("  near {}", DescribeLocation(record_.location(item.location)));
   }
@@ -118,6 +142,10 @@ class Narrator {
   Lines lines;
 
  private:
+  const Location& LocationOf(OriginId id) const {
+    return record_.location(record_.origins[id].location);
+  }
+
   std::string SummaryOf(const Cause& cause) const {
     const auto& sentences = index_.PassNamed(cause.pass).sentences;
     if (sentences.contains(cause.rule)) return std::string(sentences.at(cause.rule));
@@ -134,7 +162,8 @@ class Narrator {
   const OptimizationRecord& record_;
 };
 
-// Whether every step is one that any node takes, which leaves "why not?" unanswered.
+}  // namespace
+
 bool IsRoutine(const RecordIndex& index, const Story& story) {
   using enum Pass::Kind;
   return std::ranges::all_of(story.steps, [&](const Story::Step& step) {
@@ -142,8 +171,6 @@ bool IsRoutine(const RecordIndex& index, const Story& story) {
     return kind == kNormalizing || kind == kLowering || kind == kStoringSavedValues;
   });
 }
-
-}  // namespace
 
 std::string DescribeLocation(const Location& location) {
   std::string text = location.Brief();
@@ -206,6 +233,20 @@ Lines NarrateDescent(RecordIndex& index, const Item& item, const Story& story) {
   narrator.SayBorrowedLine(item, story.roots);
   narrator.SaySteps(story);
   narrator.SayRefusals(story);
+  return std::move(narrator.lines);
+}
+
+Lines NarrateDecisions(RecordIndex& index, std::string_view pass,
+                       absl::Span<const Decision* const> decisions) {
+  Narrator narrator(index);
+  const auto& passes = index.record().passes;
+  const auto ran =
+      std::ranges::find_if(passes, [&](const auto& each) { return each.first == pass; });
+  narrator.Say("the pass {}{}{}", pass, ran->second.empty() ? "" : ": ", ran->second);
+  if (decisions.empty()) narrator.Say("  ran, and found nothing that it applies to");
+  std::map<std::pair<bool, std::string_view>, std::vector<const Decision*>> by_code;
+  for (const Decision* each : decisions) by_code[{!each->applied, each->code}].push_back(each);
+  for (const auto& [code, alike] : by_code) narrator.SayAlike(alike);
   return std::move(narrator.lines);
 }
 

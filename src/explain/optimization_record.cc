@@ -26,8 +26,15 @@ class Renumbering {
   OriginId operator[](OriginId id) const { return {id.index + first_origin_}; }
   LocationId operator[](LocationId id) const { return id ? locations_[id.index] : id; }
 
-  Listing List(const Module& module) const {
-    Listing items = ListNodes(module);
+  MemoryProfile operator[](MemoryProfile profile) const {
+    for (MemoryProfile::Point& point : profile.curve) point.origin = (*this)[point.origin];
+    for (MemoryProfile::Holding& holding : profile.at_peak) {
+      holding.origin = (*this)[holding.origin];
+      holding.location = (*this)[holding.location];
+    }
+    return profile;
+  }
+  Listing operator[](Listing items) const {
     for (Item& item : items) {
       item.origin = (*this)[item.origin];
       item.location = (*this)[item.location];
@@ -67,10 +74,25 @@ absl::flat_hash_map<OriginId, Ancestry> Resolve(absl::Span<const Trace> traces,
 
 }  // namespace
 
+std::string_view Decision::NamedRule() const {
+  constexpr std::string_view kWord = "rule ", kEnds = "':, ";
+  std::string_view rest = message;
+  const size_t word = rest.find(kWord);
+  if (word == std::string_view::npos) {
+    const size_t end = rest.find_first_of(kEnds);
+    return end != std::string_view::npos && rest[end] == ':' ? rest.substr(0, end) : "";
+  }
+  rest.remove_prefix(word + kWord.size());
+  if (rest.starts_with('\'')) rest.remove_prefix(1);
+  return rest.substr(0, rest.find_first_of(kEnds));
+}
+
 void OptimizationRecord::AddRun(const Module& before, const Module& after,
-                                std::vector<Decision> decided, absl::Span<const Trace> traces) {
+                                std::vector<Decision> decided, absl::Span<const Trace> traces,
+                                const Backend& pricer,
+                                const std::optional<MemoryProfile>& differentiated) {
   const Renumbering renumbered(*this, after);
-  Listing given = renumbered.List(before);
+  Listing given = renumbered[ListNodes(before)];
   const auto ancestries = Resolve(traces, output, given, origins);
   for (const Item& item : output)
     origins.NoteRemoval(item.origin, pool->Intern(Cause{kTracer, "folded"}));
@@ -96,7 +118,13 @@ void OptimizationRecord::AddRun(const Module& before, const Module& after,
     input = std::move(given);
     origins.input = after.origins.input;
   }
-  output = renumbered.List(after);
+  output = renumbered[ListNodes(after, &pricer)];
+  if (differentiated) {
+    memory_before = renumbered[*differentiated];
+  } else if (!memory_before || before.backward) {
+    memory_before = renumbered[ProfileMemory(before)];
+  }
+  memory_after = renumbered[ProfileMemory(after)];
   for (Decision& decision : decided) {
     decision.location = renumbered[decision.location];
     for (OriginId& origin : decision.origins) origin = renumbered[origin];

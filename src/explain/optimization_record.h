@@ -5,11 +5,13 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "backends/cost.h"
 #include "explain/listing.h"
+#include "explain/memory_profile.h"
 
 namespace graphopt {
 
@@ -33,6 +35,10 @@ struct Decision {
   LocationId location;
   std::vector<OriginId> origins;  // Of the nodes that it is about.
   Gain gain;
+
+  // A refusal's code is its reason, so a user's rule names itself in the message: "rule silu ..."
+  // or "silu: ...". Empty if none does.
+  std::string_view NamedRule() const;
 };
 
 inline constexpr std::string_view kTracer = "aot_autograd", kInlined = "inlined";
@@ -55,12 +61,16 @@ struct OptimizationRecord {
 
   std::string target;
   std::vector<Phase> phases;
+  // Both are of a pair if the output is one. Artifacts of earlier releases have neither.
+  std::optional<MemoryProfile> memory_before, memory_after;
   std::vector<std::pair<std::string, std::string>> passes;  // Those that ran, with their summaries.
   std::vector<std::string> warnings;
 
   // Adds a run, with its decisions. After the first, `traces` join its input to the output so far.
+  // `differentiated` is the pair as the run first made it, if it made one.
   void AddRun(const Module& before, const Module& after, std::vector<Decision> decided,
-              absl::Span<const Trace> traces);
+              absl::Span<const Trace> traces, const Backend& pricer,
+              const std::optional<MemoryProfile>& differentiated);
 
   // Whether the entry is where a line of the user's first shows.
   bool IsRoot(OriginId id) const;

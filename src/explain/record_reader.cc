@@ -64,9 +64,30 @@ class Reader {
     }
     for (const Json each : Member(json, "warnings").items())
       record.warnings.emplace_back(each.string());
+    if (const auto memory = json.Find("memory_before")) record.memory_before = ReadMemory(*memory);
+    if (const auto memory = json.Find("memory_after")) record.memory_after = ReadMemory(*memory);
   }
 
  private:
+  MemoryProfile ReadMemory(Json json) const {
+    using Holding = MemoryProfile::Holding;
+    MemoryProfile profile{.backward_begins = Member(json, "backward_begins").integer(),
+                          .input_bytes = NumberOf(json, "input_bytes")};
+    for (const Json each : Member(json, "curve").items()) {
+      const auto point = each.items();
+      if (point.size() != 3) Fail("a point of a curve is [call, bytes, origin]");
+      profile.curve.push_back({point[0].integer(), point[1].real(), OriginOf(point[2])});
+    }
+    for (const Json each : Member(json, "at_peak").items()) {
+      profile.at_peak.push_back(
+          {Holding::Role(ParseChoice("role", TextOf(each, "role"), Holding::kRoleNames)),
+           TextOf(each, "op"), TextOf(each, "type"), LocationOf(each, "location"),
+           OriginOf(Member(each, "origin")), Member(each, "count").integer(),
+           NumberOf(each, "bytes")});
+    }
+    return profile;
+  }
+
   OriginId OriginOf(Json json) const { return {IndexBelow(record.origins.size(), "origin", json)}; }
 
   LocationId LocationOf(Json object, std::string_view key) const {
@@ -89,6 +110,10 @@ class Reader {
       item.origin = OriginOf(Member(json, "origin"));
       item.borrows_location = json.Find("near").has_value();
       item.location = LocationOf(json, item.borrows_location ? "near" : "location");
+      item.target = TextOf(json, "target");
+      item.seconds = NumberOf(json, "seconds");
+      if (const auto bound = json.Find("bound"))
+        item.bound = Item::Bound(ParseChoice("bound", bound->string(), Item::kBoundNames));
       items.push_back(std::move(item));
     }
     return items;

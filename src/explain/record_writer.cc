@@ -19,6 +19,11 @@ void WriteItem(Output& out, const Item& item, const Fate* fate) {
   object.Text("kind", Item::kKindNames[static_cast<size_t>(item.kind)]);
   object.Text("op", item.op);
   object.Text("type", item.type);
+  object.Text("target", item.target);
+  if (item.seconds > 0) {
+    object.Key("seconds") << item.seconds;
+    object.Text("bound", Item::kBoundNames[static_cast<size_t>(item.bound)]);
+  }
   WriteList(object.Key("operands"), item.operands, [&](uint32_t index) { out << index; });
   object.Text("text", item.text);
 }
@@ -60,6 +65,26 @@ void WriteMeasures(Output& out, const Measures& measures) {
   object.Key("saved_bytes") << measures.saved_bytes;
 }
 
+void WriteMemory(Output& out, const MemoryProfile& profile) {
+  Object memory(out);
+  memory.Key("input_bytes") << profile.input_bytes;
+  memory.Key("backward_begins") << profile.backward_begins;
+  WriteList(memory.Key("curve"), profile.curve, [&](const MemoryProfile::Point& point) {
+    out << "[" << point.call << ", " << point.bytes << ", " << point.origin.index << "]";
+  });
+  const auto write_holding = [&](const MemoryProfile::Holding& holding) {
+    Object object(out);
+    object.Text("role", MemoryProfile::Holding::kRoleNames[static_cast<size_t>(holding.role)]);
+    object.Text("op", holding.op);
+    object.Text("type", holding.type);
+    if (holding.location) object.Key("location") << holding.location.index;
+    object.Key("origin") << holding.origin.index;
+    object.Key("count") << holding.count;
+    object.Key("bytes") << holding.bytes;
+  };
+  WriteList(memory.Key("at_peak"), profile.at_peak, write_holding, kItemPerLine);
+}
+
 void WriteStatistics(Output& out, const OptimizationRecord& record) {
   Object file(out);
   file.Key("version") << kArtifactsVersion;
@@ -83,6 +108,8 @@ void WriteStatistics(Output& out, const OptimizationRecord& record) {
   WriteList(file.Key("passes"), record.passes, write_pass, kItemPerLine);
   WriteList(file.Key("warnings"), record.warnings,
             [&](const std::string& text) { out << Quoted{text}; });
+  if (record.memory_before) WriteMemory(file.Key("memory_before"), *record.memory_before);
+  if (record.memory_after) WriteMemory(file.Key("memory_after"), *record.memory_after);
 }
 
 }  // namespace

@@ -76,6 +76,7 @@ RecordIndex::RecordIndex(const OptimizationRecord& record, const Registry& regis
   for (uint32_t i = 0; i < record.output.size(); ++i)
     outputs_[record.output[i].origin].push_back(i);
   for (const OriginId id : log_.ids()) {
+    first_roots_.push_back(record.IsRoot(id) ? id : FirstRootOf(log_.consumed(id).front()));
     for (uint32_t slice = 0; slice < log_[id].slices; ++slice)
       batches_[log_.consumed(id)[slice]].emplace_back(id, slice);
   }
@@ -205,27 +206,21 @@ std::string RecordIndex::WhyUntouched(const Item& item) const {
       item.op, signature, other.name, SignatureOf(other));
 }
 
-std::vector<Miss> RecordIndex::RankMisses() const {
+std::vector<Miss> RecordIndex::GroupMisses() const {
   using Key = std::tuple<std::string_view, std::string_view, std::string_view, int64_t>;
   absl::flat_hash_map<Key, size_t> indices;
   absl::flat_hash_set<std::pair<size_t, std::string_view>> counted;  // Cleanup meets a node often.
   std::vector<Miss> misses;
   for (const Decision* refusal : refusals_) {
-    const Location& location = record_.location(refusal->location);
+    const Location& location =
+        record_.location(refusal->location ? refusal->location
+                                           : log_[FirstRootOf(refusal->origins.front())].location);
     const auto [entry, is_new] = indices.try_emplace(
         {refusal->pass, refusal->code, location.file, location.line}, misses.size());
     if (is_new) misses.emplace_back();
-    if (!counted.emplace(entry->second, refusal->node).second) continue;
-    Miss& miss = misses[entry->second];
-    miss.refusals.push_back(refusal);
-    miss.gain.seconds += refusal->gain.seconds;
-    miss.gain.bytes += refusal->gain.bytes;
+    if (counted.emplace(entry->second, refusal->node).second)
+      misses[entry->second].push_back(refusal);
   }
-  const Measures left = record_.phases.empty() ? Measures() : record_.phases.back().after;
-  std::ranges::stable_sort(misses, std::greater(), [&](const Miss& miss) {
-    return miss.gain.seconds / std::max(left.cost.seconds, 1e-9) +
-           miss.gain.bytes / std::max(left.saved_bytes, 1.0);
-  });
   return misses;
 }
 

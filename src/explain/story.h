@@ -27,10 +27,7 @@ struct Story {
 };
 
 // Refusals with one pass and code, at one line.
-struct Miss {
-  std::vector<const Decision*> refusals;
-  Gain gain;
-};
+using Miss = std::vector<const Decision*>;
 
 class RecordIndex {
  public:
@@ -40,11 +37,15 @@ class RecordIndex {
   // A pass that the registry lacks, such as a plugin's, is one that declares nothing.
   const Pass& PassNamed(std::string_view name) const;
   bool Is(std::string_view pass, Pass::Kind kind) const { return PassNamed(pass).kind == kind; }
+  // Those that no later rewrite overcame.
+  absl::Span<const Decision* const> refusals() const { return refusals_; }
   // Empty for a code that no pass declares.
   std::string_view AdviceFor(std::string_view code) const;
 
   Story WhatBecameOf(absl::Span<const OriginId> origins);
   Story WhereFrom(absl::Span<const OriginId> origins);
+  // The first of the user's nodes that it descends from, which takes no search.
+  OriginId FirstRootOf(OriginId origin) const { return first_roots_[origin.index]; }
   // The input's node that has this origin, if any does.
   const Item* InputAt(OriginId origin);
 
@@ -52,8 +53,7 @@ class RecordIndex {
   absl::Span<const OriginId> SlicesOf(OriginId origin);
   // For a node that no rule changed or declined.
   std::string WhyUntouched(const Item& item) const;
-  // The greatest gain first, as a share of the time or of the saved bytes that are left.
-  std::vector<Miss> RankMisses() const;
+  std::vector<Miss> GroupMisses() const;
 
  private:
   using ItemsAt = SideTable<OriginId, absl::InlinedVector<uint32_t, 1>>;
@@ -71,7 +71,8 @@ class RecordIndex {
   ItemsAt inputs_, outputs_;
   // For a sibling: each batch that took it, and as which slice.
   SideTable<OriginId, absl::InlinedVector<std::pair<OriginId, uint32_t>, 1>> batches_;
-  std::vector<const Decision*> refusals_;  // Those that no later rewrite overcame.
+  std::vector<const Decision*> refusals_;
+  std::vector<OriginId> first_roots_;  // By origin.
   SideTable<OriginId, std::vector<const Decision*>> decisions_;
   absl::flat_hash_map<std::string_view, std::vector<const Item*>> calls_of_op_;
   absl::flat_hash_map<std::string, size_t> signature_counts_;

@@ -22,6 +22,11 @@ def explain(folder, what):
     return run_command("explain", folder, what).stdout
 
 
+def report_of(folder):
+    run_command("report", folder, "-o", folder.parent / "report.html")
+    return folder.parent / "report.html"
+
+
 def error_of(*arguments, **settings):
     command = [build_tree.COMMAND, *map(str, arguments)]
     run = subprocess.run(command, capture_output=True, text=True, check=False, **settings)

@@ -9,17 +9,13 @@ import pytest
 
 import build_tree
 import graphopt
-from explaining import artifacts_of, browsing
+from explaining import artifacts_of, browsing, report_of
 from scaling import chain, write_graph
 from support import read_json, run_command
+from transformer import decoder
 from workloads.models import towers
 
 ODD = "</script><img src=x onerror=\"throw 1\"> 'é漢' \\N &lt; {{data}}"
-
-
-def report_of(folder):
-    run_command("report", folder, "-o", folder.parent / "report.html")
-    return folder.parent / "report.html"
 
 
 def names(page, selector):
@@ -44,10 +40,13 @@ def test_it_opens_on_the_figures_before_and_after(trained):
     written, pair = read_json(trained / "statistics.json")["phases"]
     with browsing(report_of(trained)) as page:
         cards = page.locator(".card:visible").all_inner_texts()
-    assert f"Calls\n{written['before']['calls']} → {written['after']['calls']}\n" in cards[0]
-    assert re.fullmatch(r"Estimated time\n[\d.]+ µs → [\d.]+ µs\n[\d.]+. less", cards[1])
+        assert page.locator("h2:visible").first.inner_text() == "What you gained"
+        assert re.match(r"[\d.]+. less time in the forward, ", page.inner_text("#verdict"))
+        assert "Batches sibling" in page.inner_text("#rewrites")
+    assert f"Calls\n{written['before']['calls']} → {written['after']['calls']}\n" in cards[1]
+    assert re.fullmatch(r"Estimated time\n[\d.]+ µs → [\d.]+ µs\n[\d.]+. less", cards[0])
     kilobytes = [f"{pair[when]['saved_bytes'] / 1024:.3g} KB" for when in ("before", "after")]
-    assert "Saved for the backward\n" + " → ".join(kilobytes) in cards[-1]
+    assert "Saved for the backward\n" + " → ".join(kilobytes) in cards[-2]
 
 
 def test_a_click_in_any_pane_highlights_the_others(trained):
@@ -82,12 +81,89 @@ def test_misses_are_ranked_by_gain_and_lead_to_their_line(tmp_path):
       c = clone(v) @at("m.py", 2, code="large")  w = add_(c, 1)
       d = tanh(x) @at("m.py", 3, code="hopeless")  e = tanh(d)
       return c, e }"""
-    with browsing(report_of(artifacts_of(graph, tmp_path))) as page:
+    folder = artifacts_of(graph, tmp_path)
+    remarks = (folder / "remarks.jsonl").read_text()
+    hopeless = next(
+        json.loads(line) for line in remarks.splitlines() if '"line": 3' in line and "false" in line
+    )
+    # A user's own pass is shown although it gives no gain.
+    (folder / "remarks.jsonl").write_text(remarks + json.dumps(hopeless | {"pass": "mine"}))
+    with browsing(report_of(folder)) as page:
         assert page.locator("#misses a").all_inner_texts() == ["m.py:2", "m.py:1", "m.py:3"]
+        assert "mine [" in page.inner_text("#misses tbody tr:last-child")
+        assert "What to do: Write out of place" in page.inner_text("#misses tbody tr")
+        assert re.search(r"m.py:2\s+large(?s:.*)to gain. The copy stays", page.inner_text("#costs"))
+        page.select_option("#miss-pass", "batch_pointwise")
+        assert page.locator("#misses a").all_inner_texts() == ["m.py:1", "m.py:3"]
+        page.select_option("#miss-pass", "")
+        page.check("#miss-all")
+        assert page.locator("#misses a").all_inner_texts()[2:] == ["m.py:3", "m.py:3"]
         page.click("#misses a")
         assert names(page, "#input .chosen") == ["c"]
         assert page.inner_text("#source .linked") == "large"
         assert "written in place at node 'w'" in page.inner_text("#story")
+
+
+def test_a_search_finds_a_layer_by_its_short_name_in_every_view(tmp_path):
+    folder = tmp_path / "art"
+    graphopt.optimize(graphopt.capture(*decoder()), {"training": True, "artifacts": folder})
+    with browsing(report_of(folder)) as page:
+
+        def microseconds():
+            number, unit = page.inner_text("#costs td b").split()
+            return float(number) * {"µs": 1, "ms": 1000}[unit]
+
+        assert "self.down_proj(" in page.inner_text("#costs tbody tr")
+        page.keyboard.press("/")
+        page.keyboard.type("o_proj")
+        assert "12 modules: layers.*.self_attn.o_proj." in page.inner_text("#found")
+        of_all = microseconds()
+        page.fill("#search", "self.layers[1] o_proj")
+        assert "1 module: layers.1.self_attn.o_proj." in page.inner_text("#found")
+        assert microseconds() == pytest.approx(of_all / 12, rel=0.02)
+
+        page.get_by_role("link", name="Source and graphs").click()
+        page.fill("#search", "up_proj")  # Its line has a down_proj too.
+        page.select_option("#node-kind", "calls")
+        calls = page.locator("#input .row").all_inner_texts()
+        assert len(calls) == 12 and all("up_proj_weight" in call for call in calls)
+        page.select_option("#node-graph", "backward")
+        assert page.locator("#output .heading").all_inner_texts() == ["backward"]
+        page.fill("#search", "3.layer_scale")
+        assert "mul_3" in names(page, "#input .row")
+        page.fill("#search", "gelu")
+        page.get_by_role("link", name="Dataflow").click()
+        assert page.locator("#input-picture .node:not(.faded)", has_text="gelu").count() > 0
+        assert page.locator("#input-picture .faded").count() > 0
+
+        page.fill("#search", "nothing(")
+        page.get_by_role("link", name="Summary").click()
+        assert page.locator("#summary-view tbody tr").count() == 0
+        page.get_by_role("link", name="Show everything").click()
+        assert page.is_visible("#verdict")
+
+
+def test_a_long_graph_has_only_the_rows_near_the_view_in_the_page(tmp_path):
+    calls = " ".join(f"v{i + 1} = sin(v{i})" for i in range(3000))
+    folder = artifacts_of(f"graph(v0: f32[4]) {{ {calls} return v3000 }}", tmp_path)
+    with browsing(report_of(folder)) as page:
+        page.get_by_role("link", name="Source and graphs").click()
+        page.locator("#input").evaluate("pane => pane.scrollTop = pane.scrollHeight")
+        page.click('#input [data-name="v2999"]')
+        assert names(page, "#output .linked") == ["v2999"]
+        assert page.locator(".row").count() < 1000
+
+
+def test_a_released_folder_opens_in_every_view(tmp_path):
+    folder = build_tree.REPOSITORY / "tests/formats/released/artifacts.v1"
+    run_command("report", folder, "-o", tmp_path / "report.html")
+    with browsing(tmp_path / "report.html") as page:
+        assert "simplify_layout" in page.inner_text("#rewrites")
+        page.get_by_role("link", name="Memory", exact=True).click()
+        page.get_by_text("an earlier graphopt").wait_for()
+        page.get_by_role("link", name="Source and graphs").click()
+        page.click('#input [data-name="y"]')
+        assert "model.py:7" in page.inner_text("#story")
 
 
 def test_odd_names_and_lines_stay_text(tmp_path):
@@ -97,7 +173,8 @@ def test_odd_names_and_lines_stay_text(tmp_path):
       %{odd} = clone(x) @at({json.dumps(str(source))}, 2, module={odd}, code={odd})
       y = {odd}(%{odd})  return y }}"""
     with browsing(report_of(artifacts_of(graph, tmp_path))) as page:
-        assert ODD in page.inner_text("#misses")
+        page.fill("#search", ODD)
+        assert ODD in page.inner_text("#misses") and ODD in page.inner_text("#found")
         page.click("#misses a")
         assert names(page, "#input .chosen") == [ODD]
         assert page.locator("#source .row").all_inner_texts() == [f"# {ODD}", f"y = {ODD}"]

@@ -1,6 +1,7 @@
-"""Times how long a large report takes to open in headless Chromium, and to show each view."""
+"""Times how long a large report takes to open in headless Chromium, and to answer each action."""
 
 import argparse
+import json
 import shutil
 import subprocess
 import tempfile
@@ -17,14 +18,41 @@ from scaling import SHAPES, write_graph
 _PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
+def _place_in_layers(path: Path) -> None:
+    """Gives each call a line and a module, as in a model with a hundred nodes in each layer."""
+    graph = json.loads(path.read_text())
+    graph["locations"] = []
+    for node in graph["nodes"]:
+        if node["op"] == "call_function":
+            node["location"] = index = len(graph["locations"])
+            line, module = index % 100 + 1, f"layers.{index // 100}.part{index % 100 // 5}"
+            graph["locations"].append({"file": "model.py", "line": line, "module": module})
+    path.write_text(json.dumps(graph))
+
+
 def _steps(page: Page, report: Path) -> Iterator[str]:
     page.goto(report.as_uri())
     yield "open"
+    page.fill("#search", "layers.7")
+    yield "search"
+    page.fill("#search", "")
+    yield "clear"
+    page.click("nav a[href='#memory']")
+    page.wait_for_selector("#plot path", state="attached")
+    yield "memory"
     page.click("nav a[href='#trace']")
     page.wait_for_selector("#output .row")
     yield "panes"
-    page.locator("#output .row:not(.passive)").last.dispatch_event("click")
+    page.select_option("#node-kind", "calls")
+    yield "filter"
+    page.locator("#output .row").last.dispatch_event("click")
     yield "click"
+    page.fill("#search", "layers.7")
+    yield "search"
+    page.fill("#search", "")
+    yield "clear"
+    page.locator("#input").evaluate("pane => pane.scrollTop = pane.scrollHeight / 2")
+    yield "scroll"
     page.click("nav a[href='#dataflow']")
     page.wait_for_selector("#output-picture svg")
     yield "pictures"
@@ -32,7 +60,7 @@ def _steps(page: Page, report: Path) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=10_000)
+    parser.add_argument("--nodes", type=int, default=50_000)
     nodes = parser.parse_args().nodes
 
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
@@ -40,6 +68,7 @@ def main() -> None:
         for shape, make_nodes in SHAPES.items():
             source, report = Path(folder, "graph.json"), Path(folder, f"{shape}.html")
             write_graph(source, make_nodes(nodes))
+            _place_in_layers(source)
             run_optimizer(source, "--artifacts", folder)
             page = browser.new_page()
             start = time.perf_counter()

@@ -1,8 +1,15 @@
-# Joins the report's markup, style and script into one string literal, for src/explain/report.cc.
-set(page ${PROJECT_SOURCE_DIR}/src/explain/page/report)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page}.html ${page}.css ${page}.js)
-file(READ ${page}.css style)
-file(READ ${page}.js script)
-file(READ ${page}.html markup)
+# Joins the report's markup, style and scripts into one string literal, for src/explain/report.cc.
+set(page ${PROJECT_SOURCE_DIR}/src/explain/page)
+set(scripts common.js search.js summary.js memory.js graphs.js report.js)
+list(TRANSFORM scripts PREPEND ${page}/)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+  ${page}/report.html ${page}/report.css ${scripts})
+set(script "")
+foreach(path IN LISTS scripts)
+  file(READ ${path} part)
+  string(APPEND script "${part}\n")
+endforeach()
+file(READ ${page}/report.css style)
+file(READ ${page}/report.html markup)
 string(CONFIGURE "${markup}" markup @ONLY)
 file(CONFIGURE OUTPUT generated/report_page.inc CONTENT "R\"page(@markup@)page\"\n" @ONLY)
