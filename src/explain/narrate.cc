@@ -71,6 +71,7 @@ class Narrator {
     for (const Decision* decision : decisions) {
       std::string key = decision->message;
       std::erase_if(key, absl::ascii_isdigit);
+      key += decision->NamedRule();
       const auto [entry, is_new] = indices.try_emplace(std::move(key), groups.size());
       if (is_new) groups.emplace_back().first = decision;
       for (const OriginId origin : decision->origins)

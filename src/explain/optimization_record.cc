@@ -75,16 +75,11 @@ absl::flat_hash_map<OriginId, Ancestry> Resolve(absl::Span<const Trace> traces,
 }  // namespace
 
 std::string_view Decision::NamedRule() const {
-  constexpr std::string_view kWord = "rule ", kEnds = "':, ";
-  std::string_view rest = message;
-  const size_t word = rest.find(kWord);
-  if (word == std::string_view::npos) {
-    const size_t end = rest.find_first_of(kEnds);
-    return end != std::string_view::npos && rest[end] == ':' ? rest.substr(0, end) : "";
-  }
-  rest.remove_prefix(word + kWord.size());
-  if (rest.starts_with('\'')) rest.remove_prefix(1);
-  return rest.substr(0, rest.find_first_of(kEnds));
+  constexpr std::string_view kOpening = "the rule '";
+  const size_t opening = message.find(kOpening);
+  if (opening == std::string::npos) return "";
+  const std::string_view rest = std::string_view(message).substr(opening + kOpening.size());
+  return rest.substr(0, rest.find('\''));
 }
 
 void OptimizationRecord::AddRun(const Module& before, const Module& after,

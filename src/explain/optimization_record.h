@@ -36,8 +36,8 @@ struct Decision {
   std::vector<OriginId> origins;  // Of the nodes that it is about.
   Gain gain;
 
-  // A refusal's code is its reason, so a user's rule names itself in the message: "rule silu ..."
-  // or "silu: ...". Empty if none does.
+  // A refusal's code is its reason, so a user's rule names itself in the message, as in "the
+  // rule 'silu'". Empty if none does.
   std::string_view NamedRule() const;
 };
 

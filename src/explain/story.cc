@@ -207,7 +207,8 @@ std::string RecordIndex::WhyUntouched(const Item& item) const {
 }
 
 std::vector<Miss> RecordIndex::GroupMisses() const {
-  using Key = std::tuple<std::string_view, std::string_view, std::string_view, int64_t>;
+  using Key =
+      std::tuple<std::string_view, std::string_view, std::string_view, std::string_view, int64_t>;
   absl::flat_hash_map<Key, size_t> indices;
   absl::flat_hash_set<std::pair<size_t, std::string_view>> counted;  // Cleanup meets a node often.
   std::vector<Miss> misses;
@@ -216,7 +217,8 @@ std::vector<Miss> RecordIndex::GroupMisses() const {
         record_.location(refusal->location ? refusal->location
                                            : log_[FirstRootOf(refusal->origins.front())].location);
     const auto [entry, is_new] = indices.try_emplace(
-        {refusal->pass, refusal->code, location.file, location.line}, misses.size());
+        {refusal->pass, refusal->code, refusal->NamedRule(), location.file, location.line},
+        misses.size());
     if (is_new) misses.emplace_back();
     if (counted.emplace(entry->second, refusal->node).second)
       misses[entry->second].push_back(refusal);

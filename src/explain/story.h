@@ -26,7 +26,7 @@ struct Story {
   std::vector<const Decision*> refusals;
 };
 
-// Refusals with one pass and code, at one line.
+// Refusals with one pass, code and rule, at one line.
 using Miss = std::vector<const Decision*>;
 
 class RecordIndex {

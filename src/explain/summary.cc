@@ -151,13 +151,15 @@ Data Summary::Misses() {
     }
     const Decision& first = *miss.front();
     const Pass& pass = index_.PassNamed(first.pass);
-    misses.push_back({{"pass", first.pass},
-                      {"code", first.code},
-                      {"node", first.node},
-                      {"is_users", pass.name.empty() || !pass.plugin.empty()},
-                      {"advice", index_.AdviceFor(first.code)},
-                      {"cases", std::move(cases)},
-                      {"input", index_.WhereFrom(origins).items}});
+    misses.push_back(
+        {{"pass", first.pass},
+         {"code", first.code},
+         {"node", first.node},
+         {"is_users", pass.name.empty() || !pass.plugin.empty() || !first.NamedRule().empty()},
+         {"rule", first.NamedRule()},
+         {"advice", index_.AdviceFor(first.code)},
+         {"cases", std::move(cases)},
+         {"input", index_.WhereFrom(origins).items}});
   }
   return misses;
 }

@@ -112,7 +112,8 @@ def test_remarks_are_found_by_their_pass_rule_or_reason(tmp_path):
 
     remarks = [json.loads(line) for line in (folder / "remarks.jsonl").read_text().splitlines()]
     miss = next(remark for remark in remarks if not remark["applied"])
-    for message in ("rule my_silu wants sigmoid", "my_silu: it wants sigmoid"):
-        (folder / "remarks.jsonl").write_text(json.dumps(miss | {"message": message}))
-        assert f"{message}\n      c\n        at m.py:2" in explain(folder, "my_silu")
-        assert "did you mean 'my_silu'?" in error_of("explain", folder, "my_selu")
+    misses = (miss | {"message": f"the rule 'gelu{i}' matched nowhere"} for i in (1, 2))
+    (folder / "remarks.jsonl").write_text("\n".join(map(json.dumps, misses)))
+    assert "once\n    the rule 'gelu2' matched nowhere\n      c\n" in explain(folder, "gelu2")
+    assert explain(folder, "gelu").count("matched nowhere") == 2
+    assert "did you mean 'gelu1'?" in error_of("explain", folder, "galu1")

@@ -21,8 +21,8 @@ let terms = [];
 
 function isFound(entry) {
   return terms.every(({ has, isName, places }) => {
-    const texts = isName ? [entry.path, entry.op, entry.pass, entry.code]
-      : [entry.path, entry.op, entry.pass, entry.code, entry.message, entry.text, entry.type];
+    const texts = [entry.path, entry.op, entry.pass, entry.code, entry.rule];
+    if (!isName) texts.push(entry.message, entry.text, entry.type);
     return entry.places.some((place) => places[place]) || texts.some((text) => text && has(text));
   });
 }

@@ -67,7 +67,7 @@ function showRewrites() {
 // Each miss with the cases that the search finds, by their share of the time and bytes that are left.
 function rankMisses() {
   return data.misses.flatMap((miss) => {
-    const cases = miss.cases.filter((each) => isFound({ ...each, pass: miss.pass, code: miss.code }));
+    const cases = miss.cases.filter((each) => isFound({ ...each, pass: miss.pass, code: miss.code, rule: miss.rule }));
     cases.sort((a, b) => b.bytes - a.bytes || b.seconds - a.seconds);
     const seconds = sum(cases, "seconds"), bytes = sum(cases, "bytes");
     const share = seconds / Math.max(final.seconds, 1e-9) + bytes / Math.max(final.bytes, 1);
