@@ -32,7 +32,10 @@ class Recorder final : public PassObserver {
     if (name == kDifferentiate && !job_.has_backward) ClosePhase(module);
   }
   void AfterPass(const PassRun& run) override {
-    if (run.module.backward && !job_.has_backward) OpenPhase(run.module);
+    if (run.module.backward && !job_.has_backward) {
+      OpenPhase(run.module);
+      job_.differentiated = ProfileMemory(run.module);
+    }
     if (dumps_ && run.changed) job_.dumps.emplace_back(run.name, run.Print());
     for (const Remark& remark : run.remarks) {
       if (remark.applied && ++job_.rewrites == limit_) {

@@ -12,6 +12,7 @@ namespace graphopt {
 struct Job {
   std::vector<Phase> phases;  // One, or two if it differentiated.
   bool has_backward = false;
+  std::optional<MemoryProfile> differentiated;  // Of the pair that it made, as it first was.
   PipelineResult pipeline;
   int64_t rewrites = 0;
   std::optional<std::string> reached_limit;  // A warning that names the last rewrite allowed.

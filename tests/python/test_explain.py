@@ -253,6 +253,7 @@ def ranker(tmp_path_factory):
         "write_example.py:27",
         "./tools/write_example.py:27",
         "ups",
+        "up",
         "baddbmm",
         "bmm_4",
     ],
@@ -265,8 +266,7 @@ def test_a_layer_is_found_by_any_of_its_names(ranker, what):
     ("what", "complaint"),
     [
         ("lineer", "did you mean 'linear'?"),
-        ("up", "'up' is no node, file:line or module path"),
-        ("example.py:27", "is no node, file:line or module path"),
+        ("example.py:27", "is no node, file:line, module, parameter, pass or rule"),
         ("write_example.py:99", "the lines of that file that have nodes are 26, 27, 28, 29, 30"),
     ],
 )

@@ -188,7 +188,9 @@ int Run(int argc, char** argv) {
       app.add_subcommand("explain", "Say what became of a node or a line, or why nothing did");
   explain->add_option("DIR", input, kFolderHelp)->required();
   explain
-      ->add_option("WHAT", what, "A node, a slice such as baddbmm[3], a file:line or a module path")
+      ->add_option(
+          "WHAT", what,
+          "A part of a module's or parameter's name, a file:line, a node, a pass or a rule")
       ->required();
 
   CLI::App* report =
