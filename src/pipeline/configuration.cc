@@ -24,22 +24,26 @@ void Flatten(const Yaml& mapping, const std::string& prefix, std::vector<Yaml>& 
   }
 }
 
-std::string SpellLeaf(const Yaml& leaf, const OptionValue& like, bool is_pass) {
+std::string SpellLeaf(const Yaml& leaf, const Option& option, bool is_pass) {
   if (is_pass && (leaf.kind == Yaml::Kind::kNull || leaf.kind == Yaml::Kind::kMapping)) {
     return "true";  // Naming a pass switches it on.
   }
-  if (leaf.kind != Yaml::Kind::kList || !std::holds_alternative<std::string>(like))
+  if (leaf.kind != Yaml::Kind::kList || !std::holds_alternative<std::string>(option.fallback))
     return At([&] { return fmt::format("option '{}'", leaf.key); }, [&] { return leaf.text(); });
   std::vector<std::string> items;
   std::ranges::transform(leaf.children, std::back_inserter(items), &Yaml::text);
-  return fmt::to_string(fmt::join(items, ","));
+  return option.is_list ? JoinList(items) : fmt::to_string(fmt::join(items, ","));
 }
 
 // A relative path starts from `folder`, so that it stays the same file if the process moves.
 std::string Locate(const Option& option, const std::string& value,
                    const std::filesystem::path& folder) {
-  if (option.is_path == nullptr || value.empty() || !option.is_path(value)) return value;
-  return std::filesystem::absolute(folder / value).string();
+  if (option.is_path == nullptr || value.empty()) return value;
+  std::vector<std::string> items = option.is_list ? SplitList(value) : std::vector{value};
+  for (std::string& item : items) {
+    if (option.is_path(item)) item = std::filesystem::absolute(folder / item).string();
+  }
+  return option.is_list ? JoinList(items) : items.front();
 }
 
 }  // namespace
@@ -94,7 +98,7 @@ void Configuration::Read(const std::string& path) {
          if (const auto [first, is_new] = lines.emplace(leaf.key, leaf.line); !is_new)
            Fail("duplicate key '{}', first on line {}", leaf.key, first->second);
          const bool is_pass = std::ranges::count(registry_.passes, leaf.key, &Pass::name) > 0;
-         const std::string value = SpellLeaf(leaf, settings_.ValueOf(leaf.key), is_pass);
+         const std::string value = SpellLeaf(leaf, settings_.DeclarationOf(leaf.key), is_pass);
          Set(leaf.key, Locate(settings_.DeclarationOf(leaf.key), value, folder), place);
        });
   }
@@ -102,7 +106,8 @@ void Configuration::Read(const std::string& path) {
 
 Settings Configuration::Finish() && {
   for (const Pass& pass : registry_.passes) {
-    if (!pass.enabled_by.empty() && settings_.Get<bool>(pass.enabled_by))
+    if (!pass.enabled_by.empty() &&
+        settings_.ValueOf(pass.enabled_by) != settings_.DeclarationOf(pass.enabled_by).fallback)
       settings_.Set(pass.name, "true", pass.enabled_by);
   }
   settings_.LoadFiles();

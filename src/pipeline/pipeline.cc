@@ -61,7 +61,7 @@ class Planner {
   void Add(const std::string& name, bool was_named, std::vector<Step>& steps,
            bool is_rerun = false) {
     if (const Pass* pass = registry_.FindPass(name)) {
-      if (!is_rerun || (!pass->runs_once && pass->plugin.empty())) AddPass(*pass, was_named, steps);
+      if (!is_rerun || (!pass->runs_once && !pass->is_users)) AddPass(*pass, was_named, steps);
       return;
     }
     const auto pipeline = std::ranges::find(registry_.pipelines, name, &Pipeline::name);
@@ -99,6 +99,28 @@ class Runner {
     }
   }
 
+  void Instantiate(const std::vector<Step>& steps) {
+    for (const Step& step : steps) {
+      Instantiate(step.repeated);
+      for (const Pass* pass : step.passes) {
+        if (pass->instantiate && InstanceOf(pass) == nullptr)
+          instances_.emplace_back(pass,
+                                  pass->instantiate(context_.typer().ops(), context_.settings()));
+      }
+    }
+  }
+
+  void Finish() {
+    for (const auto& [pass, instance] : instances_) {
+      const std::deque<Remark>& remarks = context_.remarks();
+      const auto earlier = std::ssize(remarks);
+      context_.SetRunning({pass});
+      instance->Finish(context_);
+      const PassRun run{pass->name, module_, false, 0, {remarks.begin() + earlier, remarks.end()}};
+      for (PassObserver* observer : observers_) observer->AfterPass(run);
+    }
+  }
+
   void Run(const std::vector<Step>& steps) {
     for (const Step& step : steps) step.passes.empty() ? Repeat(step) : RunOnce(step);
   }
@@ -119,6 +141,11 @@ class Runner {
   }
 
  private:
+  PassInstance* InstanceOf(const Pass* pass) const {
+    const auto found = std::ranges::find(instances_, pass, &Instance::first);
+    return found != instances_.end() ? found->second.get() : nullptr;
+  }
+
   void Repeat(const Step& step) {
     const int64_t budget = context_.settings().Get<int64_t>("max_rounds");
     for (int64_t round = 0; round < budget; ++round) {
@@ -151,7 +178,7 @@ class Runner {
     const auto earlier = std::ssize(remarks);
     const Clock::time_point start = Clock::now();
     context_.SetRunning(step.passes);
-    pass.run(context_);
+    pass.instantiate ? InstanceOf(&pass)->Run(context_) : pass.run(context_);
     const bool changed = Settle(pass);
     const double seconds = SecondsSince(start);
     result_.seconds += seconds;
@@ -185,6 +212,8 @@ class Runner {
   Module& module_;
   const PassObservers& observers_;
   PipelineResult& result_;
+  using Instance = std::pair<const Pass*, std::unique_ptr<PassInstance>>;
+  std::vector<Instance> instances_;
   Stage until_;
   uint64_t changes_ = 0;
   absl::flat_hash_map<std::vector<const Pass*>, uint64_t> idle_at_;
@@ -216,8 +245,10 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
   PassContext context(module, ops, registry, settings, std::move(stop));
   PipelineResult result{.target = settings.TargetFor(module)};
   Runner runner(context, observers, result);
+  runner.Instantiate(steps);
   module.keeps_history &= settings.Get<bool>("provenance");
   runner.Run(steps);
+  runner.Finish();
 
   const Clock::time_point start = Clock::now();
   NameNewNodes(module);

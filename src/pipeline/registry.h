@@ -15,7 +15,7 @@ struct Pipeline {
   std::string summary;
   std::vector<std::string> steps;  // Passes, or pipelines added earlier.
   bool repeats = false;            // Until nothing changes, or `max_rounds` is spent.
-  bool is_rerun = false;           // It skips plugins' passes, and those that run once.
+  bool is_rerun = false;           // It skips users' passes, and those that run once.
 };
 
 struct Registry {

@@ -121,7 +121,8 @@ GraphoptValue Emit(Session& session, const char* name, GraphoptValue arguments,
   if (candidates.empty()) Misuse("it emitted {}, which is not in the op table", name);
   Syntax syntax{.target = TargetNamed(builder.ops(), name), .args = session.Get(arguments).items()};
   if (session.attempt != nullptr) {
-    for (Arg& arg : syntax.args) arg.ReplaceRefs([&](Ref ref) { return Available(session, ref); });
+    for (Arg& arg : syntax.args)
+      arg.ReplaceRefs([&](Ref ref) { return ToArg(session.rewriter->Current({ref.index})); });
   }
   if (session.siblings != nullptr) CheckSharing(*session.siblings, syntax.args);
   const size_t positional = syntax.args.size() - keyword_count;

@@ -29,6 +29,7 @@ uint32_t AddPass(Session& session, const char* name, const char* summary, Grapho
        .summary = summary,
        .numerics = Numerics::kReassociating,
        .run = [shared](PassContext& context) { RunOnEachGraph(*shared, context); },
+       .is_users = true,
        .needs_normal_form = true,
        .plugin = additions.plugin,
        .place = {"cleanup"}});

@@ -31,7 +31,8 @@ void Sweep(Session& session, const char* const* ops, const GraphoptCallback* rul
     for (size_t i = 0; i < count; ++i) {
       if (!patterns[i].Matches(rewriter.graph()[id])) continue;
       const auto attempt = [&] { return Attempt(session, rules[i], id); };
-      if (rewriter.Try(rewriter.context().pass(), id, attempt)) return;
+      const auto place = [&] { return rewriter.PlaceBetweenUses(id, attempt); };
+      if (rewriter.Try(rewriter.context().pass(), id, place)) return;
     }
   });
 }
@@ -51,7 +52,8 @@ void CheckReplacement(Rewriter& rewriter, ValueId old_value, ValueId new_value) 
     Misuse("it would break the graph: {} would become {}", ToString(was), ToString(now));
   }
   for (const Graph::UseId use : graph.uses(old_value)) {
-    if (graph.Precedes(graph.producer(new_value), graph[use].user)) continue;
+    const NodeId user = graph[use].user;
+    if (!rewriter.IsStaged(user) || graph.Precedes(graph.producer(new_value), user)) continue;
     Misuse("it would break the graph: the result of {} is used before its replacement is computed",
            rewriter.blame().Where(producer));
   }
@@ -71,7 +73,7 @@ void Replace(Session& session, GraphoptValue old_handle, GraphoptValue new_handl
   if (olds.size() != news.size())
     Misuse("it would break the graph: {} values cannot replace {}", news.size(), olds.size());
   for (size_t i = 0; i < olds.size(); ++i) {
-    const Arg replacement = Available(session, news[i]);
+    const Arg replacement = ToArg(session.rewriter->Current({news[i].index}));
     CheckReplacement(*session.rewriter, {olds[i].index}, ToValue(replacement));
     session.rewriter->Replace({olds[i].index}, replacement);
     session.RelyOn(session.rewriter->graph().producer({olds[i].index}));
@@ -110,16 +112,6 @@ void SetOutcome(Session& session, int applied, const char* text, const char* mes
 }
 
 }  // namespace
-
-Arg Available(const Session& session, Ref value) {
-  const Graph& graph = session.rewriter->graph();
-  const ValueId current = session.rewriter->Current({value.index});
-  if (!graph.Precedes(graph.producer(current), session.attempt->root)) {
-    Misuse("it would break the graph: the result of {} is not yet computed there",
-           session.rewriter->blame().Where(graph.producer(current)));
-  }
-  return ToArg(current);
-}
 
 void AddRuleFunctions(GraphoptApi& api) {
   api.sweep = kEntry<Sweep>;

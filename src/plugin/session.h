@@ -98,8 +98,6 @@ struct OpPattern {
 };
 
 size_t ParameterNamed(const Op& op, std::string_view name);
-// What stands for the value now. Misuse unless it is defined before the rule's call.
-Arg Available(const Session& session, Ref value);
 
 // Each file that implements a part of the table fills that part in.
 void AddValueFunctions(GraphoptApi& api);

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -24,6 +25,15 @@ namespace graphopt {
 
 class PassContext;
 struct Registry;
+
+// A pass that remembers, from each of its runs in a pipeline to the next.
+class PassInstance {
+ public:
+  virtual ~PassInstance() = default;
+  virtual void Run(PassContext& context) = 0;
+  // After the pipeline's last pass. It may only add remarks.
+  virtual void Finish(PassContext& context) = 0;
+};
 
 struct Pass {
   // What the pipeline and the explanations need to know of its job.
@@ -45,11 +55,14 @@ struct Pass {
   // By rule, the sentence that `explain` gives in place of the remark's message.
   std::map<std::string_view, std::string_view> sentences;
   std::function<void(PassContext&)> run;
+  // In place of `run`. It is called before any pass runs, and throws Invalid for bad settings.
+  std::function<std::unique_ptr<PassInstance>(const OpTable&, const Settings&)> instantiate;
   Kind kind = Kind::kOther;
 
   bool is_opt_in = false;  // It runs only when asked for, as every lossy pass must.
   std::string enabled_by;  // A global option that asks for it too.
   bool runs_once = false;  // However often the pipelines name it.
+  bool is_users = false;   // It may undo what others do, so reruns leave it out.
   bool needs_normal_form = false;
   bool removes_calls = false;    // So a refusal forgoes the time of the call that it is about.
   bool runs_when_spent = false;  // Its caller counts on it, whatever `rewrite_limit` says.

@@ -46,6 +46,10 @@ inline constexpr Reason kOperandWritten{
 inline constexpr Reason kResultWritten{
     "result-written", "A result is written, so nothing else may share or repeat it.",
     "Write out of place, so that both uses can share one result."};
+inline constexpr Reason kResultsApart{
+    "results-apart",
+    "One result of a fusion is used before all that the fusion reads has been computed.",
+    "Compute the operands first, or use that result later."};
 inline constexpr Reason kGradientPathsDiffer{
     "gradient-paths-differ",
     "The values feed different results, so a gradient could turn from None to zeros, or back.",
@@ -80,6 +84,6 @@ inline constexpr std::array kSharedReasons = {
     kUnprofitable,   kTunedOff,        kNotProvable,    kTypeChanges,   kStridesVisible,
     kCopyObservable, kAliasObservable, kOperandWritten, kResultWritten, kGradientPathsDiffer,
     kStopsGradient,  kWritten,         kFreesNothing,   kTooSmall,      kSizeUndecided,
-    kExcluded,       kTargetLacks,     kNeedsMemory};
+    kExcluded,       kTargetLacks,     kNeedsMemory,    kResultsApart};
 
 }  // namespace graphopt

@@ -52,6 +52,7 @@ void Rewriter::Sweep(const std::function<void(NodeId)>& visit) {
       if (i < budget && !graph_.is_erased(next)) visit(next);
     }
   }
+  if (std::exchange(has_stale_behind_, false)) Sweep([](NodeId) {});
 }
 
 Outcome Rewriter::Attempt(const std::function<Outcome()>& rule) {
@@ -142,6 +143,26 @@ Arg Rewriter::EmitWithType(const Op& op, Args args, const Type& result) {
   node.call = pool_.Intern(std::move(call));
   node.has_recorded_types = true;
   return ToArg(graph_.result(Stage(node, operands, {pool_.Intern(result)}, anchor_)));
+}
+
+Arg Rewriter::EmitUnknown(Syntax syntax, const Results& results, bool returns_tuple) {
+  Values operands;
+  const auto number = [&](Ref ref) {
+    operands.push_back({ref.index});
+    return Ref{static_cast<uint32_t>(operands.size() - 1)};
+  };
+  for (Arg& arg : syntax.args) arg.ReplaceRefs(number);
+  for (auto& [keyword, arg] : syntax.kwargs) arg.ReplaceRefs(number);
+  syntax.effects.emplace();
+  Node node = template_;
+  node.syntax = pool_.Intern(std::move(syntax));
+  node.returns_tuple = returns_tuple;
+  node.has_recorded_types = true;
+  Types types;
+  for (const Type& type : results) types.push_back(pool_.Intern(type));
+  const NodeId id = Stage(node, operands, types, anchor_);
+  return returns_tuple ? Arg::List(graph_.results(id) | std::views::transform(ToArg))
+                       : ToArg(graph_.result(id));
 }
 
 NodeId Rewriter::Stage(Node node, const Values& operands, const Types& results, NodeId anchor) {

@@ -56,6 +56,9 @@ class Rewriter final : public Builder {
   bool Try(const Pass& pass, NodeId root, const std::function<Outcome()>& rule);
   // Runs `rule`, and turns a failure into a refusal. The caller commits or discards.
   static Outcome Attempt(const std::function<Outcome()>& rule);
+  // Within `Try`, for a rule that may replace more than its root. If the new nodes cannot stand at
+  // the root, between what they read and what reads them, it runs the rule again where they can.
+  Outcome PlaceBetweenUses(NodeId root, const std::function<Outcome()>& rule);
 
   // New nodes go before `anchor`, and take the mode and location of `like`.
   void InsertBefore(NodeId anchor, NodeId like);
@@ -64,6 +67,8 @@ class Rewriter final : public Builder {
   Arg Emit(const Op& op, Args args) override;
   // For a call whose type cannot be inferred, as with an operand of unknown type. Takes all `args`.
   Arg EmitWithType(const Op& op, Args args, const Type& result);
+  // For a pure op that the table lacks. The Refs in `syntax` are this builder's.
+  Arg EmitUnknown(Syntax syntax, const Results& results, bool returns_tuple);
 
   bool IsStaged(NodeId node) const { return !staged_.empty() && node >= staged_.front(); }
 
@@ -158,6 +163,12 @@ class Rewriter final : public Builder {
     ValueId written;  // None for a barrier or a mode.
   };
 
+  // The staged nodes must come after the first and before the second. Either may be none.
+  struct Window {
+    NodeId last_operand, first_user;
+  };
+
+  Window FindWindow();
   Obstacle FindObstacle(NodeId node, NodeId other);
   std::optional<Outcome> CheckReliance(NodeId root);
   Arg AsOwnTensor(ValueId old_value, const Arg& new_value);
@@ -215,6 +226,7 @@ class Rewriter final : public Builder {
 
   std::vector<NodeId> unvisited_;
   SideTable<NodeId, bool> is_stale_;
+  bool has_stale_behind_ = false;  // Of where the sweep is.
 };
 
 // A pass body that tries `rules` on each call of each graph, until one applies.

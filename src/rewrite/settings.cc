@@ -8,6 +8,7 @@
 
 #include "backends/folder.h"
 #include "backends/tuning/table.h"
+#include "formats/json_text.h"
 #include "formats/yaml.h"
 
 namespace graphopt {
@@ -41,6 +42,32 @@ std::string ToString(const OptionValue& value) {
   return std::visit([](const auto& held) { return fmt::to_string(held); }, value);
 }
 
+std::vector<std::string> SplitList(std::string_view text) {
+  if (text.find('\n') != std::string_view::npos) return {std::string(text)};
+  std::vector<std::string> items;
+  for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = std::min(text.find_first_not_of(' ', begin), text.size());
+    const bool is_quoted = text.substr(end).starts_with('"');
+    if (is_quoted) {
+      for (++end; end < text.size() && text[end] != '"';) end += text[end] == '\\' ? 2 : 1;
+    }
+    end = std::min(text.find(',', end), text.size());
+    std::string item(text.substr(begin, end - begin));
+    absl::StripAsciiWhitespace(&item);
+    if (!item.empty()) items.push_back(is_quoted ? Unquote(item) : item);
+  }
+  return items;
+}
+
+std::string JoinList(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) {
+    const bool is_plain = item.find_first_of(",\"\n") == std::string::npos;
+    text += (text.empty() ? "" : ",") + (is_plain ? item : Quote(item));
+  }
+  return text;
+}
+
 bool MatchesPath(const std::string& pattern, const std::string& path) {
   return fnmatch(pattern.c_str(), path.c_str(), 0) == 0 ||
          fnmatch((pattern + ".*").c_str(), path.c_str(), 0) == 0;
@@ -64,6 +91,7 @@ void Settings::Set(std::string_view key, std::string_view text, std::string_view
 }
 
 std::vector<std::string> Settings::GetList(std::string_view key) const {
+  if (DeclarationOf(key).is_list) return SplitList(Get<std::string>(key));
   std::vector<std::string> items =
       absl::StrSplit(Get<std::string>(key), ',', absl::SkipWhitespace());
   for (std::string& item : items) absl::StripAsciiWhitespace(&item);

@@ -26,7 +26,12 @@ struct Option {
   int64_t Target::* by_target = nullptr;  // The real default, of which `fallback` is the CPU's.
   // Whether a value is a file's path, which if relative starts from the file that sets it.
   bool (*is_path)(std::string_view value) = nullptr;
+  bool is_list = false;  // Then `is_path` is asked of each item.
 };
+
+// Items have commas between them, and may be in JSON's quotes. Several lines are one item.
+std::vector<std::string> SplitList(std::string_view text);
+std::string JoinList(const std::vector<std::string>& items);
 
 Option OptionByTarget(std::string name, int64_t Target::* figure, std::string_view help);
 

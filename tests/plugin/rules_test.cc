@@ -275,6 +275,53 @@ TEST_F(PluginRuleTest, AnExceptionNamesThePluginAndThePlace) {
               HasSubstr("no std::exception"));
 }
 
+// x * 2 and a sum of it are both replaced.
+Outcome FuseProductAndSum(Rewriter& rewriter, const Call& mul, const Call& add) {
+  const Value product = rewriter.Emit("add", {mul["self"], mul["self"]});
+  const Value sum = rewriter.Emit("sub", {product, rewriter.Emit("neg", {add["other"]})});
+  rewriter.Replace(mul, product);
+  rewriter.Replace(add, sum);
+  return Applied("fused");
+}
+
+class SeveralResultsTest : public PluginRuleTest, public testing::WithParamInterface<bool> {
+ protected:
+  void SetUp() override {
+    if (GetParam()) {
+      Add("add", [](Rewriter& rewriter, const Call& add) {
+        const std::optional<Call> mul = add["self"].producer("mul");
+        return mul ? FuseProductAndSum(rewriter, *mul, add) : Outcome();
+      });
+      return;
+    }
+    Add("mul", [](Rewriter& rewriter, const Call& mul) {
+      for (const Call& user : mul.result().users()) {
+        if (user.Is("add")) return FuseProductAndSum(rewriter, mul, user);
+      }
+      return Outcome();
+    });
+  }
+};
+
+TEST_P(SeveralResultsTest, NewCallsGoBetweenTheirOperandsAndTheirUsers) {
+  ExpectRewrite(R"(graph(x: f32[n, 4], z: f32[4]) {
+    p = mul(x, 2)  w = exp(z)  early = sin(p)  s = add(p, w)  return early, s })",
+                R"(graph(x: f32[n, 4], z: f32[4]) {
+    w = exp(z)  p = add(x, x)  m = neg(w)  s = sub(p, m)  early = sin(p)  return early, s })");
+}
+
+TEST_P(SeveralResultsTest, DeclinesIfOneResultFeedsAnOperand) {
+  ExpectMissed("results-apart", R"(graph(x: f32[n, 4]) {
+    p = mul(x, 2)  w = exp(p)  s = add(p, w)  return s })");
+}
+
+TEST_P(SeveralResultsTest, DeclinesAcrossAWrite) {
+  ExpectMissed("operand-written", R"(graph(x: f32[n, 4], z: f32[4]) {
+    p = mul(x, 2)  early = sin(p)  w = zero_(z)  s = add(p, z)  return early, s })");
+}
+
+INSTANTIATE_TEST_SUITE_P(FromEitherEnd, SeveralResultsTest, testing::Bool());
+
 TEST_F(PluginRuleTest, ARuleCannotBreakTheGraph) {
   const auto fault_of = [](const std::function<void(Rewriter&, const Call&)>& edit) {
     return FaultOf("neg", [&](Rewriter& rewriter, const Call& call) {
@@ -287,7 +334,7 @@ TEST_F(PluginRuleTest, ARuleCannotBreakTheGraph) {
       HasSubstr("would break the graph: f32[n, 4] would become f32[]"));
   EXPECT_THAT(
       fault_of([](Rewriter& r, const Call& c) { r.Replace(c, r.Emit("abs", {c.result()})); }),
-      HasSubstr("is not yet computed there"));
+      HasSubstr("is used before its replacement is computed"));
   EXPECT_THAT(fault_of([](Rewriter& r, const Call& c) { r.Remove(c); }), HasSubstr("still used"));
   EXPECT_THAT(fault_of([](Rewriter& r, const Call& c) { r.Replace(c, 0); }),
               HasSubstr("only a tensor"));

@@ -27,6 +27,9 @@ inline Outcome Missed(std::string code, std::string message) {
 // What a rule emits goes before the call that it was given, under that call's grad mode and
 // autocast. Nothing changes unless the rule returns Applied.
 //
+// It may replace several calls. If one's result is used before that place, or an operand is
+// computed after it, the rule is run once more, and what it emits then goes between the two.
+//
 // The rule answers for the mathematics. graphopt answers for storage: it copies a replacement whose
 // sharing or strides would show, and declines if a write, an unknown op or a change of mode stands
 // between the call and another whose arguments the rule has read.
