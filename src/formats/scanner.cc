@@ -109,10 +109,11 @@ class SizeParser {
 }  // namespace
 
 char Scanner::Peek() {
-  while (position_ < text_.size()) {
+  if (position_ != skipped_to_) token_end_ = position_;
+  for (skipped_to_ = position_; position_ < text_.size(); skipped_to_ = position_) {
     const char next = text_[position_];
     if (next == '#') {
-      position_ = std::min(text_.size(), text_.find('\n', position_));
+      position_ = std::min(text_.size(), text_.find_first_of("\n\r", position_));
     } else if (std::isspace(static_cast<unsigned char>(next)) != 0) {
       ++position_;
     } else {
@@ -195,6 +196,20 @@ Scanner::Nested::Nested(Scanner& scanner) : depth_(scanner.depth_) {
   if (++depth_ > kMaxNesting) Fail("it is nested over {} levels deep", kMaxNesting);
 }
 
+size_t Scanner::TokenStart() {
+  Peek();
+  return position_;
+}
+
+size_t Scanner::TokenEnd() {
+  Peek();
+  return token_end_;
+}
+
+void Scanner::SkipCharacter() {
+  if (!AtEnd()) ++position_;
+}
+
 void Scanner::Expected(std::string_view what) {
   if (AtEnd()) Fail("expected {}, but the text ends", what);
   const std::string_view word = PeekIdentifier();
@@ -203,6 +218,11 @@ void Scanner::Expected(std::string_view what) {
 }
 
 std::string Scanner::Where() const { return DescribePlace(text_, position_); }
+
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
+}
 
 bool IsIdentifier(std::string_view text) {
   return !text.empty() && !IsDigit(text.front()) && std::ranges::all_of(text, IsWordPart);

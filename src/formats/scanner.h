@@ -50,15 +50,21 @@ class Scanner {
     int& depth_;
   };
 
+  // Offsets into the text: of the next token, and of the end of the last one.
+  size_t TokenStart();
+  size_t TokenEnd();
+  void SkipCharacter();
+
   [[noreturn]] void Expected(std::string_view what);
   std::string Where() const;  // "line 3, column 7"
 
  private:
   std::string_view text_;
-  size_t position_ = 0;
+  size_t position_ = 0, token_end_ = 0, skipped_to_ = 0;
   int depth_ = 0;
 };
 
+std::string_view WithoutByteOrderMark(std::string_view text);
 bool IsIdentifier(std::string_view text);
 // "strided" for "torch.strided".
 std::string WithoutTorch(std::string_view name);

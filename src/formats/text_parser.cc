@@ -1,20 +1,13 @@
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
 #include <map>
 
+#include "formats/call_parser.h"
 #include "formats/json_text.h"
 #include "formats/record.h"
-#include "formats/scanner.h"
 #include "formats/text.h"
 
 namespace graphopt {
 namespace {
-
-std::string_view WithoutByteOrderMark(std::string_view text) {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
-}
 
 template <class Range>
 std::optional<size_t> IndexOf(const Range& names, std::string_view name) {
@@ -22,23 +15,10 @@ std::optional<size_t> IndexOf(const Range& names, std::string_view name) {
   return found == names.end() ? std::nullopt : std::optional<size_t>(found - names.begin());
 }
 
-// As in JSON, saying a thing twice is an error, since either might be the one that is meant.
-class Once {
+class Parser final : CallParser {
  public:
-  explicit Once(std::string_view what) : what_(what) {}
-  std::string_view operator()(std::string_view name) {
-    if (!seen_.emplace(name).second) Fail("the {} '{}' is repeated", what_, name);
-    return name;
-  }
-
- private:
-  std::string_view what_;
-  absl::flat_hash_set<std::string> seen_;
-};
-
-class Parser {
- public:
-  Parser(std::string_view text, Module& module) : in_(text), module_(module), pool_(*module.pool) {}
+  Parser(std::string_view text, Module& module)
+      : CallParser(text), module_(module), pool_(*module.pool) {}
 
   ModuleRecord Parse() {
     return At([&] { return in_.Where(); },
@@ -150,10 +130,11 @@ class Parser {
 
   void ParseStatement(GraphRecord& graph) {
     NodeRecord node;
+    node_ = &node;
     if (in_.Take("return")) {  // Without a name, it lists the results.
       node.label.name = "output";
-      Args results = {ParseArg(node)};
-      while (in_.Take(",")) results.push_back(ParseArg(node));
+      Args results = {ParseArg()};
+      while (in_.Take(",")) results.push_back(ParseArg());
       return Finish(node, {.kind = NodeKind::kOutput, .args = {Arg::List(results)}}, graph);
     }
     std::vector<std::string_view> names = {ParseName()};
@@ -162,7 +143,7 @@ class Parser {
     while (in_.Take(",") && in_.Peek() != '=') names.push_back(ParseName());
     if (!unpacks && in_.Take(":")) {
       if (in_.Take("return")) {
-        return Finish(node, {.kind = NodeKind::kOutput, .args = {ParseArg(node)}}, graph);
+        return Finish(node, {.kind = NodeKind::kOutput, .args = {ParseArg()}}, graph);
       }
       node.is_tuple = in_.Peek() == '(';
       const auto add_type = [&] { node.types.push_back(ParseType()); };
@@ -170,7 +151,7 @@ class Parser {
     }
     in_.Expect("=");
     if (unpacks) node.label.name = pool_.Store(fmt::format("{}_and_rest", names.front()));
-    Finish(node, ParseDefinition(node), graph);
+    Finish(node, ParseDefinition(), graph);
     for (size_t i = 0; unpacks && i < names.size(); ++i) {
       graph.nodes.push_back(
           {.label = {names[i]},
@@ -179,44 +160,20 @@ class Parser {
     }
   }
 
-  Syntax ParseDefinition(NodeRecord& node) {
+  Syntax ParseDefinition() {
     Syntax syntax;
     if (in_.Take("attribute")) {
       syntax = {.kind = NodeKind::kGetAttr, .target = in_.String()};
-      if (in_.Take("[")) syntax.value = ParseItems("]", node);
+      if (in_.Take("[")) syntax.value = ParseItems("]");
       return syntax;
     }
     if (in_.Take("module")) {
       syntax = {.kind = NodeKind::kCallModule, .target = in_.String()};
-    } else if (in_.Take(".")) {
-      syntax = {.kind = NodeKind::kCallMethod, .target = ParseWord()};
-    } else if (in_.Peek() == '"') {
-      syntax.target = in_.String();
     } else {
-      syntax.target = in_.Identifier();
-      if (in_.Peek() != '.') syntax.target.insert(0, "aten.");
-      while (in_.Take(".")) syntax.target += fmt::format(".{}", in_.Identifier());
+      syntax = ParseTarget();
     }
-    Once keywords("keyword");
-    ParenthesizedList([&] {
-      if (const std::optional<std::string> keyword = TakeKeyword()) {
-        keywords(*keyword);
-        syntax.kwargs.emplace_back(*keyword, ParseArg(node));
-      } else {
-        if (!syntax.kwargs.empty()) in_.Expected("a keyword");
-        syntax.args.push_back(ParseArg(node));
-      }
-    });
+    ParseArguments(syntax);
     return syntax;
-  }
-
-  std::optional<std::string> TakeKeyword() {
-    if (in_.Peek() != '"' && in_.PeekIdentifier().empty()) return std::nullopt;
-    const Scanner before = in_;
-    std::string word = ParseWord();
-    if (in_.Take("=")) return word;
-    in_ = before;
-    return std::nullopt;
   }
 
   void Finish(NodeRecord& node, Syntax syntax, GraphRecord& graph) {
@@ -322,38 +279,21 @@ class Parser {
     return size;
   }
 
-  Args ParseItems(std::string_view close, NodeRecord& node) {
-    Args items;
-    in_.ListUntil(close, [&] { items.push_back(ParseArg(node)); });
-    return items;
-  }
-
-  Arg ParseArg(NodeRecord& node) {
-    if (in_.Take("[")) return Compound{Compound::Kind::kList, ParseItems("]", node)};
-    if (in_.Take("(")) return Compound{Compound::Kind::kTuple, ParseItems(")", node)};
-    if (in_.Take("...")) return Named{Named::Kind::kEllipsis};
-    if (in_.Take("None")) return {};
-    if (in_.Take("True")) return true;
-    if (in_.Take("False")) return false;
-    if (in_.Peek() == '"') return in_.String();
-    if (in_.Peek() == '%') return node.Mention(ParseName());
-    const std::string_view word = in_.PeekIdentifier();
-    if (word.empty() || word == "inf" || word == "nan") return in_.Number();
-    in_.Identifier();
+  Arg ParseArg() override {
+    if (in_.Take("[")) return Compound{Compound::Kind::kList, ParseItems("]")};
+    if (in_.Take("(")) return Compound{Compound::Kind::kTuple, ParseItems(")")};
+    if (in_.Peek() == '%') return node_->Mention(ParseName());
+    if (std::optional<Arg> literal = TakeLiteral()) return *std::move(literal);
+    const std::string_view word = in_.Identifier();
     if (word == "torch" && in_.Take(".")) return ParseDType(in_.Identifier());
-    return in_.Take("(") ? ParseConstructed(word, node) : node.Mention(pool_.Store(word));
+    return in_.Take("(") ? ParseConstructed(word) : node_->Mention(pool_.Store(word));
   }
 
-  Arg ParseConstructed(std::string_view word, NodeRecord& node) {
+  Arg ParseConstructed(std::string_view word) {
     if (word == "size") return ParseSizeThen(")");
-    if (const std::optional<size_t> kind = IndexOf(kNamedKindNames, word)) {
-      Named named{Named::Kind(*kind), in_.String()};
-      if (named.kind != Named::Kind::kDevice) named.name = WithoutTorch(named.name);
-      in_.Expect(")");
-      return named;
-    }
+    if (std::optional<Arg> named = ParseNamed(word)) return *std::move(named);
     Compound compound{Compound::Kind(ParseChoice("constructor", word, kCompoundKindNames)),
-                      ParseItems(")", node)};
+                      ParseItems(")")};
     const size_t count = compound.items.size();
     bool is_valid = (word != "slice" || count == 3) && (word != "complex" || count == 2);
     Once keys("key");
@@ -365,21 +305,11 @@ class Parser {
     return compound;
   }
 
-  std::string ParseWord() {
-    return in_.Peek() == '"' ? in_.String() : std::string(in_.Identifier());
-  }
-
   std::string_view ParseName() {
     const std::string_view name =
         in_.Take("%") ? pool_.Store(in_.String()) : pool_.Store(in_.Identifier());
     if (name.empty()) Fail("a name is empty");
     return name;
-  }
-
-  template <class Item>
-  void ParenthesizedList(const Item& item) {
-    in_.Expect("(");
-    in_.ListUntil(")", item);
   }
 
   template <class Item>
@@ -389,9 +319,9 @@ class Parser {
     in_.Expect(")");
   }
 
-  Scanner in_;
   Module& module_;
   Pool& pool_;
+  NodeRecord* node_ = nullptr;  // Of the statement at hand.
   std::map<Location, LocationId> location_ids_;
 };
 

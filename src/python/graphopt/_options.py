@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,17 @@ from graphopt._spelling import check_spelling
 from graphopt._torch import inductor_config
 
 _OWN_KEYS = ("artifacts", "config", "plugins")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A rule that has passed its check. `str` gives it as a file of rules would hold it."""
+
+    name: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,9 @@ class Options:
     def read_files(self) -> _core.Files:
         return _core.Files(self.plugins.context, self.pairs)
 
+    def read_rules(self) -> list[bytes]:
+        return _core.read_rules(str(self.settings["rules"]))
+
 
 def parse_options(
     tree: Mapping[str, Any] | None,
@@ -85,6 +99,9 @@ def parse_options(
     given += flatten_options(translated) + flatten_options(rest)
     pairs = _core.expand_options(plugins.context, given)
     pairs = _defaults(dict(pairs), generates_code) + pairs
+    if rules := dict(pairs).get("rules"):
+        plugins = plugins.with_ops_of(rules)
+        pairs = [("apply_rules.max_explained", "1000000")] * bool(artifacts) + pairs
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
     if settings["activation_quantization"] and settings["until"] == "pre_grad":
         warnings.warn("activation_quantization changes nothing with until=pre_grad", stacklevel=2)
@@ -117,6 +134,8 @@ def flatten_options(tree: Mapping[str, Any], prefix: str = "") -> list[tuple[str
 
 
 def _spell(path: str, value: Any) -> str:
+    if path == "rules":
+        return _spell_rules(value if isinstance(value, list | tuple) else [value])
     match value:
         case bool():
             return str(value).lower()
@@ -129,3 +148,12 @@ def _spell(path: str, value: Any) -> str:
         case Mapping() if not value:  # Naming a pass switches it on.
             return "true"
     raise ValueError(f"option '{path}': expected a boolean, number, string or list, got {value!r}")
+
+
+def _spell_rules(items: Sequence[Any]) -> str:
+    for item in items:
+        if not isinstance(item, Rule | str | os.PathLike):
+            raise ValueError(f"option 'rules': expected paths and graphopt.rule()s, got {item!r}")
+    return _core.join_list(
+        [item.text if isinstance(item, Rule) else os.fsdecode(item) for item in items]
+    )

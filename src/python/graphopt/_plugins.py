@@ -1,4 +1,4 @@
-"""The plugins that the option `plugins` names."""
+"""The plugins that the option `plugins` names, and the ops of PyTorch's that rules call."""
 
 import functools
 import hashlib
@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from graphopt import _core
+from graphopt._custom_ops import find_schemas, run_op
 from graphopt._targets import find_target
 from graphopt._torch import parse_schema
 
@@ -20,6 +21,7 @@ class Plugins:
     """Plain data, since Inductor copies and pickles its options."""
 
     libraries: tuple[str, ...] = ()
+    schemas: tuple[str, ...] = ()
 
     @staticmethod
     def named(value: Any) -> "Plugins":
@@ -29,9 +31,15 @@ class Plugins:
             raise ValueError(f"option 'plugins': expected a list of paths, got {value!r}")
         return Plugins(tuple(os.path.abspath(path) for path in paths))
 
+    def with_ops_of(self, rules: str) -> "Plugins":
+        """`rules` is the option's value."""
+        targets = _core.unknown_targets(_load(self.libraries), rules)
+        schemas = {schema for target in targets for schema in find_schemas(target)}
+        return Plugins(self.libraries, tuple(sorted(schemas)))
+
     @property
     def context(self) -> _core.Context:
-        return _load(self.libraries)
+        return _extend(self.libraries, self.schemas) if self.schemas else _load(self.libraries)
 
     @property
     def digests(self) -> tuple[str, ...]:
@@ -58,6 +66,11 @@ def _load(libraries: tuple[str, ...]) -> _core.Context:
     for library in libraries:
         _digest(library)
     return context
+
+
+@functools.cache
+def _extend(libraries: tuple[str, ...], schemas: tuple[str, ...]) -> _core.Context:
+    return _core.with_pytorch_ops(_load(libraries), list(schemas), run_op)
 
 
 @functools.cache
