@@ -164,6 +164,35 @@ void ReplaceView(Rewriter& rewriter, ValueId old_value, Arg value, const Args& a
   rewriter.ReplaceWithFresh(old_value, value);
 }
 
+// The first call on the way up from a view that may as well have made a copy, as `contiguous` does.
+NodeId FindViewOrCopy(const Graph& graph, ValueId value, const Args& variables) {
+  while (std::ranges::count(variables, ToArg(value)) == 0) {
+    const NodeId node = graph.producer(value);
+    const Effects effects = EffectsOf(graph, node);
+    if (graph[node].call == nullptr || effects.aliases.empty()) break;
+    value = graph.operand(node, effects.aliases.front());
+    const bool surely_views = OpName(graph, node) == "reshape" && graph.type(value).is_contiguous();
+    if (graph[node].call->op->stride_use == StrideUse::kViewOrCopy && !surely_views) return node;
+  }
+  return {};
+}
+
+// The check has compared values, and not which tensors share storage.
+void ReplaceValue(const Match& match, Rewriter& rewriter, ValueId old_value, const Arg& value) {
+  const Graph& graph = rewriter.graph();
+  Storage& storage = rewriter.facts().storage();
+  const Args variables = match.bindings.Get(match.bindings.rule().signature.results);
+  if (storage.Root(old_value) == storage.Root(ToValue(value)) &&
+      (storage.IsWritten(old_value) || storage.Escapes(old_value)) &&
+      (FindViewOrCopy(graph, old_value, variables) ||
+       FindViewOrCopy(graph, ToValue(value), variables))) {
+    throw Declined(
+        kAliasObservable,
+        "a copy might become a view or the reverse, in storage that is written or returned");
+  }
+  rewriter.Replace(old_value, value);
+}
+
 void StageReplacement(const Match& match, Rewriter& rewriter, Mode mode) {
   const Rule& rule = match.bindings.rule();
   Bindings bindings = match.bindings;
@@ -182,7 +211,7 @@ void StageReplacement(const Match& match, Rewriter& rewriter, Mode mode) {
     const ValueId old_value = ToValue(olds[i]);
     ViewsOwnBuffer(match, rewriter.graph(), old_value)
         ? ReplaceView(rewriter, old_value, news[i], news)
-        : rewriter.Replace(old_value, news[i]);
+        : ReplaceValue(match, rewriter, old_value, news[i]);
   }
   for (const NodeId node : match.nodes) rewriter.RelyOn(node);
 }

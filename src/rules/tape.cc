@@ -37,6 +37,8 @@ Arg Tape::Emit(const Op& op, Args args) {
   const Expansion& expansion = op.training_form ? op.training_form : op.expansion();
   if (expansion && (!op.kernel || (needs_gradient && op.derivatives.empty()))) {
     try {
+      if (op.type_rule)
+        InferResults(ops(), {op, args, *this, mode_});  // It may assume a valid call.
       return expansion(*this, {op, args, *this, mode_});
     } catch (const Undecided&) {
       if (!op.kernel) throw;

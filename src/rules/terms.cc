@@ -36,6 +36,8 @@ bool IsTransparent(const Op& op) {
 Arg ExpandingBuilder::Emit(const Op& op, Args args) {
   if (const Expansion& expansion = lowers_ ? op.expansion() : op.normal_form) {
     try {
+      if (op.type_rule)
+        InferResults(ops(), {op, args, *this, mode_});  // It may assume a valid call.
       return expansion(*this, {op, args, *this, mode_});
     } catch (const Undecided&) {  // Then a graph keeps the call as it is, too.
     }

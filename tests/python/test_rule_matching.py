@@ -17,8 +17,8 @@ ADD_NORM = """rule add_norm(a: [*s, n], b: [*s, n], w: [n], eps) {
   return total, layer_norm(total, [n], eps=eps) * w
 }
 """
-GELU = """c = pow(x, 3.0)  d = mul(c, 0.044715)  e = add(x, d)  f = mul(e, 0.7978845608)  g = tanh(f)
-  h = add(g, 1.0)  i = mul(x, 0.5)  y = mul(i, h)"""
+GELU = """c = pow(x, 3.0)  d = mul(c, 0.044715)  e = add(x, d)  f = mul(e, 0.7978845608)
+  g = tanh(f)  h = add(g, 1.0)  i = mul(x, 0.5)  y = mul(i, h)"""
 RMS = """w32 = .float(x)  p = square(w32)  m = .mean(p, -1, keepdim=True)  e = add(m, 1e-6)
   r = rsqrt(e)  n = mul(w32, r)  c = type_as(n, x)  y = mul(c, w)"""
 
@@ -84,7 +84,8 @@ def test_the_ordinary_fusions_fire(dtype):
         ("(x, s, w, b, e)", "-layer_norm(x, s, w, b, e)", "layer_norm(x, s, -w, -b, e)",
          "x: f32[n, 8], w: f32[8], b: f32[8]", "h = layer_norm(x, [8], w, b)  y = neg(h)"),
         ("(q, k)", "-(q @ k.transpose(-1, -2))", "-q @ k.transpose(-1, -2)",
-         "q: f32[2, 3, 4, 8], k: f32[2, 3, 5, 8]", "u = transpose(k, 2, 3)  h = matmul(q, u)  y = neg(h)"),
+         "q: f32[2, 3, 4, 8], k: f32[2, 3, 5, 8]",
+         "u = transpose(k, 2, 3)  h = matmul(q, u)  y = neg(h)"),
     ],
 )  # fmt: skip
 def test_a_rule_matches_before_and_after_lowering(head, pattern, replacement, inputs, body):
@@ -167,7 +168,8 @@ def test_what_only_looks_like_the_pattern_stays(body):
         ("x: f32[4]", "s = sigmoid(x)  v = alias(s)  y = mul(x, v)", "y, v", "intermediate-used"),
         ("x: f32[4]", "s = sigmoid(x)  u = add_(x, 1)  y = mul(x, s)", "y", "operand-written"),
         ("x: f32[4]", "s = sigmoid(x)  u = add_(s, 1)  y = mul(x, s)", "y", "result-written"),
-        ("x: f32[4]", "v = alias(x)  s = sigmoid(x)  u = zero_(v)  y = mul(x, s)", "y", "operand-written"),
+        ("x: f32[4]", "v = alias(x)  s = sigmoid(x)  u = zero_(v)  y = mul(x, s)", "y",
+         "operand-written"),
         ('x: f32[4] @alias_group("a"), z: f32[4] @alias_group("a")',
          "s = sigmoid(x)  u = zero_(z)  y = mul(x, s)", "y", "operand-written"),
         ("x: f32[4] grad", "s = sigmoid(x) @no_grad  y = mul(x, s)", "y", "not-provable"),
@@ -188,6 +190,11 @@ def test_a_match_is_declined_where_it_could_show(inputs, body, results, reason):
 )
 def test_a_view_of_the_patterns_own_tensor_counts_as_fresh(pattern, replacement, body, ops):
     assert Trial(graph("x: f32[4, 8]", body), rule("(x)", pattern, replacement)).ops == ops
+
+
+def test_a_copy_that_might_have_been_a_view_stays_one():
+    text = graph("x: f32[12]{2}", "c = contiguous(x)  y = mul_(c, 2)")
+    assert Trial(text, rule("(x)", "contiguous(x)", "x")).refusals == {"alias-observable"}
 
 
 def test_a_fresh_result_stays_apart_from_its_operand():
@@ -283,7 +290,8 @@ def optimize(tmp_path):
 @pytest.mark.parametrize(
     ("rules", "named"),
     [
-        (rule("(x)", "x + x", "x * 2", "to") + rule("(x)", "x * 2", "x + x", "fro"), "'to' and the rule 'fro' undo"),
+        (rule("(x)", "x + x", "x * 2", "to") + rule("(x)", "x * 2", "x + x", "fro"),
+         "'to' and the rule 'fro' undo"),
         (rule("(x, y)", "x + y", "y + x", "swap"), "'swap' keeps"),
         (rule("(x)", "relu(x)", "relu(relu(x))", "grow"), "'grow' keeps"),
     ],
