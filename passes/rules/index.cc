@@ -7,7 +7,8 @@
 namespace graphopt::rules {
 namespace {
 
-constexpr int kBudget = 8;
+constexpr int kMaxSteps = 6;
+constexpr size_t kMaxAlternatives = 64;
 
 // The step whose forms say how this one appears.
 StepId OwnerOf(const Rule& rule, StepId id) {
@@ -35,14 +36,14 @@ int Worth(const Rule& rule, const Form& form, int depth) {
 
 void Index::Add(const Rule& rule, uint32_t number) {
   for (uint32_t result = 0; result < rule.pattern.results.size(); ++result)
-    AddStep(branches_.front(), rule.pattern.results[result], {rule, {number, result}, kBudget});
+    AddStep(branches_.front(), rule.pattern.results[result], {rule, {number, result}});
 }
 
 void Index::AddStep(Branch& branch, StepId id, Path path) {
   const std::vector<Form>& forms = path.rule[OwnerOf(path.rule, id)].forms;
-  const bool is_root = &branch == &branches_.front();
-  if (forms.empty() || (path.budget <= 0 && !is_root)) return branch.entries.push_back(path.entry);
-  path.budget -= static_cast<int>(forms.size());
+  const bool is_long = ++path.steps > kMaxSteps || path.alternatives > kMaxAlternatives;
+  if (forms.empty() || is_long) return branch.entries.push_back(path.entry);
+  path.alternatives *= forms.size();
   for (const Form& form : forms) AddForm(branch, form, path);
 }
 
@@ -55,7 +56,9 @@ void Index::AddForm(Branch& branch, const Form& form, Path path) {
   Branch* here = follow(branch.by_operand, form.op);
   if (form.constant) here = follow(here->by_constant, *form.constant);
   if (form.operands.empty()) return here->entries.push_back(path.entry);
-  const auto worth = [&](const Form& operand) { return Worth(path.rule, operand, kBudget); };
+  const auto worth = [&](const Form& operand) {
+    return Worth(path.rule, operand, 2 * (kMaxSteps - path.steps));
+  };
   AddForm(*here, *std::ranges::max_element(form.operands, {}, worth), path);
 }
 

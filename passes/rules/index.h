@@ -34,7 +34,8 @@ class Index {
   struct Path {
     const Rule& rule;
     Entry entry;
-    int budget;  // How many more branches it may take, in depth and in alternatives.
+    int steps = 0;
+    size_t alternatives = 1;  // The forms of its steps multiply.
   };
 
   void AddStep(Branch& branch, StepId id, Path path);
