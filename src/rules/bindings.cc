@@ -82,7 +82,13 @@ Arg Bindings::Compute(StepId id, size_t item, Builder& builder) const {
   const Effects effects = EffectsOf({*call->op, call->args, builder, {}});
   if (effects.random) Fail("it draws random numbers, which a rule may not");
   if (!effects.is_pure()) Fail("it writes in place or has other effects, which a rule may not");
-  return builder.Emit(*call->op, std::move(call->args));
+  Arg results = builder.Emit(*call->op, std::move(call->args));
+  results.ForEachLeaf([&](const Arg& leaf) {
+    const Type::Kind kind = leaf.is<Ref>() ? builder.type(leaf.get<Ref>()).kind : Type::Kind::kInt;
+    if (kind != Type::Kind::kTensor && kind != Type::Kind::kNone)
+      Fail("it gives no tensor; a rule reads sizes from x.shape, x.ndim or x.numel()");
+  });
+  return results;
 }
 
 void Bindings::ComputeStep(StepId id, Builder& builder) {

@@ -179,6 +179,7 @@ SILU = (
         ("return silu(x)", "return x * s", "line 6, column 14", "'s' is the pattern's"),
         ("return silu(x)", "return x, x", "line 1, column 1", "returns 1 values"),
         ("y = mul", "s = mul", "line 3, column 3", "duplicate name"),
+        ("sigmoid(x)", "sym_numel(x)", "line 2, column 7", "gives no tensor"),
         ("sigmoid(x)", "sigmoid_(x)", "line 2, column 7", "writes in place"),
         ("sigmoid(x)", "dropout(x, 0.5, True)", "line 2, column 7", "random numbers"),
         ("sigmoid(x)", "torch.ops.acme.gate(x)", "line 2, column 7", "load its plugin"),

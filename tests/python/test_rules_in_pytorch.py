@@ -271,3 +271,22 @@ def test_the_fusions_fire_on_the_models_that_have_them(name, wanted, tmp_path):
     fired = [each["code"] for each in remarks if each["pass"] == "apply_rules" and each["applied"]]
     assert set(fired) == set(wanted)
     assert collections.Counter(fired) >= collections.Counter(wanted)
+
+
+def test_silu_fires_on_a_model_once_it_is_spelled_out():
+    split = graphopt.rule(lambda x: F.silu(x), swish)
+    program = graphopt.capture(*ARCHITECTURES["unet"]())
+    spelled_out = graphopt.optimize(program, {"rules": split})
+    assert "aten.silu" not in str(spelled_out)
+    assert "aten.silu" in str(graphopt.optimize(spelled_out, {"rules": FUSIONS}))
+
+
+def test_a_rule_over_a_concats_pieces_fires_on_a_model(tmp_path):
+    mine = graphopt.rule(
+        lambda xs: torch.cos(torch.cat(xs, -1)),
+        lambda xs: torch.cat([x.cos() for x in xs], -1),
+        name="pieces",
+    )
+    options = {"rules": mine, "profit": "always", "artifacts": tmp_path}
+    expect_agreement(ARCHITECTURES["llama"], round_trip(options))
+    assert '"applied": true, "code": "pieces"' in (tmp_path / "remarks.jsonl").read_text()

@@ -5,7 +5,7 @@ import inspect
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_origin
 
 import torch
 from torch.fx import Graph, Node, Proxy
@@ -15,6 +15,7 @@ from graphopt._arguments import constant_name
 from graphopt._options import Rule, parse_options
 from graphopt._targets import target_name
 
+_TAKING_LISTS = (iter, torch.cat, torch.concat, torch.stack, torch.hstack, torch.vstack)
 _SORTS: dict[Any, str] = {float: "float", int: "int", bool: "bool", torch.dtype: "dtype"}
 _SORTS |= {"torch.dtype": "dtype", "torch.Tensor": "", "Tensor": "", torch.Tensor: ""}
 
@@ -33,8 +34,8 @@ def rule(
 ) -> Rule:
     """Makes a rule for the option `rules`, and checks it.
 
-    Both functions take the rule's variables, and are called once, with placeholders. `*args` is a
-    list of any length, and a parameter with a default keeps it.
+    Both functions take the rule's variables, and are called once, with placeholders. One that they
+    iterate over or concatenate is a list of any length. A parameter with a default keeps it.
 
     Args:
         types: For some variables, such as `{"w": "f32[n]", "eps": float}`. Annotations serve too.
@@ -52,11 +53,14 @@ def rule(
     if strangers := set(types or ()) - {each.name for each in parameters}:
         raise ValueError(f"types names {sorted(strangers)}, which the pattern does not take")
     stated |= types or {}
-    variables = ", ".join(_declare(each, stated.get(each.name, "")) for each in parameters)
+    before, after = _Writer(pattern, parameters), _Writer(replacement, parameters)
+    lists = before.list_names() | after.list_names()
+    variables = ", ".join(
+        _declare(each.name, stated.get(each.name, ""), each.name in lists) for each in parameters
+    )
     flags = {numerics: numerics != "reassociating", "finite": finite, "trusted": trusted}
     flags["if_profitable"] = if_profitable
     head = f"({variables})" + "".join(f" @{flag}" for flag, is_set in flags.items() if is_set)
-    before, after = _Writer(pattern, parameters), _Writer(replacement, parameters)
     rest = f"{head}{f' where {where}' if where else ''} {before.body()} -> {after.body()}\n"
     name = name or f"{after.last_op()}_{hashlib.sha256(rest.encode()).hexdigest()[:6]}"
     if not name.isidentifier():
@@ -69,12 +73,12 @@ def rule(
     return made
 
 
-def _declare(parameter: inspect.Parameter, stated: Any) -> str:
-    written = _SORTS.get(stated, stated)
+def _declare(name: str, stated: Any, is_list: bool) -> str:
+    is_generic = get_origin(stated) is not None or stated is list  # As in `list[Tensor]`.
+    written = "" if is_list and is_generic else _SORTS.get(stated, stated)
     if not isinstance(written, str):
-        raise ValueError(f"'{parameter.name}': expected float, int, bool or text, got {stated!r}")
-    star = "*" if parameter.kind == parameter.VAR_POSITIONAL else ""
-    return star + parameter.name + (written and ": " + written.strip("'\""))
+        raise ValueError(f"'{name}': expected float, int, bool or text, got {stated!r}")
+    return "*" * is_list + name + (written and ": " + written.strip("'\""))
 
 
 class _Tracer(GraphAppendingTracer):
@@ -114,6 +118,12 @@ class _Writer:
         except (TraceError, TypeError, RuntimeError) as error:
             raise ValueError(f"cannot trace {function!r} as a rule: {error}") from error
         self._taken = set(self._names.values())
+
+    def list_names(self) -> set[str]:
+        """The parameters that it takes as `*args`, iterates over, or concatenates."""
+        users = (node for node in self._graph.nodes if node.target in _TAKING_LISTS and node.args)
+        lists = [*self._lists, *(node.args[0] for node in users)]
+        return {str(x.target) for x in lists if isinstance(x, Node) and x.op == "placeholder"}
 
     def last_op(self) -> str:
         return next(reversed(self._graph.nodes)).name.strip("_").partition("_default")[0]
