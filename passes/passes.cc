@@ -52,9 +52,11 @@ static Registry MakeRegistry() {
                                // is drawn.
              PASS(Normalize),
              PASS(RemoveWrites),
+             PASS(ApplyRules),  // Before views are merged, and again once repeats are.
              PASS(PackWeights),
              PASS(Fp8Linear),
              "cleanup",
+             "apply_rules",
          });
   Define(registry, {"combine", "Phase 2: fewer and larger calls"},
          {
@@ -72,6 +74,7 @@ static Registry MakeRegistry() {
          {
              PASS(Lower),
              "cleanup",
+             "apply_rules",
              PASS(DecomposeCat),
              PASS(Differentiate),
              "cleanup",

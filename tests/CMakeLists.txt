@@ -13,7 +13,7 @@ set_source_files_properties(fuzz/seeds_test.cc PROPERTIES SKIP_PRECOMPILE_HEADER
   COMPILE_DEFINITIONS GRAPHOPT_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 
 add_executable(graphopt_fuzzer EXCLUDE_FROM_ALL
-  fuzz/libfuzzer_entry.cc fuzz/graphs.cc fuzz/options.cc fuzz/sizes.cc)
+  fuzz/libfuzzer_entry.cc fuzz/graphs.cc fuzz/options.cc fuzz/rules.cc fuzz/sizes.cc)
 set_target_properties(graphopt_fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_link_libraries(graphopt_fuzzer PRIVATE graphopt_objects -fsanitize=fuzzer)
 

@@ -12,6 +12,11 @@ struct ProgramAccess {
   static Program Wrap(Module module, const Context& context) {
     return {std::make_unique<Module>(std::move(module)), context};
   }
+  static Context Wrap(Catalog catalog) {
+    Context context;
+    context.catalog_ = std::make_shared<Catalog>(std::move(catalog));
+    return context;
+  }
   static Module& Unwrap(Program& program) { return *program.module_; }
   static const Module& Unwrap(const Program& program) { return *program.module_; }
   static const Catalog& Unwrap(const Context& context) { return *context.catalog_; }

@@ -1,5 +1,6 @@
 #include "formats/yaml.h"
 #include "pipeline/registry.h"
+#include "rules/load.h"
 
 namespace graphopt {
 namespace {
@@ -30,6 +31,11 @@ const std::vector<Option>& GlobalOptions() {
        .fallback = "",
        .help = "A file of measured decisions and matmul settings",
        .is_path = IsFile},
+      {.name = "rules",
+       .fallback = "",
+       .help = "Files of your own rewrite rules, with commas between them",
+       .is_path = rules::IsPath,
+       .is_list = true},
       {"profit",
        "estimate",
        "Apply a legal rewrite where the cost model says it pays, or always",

@@ -26,6 +26,7 @@
 #include "python/casts.h"
 #include "python/op_schemas.h"
 #include "python/regions.h"
+#include "python/rules.h"
 #include "python/tuning.h"
 
 namespace graphopt {
@@ -256,6 +257,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.def("op_schemas", graphopt::OpSchemas);
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
+  graphopt::DefineRules(module);
   graphopt::DefineCasts(module);
   graphopt::DefineRegions(module);
   module.def("is_dtype",

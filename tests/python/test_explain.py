@@ -42,7 +42,25 @@ def linear(weight="bf16[16, 32]"):
 
 FP8_LINEAR = "--set fp8_linear.size_in_mb=0 --target "
 KEEP_WRITES = "--set remove_writes=false"
+RULES = f"--rules {build_tree.REPOSITORY}/tests/python/assorted.rules"
 MISSES = {
+    "near-miss": (on_x("s = tanh(x)  y = mul(x, s) @here  return y"), RULES, "has the tanh"),
+    "intermediate-used": (
+        on_x("s = sigmoid(x) @there  y = mul(x, s) @here  return y, s"),
+        RULES,
+        "the sigmoid at model.py:41 is also returned",
+    ),
+    "fails-here": (
+        "graph(x: f32[4], u: f64[4]) { p = mul(x, u)  y = neg(p) @here  return y }",
+        RULES,
+        "is f64.* in the pattern, but f32.* in the replacement",
+    ),
+    "rules-loop": (on_x("y = maximum(x, u) @here  return y"), RULES, "'swap' keeps rewriting"),
+    "results-apart": (
+        on_x("a = abs(x)  w = exp(a) @there  y = sub(a, w) @here  return y"),
+        RULES,
+        "the exp at model.py:41 uses one result before",
+    ),
     "ends-region": (
         on_x("a = exp(x)  b = mul(a, u)  y = softmax(b, 0) @here  return y", "f32[4, 3]"),
         f"{ALWAYS} --set fuse_tiles=true",

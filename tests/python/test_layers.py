@@ -10,7 +10,7 @@ import build_tree
 
 ROOT = build_tree.REPOSITORY
 LAYERS = """
-    kernels ir ops analysis formats runtime backends eval rewrite pipeline explain plugin
+    kernels ir ops analysis formats runtime backends eval rules rewrite pipeline explain plugin
     passes api python
 """.split()
 # The public headers that depend on nothing of ours. The others are the top layers' own.

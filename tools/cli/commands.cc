@@ -65,6 +65,7 @@ Settings Commands::SettingsFor(const OptionFlags& flags, const Assignments& defa
   configuration.ReadEnvironment();
   for (const std::string& path : flags.configs) configuration.Set("config", path);
   for (const std::string& each : flags.assignments) configuration.Assign(each, "--set");
+  if (!flags.rules.empty()) configuration.Set("rules", JoinList(flags.rules), "--rules");
   if (flags.passes) configuration.Set("passes", *flags.passes, "--passes");
   if (flags.target) configuration.Set("target", *flags.target, "--target");
   if (flags.table) configuration.Set("tuning_table", *flags.table, "--table");
@@ -121,7 +122,7 @@ std::pair<int, std::string> Commands::Judge(const Module& expected, const Module
 }
 
 int Commands::Opt(const OptArguments& arguments) {
-  const Settings settings = SettingsFor(arguments.flags);
+  Settings settings = SettingsFor(arguments.flags);
   if (arguments.print_config) {
     const Module module = arguments.input.empty() ? Module() : Read(arguments.input);
     Write("-", settings.Print(*settings.TargetFor(module)));
@@ -131,6 +132,7 @@ int Commands::Opt(const OptArguments& arguments) {
   WillWrite(arguments.output, kGraphFile);
   WillWrite(arguments.statistics, "the statistics");
   CheckForArtifacts(settings, !arguments.artifacts.empty());
+  if (!arguments.artifacts.empty()) settings.Set("apply_rules.max_explained", "1000000");
   Progress progress(logs_.is_quiet() && !arguments.print_after_each && !arguments.remarks);
   progress.Show("reading");
   // Never freed: taking a large graph apart would add a tenth to the process's time.

@@ -23,7 +23,7 @@ inline constexpr std::string_view kUncheckedHint =
 
 // The flags that set options.
 struct OptionFlags {
-  std::vector<std::string> configs, assignments;
+  std::vector<std::string> configs, assignments, rules;
   std::optional<std::string> passes, target, table, until;
   bool training = false;
 };
@@ -87,6 +87,7 @@ class Commands {
   int Reduce(const CulpritArguments& arguments);
   int Print(const PrintArguments& arguments);
   int Verify(const std::string& input, bool is_strict);
+  int VerifyRules(const std::vector<std::string>& files);
   int Explain(const std::string& folder, const std::string& what);
   int Report(const std::string& root, const std::string& output);
   int ListPasses();

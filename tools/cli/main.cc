@@ -36,6 +36,7 @@ void AddPipeline(CLI::App& command, OptionFlags& flags) {
   command
       .add_option("--passes", flags.passes, "Passes and pipelines to run in place of the default")
       ->type_name("A,B");
+  AddRepeated(command, "--rules", "FILE", flags.rules, "Apply your own rules; may be repeated");
   command.add_option("--until", flags.until, "pre_grad or post_grad (default)")->type_name("STAGE");
   command.add_flag("--training", flags.training,
                    "Differentiate the graph into a forward/backward pair");
@@ -176,7 +177,9 @@ int Run(int argc, char** argv) {
   bool is_strict = false;
   CLI::App* verify =
       app.add_subcommand("verify", "Check that a graph is well formed, and infer its types");
-  verify->add_option("IN", input, kInputHelp)->required();
+  std::vector<std::string> rules;
+  AddRepeated(*verify, "--rules", "FILE", rules, "Check that these rules hold, in place of a graph")
+      ->excludes(verify->add_option("IN", input, kInputHelp));
   verify->add_flag("--strict", is_strict,
                    "Exit with 1 if a recorded type or stride differs from the inferred one");
 
@@ -231,6 +234,8 @@ int Run(int argc, char** argv) {
   }
   Commands commands(plugins);
   if (*opt) return commands.Opt(opt_arguments);
+  if (!rules.empty()) return commands.VerifyRules(rules);
+  if (*verify && input.empty()) Fail("IN is required: a graph, or else --rules FILE");
   if (*verify) return commands.Verify(input, is_strict);
   if (*print) return commands.Print(print_arguments);
   if (*explain) return commands.Explain(input, what);

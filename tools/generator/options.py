@@ -10,6 +10,11 @@ Pairs = list[tuple[str, str]]
 # These run only where a test asks for them.
 _OPT_IN = ("differentiate", "pack_weights", "activation_quantization", "fp8_linear", "fuse_tiles")
 
+# No pass makes these patterns, so a second run finds none.
+_RULES = """rule gelu(x) { return gelu(x) } -> { return x * (1 + erf(x * math.sqrt(0.5))) / 2 }
+rule silu(x) { return silu(x) } -> { return x * sigmoid(x) }
+"""
+
 
 @functools.cache
 def pass_names() -> list[str]:
@@ -34,6 +39,8 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
     maybe(0.1, ("pack_weights", "true"))
     maybe(0.2, ("assume_folding", "true"))
     maybe(0.3, ("fuse_tiles", "true"))
+    if seed % 3 == 0:
+        pairs.append(("rules", _RULES))
     if maybe(0.25):
         names = [name for name in pass_names() if name not in _OPT_IN] + ["batch", "cleanup"] * 3
         pairs.append(("passes", ",".join(rng.choices(names, k=rng.choice([1, 3, 8, 20])))))

@@ -7,12 +7,15 @@ from graphopt._casts.entry import dequantize, quantize
 from graphopt._module.entry import optimize_module
 from graphopt._module.optimized_module import OptimizedModule
 from graphopt._optimize import optimize
+from graphopt._options import Rule
 from graphopt._program import Program, load, save
+from graphopt._rule import rule
 from graphopt._tune import tune
 
 __all__ = [
     "OptimizedModule",
     "Program",
+    "Rule",
     "calibrate",
     "capture",
     "dequantize",
@@ -21,6 +24,7 @@ __all__ = [
     "optimize",
     "optimize_module",
     "quantize",
+    "rule",
     "save",
     "tune",
 ]

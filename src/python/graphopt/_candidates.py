@@ -13,7 +13,7 @@ from graphopt._backends import compile_eagerly, compile_with_inductor
 from graphopt._capture import Inputs, as_call
 from graphopt._compat import OWN_RECOMPILE_LIMIT
 from graphopt._logs import listener
-from graphopt._plugins import Plugins
+from graphopt._options import parse_options
 from graphopt._torch import (
     TracingContext,
     dynamo_config,
@@ -105,7 +105,7 @@ class Bench:
 
     def gives_the_same(self, candidate: Candidate, earlier: Candidate) -> bool:
         """Asks the core alone, which takes a hundredth of the time of compiling."""
-        context = Plugins.named(self._options.get("plugins", ())).context
+        context = parse_options(self._options, generates_code=True).plugins.context
         table = ("tuning_table", self._table_of(candidate))
         return all(
             context.run(graph, [*options, table], _QUIET, True).graph(False) == optimized
