@@ -52,10 +52,12 @@ static Registry MakeRegistry() {
                                // is drawn.
              PASS(Normalize),
              PASS(RemoveWrites),
+             PASS(ApplyRules),  // Before views are merged, and again once repeats are.
              PASS(PackWeights),
              PASS(Fp8Linear),
              "cleanup",
              PASS(FoldBatchNorm),
+             "apply_rules",
          });
   Define(registry, {"combine", "Phase 2: fewer and larger calls"},
          {
@@ -73,6 +75,7 @@ static Registry MakeRegistry() {
          {
              PASS(Lower),
              "cleanup",
+             "apply_rules",
              PASS(DecomposeCat),
              PASS(Differentiate),
              "cleanup",

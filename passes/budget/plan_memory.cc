@@ -105,6 +105,9 @@ void PlanMemory(PassContext& context) {
     return context.Warn("memory_budget is for a training step, and this graph has no backward");
   }
 
+  if (context.settings().Get<bool>("legalize_ops"))
+    Fail("memory_budget cannot go with legalize, whose expansions would change the peak");
+
   const MemoryPlanner planner(context);
   const bool is_part = context.option<bool>("is_part_of_step");
   double bytes = INFINITY;

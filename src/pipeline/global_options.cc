@@ -2,6 +2,7 @@
 #include "pipeline/registry.h"
 #include "rewrite/memory_budget.h"
 #include "rewrite/op_set.h"
+#include "rules/load.h"
 
 namespace graphopt {
 namespace {
@@ -40,6 +41,11 @@ const std::vector<Option>& GlobalOptions() {
        .fallback = "",
        .help = "The most that a training step may allocate: 6GB, a fraction such as 0.4, or min",
        .check = [](std::string_view text) { MemoryBudget::Parse(text); }},
+      {.name = "rules",
+       .fallback = "",
+       .help = "Files of your own rewrite rules, with commas between them",
+       .is_path = rules::IsPath,
+       .is_list = true},
       {"profit",
        "estimate",
        "Apply a legal rewrite where the cost model says it pays, or always",

@@ -27,6 +27,7 @@
 #include "python/op_schemas.h"
 #include "python/regions.h"
 #include "python/tensors.h"
+#include "python/rules.h"
 #include "python/tuning.h"
 
 namespace graphopt {
@@ -262,6 +263,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   });
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
+  graphopt::DefineRules(module);
   graphopt::DefineCasts(module);
   graphopt::DefineRegions(module);
   graphopt::DefineTensorFiles(module);

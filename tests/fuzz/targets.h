@@ -13,15 +13,16 @@ bool FuzzText(std::string_view input);
 bool FuzzSizes(std::string_view input);
 bool FuzzOptions(std::string_view input);
 bool FuzzTensors(std::string_view input);
+bool FuzzRules(std::string_view input);
 
 struct FuzzTarget {
   std::string_view name;  // Also that of its folder in seeds/.
   bool (*run)(std::string_view input);
 };
-inline constexpr std::array<FuzzTarget, 5> kFuzzTargets = {{{"json", FuzzJson},
+inline constexpr std::array<FuzzTarget, 6> kFuzzTargets = {{{"json", FuzzJson},
                                                             {"text", FuzzText},
                                                             {"sizes", FuzzSizes},
                                                             {"options", FuzzOptions},
-                                                            {"tensors", FuzzTensors}}};
+                                                            {"tensors", FuzzTensors}, {"rules", FuzzRules}}};
 
 }  // namespace graphopt

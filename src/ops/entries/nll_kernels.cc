@@ -1,5 +1,5 @@
 // The two kernels that autograd records for nll_loss and cross_entropy.
-#include "ops/entries/entries.h"
+#include "ops/entries/nll_kernels.h"
 
 namespace graphopt {
 namespace {

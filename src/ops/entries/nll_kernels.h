@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ops/op_table.h"
+
+namespace graphopt {
+
+void AddNllKernelOps(OpTable& table);
+
+}  // namespace graphopt
