@@ -13,7 +13,6 @@ constexpr double kSharePerRound = 0.015;
 constexpr int kMaxRounds = 400;
 constexpr double kCapGrowth = 1.5;
 
-
 // Where most of what is live is one buffer with several readers, as between residual blocks. If the
 // backward comes to need it, recomputing it would pull in all that came before.
 void KeepBottlenecks(const TrainingStep& step, Plan& plan) {

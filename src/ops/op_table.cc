@@ -65,13 +65,11 @@ bool PassesWrapper(const Spelling& spelling, const Invocation& call) {
 
 }  // namespace
 
-
-
 const OpTable& OpTable::BuiltIn() {
   static const OpTable* const kTable = [] {
     auto* table = new OpTable;
     AddBuiltInOps(*table);
-    
+
     table->IndexSpellings();
     return table;
   }();

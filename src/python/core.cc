@@ -26,8 +26,8 @@
 #include "python/casts.h"
 #include "python/op_schemas.h"
 #include "python/regions.h"
-#include "python/tensors.h"
 #include "python/rules.h"
+#include "python/tensors.h"
 #include "python/tuning.h"
 
 namespace graphopt {

@@ -27,7 +27,7 @@ struct Option {
   // Whether a value is a file's path, which if relative starts from the file that sets it.
   bool (*is_path)(std::string_view value) = nullptr;
   void (*check)(std::string_view value) = nullptr;  // Throws Invalid.
-  bool is_list = false;  // Then `is_path` is asked of each item.
+  bool is_list = false;                             // Then `is_path` is asked of each item.
 };
 
 // Items have commas between them, and may be in JSON's quotes. Several lines are one item.

@@ -23,6 +23,7 @@ inline constexpr std::array<FuzzTarget, 6> kFuzzTargets = {{{"json", FuzzJson},
                                                             {"text", FuzzText},
                                                             {"sizes", FuzzSizes},
                                                             {"options", FuzzOptions},
-                                                            {"tensors", FuzzTensors}, {"rules", FuzzRules}}};
+                                                            {"tensors", FuzzTensors},
+                                                            {"rules", FuzzRules}}};
 
 }  // namespace graphopt

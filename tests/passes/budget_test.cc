@@ -4,11 +4,11 @@
 #include <random>
 
 #include "api/job.h"
+#include "passes/budget/chunks.h"
 #include "passes/budget/planner.h"
 #include "pipeline/configuration.h"
 #include "rewrite/memory_budget.h"
 #include "tests/testing/rewrite_test.h"
-#include "passes/budget/chunks.h"
 
 namespace graphopt {
 namespace {
@@ -136,7 +136,7 @@ TEST(PlanMemoryTest, KeepsASquareRootOfALongChain) {
   Viewer viewer(Differentiated(Layers(kSines, std::vector(kLayers + 1, 2), "4096")));
   const TrainingStep step(viewer.context);
   const double buffers = Descent(step, false).stops().back().peak / (4096 * 2 * 4);
-  
+
   EXPECT_LT(buffers, 3.5 * std::sqrt(kLayers));  // The best is twice the root.
 }
 
@@ -204,7 +204,7 @@ TEST(PlanMemoryTest, SavesNoInputThatTheCallerMayRefill) {
 TEST(PlanMemoryTest, TheGreedyPlansAreNearTheBest) {
   std::mt19937 random(1);
   int missed_peaks = 0;
-double worst_time = 1, worst_peak = 1, sum = 0, count = 0;
+  double worst_time = 1, worst_peak = 1, sum = 0, count = 0;
   for (int trial = 0; trial < 40; ++trial) {
     std::vector<int> widths(7);
     for (int& width : widths) width = 32 << random() % 4;

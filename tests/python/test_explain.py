@@ -44,6 +44,16 @@ FP8_LINEAR = "--set fp8_linear.size_in_mb=0 --target "
 KEEP_WRITES = "--set remove_writes=false"
 RULES = f"--rules {build_tree.REPOSITORY}/tests/python/assorted.rules"
 MISSES = {
+    "fits-budget": (
+        pair().replace("]) { h", "] @parameter) { h"),
+        "--passes plan_memory --set memory_budget=1GB",
+        "fit the budget",
+    ),
+    "cannot-recompute": (
+        pair().replace("mul(x, 3)", "rand_like(x)"),
+        "--passes plan_memory --set memory_budget=min",
+        "draws random numbers",
+    ),
     "near-miss": (on_x("s = tanh(x)  y = mul(x, s) @here  return y"), RULES, "has the tanh"),
     "intermediate-used": (
         on_x("s = sigmoid(x) @there  y = mul(x, s) @here  return y, s"),

@@ -33,7 +33,7 @@ def piped(text, *arguments):
 
 
 @pytest.mark.parametrize(
-    "page", "getting-started python compile modules regions optimus tuning casts".split()
+    "page", "getting-started python compile modules regions memory optimus tuning casts".split()
 )
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

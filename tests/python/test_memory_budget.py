@@ -46,14 +46,18 @@ class Language(nn.Module):
         return F.linear(x, self.table.weight)
 
     def forward(self, ids):
-        return F.cross_entropy(self.logits(ids).flatten(0, 1), ids.roll(1).flatten(), ignore_index=7)
+        return F.cross_entropy(
+            self.logits(ids).flatten(0, 1), ids.roll(1).flatten(), ignore_index=7
+        )
 
 
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU())
+            nn.Sequential(
+                nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()
+            )
             for _ in range(10)
         )
 
@@ -91,7 +95,9 @@ def planned(model, budget, backend="graphopt_eager", dynamic=False, **options):
 
 
 def expect_like(call, reference, model, x):
-    torch.testing.assert_close(gradients(call, model, x), gradients(reference, model, x), rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(
+        gradients(call, model, x), gradients(reference, model, x), rtol=1e-3, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,7 +133,9 @@ def test_running_statistics_are_updated_once():
 def test_dropout_keeps_its_masks():
     model, x = Language(dropout=0.3), tokens()
     expected = gradients(planned(model, "", batch_dropout=False), model, x)
-    torch.testing.assert_close(gradients(planned(model, "min", batch_dropout=False), model, x), expected)
+    torch.testing.assert_close(
+        gradients(planned(model, "min", batch_dropout=False), model, x), expected
+    )
 
 
 @pytest.mark.parametrize("backend", ["graphopt_eager", "graphopt"])
@@ -276,5 +284,7 @@ print(resident("VmHWM") - before)
 """
     paths = [build_tree.REPOSITORY / "tools", build_tree.REPOSITORY / "tests/python"]
     prefix = f"import sys; sys.path[:0] = {list(map(str, paths))}"
-    run = subprocess.run([sys.executable, "-c", prefix + script], capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        [sys.executable, "-c", prefix + script], capture_output=True, text=True, check=True
+    )
     assert 30e6 < int(run.stdout.split()[-1]) * 1024 <= 1.05 * 60e6

@@ -217,7 +217,9 @@ def test_a_kernel_that_ignores_strides_is_used_only_on_contiguous_tensors():
     rules = [graphopt.rule(swish, custom_swish("careless", kernel))]
     assert "careless" in ops_after(swish, lambda: (torch.randn(4, 8),), rules)
     for view in (torch.t, lambda x: x[:, :4]):
-        assert "careless" not in ops_after(lambda x, f=view: swish(f(x)), lambda: (torch.randn(4, 8),), rules)
+        assert "careless" not in ops_after(
+            lambda x, f=view: swish(f(x)), lambda: (torch.randn(4, 8),), rules
+        )
 
 
 def test_an_op_without_a_backward_is_used_only_where_none_is_needed():
@@ -245,7 +247,11 @@ def test_results_share_a_backward_only_if_they_feed_the_same_outputs():
     def after(function):
         inputs = [torch.randn(8, requires_grad=True) for _ in range(4)]
         program = graphopt.capture(function, inputs)
-        return str(graphopt.optimize(program, {"rules": graphopt.rule(add_then_norm, add_norm, name="add_norm")}))
+        return str(
+            graphopt.optimize(
+                program, {"rules": graphopt.rule(add_then_norm, add_norm, name="add_norm")}
+            )
+        )
 
     assert "rules_test" in after(lambda *xs: torch.mul(*add_then_norm(*xs, 1e-5)))
     assert "rules_test" not in after(lambda *xs: add_then_norm(*xs, 1e-5))

@@ -23,11 +23,20 @@ import torch
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 from graphopt._allocator import return_freed_tensors
 from peers import compiled
+from plot import plot_time_against_peak
 from workloads.pretrained import TASKS, Task
 
 _PYTORCHS_BACKEND = {"graphopt_eager": "aot_eager", "graphopt": "inductor"}
 # A softmax ignores a key's bias, so that gradient is rounding error in eager too.
 _KEY_BIASES = ("key.bias", "k_proj.bias")
+
+# By their labels, how the contenders' names start.
+_LINES = {
+    "graphopt's memory_budget": "budget",
+    "eager": "eager",
+    "torch.utils.checkpoint": "checkpoint",
+    "activation_memory_budget": "activation",
+}
 
 _task: Task  # The processes inherit it.
 
@@ -110,8 +119,12 @@ def compare(model: str, options: argparse.Namespace) -> list[dict[str, Any]]:
         for contender in contenders(options):
             if not re.search(options.only, contender.name):
                 continue
-            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                row = pool.submit(measure, contender, options.steps, Path(folder) / "gradients").result()
+            with concurrent.futures.ProcessPoolExecutor(
+                1, multiprocessing.get_context("fork")
+            ) as pool:
+                row = pool.submit(
+                    measure, contender, options.steps, Path(folder) / "gradients"
+                ).result()
             rows.append(row)
             print(
                 f"{model:12}{row['name']:32}{row['peak'] / 1e6:6.0f} MB{row['seconds']:7.1f} s"
@@ -120,6 +133,18 @@ def compare(model: str, options: argparse.Namespace) -> list[dict[str, Any]]:
                 flush=True,
             )
     return rows
+
+
+def plot(results: dict[str, list[dict[str, Any]]], path: Path) -> None:
+    def points(rows: list[dict[str, Any]], start: str) -> list[tuple[float, float]]:
+        chosen = (row for row in rows if row["name"].startswith(start))
+        return [(row["peak"] / 1e6, row["seconds"] / rows[0]["seconds"]) for row in chosen]
+
+    panels = {
+        model: {label: found for label, start in _LINES.items() if (found := points(rows, start))}
+        for model, rows in results.items()
+    }
+    plot_time_against_peak(panels, path)
 
 
 def main() -> None:
@@ -133,6 +158,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--default-malloc", action="store_true")
     parser.add_argument("--json", type=Path, help="where to write the figures too")
+    parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     torch.set_num_threads(1)
     if not options.default_malloc:
@@ -140,6 +166,8 @@ def main() -> None:
     results = {model: compare(model, options) for model in options.models}
     if options.json:
         options.json.write_text(json.dumps(results))
+    if options.plot:
+        plot(results, options.plot)
 
 
 if __name__ == "__main__":

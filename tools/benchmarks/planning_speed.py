@@ -16,7 +16,8 @@ _WEIGHTS = {"g": "256", "up": "1024, 256", "down": "256, 1024", "head": "32000, 
 def language_model(blocks: int) -> str:
     names = [(f"{kind}{i}", kind) for i in range(blocks) for kind in ("g", "up", "down")]
     weights = (
-        f"{name}: f32[{_WEIGHTS[kind]}] grad @parameter" for name, kind in [*names, ("head", "head")]
+        f"{name}: f32[{_WEIGHTS[kind]}] grad @parameter"
+        for name, kind in [*names, ("head", "head")]
     )
     body = "".join(_BLOCK.format(i=i, j=i + 1) for i in range(blocks))
     return f"""graph(x0: f32[8192, 256], t: i64[8192], {", ".join(weights)}) {{ {body}

@@ -54,7 +54,13 @@ def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.
         finding.faults.append(f"optimizing raised: {error}")
         return None
     # Only the passes of `settle` run until nothing is left.
-    settles = not dict(options).keys() & {"passes", "pack_weights", "fuse_tiles", "legalize", "memory_budget"}
+    settles = not dict(options).keys() & {
+        "passes",
+        "pack_weights",
+        "fuse_tiles",
+        "legalize",
+        "memory_budget",
+    }
     finding.faults += [f for f in trial.flaws() if settles or not f.startswith("a second run")]
     finding.remarks = trial.remarks()
     finding.digest = hashlib.sha256(trial.graph().encode()).hexdigest()

@@ -183,7 +183,7 @@ Op& AddLoss(OpTable& table, const Definition& form, std::string_view name, std::
 }  // namespace
 
 void AddLossOps(OpTable& table) {
-AddNllKernelOps(table);
+  AddNllKernelOps(table);
   const std::string reduction = "Any size_average=None, Any reduce=None, str reduction='mean'";
   const std::string weighted = reduction + ", Tensor? weight=None";
   AddLoss(table, OfDifference("square"), "mse_loss", "int reduction=1", "mse_loss", weighted);

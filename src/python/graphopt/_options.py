@@ -63,7 +63,9 @@ class Options:
     def with_regions(self) -> "Options":
         """For graphs that run in this process. What the user has set still wins."""
         # A region would hide from these the calls that they were asked to change.
-        asked = [self.settings[key] for key in ("activation_quantization", "fp8_linear", "plan_memory")]
+        asked = [
+            self.settings[key] for key in ("activation_quantization", "fp8_linear", "plan_memory")
+        ]
         is_plain = self.settings["passes"] == "default" and not (
             any(asked) or self.plugins.libraries
         )

@@ -1,0 +1,50 @@
+"""Fine-tunes distilgpt2 eagerly, and under a memory budget with FP8, and compares the losses."""
+
+import argparse
+import copy
+import statistics
+from typing import Any
+
+import torch
+
+import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
+from peers import compiled
+from workloads.pretrained import TASKS, manual_in_tokens
+
+
+def losses(model: torch.nn.Module, settings: Any, batches: list[torch.Tensor]) -> list[float]:
+    forward, found = compiled(model, settings), []
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
+    for batch in batches:
+        optimizer.zero_grad()
+        loss = forward(batch)
+        loss.backward()
+        optimizer.step()
+        found.append(loss.item())
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--length", type=int, default=64, help="tokens in each step")
+    parser.add_argument("--budget", default="min")
+    options = parser.parse_args()
+    model = TASKS["distilgpt2"]().model
+    batches = list(
+        manual_in_tokens("distilbert/distilgpt2", options.length)[: options.steps].split(1)
+    )
+    tree = {"memory_budget": options.budget, "activation_quantization": {"size_in_mb": 0}}
+    ours = losses(copy.deepcopy(model), {"backend": "graphopt_eager", "options": tree}, batches)
+    eager = losses(model, None, batches)
+    gaps = [abs(a / b - 1) for a, b in zip(ours, eager, strict=True)]
+    print(
+        f"the last 20 losses: {statistics.mean(ours[-20:]):.4f}, eagerly {statistics.mean(eager[-20:]):.4f}"
+    )
+    print(
+        f"each step's is off by {statistics.mean(gaps):.3%} on average, and {max(gaps):.3%} at most"
+    )
+
+
+if __name__ == "__main__":
+    main()
