@@ -34,18 +34,18 @@ constexpr Reason kRulesLoop{"rules-loop",
                             "Drop one of them, or give them conditions that exclude each other."};
 
 struct RuleSet {
-  RuleSet(std::vector<Source> given, const OpTable& table)
-      : sources(std::move(given)), ops(&table) {
-    for (CheckedRule& checked : CheckRules(sources, table)) {
-      if (!checked.is_usable()) Fail("{}", checked.Describe());
-      rules.push_back(std::move(checked.rule));
+  RuleSet(std::vector<Source> given, const OpTable& table,
+          const std::vector<const CheckedRule*>& earlier)
+      : sources(std::move(given)), ops(&table), checked(CheckRules(sources, table, earlier)) {
+    for (uint32_t i = 0; i < checked.size(); ++i) {
+      if (!checked[i].is_usable()) Fail("{}", checked[i].Describe());
+      index.Add(checked[i].rule, i);
     }
-    for (uint32_t i = 0; i < rules.size(); ++i) index.Add(rules[i], i);
   }
 
   std::vector<Source> sources;
   const OpTable* ops;
-  std::vector<Rule> rules;
+  std::vector<CheckedRule> checked;
   Index index;
 };
 
@@ -59,19 +59,25 @@ class RecentSets {
 
   std::shared_ptr<const RuleSet> Load(std::vector<Source> sources, const OpTable& ops) {
     constexpr size_t kKept = 16;
-    {
-      const std::scoped_lock lock(mutex_);
-      for (const std::shared_ptr<const RuleSet>& set : sets_) {
-        if (set->ops == &ops && set->sources == sources) return set;
-      }
+    const auto recent = Snapshot();
+    std::vector<const CheckedRule*> earlier;
+    for (const std::shared_ptr<const RuleSet>& set : recent) {
+      if (set->ops != &ops) continue;
+      if (set->sources == sources) return set;
+      for (const CheckedRule& each : set->checked) earlier.push_back(&each);
     }
-    auto set = std::make_shared<const RuleSet>(std::move(sources), ops);
+    auto set = std::make_shared<const RuleSet>(std::move(sources), ops, earlier);
     const std::scoped_lock lock(mutex_);
     if (sets_.size() == kKept) sets_.pop_back();
     return sets_.emplace_front(std::move(set));
   }
 
  private:
+  std::list<std::shared_ptr<const RuleSet>> Snapshot() {
+    const std::scoped_lock lock(mutex_);
+    return sets_;
+  }
+
   std::mutex mutex_;
   std::list<std::shared_ptr<const RuleSet>> sets_;
 };
@@ -102,7 +108,7 @@ std::vector<NodeId> DistinctCalls(const Graph& graph) {
 class ApplyRules final : public PassInstance {
  public:
   explicit ApplyRules(std::shared_ptr<const RuleSet> set)
-      : set_(std::move(set)), states_(set_->rules.size()) {}
+      : set_(std::move(set)), states_(set_->checked.size()) {}
 
   void Run(PassContext& context) override {
     for (Unit& unit : context.units()) {
@@ -126,7 +132,7 @@ class ApplyRules final : public PassInstance {
       if (states_[i].has_matched || miss.progress < 0) continue;
       context.remarks().push_back(
           {Missed(kNearMiss, "the rule '{}' matched nowhere. Its nearest miss: {}",
-                  set_->rules[i].name, miss.why),
+                  set_->checked[i].rule.name, miss.why),
            &context.pass(), miss.root});
     }
   }
@@ -138,7 +144,7 @@ class ApplyRules final : public PassInstance {
   };
 
   bool TryRule(Rewriter& rewriter, Loops& loops, Entry entry, NodeId root) {
-    const Rule& rule = set_->rules[entry.rule];
+    const Rule& rule = set_->checked[entry.rule].rule;
     const std::optional<Match> match = FindMatch(rule, entry.result, rewriter, root);
     if (!match) return false;
     states_[entry.rule].has_matched = true;
@@ -164,7 +170,8 @@ class ApplyRules final : public PassInstance {
   Outcome Stop(PassContext& context, const std::vector<const Rule*>& loop) {
     std::vector<std::string> names;
     for (const Rule* rule : loop) {
-      states_[rule - set_->rules.data()].is_stopped = true;
+      const auto is_it = [&](const CheckedRule& each) { return &each.rule == rule; };
+      states_[std::ranges::find_if(set_->checked, is_it) - set_->checked.begin()].is_stopped = true;
       names.push_back(fmt::format("the rule '{}'", rule->name));
     }
     Outcome outcome =
@@ -183,7 +190,7 @@ class ApplyRules final : public PassInstance {
     const std::vector<NodeId> calls = DistinctCalls(graph);
     for (size_t i = 0; i < states_.size(); ++i) {
       if (states_[i].has_matched) continue;
-      const Rule& rule = set_->rules[i];
+      const Rule& rule = set_->checked[i].rule;
       Miss& nearest = states_[i].nearest;
       // Anything that comes no further has failed at the pattern's last call.
       if (nearest.progress < 0)

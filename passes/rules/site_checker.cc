@@ -61,12 +61,10 @@ bool MayRaise(const Graph& graph, NodeId node) {
 Ruling SiteChecker::Check(const Match& match, Rewriter& rewriter, NodeId root) {
   const Rule& rule = match.bindings.rule();
   const Example site = SiteOf(match.bindings, rewriter, rewriter.graph()[root].mode);
-  const auto rest_of_type = [&](size_t tensor) {
-    return fmt::format("{}{}", site.tensors[tensor].device, site.tensors[tensor].requires_grad);
-  };
+  const auto whole_type = [&](size_t tensor) { return graphopt::ToString(site.tensors[tensor]); };
   const std::string key = fmt::format("{} {} {} {}", rule.name, site.mode.grad,
                                       site.mode.autocast ? Name(*site.mode.autocast) : "",
-                                      fmt::join(site.Describe(rest_of_type), ","));
+                                      fmt::join(site.Describe(whole_type), ","));
   if (const auto known = rulings_.find(key); known != rulings_.end()) return known->second;
   Ruling ruling = RuleOn(rule, rewriter.ops(), site);
   const auto may_raise = [&](NodeId node) { return MayRaise(rewriter.graph(), node); };

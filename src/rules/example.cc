@@ -32,6 +32,16 @@ Example Shrunk(const OpTable& ops, Example example) {
   return example;
 }
 
+// A dense tensor keeps its order of axes, and any other gets gaps. A kernel may mind either.
+Shape StridesLike(const Type& type, const Shape& shape) {
+  Shape strides = ContiguousStrides(shape);
+  if (type.is_contiguous()) return strides;
+  if (const std::optional<std::vector<int>> order = DenseOrder(type))
+    return StridesInOrder(shape, *order);
+  for (Size& stride : strides) stride *= 2;
+  return strides;
+}
+
 std::string NameOfItem(const Step& variable, size_t item) {
   return variable.is_repeated ? fmt::format("{}[{}]", variable.text, item) : variable.text;
 }
@@ -55,8 +65,9 @@ std::vector<int64_t> Example::Sizes() const {
 Example Example::Resized(const std::function<Size(const Size&)>& change) const {
   Example resized = *this;
   for (Type& type : resized.tensors) {
+    const Type before = type;
     std::ranges::transform(type.shape, type.shape.begin(), change);
-    type.strides = ContiguousStrides(type.shape);
+    type.strides = StridesLike(before, type.shape);
   }
   for (const StepId id : bindings.rule().signature.results) {
     const Sort sort = bindings.rule()[id].sort;

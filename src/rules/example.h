@@ -14,7 +14,7 @@ struct Example {
   explicit Example(const Rule& rule) : bindings(rule) {}
 
   Bindings bindings;          // Of the variables. Their Refs index `tensors`.
-  std::vector<Type> tensors;  // Contiguous, and with constant sizes.
+  std::vector<Type> tensors;  // With constant sizes.
   Mode mode;
 
   double CountElements() const;
@@ -54,8 +54,8 @@ inline bool Accepts(const OpTable& ops, const Example& example) {
 }
 
 // Small examples that stand for a place in a graph: they have its dtypes, ranks, broadcasts,
-// attributes and modes. A symbolic size is also tried at zero and one, if it may be. Throws
-// Undecided if there is none.
+// layouts, attributes and modes. A symbolic size is also tried at zero and one, if it may be.
+// Throws Undecided if there is none.
 std::vector<Example> ExamplesLike(const OpTable& ops, const Example& site);
 
 // The variables' types and values as `scope` has them, so perhaps with symbolic sizes.

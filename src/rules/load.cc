@@ -71,7 +71,8 @@ std::string CheckedRule::Describe() const {
       verdict.undifferentiated);
 }
 
-std::vector<CheckedRule> CheckRules(const std::vector<Source>& sources, const OpTable& ops) {
+std::vector<CheckedRule> CheckRules(const std::vector<Source>& sources, const OpTable& ops,
+                                    const std::vector<const CheckedRule*>& earlier) {
   std::vector<Rule> rules = ParseAll(sources);
   std::map<std::string_view, const Rule*> names;
   for (Rule& rule : rules) {
@@ -83,6 +84,13 @@ std::vector<CheckedRule> CheckRules(const std::vector<Source>& sources, const Op
   }
   std::vector<CheckedRule> checked;
   for (Rule& rule : rules) {
+    const auto same = std::ranges::find_if(earlier, [&](const CheckedRule* each) {
+      return each->rule.offset == rule.offset && *each->rule.source == *rule.source;
+    });
+    if (same != earlier.end()) {
+      checked.push_back(**same);
+      continue;
+    }
     const std::vector<Example> examples = GenerateExamples(rule, ops);
     LearnForms(rule, ops, examples);
     Verdict verdict = Check(ops, examples);

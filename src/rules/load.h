@@ -23,8 +23,10 @@ struct CheckedRule {
   std::string Describe() const;
 };
 
-// Throws Invalid for a rule that is malformed, and not for one that is wrong.
-std::vector<CheckedRule> CheckRules(const std::vector<Source>& sources, const OpTable& ops);
+// Throws Invalid for a rule that is malformed, and not for one that is wrong. One that is among
+// `earlier`, which were checked with the same ops, is not checked again.
+std::vector<CheckedRule> CheckRules(const std::vector<Source>& sources, const OpTable& ops,
+                                    const std::vector<const CheckedRule*>& earlier = {});
 
 // The targets that the rules call, and the table lacks.
 std::vector<std::string> FindUnknownTargets(const std::vector<Source>& sources, const OpTable& ops);

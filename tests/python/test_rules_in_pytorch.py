@@ -44,9 +44,12 @@ def add_then_norm(x, r, w, b, eps: float):
     return total, F.layer_norm(total, w.shape, w, b, eps)
 
 
-def add_norm_backward(context, *gradients):
-    *operands, eps = context.inputs
-    return *torch.func.vjp(lambda *xs: add_then_norm(*xs, eps), *operands)[1](gradients), None
+def add_norm_backward(context, d_total, d_y):
+    x, r, w, b, eps = context.inputs
+    _, mean, rstd = torch.native_layer_norm(x + r, w.shape, w, b, eps)
+    backward = torch.ops.aten.native_layer_norm_backward
+    dx, dw, db = backward(d_y, x + r, w.shape, mean, rstd, w, b, [True] * 3)
+    return (dx + d_total).sum_to_size(x.shape), (dx + d_total).sum_to_size(r.shape), dw, db, None
 
 
 add_norm.register_fake(add_then_norm)
@@ -207,6 +210,18 @@ def test_custom_ops_are_checked_through_pytorch():
         graphopt.rule(swish, custom_swish("wrong_backward", slope=torch.sigmoid))
 
 
+def test_a_kernel_that_ignores_strides_is_used_only_on_contiguous_tensors():
+    def kernel(x):
+        return F.silu(x.as_strided(x.shape, torch.empty(x.shape).stride()))
+
+    rules = [graphopt.rule(swish, custom_swish("careless", kernel))]
+    assert "careless" in ops_after(swish, lambda: (torch.randn(4, 8),), rules)
+    for view in (torch.t, lambda x: x[:, :4]):
+        assert "careless" not in ops_after(
+            lambda x, f=view: swish(f(x)), lambda: (torch.randn(4, 8),), rules
+        )
+
+
 def test_an_op_without_a_backward_is_used_only_where_none_is_needed():
     rules = [graphopt.rule(swish, custom_swish("forward_only"))]
     assert "forward_only" not in ops_after(swish, one_tensor, rules)
@@ -221,7 +236,7 @@ def test_a_custom_op_takes_symbolic_sizes(backend):
     def inputs():
         return torch.randn(4, 8, requires_grad=True), torch.randn(8, requires_grad=True)
 
-    rules = [graphopt.rule(add_then_norm, add_norm)]
+    rules = [graphopt.rule(add_then_norm, add_norm, name="add_norm")]
     options = {"rules": rules, "strict": True}
     with watching() as seen:
         expect_agreement(lambda: (function, inputs()), compiled(backend, options, dynamic=True))
@@ -232,7 +247,11 @@ def test_results_share_a_backward_only_if_they_feed_the_same_outputs():
     def after(function):
         inputs = [torch.randn(8, requires_grad=True) for _ in range(4)]
         program = graphopt.capture(function, inputs)
-        return str(graphopt.optimize(program, {"rules": graphopt.rule(add_then_norm, add_norm)}))
+        return str(
+            graphopt.optimize(
+                program, {"rules": graphopt.rule(add_then_norm, add_norm, name="add_norm")}
+            )
+        )
 
     assert "rules_test" in after(lambda *xs: torch.mul(*add_then_norm(*xs, 1e-5)))
     assert "rules_test" not in after(lambda *xs: add_then_norm(*xs, 1e-5))
@@ -240,7 +259,7 @@ def test_results_share_a_backward_only_if_they_feed_the_same_outputs():
 
 def test_each_fusion_takes_at_most_twelve_lines():
     rules = re.findall(r"^rule .*?^}$", FUSIONS.read_text(), re.MULTILINE | re.DOTALL)
-    rules.append(str(graphopt.rule(add_then_norm, add_norm)))
+    rules.append(str(graphopt.rule(add_then_norm, add_norm, name="add_norm")))
     assert len(rules) == 7
     assert max(len(each.splitlines()) for each in rules) <= 12
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -72,17 +73,41 @@ def run_op(
     """
     op = find_target(target)
     assert isinstance(op, OpOverload)
-    has_data = any(elements is not None for *_, elements in operands)
-    with _as_in_eager_mode(), contextlib.nullcontext() if has_data else _fake_mode():
+    if any(elements is not None for *_, elements in operands):
+        return _run_eagerly(op, arguments, operands, autocast, tangents)
+    return _infer_types(op, json.dumps([arguments, operands]), autocast)
+
+
+@functools.lru_cache(maxsize=1024)
+def _infer_types(op: OpOverload, call: str, autocast: str) -> list[Operand | None]:
+    """A check asks again at each trial, and fake tensors are slower than small real ones."""
+    arguments, operands = json.loads(call)
+    with _as_in_eager_mode(), _fake_mode():
+        try:
+            return _run(op, arguments, operands, autocast, None)
+        except RuntimeError as error:
+            if "no fake impl" in str(error).lower():
+                raise NotImplementedError(f"{op} has no fake implementation") from error
+            raise
+
+
+def _run_eagerly(
+    op: OpOverload,
+    arguments: list[Any],
+    operands: list[Operand],
+    autocast: str,
+    tangents: list[list[float]] | None,
+) -> list[Operand | None]:
+    with _as_in_eager_mode():
         try:
             return _run(op, arguments, operands, autocast, tangents)
         except NotImplementedError:
-            if not has_data or not torch.cuda.is_available():
+            if not torch.cuda.is_available():
                 raise
             on_gpu: list[Operand] = [(*each[:3], "cuda", *each[4:]) for each in operands]
             return _run(op, arguments, on_gpu, autocast, tangents)
         except RuntimeError as error:
-            if "no fake impl" in str(error).lower() or tangents is not None:
+            if tangents is not None:
                 raise NotImplementedError(str(error).partition(". ")[0]) from error
             raise
 
@@ -123,7 +148,10 @@ def _make_tensor(operand: Operand, needs_gradient: bool) -> Tensor:
     if elements is None:
         return torch.empty_strided(shape, strides, dtype=dtype, device=device)
     tensor = torch.tensor(elements, dtype=torch.float64, device="cpu").view(tuple(shape))
-    return tensor.to(device, dtype).requires_grad_(requires_grad and needs_gradient)
+    if 0 in strides:  # No copy can be written there.
+        strides = tensor.stride()
+    laid_out = torch.empty_strided(shape, strides, dtype=dtype, device=device).copy_(tensor)
+    return laid_out.requires_grad_(requires_grad and needs_gradient)
 
 
 def _describe(tensor: Tensor, has_data: bool) -> Operand:
