@@ -144,14 +144,32 @@ bool ViewsOwnBuffer(const Match& match, const Graph& graph, ValueId result) {
   }
 }
 
+// Whether the way up from a view has only plain ones: none that may as well be a copy, as that of
+// `contiguous`, and none of several, which autograd does not let a caller write to.
+bool IsPlainView(const Graph& graph, ValueId value, const Args& variables) {
+  while (std::ranges::count(variables, ToArg(value)) == 0) {
+    const NodeId node = graph.producer(value);
+    const Effects effects = EffectsOf(graph, node);
+    if (graph[node].call == nullptr || effects.aliases.empty()) break;
+    value = graph.operand(node, effects.aliases.front());
+    const bool surely_views =
+        graph[node].call->op->stride_use != StrideUse::kViewOrCopy ||
+        (OpName(graph, node) == "reshape" && graph.type(value).is_contiguous());
+    if (!surely_views || graph[node].returns_tuple) return false;
+  }
+  return true;
+}
+
 void ReplaceView(Rewriter& rewriter, ValueId old_value, Arg value, const Args& all) {
   const Graph& graph = rewriter.graph();
   Storage& storage = rewriter.facts().storage();
   const ValueId buffer = storage.Root(ToValue(value));
   const auto shares = [&](const Arg& each) { return storage.Root(ToValue(each)) == buffer; };
   const NodeId last = graph.producer(ToValue(value));
-  if (!rewriter.IsStaged(graph.producer(buffer)) || std::ranges::count_if(all, shares) > 1 ||
-      !DenseOrder(rewriter.tensor(value))) {
+  const bool is_restricted = (storage.IsWritten(old_value) || storage.Escapes(old_value)) &&
+                             !IsPlainView(graph, ToValue(value), {});
+  if (is_restricted || !rewriter.IsStaged(graph.producer(buffer)) ||
+      std::ranges::count_if(all, shares) > 1 || !DenseOrder(rewriter.tensor(value))) {
     value = rewriter.Emit("clone", {value});
   } else if (OpName(graph, graph.producer(old_value)) == "_unsafe_view" &&
              ViewedOperand(graph, last)) {
@@ -164,31 +182,18 @@ void ReplaceView(Rewriter& rewriter, ValueId old_value, Arg value, const Args& a
   rewriter.ReplaceWithFresh(old_value, value);
 }
 
-// The first call on the way up from a view that may as well have made a copy, as `contiguous` does.
-NodeId FindViewOrCopy(const Graph& graph, ValueId value, const Args& variables) {
-  while (std::ranges::count(variables, ToArg(value)) == 0) {
-    const NodeId node = graph.producer(value);
-    const Effects effects = EffectsOf(graph, node);
-    if (graph[node].call == nullptr || effects.aliases.empty()) break;
-    value = graph.operand(node, effects.aliases.front());
-    const bool surely_views = OpName(graph, node) == "reshape" && graph.type(value).is_contiguous();
-    if (graph[node].call->op->stride_use == StrideUse::kViewOrCopy && !surely_views) return node;
-  }
-  return {};
-}
-
-// The check has compared values, and not which tensors share storage.
+// The check has compared values, and not what a write through a view would do.
 void ReplaceValue(const Match& match, Rewriter& rewriter, ValueId old_value, const Arg& value) {
   const Graph& graph = rewriter.graph();
   Storage& storage = rewriter.facts().storage();
   const Args variables = match.bindings.Get(match.bindings.rule().signature.results);
-  if (storage.Root(old_value) == storage.Root(ToValue(value)) &&
-      (storage.IsWritten(old_value) || storage.Escapes(old_value)) &&
-      (FindViewOrCopy(graph, old_value, variables) ||
-       FindViewOrCopy(graph, ToValue(value), variables))) {
-    throw Declined(
-        kAliasObservable,
-        "a copy might become a view or the reverse, in storage that is written or returned");
+  if (storage.Root(old_value) == storage.Root(ToValue(value))) {
+    if (storage.IsWritten(old_value))
+      throw Declined(kAliasObservable,
+                     "it would change a view of what is " + rewriter.blame().Write(old_value));
+    if (storage.Escapes(old_value) && !(IsPlainView(graph, old_value, variables) &&
+                                        IsPlainView(graph, ToValue(value), variables)))
+      throw Declined(kAliasObservable, "the caller could tell the new view from the old");
   }
   rewriter.Replace(old_value, value);
 }

@@ -197,6 +197,12 @@ def test_a_copy_that_might_have_been_a_view_stays_one():
     assert Trial(text, rule("(x)", "contiguous(x)", "x")).refusals == {"alias-observable"}
 
 
+@pytest.mark.parametrize("use", ["y = add_(v, 1)", "y = alias(v)"])
+def test_a_view_that_may_be_written_does_not_become_one_of_several(use):
+    text = graph("x: f32[2, 4]", "v = select(x, 0, 0) " + use)
+    assert Trial(text, rule("(x)", "x[0]", "unbind(x)[0]")).refusals == {"alias-observable"}
+
+
 def test_a_fresh_result_stays_apart_from_its_operand():
     trial = Trial(graph("x: f32[4]", "a = neg(x)  y = neg(a)"), rule("(x)", "-(-x)", "x"))
     assert trial.ops == ["clone"]
