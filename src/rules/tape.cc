@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <ranges>
 
 #include "eval/precision.h"
 #include "ops/autocast.h"
