@@ -1,4 +1,4 @@
-"""Steps keep to their budgets, by PyTorch's own count of what it allocates, with eager's results."""
+"""Steps keep to their budgets, by PyTorch's count of what it allocates, with eager's results."""
 
 import itertools
 import json

@@ -38,12 +38,9 @@ def main() -> None:
     ours = losses(copy.deepcopy(model), {"backend": "graphopt_eager", "options": tree}, batches)
     eager = losses(model, None, batches)
     gaps = [abs(a / b - 1) for a, b in zip(ours, eager, strict=True)]
-    print(
-        f"the last 20 losses: {statistics.mean(ours[-20:]):.4f}, eagerly {statistics.mean(eager[-20:]):.4f}"
-    )
-    print(
-        f"each step's is off by {statistics.mean(gaps):.3%} on average, and {max(gaps):.3%} at most"
-    )
+    ends = statistics.mean(ours[-20:]), statistics.mean(eager[-20:])
+    print(f"the last 20 losses: {ends[0]:.4f}, and eagerly {ends[1]:.4f}")
+    print(f"each is off by {statistics.mean(gaps):.3%} on average, and {max(gaps):.3%} at most")
 
 
 if __name__ == "__main__":
