@@ -10,8 +10,9 @@ namespace {
 
 // A round frees this share of the peak, so the number of rounds does not grow with the graph.
 constexpr double kSharePerRound = 0.015;
-constexpr int kMaxRounds = 400;
+constexpr int kMaxTrials = 400;
 constexpr double kCapGrowth = 1.5;
+constexpr size_t kMaxLastResorts = 8;
 
 // Where most of what is live is one buffer with several readers, as between residual blocks. If the
 // backward comes to need it, recomputing it would pull in all that came before.
@@ -185,6 +186,24 @@ std::vector<Move> Choose(std::vector<Move>& ranked, double quota, double cap, si
   return chosen;
 }
 
+// No estimate shows what these do. Keeping a value may cut a long stretch in two, and a value that
+// is in use at the peak may be overwritten once it is recomputed.
+std::vector<Move> LastResorts(const TrainingStep& step, const Timeline& timeline) {
+  std::vector<Move> moves, sample;
+  for (int index = 0; index < step.forward_buffers; ++index) {
+    const TrainingStep::Buffer& buffer = step.buffers[index];
+    const Timeline::Journey& journey = timeline.journeys[index];
+    if (!buffer.can_repeat || !buffer.can_keep || step.calls[buffer.maker].twin ||
+        journey.first_in_backward > timeline.peak_time ||
+        journey.last_in_backward < timeline.peak_time)
+      continue;
+    moves.push_back({index, journey.carry == Carry::kRecompute ? Carry::kKeep : Carry::kRecompute});
+  }
+  for (size_t i = 0; i < moves.size(); i += moves.size() / kMaxLastResorts + 1)
+    sample.push_back(moves[i]);
+  return sample;
+}
+
 // What is best for a chain of equal buffers.
 double FirstCap(const TrainingStep& step) {
   double bytes = 0, count = 0;
@@ -206,23 +225,33 @@ Descent::Descent(const TrainingStep& step, bool allows_lossy) : start_(step.Pres
   std::vector<bool> has_failed(2 * plan.size());
   double cap = FirstCap(step);
   size_t limit = SIZE_MAX;
-  for (int round = 0; round < kMaxRounds; ++round) {
-    std::vector<Move> ranked = RankMoves(step, timeline, has_failed, allows_lossy);
-    if (ranked.empty()) break;
-    const double least = std::ranges::min_element(ranked, {}, &Move::stretch)->stretch;
-    if (least > cap) cap = std::max(least, cap * kCapGrowth);
-    const std::vector<Move> chosen = Choose(ranked, kSharePerRound * timeline.peak(), cap, limit);
+  int trials = 0;
+  const auto take = [&](absl::Span<const Move> chosen, double highest_peak) {
+    ++trials;
     Plan next = plan;
     for (const Move& move : chosen) next[move.buffer] = move.carry;
     Timeline trial(step, next);
+    if (trial.peak() > highest_peak) return false;
+    plan = std::move(next);
+    timeline = std::move(trial);
+    for (const Move& move : chosen) moves_.emplace_back(move.buffer, move.carry);
+    if (timeline.peak() < stops_.back().peak)
+      stops_.push_back({moves_.size(), timeline.peak(), timeline.seconds});
+    return true;
+  };
+  while (trials < kMaxTrials) {
+    std::vector<Move> ranked = RankMoves(step, timeline, has_failed, allows_lossy);
+    if (ranked.empty()) {
+      const auto helps = [&](const Move& move) { return take({move}, timeline.peak() - 1); };
+      if (std::ranges::none_of(LastResorts(step, timeline), helps)) break;
+      continue;
+    }
+    const double least = std::ranges::min_element(ranked, {}, &Move::stretch)->stretch;
+    if (least > cap) cap = std::max(least, cap * kCapGrowth);
+    const std::vector<Move> chosen = Choose(ranked, kSharePerRound * timeline.peak(), cap, limit);
     limit = SIZE_MAX;
-    if (trial.peak() <= timeline.peak()) {
-      plan = std::move(next);
-      timeline = std::move(trial);
-      for (const Move& move : chosen) moves_.emplace_back(move.buffer, move.carry);
-      if (timeline.peak() < stops_.back().peak)
-        stops_.push_back({moves_.size(), timeline.peak(), timeline.seconds});
-    } else if (chosen.size() > 1) {
+    if (take(chosen, timeline.peak())) continue;
+    if (chosen.size() > 1) {
       limit = chosen.size() / 2;
     } else {
       has_failed[2 * chosen.front().buffer + (chosen.front().carry == Carry::kEncode)] = true;
