@@ -79,6 +79,25 @@ Arg RepeatInterleave(const FormCall& c) {
   return steps.Call("slice.Tensor", 0, 0, length).Call("cumsum", 0, c.input().dtype);
 }
 
+// Core ATen's sort need not be stable, so a second one orders the indices in each run of equals.
+Arg StableSort(const FormCall& c) {
+  const Term sorted = c["self"].Call("sort", c["dim"], c["descending"]);
+  if (!c.flag("stable") || c.input().rank() == 0) return sorted;
+  const int axis = c.axis("dim");
+  const Size length = c.input().shape[axis];
+  const Term values(c.builder(), sorted.items()[0]);
+  const Term previous = values.Call("index_select", axis, (c.Range(length) - 1).Call("clamp", 0));
+  Term starts_run = values.Call("ne.Tensor", previous);
+  if (IsFloat(c.input().dtype)) {
+    const Term are_nans = values.Call("isnan").Call("logical_and", previous.Call("isnan"));
+    starts_run = starts_run.Call("logical_xor", are_nans);
+  }
+  const Term runs = starts_run.Call("cumsum", axis, DType::kInt64) * length;
+  const Term keys(c.builder(), (runs + sorted.items()[1]).Call("sort", axis).items()[0]);
+  const Term indices = keys - runs;
+  return Arg::List({c["self"].Call("gather", axis, indices), indices});
+}
+
 }  // namespace
 
 void AddMovementForms(FormTable& table) {
@@ -111,10 +130,7 @@ void AddMovementForms(FormTable& table) {
   table.Add("_embedding_bag_forward_only", [](const FormCall& c) {
     return c.Emit("_embedding_bag", Args(c.args().begin(), c.args().end()));
   });
-  table.Add("sort.stable", [](const FormCall& c) {
-    if (c.flag("stable")) GiveUp("Core ATen's sort need not be stable");
-    return c["self"].Call("sort", c["dim"], c["descending"]);
-  });
+  table.Add("sort.stable", StableSort);
   // The first restates its operand's type, and the second is for PyTorch's statistics.
   table.Add("_assert_tensor_metadata torch._C._log_api_usage_once",
             [](const FormCall&) { return Arg(); });

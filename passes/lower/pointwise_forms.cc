@@ -42,6 +42,20 @@ Arg NanToNum(const FormCall& c) {
   return Select(x.Call("isnan"), given("nan", 0), both);
 }
 
+// In the tail 1 - erf(x) cancels to zero, so there it is Laplace's continued fraction.
+Arg Erfc(const FormCall& c) {
+  constexpr double kTail = 2, kUnderflow = 30;
+  const DType dtype = std::max(c.result().dtype, DType::kFloat32);
+  const Term x = c["self"].Cast(dtype), far = x.Call("clamp", kTail, kUnderflow);
+  const Term square = far * far;
+  const int depth = dtype == DType::kFloat64 ? 24 : 6;
+  Term fraction = square + (2 * depth + 0.5);
+  for (int n = depth; n > 0; --n)
+    fraction = square + (2 * n - 1.5) - fraction.Call("reciprocal") * (n * (n - 0.5));
+  const Term tail = far * std::numbers::inv_sqrtpi / fraction * (-square).Call("exp");
+  return Select(x.Call("gt.Scalar", kTail), tail, 1 - x.Call("erf"));
+}
+
 void AddArithmetic(FormTable& table) {
   table.Add("where.Scalar where.ScalarSelf where.ScalarOther", [](const FormCall& c) {
     return c["condition"].Call("where.self", AsResult(c, "self"), AsResult(c, "other"));
@@ -70,6 +84,7 @@ void AddArithmetic(FormTable& table) {
   table.Add("nan_to_num", NanToNum);
   table.AddFormula("exp2",
                    [](const FormCall& c) { return c.Emit("pow.Scalar", {2.0, c["self"]}); });
+  table.AddFormula("erfc", Erfc);
   table.AddFormula("addcmul", [](const FormCall& c) {
     return c["self"] + c["tensor1"] * c["value"] * c["tensor2"];
   });

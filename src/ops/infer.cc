@@ -62,6 +62,8 @@ Results TraceExpansion(const OpTable& ops, const Invocation& call) {
   return results;
 }
 
+bool IsNegative(const Size& size) { return size.is_constant() && size.constant() < 0; }
+
 bool ResultsRequireGrad(const Invocation& call) {
   const Op& op = call.op();
   bool requires_grad = false;
@@ -108,6 +110,8 @@ Results InferResults(const OpTable& ops, const Invocation& call) {
   const bool requires_grad = ResultsRequireGrad(call);
   for (size_t i = 0; i < results.size(); ++i) {
     Type& result = results[i];
+    if (std::ranges::any_of(result.shape, IsNegative))
+      Fail("its result {} would have a negative size", ToString(result.shape));
     // Only its rule knows whether such an op made a view, which starts from its operand's type.
     const bool is_untracked_copy =
         !call.mode().grad && op.stride_use == StrideUse::kViewOrCopy && !result.requires_grad;

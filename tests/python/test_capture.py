@@ -342,6 +342,13 @@ def captured_targets(function, *inputs):
     ]
 
 
+def test_pytorch_logs_no_error(monkeypatch):
+    errors = []
+    monkeypatch.setattr(logging.Logger, "exception", lambda _, text: errors.append(text))
+    graphopt.capture(lambda x: x.sin(), (torch.randn(3),))
+    assert not errors
+
+
 @every_kind
 def test_messages_are_left_out(kind):
     log = logging.getLogger("model")

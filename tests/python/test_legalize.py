@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import build_tree
 import graphopt
@@ -169,6 +170,38 @@ def test_only_the_updates_of_buffers_stay_outside(tmp_path, flags):
     )
     assert outside_core_aten(legal.targets()) == {"aten.copy_.default"}
     assert "stays for the 3 inputs that the graph updates" in legal.log
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 3e-5), (torch.float64, 1e-12)])
+def test_erfc_keeps_its_tail(dtype, error):
+    x = torch.tensor(
+        [*(i / 7 for i in range(-30, 60)), torch.inf, -torch.inf, torch.nan], dtype=dtype
+    )
+    program = graphopt.optimize(graphopt.capture(lambda x: x.erfc(), (x,)), CORE)
+    assert not outside_core_aten(targets_of(program))
+    assert_close(program.to_fx()(x)[0], x.erfc(), rtol=error, atol=0, equal_nan=True)
+
+
+def test_a_stable_sort_needs_no_stable_kernel():
+    def sorts(x):
+        return [*x.sort(stable=True), *x.t().isnan().sort(stable=True, dim=0, descending=True)]
+
+    x = torch.tensor([0.0, -0.0, 1, torch.inf, torch.nan])[torch.randint(5, (3, 40))]
+    program = graphopt.optimize(graphopt.capture(sorts, (x,)), CORE)
+    assert not outside_core_aten(targets_of(program))
+
+    class ReversingTies(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if func is not torch.ops.aten.sort.default:
+                return func(*args, **kwargs or {})
+            x, axis, descends = (*args, *(-1, False)[len(args) - 1 :])
+            values, indices = x.flip(axis).sort(stable=True, dim=axis, descending=descends)
+            return values, x.shape[axis] - 1 - indices
+
+    with ReversingTies():
+        actual = program.to_fx()(x)
+    assert_close(actual, sorts(x), equal_nan=True)
+    assert torch.equal(actual[0].signbit(), sorts(x)[0].signbit())
 
 
 def test_sizes_may_be_symbolic():

@@ -207,3 +207,17 @@ def test_a_hugging_face_checkpoint_works_as_it_is(tmp_path, is_wrapped):
     untied["cls.predictions.decoder.weight"] += 1
     save_file(untied, files.weights)
     assert "differ, but in the graph they are one tied weight" in files.fold(status=2).log
+
+
+def test_weights_that_overlap_are_loaded_only_if_nothing_writes_them(tmp_path):
+    def files_of(body):
+        text = f"""graph(a: f32[2] @buffer @alias_group("s"), b: f32[2] @buffer @alias_group("s"),
+                         x: f32[2]) {{ {body}  y = mul(x, b)  return y }}"""
+        return Files.of_text(tmp_path, text, {"a": torch.ones(2), "b": torch.ones(2)}, {})
+
+    files = files_of("u = add(a, x)")
+    graphopt.load(files.graph, files.weights)
+    files = files_of("u = add_(a, x)")
+    graphopt.load(files.graph)
+    with pytest.raises(ValueError, match="'a' and 'b' share storage that the graph writes"):
+        graphopt.load(files.graph, files.weights)

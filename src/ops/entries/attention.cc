@@ -108,7 +108,9 @@ Results FlashType(const Invocation& call) {
 }
 
 Results FlashBackwardType(const Invocation& call) {
-  FlashType(call);
+  const Results forward = FlashType(call);
+  for (const char* name : {"grad_out", "out"}) CheckShape(call, name, forward[0].shape);
+  CheckShape(call, "logsumexp", forward[1].shape);
   Results results;
   for (const char* name : {"query", "key", "value"}) {
     results.push_back(PositionsFirst(call, call.tensor(name).dtype, call.tensor(name).shape));

@@ -3,6 +3,7 @@
 
 #include "ops/entries/common/images.h"
 #include "ops/entries/common/lanes.h"
+#include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
 
@@ -27,7 +28,14 @@ Results AverageType(const Invocation& call) {
   return {AveragedType(call, IsAdaptive(call) ? AdaptedImage(call) : PooledImage(call))};
 }
 
-Type GradientType(const Invocation& call) { return AveragedType(call, InputImage(call)); }
+Type GradientType(const Invocation& call) {
+  const Shape& grad = call.tensor("grad_output").shape;
+  if (std::ssize(grad) != call.tensor("self").rank())
+    Fail("'grad_output' must have as many axes as 'self', and not be {}", ToString(grad));
+  const Shape image = IsAdaptive(call) ? Trailing(grad, ImageAxes(call).size()) : PooledImage(call);
+  CheckShape(call, "grad_output", WithImage(call, image).shape);
+  return AveragedType(call, InputImage(call));
+}
 
 // For each place of one axis of the result: the range of the input that it sums, and by how much
 // that axis divides the sum.

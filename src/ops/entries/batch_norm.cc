@@ -99,6 +99,7 @@ void WritesStatisticsInTraining(const Invocation& call, Effects& effects) {
 
 Results BackwardType(const Invocation& call) {
   Type input_grad = OutputType(call);
+  CheckShape(call, "grad_out", input_grad.shape);
   const DType dtype = call.has("weight") ? call.tensor("weight").dtype : StatisticsDType(call);
   const Type channel_grad = call.Fresh(dtype, {input_grad.shape[1]});
   return MaskResults(call, {std::move(input_grad), channel_grad, channel_grad});

@@ -116,6 +116,9 @@ void AddEmbeddingOps(OpTable& table) {
           [](const Invocation& call) {
             const Type& grad = call.input();
             if (grad.rank() == 0) Fail("the gradient has no axis for the table's columns");
+            const Size rows = Product(Shape(grad.shape.begin(), grad.shape.end() - 1));
+            if (!AssumeEqual(rows, call.tensor("indices").numel()))
+              Fail("the gradient {} must have a row for each index", ToString(grad.shape));
             return Results{call.Fresh(grad.dtype, {call.size("num_weights"), grad.shape.back()})};
           },
           StrideUse::kIgnored)

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/entries/common/definitions.h"
+#include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/resampling.h"
 #include "ops/entries/common/window.h"
 #include "ops/entries/entries.h"
@@ -132,6 +133,9 @@ Type GradientType(const Invocation& call, const Method& method) {
   Type result = call.Fresh(grad.dtype, call.sizes("input_size"));
   if (grad.rank() != method.rank + 2 || result.rank() != grad.rank())
     Fail("the gradient and the input must be {}-d", method.rank + 2);
+  Shape resized = call.sizes("output_size");
+  resized.insert(resized.begin(), {result.shape[0], result.shape[1]});
+  CheckShape(call, "grad_output", resized);
   const bool keeps_format =
       method.filter == Filter::kLinear || (!method.blends() && method.rank == 2);
   if (keeps_format) result.strides = SuggestedStrides(result.shape, grad);

@@ -54,6 +54,7 @@ void NativeLayerNorm(const Evaluation& call, absl::Span<Tensor> results) {
 
 Results BackwardType(const Invocation& call) {
   NormalizedAxes(call);
+  CheckShape(call, "grad_out", call.tensor("input").shape);
   const auto gradient_of = [&](const char* name) {
     if (!call.has(name)) return Type{.kind = Type::Kind::kNone};
     return call.Fresh(call.tensor(name).dtype, call.tensor(name).shape);

@@ -4,6 +4,7 @@
 #include "ops/entries/common/definitions.h"
 #include "ops/entries/entries.h"
 #include "ops/entries/nll_kernels.h"
+#include "ops/rules.h"
 
 namespace graphopt {
 namespace {
@@ -98,19 +99,31 @@ Term BinaryCrossEntropy(const Term& chance, const Invocation& call) {
 }
 
 // The gradient of each element's loss.
-Term ElementGradient(const Pullback& p) {
-  const Term grad = ReductionOf(p) == "mean" ? p.grad() / p.input().numel() : p.grad();
-  return Weighted(p, grad);
+Term ElementGradient(const Term& grad, const Invocation& call) {
+  return Weighted(call, ReductionOf(call) == "mean" ? grad / call.tensor("self").numel() : grad);
 }
 
 // Unlike the definition's own, it is finite at chances of 0 and 1.
-Arg ChanceGradient(const Pullback& p) {
-  const Term chance = p["self"];
-  return ElementGradient(p) * (chance - p["target"]) / (chance * (1 - chance)).Call("clamp", 1e-12);
+Term ChanceGradient(const Term& grad, const Invocation& call) {
+  const Term chance = AtLeastFloat32({grad.builder(), call["self"]});
+  return ElementGradient(AtLeastFloat32(grad), call) * (chance - call["target"]) /
+         (chance * (1 - chance)).Call("clamp", 1e-12);
+}
+
+Type ChanceGradientType(const Invocation& call) {
+  const Type& chance = call.tensor("self");
+  for (const char* name : {"grad_output", "target", "weight"}) {
+    if (call.has(name) && Broadcast(chance.shape, call.tensor(name).shape) != chance.shape)
+      GiveUp("'{}' may not broadcast to the input", name);
+  }
+  if (call.tensor("target").shape != chance.shape) GiveUp("the target may have another shape");
+  Type gradient = call.Fresh(chance.dtype, chance.shape);
+  gradient.strides = PreservedStrides(chance);
+  return gradient;
 }
 
 Arg TargetGradient(const Pullback& p) {
-  return ElementGradient(p) * ((1 - p["self"]) / p["self"]).Call("log");
+  return ElementGradient(p.grad(), p) * ((1 - p["self"]) / p["self"]).Call("log");
 }
 
 int ClassAxis(const Term& scores) { return scores.type().rank() > 1 ? 1 : 0; }
@@ -197,8 +210,13 @@ void AddLossOps(OpTable& table) {
 
   AddLoss(table, BinaryCrossEntropy, "binary_cross_entropy", "Tensor? weight=None, int reduction=1",
           "binary_cross_entropy", "Tensor? weight=None, " + reduction)
-      .Derived("self", ChanceGradient)
+      .Derived("self",
+               [](const Pullback& p) { return ChanceGradient(p.grad(), p).Cast(p.input().dtype); })
       .Derived("target", TargetGradient);
+  Define(table,
+         "aten.binary_cross_entropy_backward(Tensor grad_output, Tensor self, Tensor target, "
+         "Tensor? weight=None, int reduction=1) -> Tensor",
+         ChanceGradientType, ChanceGradient);
   constexpr std::string_view kLogits = "binary_cross_entropy_with_logits";
   AddLoss(table, BinaryCrossEntropyOfLogits, kLogits,
           "Tensor? weight=None, Tensor? pos_weight=None, int reduction=1", kLogits,

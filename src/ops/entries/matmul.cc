@@ -227,6 +227,12 @@ Arg LowerMatmul(Builder& builder, const Invocation& call) {
 void AddMatmulOps(OpTable& table) {
   AddMatmul(table, "aten.dot(Tensor self, Tensor tensor) -> Tensor", {"self", 1}, {"tensor", 1})
       .UnderAutocast(Autocast::kNone);
+  table.Add("aten.vdot(Tensor self, Tensor other) -> Tensor")
+      .Strides(StrideUse::kIgnored)
+      .TrainedAs([](Builder& builder, const Invocation& call) {
+        if (CategoryOf(call.input().dtype) == Category::kComplex) GiveUp("it conjugates");
+        return builder.Emit("dot", {call["self"], call["other"]});
+      });
   AddMatmul(table, "aten.mv(Tensor self, Tensor vec) -> Tensor", {"self", 2}, {"vec", 1})
       .UnderAutocast(Autocast::kLowerOnGpu);
   AddMatmul(table, "aten.mm(Tensor self, Tensor mat2) -> Tensor", {"self", 2}, {"mat2", 2})

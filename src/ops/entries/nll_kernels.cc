@@ -1,6 +1,8 @@
 // The two kernels that autograd records for nll_loss and cross_entropy.
 #include "ops/entries/nll_kernels.h"
 
+#include "ops/entries/common/optional_tensors.h"
+
 namespace graphopt {
 namespace {
 
@@ -16,6 +18,8 @@ Targets ReadTargets(Builder& builder, const Invocation& call) {
   const Type& scores = call.tensor("self");
   if (scores.rank() != 2 || target.type().rank() != 1 || target.type().dtype != DType::kInt64)
     GiveUp("it takes no matrix with a class for each row");
+  CheckShape(call, "target", {scores.shape[0]});
+  CheckShape(call, "weight", {scores.shape[1]});
   const Term counts = target.Call("ne.Scalar", call["ignore_index"]);
   const Term classes = target.Where(counts);
   const Term weights =

@@ -4,6 +4,7 @@
 
 #include "ops/entries/common/images.h"
 #include "ops/entries/common/movement.h"
+#include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/resampling.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -123,7 +124,10 @@ void AddEdgePadding(OpTable& table, const std::string& name, int rank) {
       });
   Define(
       table, fmt::format("aten.{}_backward(Tensor grad_output, {}) -> Tensor", name, parameters),
-      [](const Invocation& call) { return WithImage(call, InputImage(call)); },
+      [](const Invocation& call) {
+        CheckShape(call, "grad_output", EdgeType(call).shape);
+        return WithImage(call, InputImage(call));
+      },
       [](const Term& grad, const Invocation& call) {
         Term sum = AtLeastFloat32(grad);
         for (const Margin& margin : Margins(call))

@@ -5,6 +5,7 @@
 
 #include "ops/entries/common/images.h"
 #include "ops/entries/common/lanes.h"
+#include "ops/entries/common/optional_tensors.h"
 #include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
@@ -12,7 +13,11 @@
 namespace graphopt {
 namespace {
 
-Results GradientType(const Invocation& call) { return {WithImage(call, InputImage(call))}; }
+Results GradientType(const Invocation& call) {
+  const Shape pooled = WithImage(call, PooledImage(call)).shape;
+  for (const char* name : {"grad_output", "indices"}) CheckShape(call, name, pooled);
+  return {WithImage(call, InputImage(call))};
+}
 
 Results MaxPoolType(const Invocation& call) {
   Results results(2, WithImage(call, PooledImage(call)));

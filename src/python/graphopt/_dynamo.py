@@ -62,7 +62,8 @@ def trace_model(
     args, kwargs = separate_repeats((args, kwargs))
     messages = dynamo_config.ignore_logging_functions | _message_functions()
     settings = dynamo_config.patch(allow_rnn=True, ignore_logging_functions=messages)
-    with settings, leaving_reshapes_unguarded():
+    # The outermost metrics context logs the settings as JSON, and PyTorch 2.11 fails on functions.
+    with get_metrics_context(), settings, leaving_reshapes_unguarded():
         captured, _ = run_dynamo(_call_between_marks, (model, args, kwargs), dynamic=dynamic)
     traced = captured.backend_input
     assert traced is not None, "the marks alone make a graph"

@@ -111,6 +111,19 @@ def _attributes(document: Mapping[str, Any]) -> list[Any]:
     ]
 
 
+def _refuse_lost_overlaps(text: str, nodes: list[Any], loaded: Mapping[str, Any]) -> None:
+    """Each tensor of a file has its own storage, so a write to one would not reach the other."""
+    firsts: dict[str, Any] = {}
+    for node in (nodes[i] for i in _core.written_inputs(text) if "alias_group" in nodes[i]):
+        first = firsts.setdefault(node["alias_group"], node)
+        if first is not node and (first["name"] in loaded or node["name"] in loaded):
+            a, b = (each.get("target", each["name"]) for each in (first, node))
+            raise ValueError(
+                f"{a!r} and {b!r} share storage that the graph writes, and no file says how they "
+                "overlap"
+            )
+
+
 def load(
     path: Path,
     weights: Path | None = None,
@@ -129,6 +142,7 @@ def load(
     nodes, attributes = placeholders(document), _attributes(document)
     by_name = {node["name"]: node for node in [*nodes, *attributes]}
     values = load_tensors(text, by_name, weights, inputs, allow_extra_weights)
+    _refuse_lost_overlaps(text, nodes, values)
     supplied = {n["target"]: values[n["name"]] for n in attributes if n["name"] in values}
     names = [node["name"] for node in nodes if node["name"] in values]
     return Program(text, [values[name] for name in names], supplied, names)

@@ -74,6 +74,7 @@ OTHERS = cases("""
     F.fold(f32(2, 8, 6), (3, 4), 2)
     f32(2, 3, values=[0.0, 2.0, 3.0, 0.0, 0.0, 1.0]).prod(1)
     torch._weight_norm(f32(3, 2, 4), f32(1, 1, 4), 2)
+    torch.vdot(f32(3), f32(3, gaps=True))
     aten.cdist(f32(3, 4), f32(5, 4), 1.0)
     aten.grid_sampler(f32(2, 3, 4, 5), f32(2, 3, 3, 2), 2, 2, True)
     aten.adaptive_max_pool2d(f32(2, 3, 7, 5), [3, 4])
@@ -87,6 +88,30 @@ def test_types_values_and_gradients(source):
     expect_types(source)
     expect_values(source)
     expect_derivative(source)
+
+
+CLASSES = "i64(4, values=[2, 0, -100, 1])"
+CHANCES = "f32(2, 2, values=[0.0, 1.0, 0.3, 0.9], order=(1, 0)), f32(2, 2, low=0, high=1)"
+
+
+@pytest.mark.parametrize("reduction", [0, 1, 2])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_kernels_that_autograd_records_for_losses(reduction, is_weighted):
+    def weight(length):
+        return f"f32({length}, low=1).detach()" if is_weighted else None
+
+    def grad(shape):
+        return "f32()" if reduction else f"f32({shape})"
+
+    operands = f"f32(4, 3, order=(1, 0)), {CLASSES}, {weight(3)}, {reduction}, -100"
+    for source in (
+        f"aten.nll_loss_forward.default({operands})",
+        f"aten.nll_loss_backward.default({grad('4')}, {operands}, f32(low=1))",
+        f"aten.binary_cross_entropy_backward.default({grad('2, 2')}, {CHANCES}, {weight(2)}, {reduction})",
+    ):
+        expect_types(source)
+        expect_values(source)
+    expect_derivative(f"aten.nll_loss_forward.default({operands})")
 
 
 @pytest.mark.parametrize(
@@ -180,7 +205,15 @@ def test_attention_with_dropout_draws_as_eager_does():
         ("F.glu(f32(2, 3))", "cannot be halved"),
         ("F.pixel_shuffle(f32(3, 2, 2), 2)", "no multiple of 4"),
         ("f32(3, 3).diagonal(0, 1, 1)", "two different axes"),
+        ("aten._adaptive_avg_pool2d_backward(f32(2), f32(1, 2, 4, 4))", "as many axes"),
+        ("aten.avg_pool2d_backward(f32(2, 3, 3), f32(2, 4, 4), [2], [2], [0], False, True, None)", "'grad_output' must be"),
+        ("aten.max_pool2d_with_indices_backward(f32(2), f32(2, 4, 4), [2], [2], [0], [1], False, i64(2, 2, 2))", "'grad_output' must be"),
+        ("aten.reflection_pad1d_backward(f32(5), f32(2, 3), [1, 1])", "'grad_output' must be"),
+        ("aten.upsample_nearest1d_backward(f32(1, 2, 4), [4], [1, 3, 2])", "'grad_output' must be"),
+        ("aten.embedding_dense_backward(f32(2, 3), i64(2), -1, -1, False)", "negative size"),
+        ("aten.embedding_dense_backward(f32(2, 3), i64(4), 5, -1, False)", "a row for each index"),
+        ("aten.nll_loss_forward(f32(4, 3), i64(2, low=0), None, 1, -100)", "'target' must be"),
     ],
-)
+)  # fmt: skip
 def test_refusal(source, cause):
     expect_refusal(source, cause)
