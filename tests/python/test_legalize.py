@@ -204,6 +204,19 @@ def test_a_stable_sort_needs_no_stable_kernel():
     assert torch.equal(actual[0].signbit(), sorts(x)[0].signbit())
 
 
+def test_a_traced_interpolation_runs_and_legalizes(tmp_path):
+    def resize(x):
+        return F.interpolate(x, scale_factor=1.5, mode="bilinear")
+
+    x = torch.randn(1, 2, 3, 4, requires_grad=True)
+    files = Files.of_model(tmp_path, resize, (x,), training=True)
+    legal = files.fold("--legalize", "core_aten", "--check")
+    assert not outside_core_aten(legal.targets())
+    resize(x).sum().backward()
+    for each in (files, legal):
+        assert_close(each.run(), {"0": resize(x), "grad.x": x.grad})
+
+
 def test_sizes_may_be_symbolic():
     def function(x):
         return (

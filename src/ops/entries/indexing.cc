@@ -8,6 +8,7 @@
 #include "ops/entries/common/definitions.h"
 #include "ops/entries/common/elementwise.h"
 #include "ops/entries/common/movement.h"
+#include "ops/entries/common/overloads.h"
 #include "ops/entries/entries.h"
 #include "ops/rules.h"
 
@@ -234,6 +235,14 @@ void AddAdvancedIndexing(OpTable& table) {
           .Derived("values",
                    [](const Pullback& p) { return p.grad().Call("index.Tensor", p["indices"]); })
           .Is(Trait::kChecksData));
+  // Tracing writes interpolation in these, which skip the check of their indices.
+  table.Add("aten._unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor")
+      .TrainedAs(ForwardTo("index.Tensor"));
+  table
+      .Add(
+          "aten._unsafe_index_put(Tensor self, Tensor?[] indices, Tensor values, "
+          "bool accumulate=False) -> Tensor")
+      .TrainedAs(ForwardTo("index_put"));
   AddMovement(table,
               "aten._unsafe_masked_index_put_accumulate(Tensor self, Tensor mask, "
               "Tensor?[] indices, Tensor values) -> Tensor",
