@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "passes/budget/repetition.h"
+
 namespace graphopt {
 namespace {
 
@@ -249,6 +251,7 @@ std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor, doubl
     sides[kForward].linked[link.sent].push_back(link.received);
     sides[kBackward].linked[link.received].push_back(link.sent);
   }
+  sides[kForward].taken = MustSaveCalls(context);
   std::vector<RowChain> chains;
   int64_t room =
       kMaxAddedCalls / (context.backend().behaviour.fuses_pointwise ? kCompileFactor : 1);

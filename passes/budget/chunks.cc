@@ -87,7 +87,13 @@ class Unroller {
     if (op.layout_kind == LayoutKind::kReshape && !op.is(Trait::kCopy))
       return rewriter_.Reshape(args.front(), shape);
     if (const int size = op.schema.Find("size"); size >= 0) args[size] = Arg::List(shape);
-    if (IsMeanLoss(id)) args[op.schema.Find("reduction")] = kSumReduction;
+    if (IsMeanLoss(id)) {
+      args[op.schema.Find("reduction")] = kSumReduction;
+      for (Arg& arg : args) {  // The sum can overflow where the mean would not.
+        if (arg.is<Ref>() && rewriter_.tensor(arg).dtype == DType::kFloat16)
+          arg = rewriter_.Cast(arg, DType::kFloat32);
+      }
+    }
     return rewriter_.Emit(op, std::move(args));
   }
 

@@ -96,6 +96,22 @@ void ExplainKept(PassContext& context, const TrainingStep& step, const Timeline&
   }
 }
 
+void WarnOfUnknownSizes(PassContext& context) {
+  for (Unit& unit : context.units() | std::views::take(2)) {
+    const Graph& graph = unit.graph;
+    const auto is_unknown = [&](ValueId value) {
+      return graph.type(value).kind == Type::Kind::kUnknown && graph.has_uses(value);
+    };
+    for (const NodeId id : graph.nodes()) {
+      if (!graph[id].is_call() || std::ranges::none_of(graph.results(id), is_unknown)) continue;
+      return context.Warn(
+          fmt::format("memory_budget may be exceeded: it leaves out values of unknown size, such "
+                      "as the result of {}",
+                      Blame(context.module(), unit).Call(id)));
+    }
+  }
+}
+
 void PlanMemory(PassContext& context) {
   const auto& text = context.settings().Get<std::string>("memory_budget");
   const MemoryBudget budget = MemoryBudget::Parse(text);
@@ -108,6 +124,7 @@ void PlanMemory(PassContext& context) {
   if (context.settings().Get<bool>("legalize_ops"))
     Fail("memory_budget cannot go with legalize, whose expansions would change the peak");
 
+  WarnOfUnknownSizes(context);
   const MemoryPlanner planner(context);
   const bool is_part = context.option<bool>("is_part_of_step");
   double bytes = INFINITY;
@@ -148,20 +165,23 @@ void PlanMemory(PassContext& context) {
 }  // namespace
 
 Pass MakePlanMemory() {
-  return {.name = "plan_memory",
-          .summary = "Recomputes, packs and chunks until a training step fits memory_budget",
+  return {
+      .name = "plan_memory",
+      .summary = "Recomputes, packs and chunks until a training step fits memory_budget",
 
-          .numerics = Numerics::kReassociating,
-          .options =
-              {{"is_part_of_step", false,
-                "Other graphs run in the same step, so take the least plan; PyTorch detects it"}},
-          .reasons = {kFitsBudget, kCannotRecompute},
-          .run = PlanMemory,
-          .kind = Pass::Kind::kStoringSavedValues,
-          .is_opt_in = true,
-          .enabled_by = "memory_budget",
-          .runs_once = true,
-          .needs_normal_form = true};
+      .numerics = Numerics::kReassociating,
+      .options = {{"is_part_of_step", false,
+                   "Other graphs run in the same step, so take the least plan; PyTorch detects it"},
+                  {"must_save", std::string(),
+                   "The values that are neither recomputed nor chunked; PyTorch lists those that a "
+                   "selective checkpoint marks MUST_SAVE"}},
+      .reasons = {kFitsBudget, kCannotRecompute},
+      .run = PlanMemory,
+      .kind = Pass::Kind::kStoringSavedValues,
+      .is_opt_in = true,
+      .enabled_by = "memory_budget",
+      .runs_once = true,
+      .needs_normal_form = true};
 }
 
 }  // namespace graphopt

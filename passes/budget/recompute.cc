@@ -29,8 +29,9 @@ class Recomputer {
       const TrainingStep::Call& call = step_.calls[index];
       repeats_[index] = call.twin;
       if (timeline_.repeat_times[index] == Timeline::kNever || call.twin) continue;
-      // Only rewrite_limit stops it, and what has been done by then stands by itself.
+      // If it stops, as at rewrite_limit, what has been done by then stands by itself.
       if (!editor_.Try(SubjectOf(call), [&] { return Repeat(index); })) {
+        context_.Warn("memory_budget may be exceeded: only a part of its plan was applied");
         repeats_[index] = {};
         break;
       }

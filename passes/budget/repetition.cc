@@ -1,6 +1,7 @@
 #include "passes/budget/repetition.h"
 
 #include <algorithm>
+#include <set>
 
 namespace graphopt {
 namespace {
@@ -69,6 +70,22 @@ bool BackwardHasItsSizes(PassContext& context, const Node& node) {
 }
 
 }  // namespace
+
+absl::flat_hash_set<NodeId> MustSaveCalls(PassContext& context) {
+  const Graph& graph = context.module().graph;
+  const std::vector<std::string> list = SplitList(context.option<std::string>("must_save"));
+  const std::set<std::string_view> names(list.begin(), list.end());
+  absl::flat_hash_set<NodeId> calls;
+  for (const NodeId id : graph.nodes()) {
+    const auto is_named = [&](ValueId result) { return names.contains(graph.label(result).name); };
+    if (!names.contains(graph[id].label.name) && std::ranges::none_of(graph.results(id), is_named))
+      continue;
+    NodeId maker = id;
+    while (const ValueId viewed = ViewedOperand(graph, maker)) maker = graph.producer(viewed);
+    calls.insert(maker);
+  }
+  return calls;
+}
 
 Repetition RepetitionOf(PassContext& context, NodeId id) {
   const Graph& graph = context.module().graph;

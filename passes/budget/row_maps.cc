@@ -32,7 +32,7 @@ class Mapper {
     } else if (name == "permute") {
       const std::vector<int> order = call_.axes("dims");
       for (int axis = 0; axis < result_.rank(); ++axis) maps_.push_back({{order[axis]}, {axis}});
-    } else if (name.starts_with("nll_loss_")) {
+    } else if (name == "nll_loss_forward" || name == "nll_loss_backward") {
       AddLoss();
     } else if (op.is(Trait::kReduction) || op.layout_kind == LayoutKind::kSlice || name == "cat" ||
                name == "gather" || name.starts_with("scatter") ||

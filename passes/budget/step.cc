@@ -31,7 +31,8 @@ class Reader {
         step_(step),
         editor_(context),
         forward_(context.module().graph),
-        backward_(context.module().backward->graph) {}
+        backward_(context.module().backward->graph),
+        must_save_(MustSaveCalls(context)) {}
 
   void Read() {
     for (const NodeId id : forward_.nodes()) ReadForward(id);
@@ -55,7 +56,9 @@ class Reader {
   void AddNode(const Graph& graph, NodeId id, SideTable<ValueId, Index>& indices,
                Storage& storage) {
     const bool is_call = graph[id].is_call() || id == graph.last();
-    const ValueId viewed = ViewedOperand(graph, id);
+    ValueId viewed = ViewedOperand(graph, id);
+    // A view of a value whose type is unknown stands for the buffer that this lacks.
+    if (viewed && indices[viewed].buffer == kNone) viewed = {};
     TrainingStep::Call call{.node = id, .is_pure = EffectsOf(graph, id).is_pure()};
     for (const ValueId result : graph.results(id)) {
       if (viewed || !graph.type(result).is_tensor()) {
@@ -86,7 +89,9 @@ class Reader {
     const size_t calls = step_.calls.size();
     AddNode(forward_, id, step_.of_forward, editor_.forward().facts().storage());
     if (!forward_[id].is_call()) return;
-    Repetition repetition = RepetitionOf(context_, id);
+    Repetition repetition = must_save_.contains(id)
+                                ? Repetition{.obstacle = "is marked as one that must be saved"}
+                                : RepetitionOf(context_, id);
     const bool is_view = step_.calls.size() == calls;
     if (repetition.results > 0 && repetition.call == nullptr)
       expressions_.try_emplace({KeyOf(forward_[id]), repetition.operands}, id);
@@ -204,6 +209,7 @@ class Reader {
   TrainingStep& step_;
   PairEditor editor_;
   const Graph &forward_, &backward_;
+  const absl::flat_hash_set<NodeId> must_save_;
   absl::flat_hash_map<Expression, NodeId> expressions_;
   SideTable<ValueId, ValueId> in_forward_;
 };

@@ -1,5 +1,6 @@
 """Steps keep to their budgets, by PyTorch's own count of what it allocates, with eager's results."""
 
+import functools
 import itertools
 import json
 import re
@@ -11,7 +12,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import build_tree
 import graphopt
@@ -162,10 +163,66 @@ def test_autocast_adds_its_chunks_up_in_float32():
 def test_the_users_checkpoints_are_respected():
     model = Language(6, around=lambda block, x: checkpoint(block, x, use_reentrant=False))
     x = tokens()
-    unplanned = peak_of(planned(model, ""), model, x)
+    unplanned = peak_of(planned(model, None), model, x)
     call = planned(model, "1GB")
     assert peak_of(call, model, x) <= unplanned
     expect_like(call, model, model, x)
+
+
+@pytest.mark.parametrize("is_module", [False, True])
+def test_what_a_selective_checkpoint_must_save_is_not_recomputed(is_module):
+    policy = functools.partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+
+    class Selective(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights = nn.ParameterList(torch.randn(8, 8) / 3 for _ in range(8))
+
+        def layers(self, x):
+            for weight in self.weights:
+                x = (x @ weight).sin()
+            return x
+
+        def forward(self, x):
+            return checkpoint(self.layers, x, use_reentrant=False, context_fn=policy).mean()
+
+    def matmul_flops(call):
+        with torch.profiler.profile(with_flops=True) as profile:
+            gradients(call, model, x)
+        return sum(event.flops for event in profile.events() if "mm" in event.name)
+
+    model, x = Selective(), torch.randn(512, 8)
+    options = {"memory_budget": "min", "strict": True}
+    call = (
+        graphopt.optimize_module(model, x, options=options) if is_module else planned(model, "min")
+    )
+    expect_like(call, model, model, x)
+    assert matmul_flops(call) == matmul_flops(lambda x: model.layers(x).mean())
+
+
+def test_a_mean_loss_in_float16_does_not_overflow_in_chunks():
+    def loss(x):
+        return F.cross_entropy(model(x), torch.arange(len(x)) % 64)
+
+    model, x = nn.Linear(4, 64).half(), 2000 * torch.randn(2048, 4).half()
+    call = planned(loss, "min")
+    assert peak_of(call, model, x) < 0.5 * peak_of(loss, model, x)
+    exact = F.cross_entropy(model(x).float(), torch.arange(len(x)) % 64)
+    torch.testing.assert_close(call(x).float(), exact, rtol=1e-2, atol=0)
+
+
+def test_it_warns_of_what_it_cannot_count():
+    def routed(x):
+        return model(x[x[:, 0] > 0]).sin().sum()
+
+    model, x = nn.Linear(8, 8), torch.randn(64, 8)
+    with (
+        torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True),
+        pytest.warns(UserWarning, match="memory_budget may be exceeded"),
+    ):
+        expect_like(planned(routed, "min"), routed, model, x)
+    with pytest.warns(UserWarning, match="may exceed its memory_budget"):
+        graphopt.optimize_module(nn.LSTM(8, 8), x, options={"memory_budget": "1kB"})
 
 
 def test_with_graph_breaks_each_graph_takes_its_least():

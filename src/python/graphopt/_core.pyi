@@ -53,6 +53,7 @@ class Run:
     def decisions(self) -> dict[str, str]:
         """With a tuning table: each decision that came up, and its policy."""
 
+    def warnings(self) -> list[str]: ...
     def idle_requests(self) -> list[str]:
         """A warning for each lossy pass, or tuning table, that had no effect."""
     def reached_limit(self) -> str | None:

@@ -156,6 +156,8 @@ def _spell(path: str, value: Any) -> str:
     if path == "rules":
         return _spell_rules(value if isinstance(value, list | tuple) else [value])
     match value:
+        case None if path == "memory_budget":
+            return ""
         case bool():
             return str(value).lower()
         case int() | float() | str():

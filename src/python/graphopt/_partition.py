@@ -25,12 +25,21 @@ def partition(
     unsaved = _storages(placeholders) - _storages([placeholders[i] for i in weights])
     calls = [node for node in joint.graph.nodes if node.op == "call_function"]
     for node in calls:
+        # From here on, the partitioner's own marks look like those of the user's policy.
+        if node.meta.get("recompute") == CheckpointPolicy.MUST_SAVE and "ac_graph_id" in node.meta:
+            node.meta["must_save"] = True
         if is_backward(node) and not _is_view_or_size(node):
             unsaved -= _storages(node.all_input_nodes)
     for node in calls:
         if not unsaved.isdisjoint(_storages(node.all_input_nodes)) and not _is_view_or_size(node):
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)  # A checkpoint decides.
     return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def must_save_options(forward: GraphModule) -> list[tuple[str, str]]:
+    """Tells the memory planner what the user's selective checkpoints must save."""
+    names = [node.name for node in forward.graph.nodes if node.meta.get("must_save")]
+    return [("plan_memory.must_save", ",".join(names))] if names else []
 
 
 def is_backward(node: Node) -> bool:

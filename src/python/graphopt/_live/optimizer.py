@@ -22,6 +22,7 @@ from graphopt._live.trace_log import is_tracing
 from graphopt._logs import log, run_logged
 from graphopt._modes import ModeState
 from graphopt._options import Options
+from graphopt._partition import must_save_options
 
 _UNDER_DYNAMO = ("assume_torch_compile", "true")
 _NO_REGIONS = ("fuse_tiles", "false")
@@ -146,12 +147,15 @@ class Optimizer:
             descriptions = [Description(tables, m, ModeState()) for m in (forward, backward)]
             for description in descriptions:
                 self._optimize_subgraphs(description, artifacts)
-            if self._options.has_memory_budget:  # The plan may save weights that PyTorch did not.
+            overrides = [_UNDER_DYNAMO]
+            if self._options.has_memory_budget:
+                overrides += must_save_options(forward)
+                # The plan may save weights that PyTorch did not.
                 for position in partitioning.get("static_lifetime_input_indices") or ():
                     descriptions[0].nodes[position]["role"] = "parameter"
             saved = SavedValues(descriptions[0], descriptions[1], partitioning["num_fwd_outputs"])
             document = tables.document(saved.describe())
-            run, optimized, edits = self._run(document, artifacts, [_UNDER_DYNAMO])
+            run, optimized, edits = self._run(document, artifacts, overrides)
             graphs = {"forward": forward.graph, "backward": backward.graph}
             editors = [
                 Editor(descriptions[i], optimized[part], edits[i], self._decompositions)

@@ -15,6 +15,7 @@ from graphopt._export import export_pair
 from graphopt._logs import run_logged
 from graphopt._module.graph import before_backward
 from graphopt._options import BudgetError, Options
+from graphopt._partition import must_save_options
 from graphopt._torch import BackendInput
 from graphopt._training import TrainingModule
 
@@ -33,9 +34,10 @@ class PlannedGraph:
 
     def __init__(self, traced: BackendInput, model: Module, options: Options) -> None:
         trace = trace_as_it_is(traced, model)
-        export = export_pair(trace_training(trace), trace.inputs, trace.module_paths)
+        pair = trace_training(trace)
+        export = export_pair(pair, trace.inputs, trace.module_paths)
         self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
-        pairs = [("batch_dropout", "false"), *options.pairs]
+        pairs = [("batch_dropout", "false"), *must_save_options(pair.forward), *options.pairs]
         try:
             run = run_logged(json.dumps(export.document), pairs, options.plugins, is_traced=True)
         except ValueError as error:

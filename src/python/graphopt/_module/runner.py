@@ -159,7 +159,10 @@ class Runner:
         if (reason := str(error)) not in self.reasons:
             self.reasons.append(reason)
             message = f"graphopt cannot capture this call of {type(model).__name__}, so it runs "
-            warnings.warn(f"{message}eagerly, around optimized submodules: {reason}", stacklevel=1)
+            message += "eagerly, around optimized submodules"
+            if self.options.has_memory_budget:
+                message += ", and may exceed its memory_budget"
+            warnings.warn(f"{message}: {reason}", stacklevel=1)
 
 
 class Part:
