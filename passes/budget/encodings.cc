@@ -99,7 +99,13 @@ void Encode(PassContext& context, TrainingStep& step, const Timeline& timeline) 
   };
   if (AllowsFp8(context)) {
     const auto running = RunAsFp8Pass(context);
+    const size_t remarks = context.remarks().size();
     SaveInFp8(context, [&](ValueId sent) { return encoding_of(sent) == Encoding::kFp8; });
+    const Graph& graph = context.module().graph;
+    if (context.remarks().size() == remarks) {
+      context.Report(context.pass(), graph[graph.last()].label,
+                     Missed(kUnprofitable, "the fastest plan within memory_budget is lossless"));
+    }
   }
   PairEditor editor(context);
   for (const Link& link : editor.Links()) {
