@@ -9,6 +9,12 @@ namespace {
 // A number that the rule mentions is special up to the first, and beyond the second is a mask's.
 constexpr double kModerate = 16, kHuge = 1e6;
 
+// Beyond this magnitude, exp gives infinity or zero.
+double RangeOfExp(DType dtype) {
+  if (dtype == DType::kFloat16) return 18;
+  return dtype == DType::kFloat64 ? 745 : 104;
+}
+
 class Drawer {
  public:
   Drawer(const Example& example, Flavour flavour, Rng& rng) : flavour_(flavour), rng_(rng) {
@@ -57,6 +63,8 @@ class Drawer {
         return DrawLarge(dtype == DType::kFloat64 ? 8 : 1);  // There exp overflows at 710.
       case Flavour::kTiny:
         return Between(-1e-3, 1e-3);
+      case Flavour::kFar:
+        return far_ * RangeOfExp(dtype) + Between(-3, 3);
       default:
         return Between(-3, 3);
     }
@@ -66,6 +74,7 @@ class Drawer {
     if (dtype == DType::kBool || flavour_ == Flavour::kPositive)
       return static_cast<double>(Below(2));
     if (flavour_ == Flavour::kLarge) return std::round(DrawLarge());
+    if (flavour_ == Flavour::kFar) return std::round(Signed(std::exp2(Between(0, far_bits_))));
     if (flavour_ == Flavour::kSpecial) return std::round(Signed(Pick(special_)));
     return std::floor(Between(flavour_ == Flavour::kTiny ? 1 : -5, 6));
   }
@@ -75,6 +84,8 @@ class Drawer {
   Elements special_ = {0, 0, 1, 2}, large_;
   double positive_scale_ = Pick({1, 1, 3});
   double large_limit_ = Pick({30, 200, 200, 200});  // In float32, exp overflows at 89.
+  double far_ = Signed(Between(1.2, 1.5));
+  double far_bits_ = Pick({26, 40, 40});  // Products of the first are still exact in a double.
 };
 
 }  // namespace

@@ -17,8 +17,9 @@ enum class Flavour : uint8_t {
   kOneNonFinite,
   kLarge,
   kTiny,
+  kFar,  // Floats lie close together, where exp overflows or vanishes. Integers are huge.
 };
-inline constexpr size_t kFlavours = 8;
+inline constexpr size_t kFlavours = 9;
 
 struct Data {
   Flavour flavour;

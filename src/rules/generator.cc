@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <set>
 
 namespace graphopt::rules {
 namespace {
@@ -15,6 +16,41 @@ constexpr size_t kExamplesPerVariable = 24, kMaxExamples = 120;
 constexpr size_t kAttemptsPerExample = 24, kMaxAttempts = 12000, kRepairs = 24;
 constexpr double kUsualElements = 1 << 13, kMaxExampleElements = 1 << 22;
 constexpr int kMaxExampleRank = 4;
+constexpr double kLeastBound = 32, kMaxLongElements = 1 << 18;
+constexpr size_t kLengthenedExamples = 8, kExamplesPerBound = 6, kMaxBounds = 4;
+
+// The large integers that may count positions, as in `x[:4096]`.
+std::set<int64_t> BoundsOf(const Rule& rule, const OpTable& ops) {
+  std::set<int64_t> bounds;
+  const auto collect = [&](const Arg& leaf) {
+    const double bound = leaf.is<Size>() && IsNumber(leaf) ? std::abs(ToNumber(leaf)) : 0;
+    if (bound >= kLeastBound && bound < kMaxLongElements)
+      bounds.insert(static_cast<int64_t>(bound));
+  };
+  for (const Step& step : rule.steps | std::views::drop(rule.pattern.begin)) {
+    if (step.kind != Step::Kind::kCall ||
+        std::ranges::any_of(ops.Named(CanonicalTarget(step.syntax.kind, step.syntax.target)),
+                            [](const Op* op) { return op->is(Trait::kPointwise); }))
+      continue;
+    for (const Arg& arg : step.syntax.args) arg.ForEachLeaf(collect);
+    for (const auto& [keyword, arg] : step.syntax.kwargs) arg.ForEachLeaf(collect);
+  }
+  return bounds;
+}
+
+// With this size on one axis, or in place of one size everywhere.
+std::vector<Example> Lengthened(const Example& example, int64_t size) {
+  std::vector<Example> longer;
+  for (size_t tensor = 0; tensor < example.tensors.size(); ++tensor) {
+    for (int axis = example.tensors[tensor].rank(); axis-- > 0;) {
+      Type& type = longer.emplace_back(example).tensors[tensor];
+      type.shape[axis] = size;
+      type.strides = ContiguousStrides(type.shape);
+    }
+  }
+  for (const int64_t from : example.Sizes()) longer.push_back(example.Resized(from, size));
+  return longer;
+}
 
 class Generator {
  public:
@@ -45,6 +81,8 @@ class Generator {
                       refusal_));
     }
     std::ranges::stable_sort(examples_, {}, &Example::CountElements);
+    const std::set<int64_t> bounds = BoundsOf(rule_, ops_);
+    for (const int64_t bound : bounds | std::views::take(kMaxBounds)) Exceed(bound);
     return std::move(examples_);
   }
 
@@ -82,8 +120,7 @@ class Generator {
       }
       return typed.refused_at;
     }
-    const bool is_new = seen_.insert(fmt::to_string(fmt::join(example.Describe(), ","))).second;
-    is_new ? examples_.push_back(example) : void(++repeats_);
+    IsNew(example) ? examples_.push_back(example) : void(++repeats_);
     return std::nullopt;
   }
 
@@ -131,6 +168,30 @@ class Generator {
       });
     }
     Offer(example);
+  }
+
+  // Chance seldom finds a size beyond a large bound, and on the axis that it bounds.
+  void Exceed(int64_t bound) {
+    const size_t before = examples_.size();
+    for (size_t i = 0; i < std::min(before, kLengthenedExamples); ++i) {
+      for (Example& longer : Lengthened(examples_[i], bound + 2)) {
+        if (examples_.size() == before + kExamplesPerBound) return;
+        if (IsAffordable(longer) && IsNew(longer)) examples_.push_back(std::move(longer));
+      }
+    }
+  }
+
+  bool IsAffordable(const Example& example) const {
+    if (example.CountElements() > kMaxLongElements) return false;
+    const TypedPattern typed(ops_, example);
+    return !typed.refusal && std::ranges::all_of(rule_.pattern.steps(), [&](StepId id) {
+      const Ref* result = typed.bindings.Get(id).get_if<Ref>();
+      return result == nullptr || typed.type(*result).numel().Estimate() <= kMaxLongElements;
+    });
+  }
+
+  bool IsNew(const Example& example) {
+    return seen_.insert(fmt::to_string(fmt::join(example.Describe(), ","))).second;
   }
 
   int64_t DrawSize() {

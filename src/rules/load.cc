@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "formats/files.h"
 #include "rules/forms.h"
@@ -34,6 +35,13 @@ void CheckUnknownCalls(const Rule& rule, const OpTable& ops) {
                 fmt::format("{} is unknown, so the replacement must return its results as they are",
                             rule[id].syntax.target));
   }
+}
+
+bool HoldsIfFinite(Rule& rule, const OpTable& ops, const std::vector<Example>& examples) {
+  if (std::exchange(rule.assumes_finite, true)) return false;
+  const Verdict verdict = Check(ops, examples);  // They refer to the rule.
+  rule.assumes_finite = false;
+  return verdict.counterexample.empty() && verdict.trials > 0;
 }
 
 }  // namespace
@@ -94,6 +102,10 @@ std::vector<CheckedRule> CheckRules(const std::vector<Source>& sources, const Op
     const std::vector<Example> examples = GenerateExamples(rule, ops);
     LearnForms(rule, ops, examples);
     Verdict verdict = Check(ops, examples);
+    if (!verdict.counterexample.empty() && HoldsIfFinite(rule, ops, examples)) {
+      verdict.counterexample.emplace_back(
+          "It holds where inputs and results are finite. If yours are, mark it @finite");
+    }
     checked.push_back({std::move(rule), std::move(verdict)});
   }
   return checked;

@@ -134,7 +134,7 @@ void InferSorts(Rule& rule, const OpTable& ops) {
   }
 }
 
-void CheckCall(Rule& rule, StepId id, const OpTable& ops) {
+void CheckCall(const Rule& rule, StepId id, const OpTable& ops) {
   const Step& step = rule[id];
   if (IsUnknownCall(step, ops)) {
     if (!step.syntax.target.starts_with("torch.ops.")) RefuseOp(rule, step);
@@ -149,8 +149,6 @@ void CheckCall(Rule& rule, StepId id, const OpTable& ops) {
   for (const Op* op : ops.Named(CanonicalTarget(step.syntax.kind, step.syntax.target))) {
     if (op->name.starts_with("as_strided"))
       rule.Refuse(step.offset, "a rule holds for any strides, so it cannot call as_strided");
-    // PyTorch's own attention kernels disagree on infinities, and on rows that are all masked.
-    rule.assumes_finite |= op->is(Trait::kAttention) && rule.numerics != Numerics::kBitExact;
   }
 }
 

@@ -14,6 +14,7 @@ namespace graphopt::rules {
 namespace {
 
 bool IsFinite(double element) { return std::isfinite(element); }
+bool IsSmallHalf(double x) { return std::abs(x) <= 4 && 2 * x == std::round(2 * x); }
 
 }  // namespace
 
@@ -82,10 +83,12 @@ void Tape::Observe(const Args& args, const Value& result) {
     coarsest = dtype;
   has_float16 |= dtype == DType::kFloat16;
   Elements& elements = *result.tensor.storage;
-  if (const auto [share, rng] = shake_; rng != nullptr) {
+  if (const auto [share, rng, keeps_ties] = shake_; rng != nullptr) {
     const Elements moves = rng->Uniform(std::ssize(elements), 1 - share, 1 + share);
-    for (size_t i = 0; i < elements.size(); ++i)
-      elements[i] = RoundTo(dtype, elements[i] * moves[i]);
+    for (size_t i = 0; i < elements.size(); ++i) {
+      if (!keeps_ties || !IsSmallHalf(elements[i]))
+        elements[i] = RoundTo(dtype, elements[i] * moves[i]);
+    }
   }
   has_subnormal |= std::ranges::any_of(elements, [&](double x) {
     return x != 0 && std::abs(x) < (dtype == DType::kFloat64 ? DBL_MIN : FLT_MIN);

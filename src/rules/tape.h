@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "eval/machine.h"
@@ -25,7 +26,8 @@ class Tape final : public Builder {
   std::vector<std::optional<Elements>> Gradients(Ref result, const Elements& tangent, size_t count);
 
   // Moves each new float by up to this share of itself, as rounding in another order would.
-  void ShakeBy(double share, Rng& rng) { shake_ = {share, &rng}; }
+  // Among numbers that were chosen to tie, small halves and integers are taken to be exact.
+  void ShakeBy(double share, Rng& rng, bool keeps_ties) { shake_ = {share, &rng, keeps_ties}; }
 
   // What the calls so far have met.
   DType coarsest = DType::kFloat64;
@@ -45,7 +47,7 @@ class Tape final : public Builder {
 
   ReferenceMachine& machine_;
   Mode mode_;
-  std::pair<double, Rng*> shake_ = {0, nullptr};
+  std::tuple<double, Rng*, bool> shake_ = {0, nullptr, false};
   std::deque<Value> values_;
   std::vector<Record> records_;
 };

@@ -79,7 +79,7 @@ class Trial {
 
   Finding Run() && {
     if (!RunSide(pattern_, rule_.pattern) || IsVoid()) return std::move(finding_);
-    if (!RunSide(replacement_, rule_.replacement)) return std::move(finding_);
+    if (!RunSide(replacement_, rule_.replacement) || HasOverflowed()) return std::move(finding_);
     const size_t count = rule_.pattern.results.size();
     for (size_t i = 0; i < count && finding_.difference.empty(); ++i) CompareResult(i);
     finding_.is_in_gradient = finding_.difference.empty();
@@ -93,9 +93,7 @@ class Trial {
 
  private:
   bool is_exact() const { return rule_.numerics == Numerics::kBitExact; }
-  bool is_extreme() const {
-    return data_.flavour == Flavour::kLarge || data_.flavour == Flavour::kTiny;
-  }
+  bool is_extreme() const { return data_.flavour >= Flavour::kLarge; }
   bool has_exact_data() const { return data_.flavour >= Flavour::kSpecial && !is_extreme(); }
 
   bool RunSide(Side& side, const Block& block) {
@@ -118,9 +116,12 @@ class Trial {
   bool HasOverflowed() const {
     const Tape& tape = pattern_.tape;
     if (is_exact()) return false;
+    // In float16, any product of large numbers is near overflow, and any of tiny ones is subnormal.
+    const bool leaves_float16 =
+        tape.has_float16 && (data_.flavour == Flavour::kTiny ||
+                             (data_.flavour == Flavour::kLarge && replacement_.tape.made_infinity));
     if (is_extreme())
-      return tape.made_infinity || tape.made_nan || tape.has_subnormal ||
-             ByteWidth(tape.coarsest) < 4;
+      return tape.made_infinity || tape.made_nan || tape.has_subnormal || leaves_float16;
     return tape.made_infinity && (tape.has_float16 || !has_exact_data());
   }
 
@@ -196,7 +197,8 @@ class Trial {
       largest = std::max(largest, std::abs(element));
     if (rule_.numerics == Numerics::kLossy) return kQuantizedError * (largest + 1);
     const double tolerance = ToleranceOf(Type::Tensor(pattern_.tape.coarsest, {}));
-    return std::max(tolerance, kLeastTolerance) * (largest + kFloorShare);
+    const bool is_coarser = replacement_.tape.coarsest != pattern_.tape.coarsest;
+    return std::max(tolerance, is_coarser ? 0 : kLeastTolerance) * (largest + kFloorShare);
   }
 
   // Infinite if only one is finite. Which of inf and NaN an infinity leads to depends on the order.
@@ -244,7 +246,7 @@ class Trial {
     for (int run = 0; run < 2 * kShakenRuns; ++run) {
       const bool is_pattern = run % 2 == 0;
       Side side(example_, data_, machine_);
-      side.tape.ShakeBy(LastPlace(dtype), rng);
+      side.tape.ShakeBy(LastPlace(dtype), rng, has_exact_data());
       try {
         side.Run(is_pattern ? rule_.pattern : rule_.replacement);
         const Elements moved =

@@ -23,6 +23,10 @@ def verify(tmp_path):
     return run
 
 
+ATTENTION_HEAD = "(q: [b, m, d], k: [b, n, d], v: [b, n, d], mask: floating[m, n])"
+ATTENTION_PARTS = "softmax(q @ k.mT + mask, -1) @ v"
+ATTENTION = "scaled_dot_product_attention(q, k, v, mask, scale=1.0)"
+
 # Each with what its counterexample must show.
 WRONG = {
     "dropped alpha": ("(x, y, a: float)", "add(x, y, alpha=a)", "x + y", "a = "),
@@ -42,7 +46,7 @@ WRONG = {
     "bias that broadcasts": ("(x, w, b)", "mm(x, w) + b", "addmm(b, x, w)", "raises"),
     "halves of integers": ("(x: floating|integer)", "x / 2 * 2", "x * 1", "x: i"),
     "truncation for floor": ("(x: i64)", "x // 2", 'div(x, 2, rounding_mode="trunc")', "= -1"),
-    "integers that wrap": ("(x: integer)", "x * 2 // 2", "x + 0", "8["),
+    "integers that wrap": ("(x: integer)", "x * 2 // 2", "x + 0", "x: i16[]"),
     "adding flags": ("(x: any)", "x + x", "x * 2", "x: bool[]"),
     "x over x": ("(x)", "x / x", "x * 0 + 1", "x: f32[] = 0"),
     "cancelled factor": ("(x: [n], y: [n])", "x * y / y", "x + 0 * y", "y: f32[1] = [0]"),
@@ -64,6 +68,19 @@ WRONG = {
     "negative scale": ("(x, s: float)", "relu(x * s)", "relu(x) * s", "s = "),
     "dropped eps": ("(x)", "x * rsqrt(x * x + 1e-12)", "x * rsqrt(x * x)", "x: f"),
     "unstable softmax": ("(x: [n]) @finite", "softmax(x, 0)", "exp(x) / sum(exp(x))", "nan"),
+    "unstable in bf16": ("(x: bf16[n]) @finite", "softmax(x, 0)", "exp(x) / sum(exp(x))", "nan"),
+    "unstable in f16": ("(x: f16[n]) @finite", "softmax(x, 0)", "exp(x) / sum(exp(x))", "nan"),
+    "threshold in bf16": ("(x: bf16) @finite", "clamp(x, max=50)", "x * 1", "is 50 in the pattern"),
+    "through float": ("(x: f64)", "x * 2", "(x.float() * 2).double()", "the result"),
+    "integers through short": ("(x: i64)", "x + 1", "(x.short() + 1).long()", "the result"),
+    "integers through int": ("(x: i64)", "x + 1", "(x.int() + 1).long()", "the result"),
+    "integers through float": ("(x: i64)", "x // 3", "floor(x / 3).long()", "the result"),
+    "wide integers that wrap": ("(x: i32)", "x * 2 // 2", "x + 0", "the result"),
+    "halves rounded up": ("(x: f32)", "round(x)", "floor(x + 0.5)", "x: f32[] = "),
+    "very long tensors": ("(x: [n])", "sum(x[:10000])", "sum(x)", "f32[10001]"),
+    "a wide window": ("(x: [m, n])", "tril(x, 4096)", "x * 1", "f32[1, 4098]"),
+    "masked rows": (ATTENTION_HEAD, ATTENTION_PARTS, ATTENTION, "mark it @finite"),
+    "masked rows in parts": (ATTENTION_HEAD, ATTENTION, ATTENTION_PARTS, "mark it @finite"),
     "commuted matmul": ("(a: [n, n], b: [n, n])", "a @ b", "b @ a", "f32[2, 2]"),
     "biased variance": ("(x: [n])", "var(x)", "var(x, correction=0)", "the result"),
     "through half": ("(x)", "x * 2", "(x.half() * 2).to(x.dtype)", "the result"),
@@ -125,6 +142,9 @@ RIGHT = {
         "relu(x)",
     ),
     "finite difference": ("(x) @finite", "x / x", "x * 0 + 1"),
+    "finite attention": (ATTENTION_HEAD + " @finite", ATTENTION_PARTS, ATTENTION),
+    "integer factor": ("(a: integer, b: integer, c: integer)", "a * b + a * c", "a * (b + c)"),
+    "narrow distribution": ("(a: f16, b: f16, c: f16)", "a * (b + c)", "a * b + a * c"),
     "approximation": ("(x) @lossy", "gelu(x)", "x * sigmoid(1.702 * x)"),
 }
 
@@ -141,6 +161,11 @@ def test_a_wrong_rule_is_refused_with_a_counterexample(name, verify):
 def test_a_right_rule_holds(name, verify):
     status, report = verify(text_of(*RIGHT[name]))
     assert (status, "holds" in report, "unchecked" in report) == (0, True, False), report
+
+
+def test_finite_is_suggested_only_where_it_would_help(verify):
+    assert "@finite" in verify(text_of("(x)", "x - x", "tanh(x) * 0"))[1]
+    assert "@finite" not in verify(text_of("(x)", "x + x", "x * 3"))[1]
 
 
 def test_a_rule_that_cannot_be_evaluated_must_be_trusted(verify):
