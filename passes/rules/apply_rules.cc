@@ -145,9 +145,12 @@ class ApplyRules final : public PassInstance {
 
   bool TryRule(Rewriter& rewriter, Loops& loops, Entry entry, NodeId root) {
     const Rule& rule = set_->checked[entry.rule].rule;
-    const std::optional<Match> match = FindMatch(rule, entry.result, rewriter, root);
+    const std::optional<Match> match =
+        FindMatch(rule, entry.result, rewriter, root, [&](const Match& each) {
+          states_[entry.rule].has_matched = true;
+          return !ChangesNothing(each, rewriter, root);
+        });
     if (!match) return false;
-    states_[entry.rule].has_matched = true;
     PassContext& context = rewriter.context();
     const Numerics numerics = std::max(context.module().numerics, rule.numerics);
     const NodeId first{rewriter.graph().id_limit()};
@@ -198,7 +201,8 @@ class ApplyRules final : public PassInstance {
                    fmt::format("the graph has no call like its last step, `{}`",
                                rule[rule.pattern.results.back()].text)};
       for (size_t result = 0; result < rule.pattern.results.size(); ++result) {
-        for (const NodeId id : calls) FindMatch(rule, result, rewriter, id, &nearest);
+        for (const NodeId id : calls)
+          FindMatch(rule, result, rewriter, id, [](const Match&) { return true; }, &nearest);
       }
     }
   }

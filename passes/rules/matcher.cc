@@ -36,15 +36,20 @@ class Matcher {
         nearest_(nearest),
         bindings_(rule) {}
 
-  std::optional<Match> Run(size_t result) && {
+  std::optional<Match> Run(size_t result, MatchFilter is_wanted) && {
+    std::optional<Match> match;
+    const auto take = [&] {
+      std::vector<NodeId> nodes = nodes_;
+      std::ranges::sort(nodes, [&](NodeId a, NodeId b) { return graph_.Precedes(a, b); });
+      nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
+      return is_wanted(match.emplace(Match{bindings_, std::move(nodes)}));
+    };
     const auto matches = [&](ValueId value) {
       return MatchStep({rule_.pattern.results[result]}, ToArg(value),
-                       [&] { return MatchOtherResults(); });
+                       [&] { return MatchOtherResults(take); });
     };
     if (std::ranges::none_of(graph_.results(root_), matches)) return std::nullopt;
-    std::ranges::sort(nodes_, [&](NodeId a, NodeId b) { return graph_.Precedes(a, b); });
-    nodes_.erase(std::ranges::unique(nodes_).begin(), nodes_.end());
-    return Match{std::move(bindings_), std::move(nodes_)};
+    return match;
   }
 
  private:
@@ -288,7 +293,7 @@ class Matcher {
     });
   }
 
-  bool MatchOtherResults() {
+  bool MatchOtherResults(Next next) {
     bool are_all_bound = true;
     for (const StepId id : rule_.pattern.results) {
       if (bindings_.Find(id) != nullptr) continue;
@@ -296,14 +301,14 @@ class Matcher {
       Args bound;
       for (const Place& place : trail_) bound.push_back(bindings_.Get(place.step, place.item));
       for (const ValueId value : CandidateResults(rule_, graph_, bound, root_)) {
-        if (MatchStep({id}, ToArg(value), [&] { return MatchOtherResults(); })) return true;
+        if (MatchStep({id}, ToArg(value), [&] { return MatchOtherResults(next); })) return true;
       }
       FailsAt({id}, 0, [] { return "the graph has no such call nearby"; });
     }
-    return are_all_bound && Conclude();
+    return are_all_bound && Conclude(next);
   }
 
-  bool Conclude() {
+  bool Conclude(Next next) {
     Args results = bindings_.Get(rule_.pattern.results);
     std::ranges::sort(results, {}, ToValue);
     if (std::ranges::adjacent_find(results) != results.end()) return false;
@@ -323,7 +328,7 @@ class Matcher {
       Bindings all = bindings_;
       Terms terms(rewriter_.ops(), rewriter_, graph_[root_].mode, Terms::Depth::kNormal);
       const std::optional<std::string> unmet = all.CheckConditions(terms);
-      return unmet ? refuse(*unmet) : !nodes_.empty();
+      return unmet ? refuse(*unmet) : !nodes_.empty() && next();
     });
     if (!holds) bindings_ = without_symbols;
     return holds;
@@ -354,8 +359,8 @@ class Matcher {
 }  // namespace
 
 std::optional<Match> FindMatch(const Rule& rule, size_t result, Rewriter& rewriter, NodeId root,
-                               Miss* nearest) {
-  return Matcher(rule, rewriter, root, nearest).Run(result);
+                               MatchFilter is_wanted, Miss* nearest) {
+  return Matcher(rule, rewriter, root, nearest).Run(result, is_wanted);
 }
 
 }  // namespace graphopt::rules

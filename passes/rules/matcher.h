@@ -4,6 +4,8 @@
 // them as a term, and so are the graph's nodes; only equal terms match. A failure backtracks.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +20,9 @@ struct Match {
   std::vector<NodeId> nodes;  // Each once, in the graph's order.
 };
 
+// A place may match in several ways. The search goes on past those that this refuses.
+using MatchFilter = absl::FunctionRef<bool(const Match&)>;
+
 // The attempt that came furthest.
 struct Miss {
   int progress = -1;
@@ -28,6 +33,6 @@ struct Miss {
 // `result` is the one that `root` gives. The others must come before it. A failure that comes
 // further than `nearest`, if there is one, replaces it.
 std::optional<Match> FindMatch(const Rule& rule, size_t result, Rewriter& rewriter, NodeId root,
-                               Miss* nearest = nullptr);
+                               MatchFilter is_wanted, Miss* nearest = nullptr);
 
 }  // namespace graphopt::rules

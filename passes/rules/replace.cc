@@ -24,22 +24,21 @@ class Stager final : public ExpandingBuilder {
   Rewriter& rewriter_;
 };
 
-// As when `lower` has turned a replacement back into its pattern.
-bool ChangesNothing(const Match& match, Rewriter& rewriter, Mode mode) {
-  const Rule& rule = match.bindings.rule();
-  Terms terms(rewriter.ops(), rewriter, mode,
-              IsLowered(rewriter) ? Terms::Depth::kLowered : Terms::Depth::kNormal);
-  Bindings bindings = match.bindings;
-  std::vector<NodeId> nodes;
-  try {
-    bindings.ComputeBlock(rule.replacement, terms);
-    return Arg::List(bindings.Get(rule.replacement.results)) ==
-           TermsOf(rewriter.graph(), Arg::List(bindings.Get(rule.pattern.results)),
-                   bindings.Get(rule.signature.results), terms, nodes);
-  } catch (const Error&) {
-    return false;
+// Leaves out the views and casts that give their operand back.
+class WithoutNoOps final : public ExpandingBuilder {
+ public:
+  WithoutNoOps(Terms& terms, Mode mode)
+      : ExpandingBuilder(terms.ops(), mode, /*lowers=*/false), terms_(terms) {}
+  const Type& type(Ref ref) const override { return terms_.type(ref); }
+
+ private:
+  Arg EmitExpanded(const Op& op, Args args) override {
+    const bool is_idle = IsTransparent(op) && op.is_no_op && op.is_no_op({op, args, *this, mode()});
+    return is_idle ? args.front() : terms_.Emit(op, std::move(args));
   }
-}
+
+  Terms& terms_;
+};
 
 std::optional<Outcome> CheckNodes(const Match& match, Rewriter& rewriter, NodeId root) {
   const Graph& graph = rewriter.graph();
@@ -223,10 +222,30 @@ void StageReplacement(const Match& match, Rewriter& rewriter, Mode mode) {
 
 }  // namespace
 
+bool ChangesNothing(const Match& match, Rewriter& rewriter, NodeId root) {
+  const Rule& rule = match.bindings.rule();
+  const Mode mode = rewriter.graph()[root].mode;
+  Terms terms(rewriter.ops(), rewriter, mode,
+              IsLowered(rewriter) ? Terms::Depth::kLowered : Terms::Depth::kNormal);
+  WithoutNoOps tidy(terms, mode);
+  try {
+    std::vector<NodeId> nodes;
+    const Arg found = TermsOf(rewriter.graph(), Arg::List(match.bindings.Get(rule.pattern.results)),
+                              match.bindings.Get(rule.signature.results), terms, nodes);
+    const auto gives_it_back = [&](Builder& builder) {
+      Bindings bindings = match.bindings;
+      bindings.ComputeBlock(rule.replacement, builder);
+      return Arg::List(bindings.Get(rule.replacement.results)) == found;
+    };
+    return gives_it_back(terms) || gives_it_back(tidy);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 Outcome Replace(const Match& match, Rewriter& rewriter, NodeId root, SiteChecker& checker) {
   const Rule& rule = match.bindings.rule();
   const Mode mode = rewriter.graph()[root].mode;
-  if (ChangesNothing(match, rewriter, mode)) return {};
   std::optional<Outcome> refusal = CheckNodes(match, rewriter, root);
   if (!refusal && !rule.asks_profit && !rewriter.context().ignores_cost())
     refusal = CheckIntermediates(match, rewriter);

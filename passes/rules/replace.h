@@ -12,7 +12,11 @@ inline constexpr Reason kFailsHere{
     "fails-here", "A rule does not pass its check with these dtypes, broadcasts and attributes.",
     "Make the replacement right for them. If it cannot be evaluated, mark the rule @trusted."};
 
-// Stages the replacement, or declines. Says nothing if it is what the graph has already.
+// Stages the replacement, or declines.
 Outcome Replace(const Match& match, Rewriter& rewriter, NodeId root, SiteChecker& checker);
+
+// As when `lower` has turned a replacement back into its pattern, or a pattern's view has matched
+// where the graph has none.
+bool ChangesNothing(const Match& match, Rewriter& rewriter, NodeId root);
 
 }  // namespace graphopt::rules

@@ -64,12 +64,15 @@ class Answerer {
     if (fit == Fit::kAnyPart && !Find(fit).subjects.empty()) return;
     const absl::flat_hash_set<const Decision*> standing(index_.refusals().begin(),
                                                         index_.refusals().end());
+    const std::string rule = fmt::format("the rule '{}'", question_.text);
     for (const auto& [pass, summary] : record_.passes) {
       const bool is_whole_pass = is_named(pass);
       std::vector<const Decision*> decisions, moot;
       for (const Decision& each : record_.decisions) {
         if (each.pass != pass) continue;
-        if (is_whole_pass || is_named(each.code) || is_named(each.NamedRule()))
+        const bool names_rule =  // One about a loop names several.
+            is_named(each.NamedRule()) || each.message.find(rule) != std::string::npos;
+        if (is_whole_pass || is_named(each.code) || names_rule)
           (each.applied || standing.contains(&each) ? decisions : moot).push_back(&each);
       }
       if (decisions.empty()) decisions = std::move(moot);

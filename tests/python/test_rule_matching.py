@@ -192,6 +192,23 @@ def test_a_view_of_the_patterns_own_tensor_counts_as_fresh(pattern, replacement,
     assert Trial(graph("x: f32[4, 8]", body), rule("(x)", pattern, replacement)).ops == ops
 
 
+@pytest.mark.parametrize(
+    ("variables", "step", "call", "op"),
+    [
+        ("s: sizes", "reshape(s)", "reshape({}, [32])", "reshape"),
+        ("a: axis, b: axis", "transpose(a, b)", "t({})", "permute"),
+        ("d: dtype", "to(d)", ".half({})", "_to_copy"),
+    ],
+)
+def test_a_view_or_cast_with_variables_matches_the_graphs_own(variables, step, call, op):
+    mine = rule(f"(x, {variables})", f"-x.{step}", f"(-x).{step}")
+    inputs = "x: f32[4, 8], z: f32[4, 8]"
+    body = f"a = {call.format('x')}  b = neg(a)  c = {call.format('z')}  d = neg(c)  y = mul(b, d)"
+    trial = Trial(graph(inputs, body), mine)
+    assert (trial.ops, trial.refusals) == (["neg", op, "neg", op, "mul"], set())
+    assert not Trial(graph(inputs, "y = neg(x)"), mine).fired
+
+
 def test_a_copy_that_might_have_been_a_view_stays_one():
     text = graph("x: f32[12]{2}", "c = contiguous(x)  y = mul_(c, 2)")
     assert Trial(text, rule("(x)", "contiguous(x)", "x")).refusals == {"alias-observable"}
@@ -311,6 +328,13 @@ def test_rules_that_go_round_are_stopped_and_named(rules, named, provenance, opt
     assert len(calls(json.loads(done.stdout))) < 20
 
 
+@pytest.mark.parametrize("name", ["to", "fro"])
+def test_explain_tells_each_rule_of_its_loop(name, optimize, tmp_path):
+    rules = rule("(x)", "x + x", "x * 2", "to") + rule("(x)", "x * 2", "x + x", "fro")
+    optimize(graph("x: f32[4]", "y = add(x, x)"), rules, "--artifacts", tmp_path / "art")
+    assert "undo each other" in run_command("explain", tmp_path / "art", name).stdout
+
+
 def test_a_trusted_rule_may_call_an_unknown_op(optimize):
     mine = ADD_NORM.partition("->")[0].replace(") {", ") @trusted {")
     mine += "-> { total, y = torch.ops.acme.add_norm(a, b, w, eps=eps) return total, y }"
@@ -337,9 +361,10 @@ def test_explain_shows_the_nearest_miss(body, why, optimize, tmp_path):
     optimize(
         text, rule("(x)", "x * sigmoid(x)", "silu(x)", "swish"), "--artifacts", tmp_path / "art"
     )
-    answer = " ".join(run_command("explain", tmp_path / "art", "y").stdout.split())
-    assert "the rule 'swish' matched nowhere" in answer
-    assert why in answer
+    for question in ("y", "swish"):
+        answer = " ".join(run_command("explain", tmp_path / "art", question).stdout.split())
+        assert "the rule 'swish' matched nowhere" in answer
+        assert why in answer
 
 
 def test_a_miss_shows_the_arguments_that_differ(optimize):
