@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "rules/check.h"
+#include "rules/resolve.h"
 
 namespace graphopt::rules {
 namespace {
@@ -38,12 +39,7 @@ Ruling RuleOn(const Rule& rule, const OpTable& ops, const Example& site) {
 
 // A custom kernel is never given a bad index, which might crash it.
 bool IsKnownToKeepErrors(const Rule& rule, const OpTable& ops, const Example& site) {
-  const auto is_custom = [&](const Step& step) {
-    return std::ranges::any_of(ops.Named(CanonicalTarget(step.syntax.kind, step.syntax.target)),
-                               [](const Op* op) { return op->is(Trait::kCustom); });
-  };
-  return std::ranges::none_of(rule.steps, is_custom) &&
-         KeepsErrors(ops, ExamplesLike(ops, site).front());
+  return !CallsCustomOp(rule, ops) && KeepsErrors(ops, ExamplesLike(ops, site).front());
 }
 
 }  // namespace

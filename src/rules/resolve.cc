@@ -171,6 +171,13 @@ bool IsUnknownCall(const Step& step, const OpTable& ops) {
   return step.kind == Step::Kind::kCall && !MayFold(step.syntax) && !ops.Knows(step.syntax);
 }
 
+bool CallsCustomOp(const Rule& rule, const OpTable& ops) {
+  return std::ranges::any_of(rule.steps, [&](const Step& step) {
+    return std::ranges::any_of(ops.Named(CanonicalTarget(step.syntax.kind, step.syntax.target)),
+                               [](const Op* op) { return op->is(Trait::kCustom); });
+  });
+}
+
 void Resolve(Rule& rule, const OpTable& ops) {
   const std::vector<StepId>& results = rule.pattern.results;
   if (results.size() != rule.replacement.results.size()) {

@@ -13,4 +13,6 @@ bool IsUnknownCall(const Step& step, const OpTable& ops);
 // Invalid for a misspelt op or keyword, and for a rule that no graph could bind.
 void Resolve(Rule& rule, const OpTable& ops);
 
+bool CallsCustomOp(const Rule& rule, const OpTable& ops);
+
 }  // namespace graphopt::rules

@@ -2,9 +2,11 @@
 #include "rules/trial.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "eval/precision.h"
+#include "rules/resolve.h"
 #include "rules/tape.h"
 
 namespace graphopt::rules {
@@ -94,6 +96,7 @@ class Trial {
  private:
   bool is_exact() const { return rule_.numerics == Numerics::kBitExact; }
   bool is_extreme() const { return data_.flavour >= Flavour::kLarge; }
+  bool has_floats() const { return std::ranges::any_of(example_.tensors, IsFloat, &Type::dtype); }
   bool has_exact_data() const { return data_.flavour >= Flavour::kSpecial && !is_extreme(); }
 
   bool RunSide(Side& side, const Block& block) {
@@ -192,6 +195,8 @@ class Trial {
 
   double Allowance(const Type& type, const Elements& wanted) const {
     if (is_exact() || !IsFloat(type.dtype)) return 0;
+    // Such numbers cancel badly, and are there only to show overflow.
+    if (data_.flavour == Flavour::kFar && has_floats()) return DBL_MAX;
     double largest = 0;
     for (const double element : wanted | std::views::filter(IsFinite))
       largest = std::max(largest, std::abs(element));
@@ -199,6 +204,17 @@ class Trial {
     const double tolerance = ToleranceOf(Type::Tensor(pattern_.tape.coarsest, {}));
     const bool is_coarser = replacement_.tape.coarsest != pattern_.tape.coarsest;
     return std::max(tolerance, is_coarser ? 0 : kLeastTolerance) * (largest + kFloorShare);
+  }
+
+  // A gradient may cancel to zero. A real kernel then leaves the rounding of its terms, which
+  // shaking cannot show.
+  double Residue(const Subject& subject) const {
+    if (!subject.input || is_exact() || !CallsCustomOp(rule_, machine_.ops())) return 0;
+    double largest = 1;
+    for (const double element : data_.tensors | std::views::join | std::views::filter(IsFinite))
+      largest = std::max(largest, std::abs(element));
+    const DType dtype = std::max(pattern_.tape.coarsest, DType::kFloat32);
+    return largest * ToleranceOf(Type::Tensor(dtype, {}));
   }
 
   // Infinite if only one is finite. Which of inf and NaN an infinity leads to depends on the order.
@@ -223,6 +239,7 @@ class Trial {
       if ((distance <= allowance && !flips_zero) || (subject.is_lenient && !IsFinite(a)) ||
           (is_spoilt && !IsFinite(b)))
         continue;
+      if (distance < allowance + Residue(subject)) continue;
       if (!noise) noise = FindNoise(subject, wanted, got);
       if (!flips_zero && (*noise)[i] > 0 && distance <= allowance + kNoiseMargin * (*noise)[i])
         continue;
