@@ -29,8 +29,8 @@ def plan(blocks: int, folder: Path) -> tuple[int, float]:
     graph, pair, statistics = (folder / name for name in ("in.txt", "pair.json", "stats.json"))
     graph.write_text(language_model(blocks))
     for source, flags in ((graph, ["--training"]), (pair, ["--set=memory_budget=min"])):
-        command = [build_tree.COMMAND, "opt", source, "-o", pair, "--stats", statistics, *flags]
-        subprocess.run(command, check=True, capture_output=True)
+        files = map(str, (source, "-o", pair, "--stats", statistics))
+        subprocess.run([build_tree.COMMAND, "opt", *files, *flags], check=True, capture_output=True)
     figures = json.loads(statistics.read_text())
     (planner,) = (each for each in figures["passes"] if each["name"] == "plan_memory")
     return figures["calls_before"], planner["seconds"]
