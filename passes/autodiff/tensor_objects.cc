@@ -153,7 +153,14 @@ void TensorObjects::StoreWrittenInputs() {
     if (!object.input || object.value == object.input) continue;
     tape_.Attribute(tape_.graph().label(object.value));
     tape_.set_tracking(false);
-    tape_.Emit("copy_", {ToArg(object.input), ToArg(object.value)});
+    // `fill_` takes an expanded tensor, but `copy_` only the part that does not repeat.
+    Args sides = {ToArg(object.input), ToArg(object.value)};
+    const Type& type = tape_.graph().type(object.input);
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (type.strides[axis] != 0 || type.shape[axis] == 1) continue;
+      for (Arg& side : sides) side = tape_.Emit("slice.Tensor", {side, axis, 0, 1});
+    }
+    tape_.Emit("copy_", std::move(sides));
     ++object.version;
     Hold(object, object.input);
   }

@@ -126,7 +126,7 @@ Arg Masked(const FormCall& c, Args gradients) {
 }
 
 Arg BatchNormBackward(const FormCall& c) {
-  const Type input = c.tensor("input");
+  const Type& input = c.tensor("input");
   const auto [axes, count] = SampleAxes(input);
   const auto spread = [&](const Term& vector) { return AlongChannels(vector, input); };
   const bool training = c.flag("train");

@@ -38,8 +38,8 @@ def test_public_names():
     public = [name for name in vars(graphopt) if not name.startswith("_")]
     assert sorted(public) == graphopt.__all__
     assert " ".join(graphopt.__all__) == (
-        "OptimizedModule Program calibrate capture dequantize inductor_options load optimize "
-        "optimize_module quantize save tune"
+        "OptimizedModule Program Rule calibrate capture dequantize inductor_options load "
+        "optimize optimize_module quantize rule save tune"
     )
 
 

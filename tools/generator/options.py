@@ -60,5 +60,6 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
         maybe(0.35, ("until", "pre_grad"))
         maybe(0.15 * for_evaluator, ("fp8_linear.size_in_mb", "0"), ("target", "sm_90"))
     maybe(0.5, ("fold_batch_norm", "true"))
-    maybe(0.15 * for_evaluator, ("legalize", "core_aten"))  # It takes a graph's gradients away.
+    may_legalize = for_evaluator and "memory_budget" not in dict(pairs)
+    maybe(0.15 * may_legalize, ("legalize", "core_aten"))  # It takes a graph's gradients away.
     return pairs

@@ -78,7 +78,7 @@ class _Hook:
             return None
         ours = (self._options.settings, self._options.pairs, self._options.artifacts)
         code = (_library_hash(), *self._options.plugins.digests)
-        files = self._options.read_files().contents(), self._options.read_rules()
+        files = self._options.read_files().contents(), *self._options.read_rules()
         return (*code, repr(ours), files, is_one_of_several_ranks(), *others)
 
 
