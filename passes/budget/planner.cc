@@ -84,6 +84,9 @@ void MemoryPlanner::KeepTheBest() {
     if (choice.peak <= least * (1 + kNegligible)) break;
   }
   choices_ = std::move(best);
+  // Where nothing can be gained, the order of a plan may cost a few bytes. A fraction of 1 still
+  // fits.
+  unplanned_peak_ = std::max(unplanned_peak_, choices_.back().peak);
 }
 
 }  // namespace graphopt

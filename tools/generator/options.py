@@ -53,7 +53,9 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
     if maybe(0.25):
         names = [name for name in pass_names() if name not in _OPT_IN] + ["batch", "cleanup"] * 3
         pairs.append(("passes", ",".join(rng.choices(names, k=rng.choice([1, 3, 8, 20])))))
-    if maybe(0.25, ("training", "true")):
+    if for_evaluator and seed % 12 == 0:  # Some of the planner's choices are rare.
+        pairs += [("training", "true"), ("memory_budget", "min")]
+    elif maybe(0.25, ("training", "true")):
         maybe(0.1 * for_evaluator, ("activation_quantization.size_in_mb", "0"))
         maybe(0.4, ("memory_budget", rng.choice(["min", "min", "1"])))
     else:
