@@ -66,6 +66,7 @@ def peak_and_seconds(step: Callable[[], Any]) -> tuple[float, float]:
 
 def measure(contender: Contender, steps: int, reference: Path) -> dict[str, Any]:
     """The first to run leaves its gradients as the reference."""
+    torch.set_num_threads(1)  # After a fork, autograd's threads would race to make a new pool.
     if contender.checkpoints:
         _task.checkpoint_layers()
     forward, runs = compiled(_task.model, contender.settings), []

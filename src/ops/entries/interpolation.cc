@@ -146,7 +146,7 @@ Term ResizeBack(const Term& grad, const Invocation& call, const Method& method) 
   const Shape input = call.sizes("input_size");
   Term sum = AtLeastFloat32(grad);
   for (int axis = 0; axis < method.rank; ++axis) {
-    const Size from = input[2 + axis], to = grad.type().shape[2 + axis];
+    const Size &from = input[2 + axis], to = grad.type().shape[2 + axis];
     sum = ResampleBack(sum, 2 + axis, from, SourcesOf(sum, call, method, axis, from, to));
   }
   return sum;
