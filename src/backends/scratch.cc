@@ -21,6 +21,8 @@ constexpr auto kTemporaries = std::to_array<std::pair<std::string_view, double>>
     {"aten.native_dropout.default", 1},
 });
 
+constexpr double kCublasWorkspace = 32 << 20, kMaxPartialSums = 48 << 20, kLongSum = 256;
+
 // A CPU's loop first casts its operands to the dtype that it computes in.
 double BytesOfCasts(const Graph& graph, NodeId node) {
   const DType dtype = graph.type(graph.result(node)).dtype;
@@ -67,12 +69,21 @@ double ScratchBytes(const Backend& backend, const Graph& graph, NodeId node) {
   const bool is_on_cpu = first.is_tensor() && first.device == "cpu";
   if (op != nullptr && (op->name == "convolution" || op->name == "convolution_backward"))
     return is_on_cpu ? BytesOfReorders(backend, graph, node) : 0;
+  // It may copy the gradient, and on a GPU adds up the query's in float32.
+  if (op != nullptr && op->name.starts_with("_scaled_dot_product") &&
+      op->name.ends_with("backward"))
+    return first.bytes() * (1 + (is_on_cpu ? 0 : 1 + 4.0 / ByteWidth(first.dtype)));
+  if (op != nullptr && op->matmul && first.device.starts_with("cuda")) return kCublasWorkspace;
   if (backend.behaviour.fuses_pointwise && (op == nullptr || !op->flops)) return 0;
   const std::string_view target = TargetOf(graph[node]);
   for (const auto& [name, count] : kTemporaries) {
     if (target.ends_with(name)) return is_on_cpu ? count * first.bytes() : 0;
   }
   if (op == nullptr) return 0;
+  // A GPU's sum down columns stages its blocks' partial sums.
+  if (op->is(Trait::kSum) && !is_on_cpu &&
+      graph.type(graph.result(node)).bytes() * kLongSum < first.bytes())
+    return std::min(3 * first.bytes(), kMaxPartialSums);
   if (op->is(Trait::kPointwise) || op->is(Trait::kSum))
     return is_on_cpu ? BytesOfCasts(graph, node) : 0;
   double bytes = 0;
