@@ -71,6 +71,9 @@ double PriceSchedule(const Target& target, int threads, const tiles::Schedule& s
   return lanes * schedule.flops_per_row /
              (kGainWithoutPacking * FlopsPerSecond(target, DType::kFloat32, false)) +
          spilled / target.memory_bytes_per_second +
+         MovingSeconds(4 * static_cast<double>(schedule.stash_floats) * lanes / tiles::kRows,
+                       target) /
+             2 +
          MovingSeconds(4 * 2 * parts * static_cast<double>(schedule.sums_floats), target);
 }
 
@@ -92,15 +95,17 @@ CostChange PriceRegion(const Backend& backend, int threads, const Graph& graph,
   const auto tensors = static_cast<double>(outlined.operands.size() + outlined.results.size());
 
   double overhead = kCallsOfForward * target.call_seconds + tensors * target.item_seconds;
-  double work =
-      PriceSchedule(target, threads, body.forward(), rows) + MovingSeconds(bytes, target) / threads;
+  double work = MovingSeconds(bytes, target) / threads;
   if (const auto gradients = static_cast<double>(std::ranges::count(is_wanted, true));
       gradients > 0) {
-    const tiles::Adjoint& adjoint =
-        body.Differentiate(is_wanted, tiles::Flags(outlined.results.size(), true));
+    const tiles::Adjoint& adjoint = body.Differentiate(
+        is_wanted, tiles::Flags(outlined.results.size(), true), /*has_stash=*/true);
     overhead += kCallsOfBackward * target.call_seconds + 4 * gradients * target.item_seconds;
-    work += PriceSchedule(target, threads, adjoint.schedule, rows) +
-            2 * MovingSeconds(bytes, target) / threads;
+    work += PriceSchedule(target, threads, body.Train(is_wanted).forward, rows) +
+            PriceSchedule(target, threads, adjoint.schedule, rows) +
+            MovingSeconds(bytes, target) / threads;
+  } else {
+    work += PriceSchedule(target, threads, body.forward(), rows);
   }
   if (backend.behaviour.fuses_pointwise) overhead *= kSlowdownInGeneratedCode;
   return {PriceBatched(backend, threads, graph, candidate),

@@ -28,6 +28,7 @@
 #include "python/regions.h"
 #include "python/rules.h"
 #include "python/tensors.h"
+#include "python/tree_guard.h"
 #include "python/tuning.h"
 
 namespace graphopt {
@@ -267,6 +268,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   graphopt::DefineRules(module);
   graphopt::DefineCasts(module);
   graphopt::DefineRegions(module);
+  graphopt::DefineTreeGuard(module);
   graphopt::DefineTensorFiles(module);
   module.def("is_dtype",
              [](std::string_view name) { return graphopt::FindDType(name).has_value(); });

@@ -1,7 +1,8 @@
-// Regions for PyTorch. Between a forward and its backward, the operands wait in a snapshot: one
-// vector of float32, with each of them in turn.
+// Regions for PyTorch. Between a forward and its backward, all waits in a snapshot: one vector of
+// float32, with the stash and then a copy of each weight.
 #include "python/regions.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -21,15 +22,15 @@ namespace nb = nanobind;
 using namespace tiles;
 
 // Its dtype, and its shape with -1 for the rows.
-using Signature = std::pair<std::string_view, std::vector<int64_t>>;
+using Outline = std::pair<std::string_view, std::vector<int64_t>>;
 
-std::vector<Signature> SignaturesOf(const std::vector<Type>& types) {
-  std::vector<Signature> signatures;
+std::vector<Outline> OutlinesOf(const std::vector<Type>& types) {
+  std::vector<Outline> outlines;
   for (const Type& type : types) {
-    std::vector<int64_t>& shape = signatures.emplace_back(Name(type.dtype), 0).second;
+    std::vector<int64_t>& shape = outlines.emplace_back(Name(type.dtype), 0).second;
     for (const Size& size : type.shape) shape.push_back(size.is_constant() ? size.constant() : -1);
   }
-  return signatures;
+  return outlines;
 }
 
 // Gives a place to each of `views`, in turn, where a flag is set.
@@ -44,38 +45,24 @@ std::vector<TensorView> Scatter(const std::vector<TensorView>& views, const Flag
   return all;
 }
 
-class Snapshot {
- public:
-  Snapshot(const Body& body, const TensorView& floats, int64_t rows)
-      : views(body.operands().size()) {
-    size_t axes = 0;
-    for (const Type& type : body.operands()) axes += type.rank();
-    sizes_.reserve(2 * axes);
-    int64_t used = 0;
-    for (size_t i = 0; i < views.size(); ++i) {
-      const Type& type = body.operands()[i];
-
-      int64_t* shape = sizes_.data() + sizes_.size();
-      for (const Size& size : type.shape)
-        sizes_.push_back(size.is_constant() ? size.constant() : rows);
-      sizes_.resize(sizes_.size() + type.rank());
-      int64_t count = 1;
-      for (int axis = type.rank(); axis-- > 0; count *= shape[axis])
-        shape[type.rank() + axis] = count;
-      views[i] = {static_cast<float*>(floats.data) + used, TensorView::Element::kFloat32,
-                  type.rank(), shape, shape + type.rank()};
-
-      used += count;
-    }
-    if (!IsDenseFloat(floats) || CountElements(floats) != used)
-      Fail("the region's snapshot must be {} dense floats", used);
-  }
-
+// A view of each weight's copy. The other operands have none.
+std::vector<TensorView> WeightsIn(const TensorView& snapshot, const Body& body,
+                                  const Schedule& schedule, int64_t rows) {
   std::vector<TensorView> views;
-
- private:
-  std::vector<int64_t> sizes_;
-};
+  views.reserve(body.operands().size());
+  int64_t used = schedule.stash_floats * CountTiles(rows);
+  for (const Signature& operand : body.operand_signatures()) {
+    const View& row = operand.row;
+    TensorView& view = views.emplace_back();
+    if (operand.row_axis >= 0) continue;
+    view = {static_cast<float*>(snapshot.data) + used, TensorView::Element::kFloat32, row.rank(),
+            row.extents.data(), row.strides.data()};
+    used += row.count();
+  }
+  if (!IsDenseFloat(snapshot) || CountElements(snapshot) != used)
+    Fail("the region's snapshot must be {} dense floats", used);
+  return views;
+}
 
 struct Runner {
   TorchHost host;
@@ -88,29 +75,34 @@ struct Runner {
   }
 
   // In training, the last of `results` is the snapshot.
-  void Forward(const Body& body, bool trains, nb::handle operands, nb::handle results,
+  void Forward(const Body& body, const Training* training, nb::handle operands, nb::handle results,
                int threads) const {
     const std::vector<TensorView> in = host.ViewsOf(operands), out = host.ViewsOf(results);
     const nb::gil_scoped_release unlocked;
-    body.Forward(in, TensorViews(out).subspan(0, out.size() - (trains ? 1 : 0)),
+    if (training == nullptr) return body.Forward(in, out, {kernels(), host.Pool(threads)});
+    const TensorViews snapshot = TensorViews(out).last(1);
+    body.Forward(training->forward, {in, {}, TensorViews(out).first(out.size() - 1), {}, snapshot},
                  {kernels(), host.Pool(threads)});
-    if (!trains) return;
-    const Snapshot snapshot(body, out.back(), body.CountRows(in));
-    for (size_t i = 0; i < in.size(); ++i)
-      ReadAll(in[i], static_cast<float*>(snapshot.views[i].data));
+    const std::vector<TensorView> copies =
+        WeightsIn(snapshot[0], body, training->forward, body.CountRows(in));
+    for (size_t i = 0; i < in.size(); ++i) {
+      if (copies[i].data != nullptr) ReadAll(in[i], static_cast<float*>(copies[i].data));
+    }
   }
 
   // `whole` is the adjoint for all the results. The lists leave out what is not there.
   void Backward(const Body& body, const Adjoint& whole, const Adjoint& adjoint, int64_t rows,
                 nb::handle floats, nb::handle saved, nb::handle result_gradients,
                 nb::handle operand_gradients, int threads) const {
-    const Snapshot snapshot(body, host.ViewOf(floats), rows);
+    const TensorView snapshot = host.ViewOf(floats);
+    const std::vector<TensorView> copies = WeightsIn(snapshot, body, adjoint.schedule, rows);
     const std::vector<TensorView> now = Scatter(host.ViewsOf(saved), whole.is_saved);
     const std::vector<TensorView> given = Scatter(host.ViewsOf(result_gradients), adjoint.is_given);
     const std::vector<TensorView> wanted =
         Scatter(host.ViewsOf(operand_gradients), adjoint.is_reached);
     const nb::gil_scoped_release unlocked;
-    body.Backward(adjoint, {snapshot.views, now, given, wanted}, {kernels(), host.Pool(threads)});
+    body.Backward(adjoint, {copies, now, given, wanted, {&snapshot, 1}}, rows,
+                  {kernels(), host.Pool(threads)});
   }
 };
 
@@ -124,6 +116,11 @@ void DefineRegions(nb::module_& module) {
       PyErr_SetString(PyExc_ValueError, error.what());
     }
   });
+  module.attr("TILE_ROWS") = kRows;
+  nb::class_<Training>(module, "Training")
+      .def_prop_ro("stash_floats", [](const Training& self) { return self.forward.stash_floats; })
+      .def("place_of",
+           [](const Training& self, int operand) { return self.stash.PlaceOf(operand); });
   nb::class_<Adjoint>(module, "Adjoint")
       .def_ro("is_reached", &Adjoint::is_reached)
       .def_ro("is_saved", &Adjoint::is_saved)
@@ -132,14 +129,21 @@ void DefineRegions(nb::module_& module) {
   nb::class_<Body>(module, "Body")
       .def(nb::init<std::string_view>())
       .def("graph", [](const Body& body) { return WriteJson(body.module(), History::kOmit); })
-      .def("operands", [](const Body& body) { return SignaturesOf(body.operands()); })
-      .def("results", [](const Body& body) { return SignaturesOf(body.results()); })
-      .def("differentiate", &Body::Differentiate, nb::rv_policy::reference_internal);
+      .def("operands", [](const Body& body) { return OutlinesOf(body.operands()); })
+      .def("results", [](const Body& body) { return OutlinesOf(body.results()); })
+      .def("train", &Body::Train, nb::rv_policy::reference_internal)
+      .def(
+          "differentiate",
+          [](const Body& body, const Flags& is_wanted, const Flags& is_given) -> const Adjoint& {
+            return body.Differentiate(is_wanted, is_given, /*has_stash=*/true);
+          },
+          nb::rv_policy::reference_internal);
   nb::class_<Runner>(module, "Runner")
       .def("__init__", [](Runner* self, const nb::capsule& exchange,
                           uintptr_t parallel_for) { new (self) Runner{{exchange, parallel_for}}; })
       .def_rw("instruction_set", &Runner::instruction_set)
-      .def("forward", &Runner::Forward)
+      .def("forward", &Runner::Forward, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+           nb::arg())
       .def("backward", &Runner::Backward);
 }
 

@@ -8,6 +8,7 @@
 #include "analysis/verify.h"
 #include "formats/text.h"
 #include "runtime/tile_builder.h"
+#include "runtime/transfer.h"
 
 namespace graphopt::tiles {
 namespace {
@@ -46,41 +47,75 @@ Args AddOperands(TileBuilder& builder, const std::vector<Type>& types, const Fla
   return operands;
 }
 
-Steps ForwardSteps(const Graph& graph, const std::vector<Type>& operands) {
+Steps ForwardSteps(const Graph& graph, const std::vector<Type>& operands,
+                   const Flags& is_wanted = {}) {
   TileBuilder builder;
   int index = 0;
-  for (const Arg& result : Replay(graph, builder, AddOperands(builder, operands, {})))
+  for (const Arg& result : Replay(graph, builder, AddOperands(builder, operands, is_wanted)))
     builder.steps.Store({Slot::kResult, index++, *RowAxis(builder.tensor(result))},
                         builder.ViewOf(result));
   return std::move(builder.steps);
 }
 
-bool HasShape(const TensorView& tensor, const Type& type, int64_t rows) {
-  const auto fits = [&](int64_t given, const Size& size) {
-    return given == (size.is_constant() ? size.constant() : rows);
-  };
-  return std::ranges::equal(std::span(tensor.shape, tensor.rank), type.shape, fits);
+// A forward and its backward, in one list of steps.
+struct Joint {
+  Joint(const Body& body, const Flags& is_wanted, const Flags& is_given) {
+    if (is_wanted.size() != body.operands().size() || is_given.size() != body.results().size())
+      Fail("the region has {} operands and {} results", body.operands().size(),
+           body.results().size());
+    operands = AddOperands(builder, body.operands(), is_wanted);
+    results = Replay(body.module().graph, builder, operands);
+    forward_steps = builder.steps.list.size();
+    forward_buffers = builder.steps.buffers.size();
+    for (int i = 0; i < std::ssize(results); ++i) {
+      if (is_given[i]) builder.Seed(results[i], i);
+    }
+    builder.RunBackward();
+    for (int i = 0; i < std::ssize(operands); ++i)
+      is_reached.push_back(builder.StoreGradient(operands[i], i));
+  }
+
+  TileBuilder builder;
+  Args operands, results;
+  size_t forward_steps, forward_buffers;
+  Flags is_reached;
+};
+
+bool HasShape(const TensorView& tensor, const Signature& signature, int64_t rows) {
+  bool fits = tensor.rank == std::ssize(signature.row.extents);
+  for (int axis = 0; fits && axis < tensor.rank; ++axis)
+    fits = tensor.shape[axis] == (axis == signature.row_axis ? rows : signature.row.extents[axis]);
+  return fits;
 }
 
 // `is_needed` is empty if all are.
-void Check(std::string_view what, TensorViews tensors, const std::vector<Type>& types, int64_t rows,
-           const Flags& is_needed = {}, bool may_be_wide = false) {
-  if (tensors.size() != types.size())
-    Fail("the region has {} {}s, not {}", types.size(), what, tensors.size());
-  for (size_t i = 0; i < types.size(); ++i) {
+void Check(std::string_view what, TensorViews tensors, const std::vector<Signature>& signatures,
+           int64_t rows, const Flags& is_needed = {}, bool may_be_wide = false) {
+  if (tensors.size() != signatures.size())
+    Fail("the region has {} {}s, not {}", signatures.size(), what, tensors.size());
+  for (size_t i = 0; i < signatures.size(); ++i) {
     const TensorView& tensor = tensors[i];
+    const Signature& signature = signatures[i];
     if (!is_needed.empty() && !is_needed[i]) continue;
-    const bool has_dtype = tensor.element == ElementOf(types[i].dtype) ||
-                           (may_be_wide && tensor.element == Element::kFloat32);
-    if (!has_dtype || !HasShape(tensor, types[i], rows)) {
+    const bool has_dtype =
+        tensor.element == signature.element || (may_be_wide && tensor.element == Element::kFloat32);
+    if (!has_dtype || !HasShape(tensor, signature, rows)) {
+      Shape shape(signature.row.extents.begin(), signature.row.extents.end());
+      if (signature.row_axis >= 0) shape[signature.row_axis] = Size::Of({"n"});
       Fail("the region's {} {} must be {}{} for {} rows, but has {} [{}]", what, i,
-           ShortName(types[i].dtype), ToString(types[i].shape), rows,
+           ShortName(signature.dtype), ToString(shape), rows,
            has_dtype ? "the shape" : "another dtype, and the shape",
            fmt::join(std::span(tensor.shape, tensor.rank), ", "));
     }
-    if (tensor.data == nullptr && (rows > 0 || !RowAxis(types[i])))
+    if (tensor.data == nullptr && (rows > 0 || signature.row_axis < 0))
       Fail("the region's {} {} has no memory", what, i);
   }
+}
+
+void CheckStash(const Schedule& schedule, TensorViews stash, int64_t rows) {
+  const int64_t floats = schedule.stash_floats * CountTiles(rows);
+  if (floats > 0 && (stash.empty() || !IsDenseFloat(stash[0]) || CountElements(stash[0]) < floats))
+    Fail("the region's stash must be {} dense floats", floats);
 }
 
 Flags SlotsOf(const Schedule& schedule, Slot::Role role, size_t count) {
@@ -129,69 +164,86 @@ Args Replay(const Graph& graph, Builder& builder, const Args& operands) {
   return results;
 }
 
+Signature::Signature(const Type& type)
+    : dtype(type.dtype),
+      element(*ElementOf(type.dtype)),
+      row(View::Dense(0, ExtentsOf(type))),
+      row_axis(RowAxis(type).value_or(-1)) {}
+
 Body::Body(Module module)
     : module_(std::move(module)),
       operands_(CheckedTypes(module_.graph, /*are_results=*/false)),
       results_(CheckedTypes(module_.graph, /*are_results=*/true)),
+      operand_signatures_(operands_.begin(), operands_.end()),
+      result_signatures_(results_.begin(), results_.end()),
       forward_(ForwardSteps(module_.graph, operands_)) {}
 
 Body::Body(std::string_view text) : Body(ParseText(text, OpTable::BuiltIn())) {}
 
-const Adjoint& Body::Differentiate(const Flags& is_wanted, const Flags& is_given) const {
-  if (is_wanted.size() != operands_.size() || is_given.size() != results_.size())
-    Fail("the region has {} operands and {} results", operands_.size(), results_.size());
+const Training& Body::Train(const Flags& is_wanted) const {
   const std::lock_guard lock(mutex_);
-  if (const auto found = adjoints_.find({is_wanted, is_given}); found != adjoints_.end())
+  if (const auto found = trainings_.find(is_wanted); found != trainings_.end())
     return found->second;
+  Joint joint(*this, is_wanted, Flags(results_.size(), true));
+  const int64_t saved_elements = joint.builder.CountSavedElements(joint.forward_buffers);
+  const Stash stash(std::move(joint.builder.steps), joint.forward_steps, saved_elements);
+  Steps steps = ForwardSteps(module_.graph, operands_, is_wanted);
+  stash.AddToForward(steps);
+  return trainings_.emplace(is_wanted, Training{is_wanted, stash, Schedule(std::move(steps))})
+      .first->second;
+}
 
-  TileBuilder builder;
-  const Args operands = AddOperands(builder, operands_, is_wanted);
-  const Args results = Replay(module_.graph, builder, operands);
-  Flags takes_gradient, is_reached, is_saved, is_result_saved;
-  for (int i = 0; i < std::ssize(results); ++i) {
-    takes_gradient.push_back(builder.TakesGradient(results[i]));
-    if (is_given[i]) builder.Seed(results[i], i);
+const Adjoint& Body::Differentiate(const Flags& is_wanted, const Flags& is_given,
+                                   bool has_stash) const {
+  const Training* training = has_stash ? &Train(is_wanted) : nullptr;
+  const std::lock_guard lock(mutex_);
+  const std::tuple key(is_wanted, is_given, has_stash);
+  if (const auto found = adjoints_.find(key); found != adjoints_.end()) return found->second;
+
+  Joint joint(*this, is_wanted, is_given);
+  TileBuilder& builder = joint.builder;
+  if (training != nullptr) training->stash.AddToBackward(builder.steps);
+  Adjoint adjoint{.schedule = Schedule(std::move(builder.steps)),
+                  .is_reached = joint.is_reached,
+                  .is_given = is_given};
+  for (const Arg& operand : joint.operands) adjoint.is_saved.push_back(builder.IsSaved(operand));
+  for (const Arg& result : joint.results) {
+    adjoint.takes_gradient.push_back(builder.TakesGradient(result));
+    adjoint.is_result_saved.push_back(builder.IsSaved(result));
   }
-  builder.RunBackward();
-  for (int i = 0; i < std::ssize(operands); ++i) {
-    is_reached.push_back(builder.StoreGradient(operands[i], i));
-    is_saved.push_back(builder.IsSaved(operands[i]));
-  }
-  for (const Arg& result : results) is_result_saved.push_back(builder.IsSaved(result));
-  Adjoint adjoint{Schedule(std::move(builder.steps)),
-                  is_reached,
-                  is_saved,
-                  is_given,
-                  takes_gradient,
-                  is_result_saved};
-  return adjoints_.emplace(std::pair(is_wanted, is_given), std::move(adjoint)).first->second;
+  adjoint.is_read = SlotsOf(adjoint.schedule, Slot::kOperand, operands_.size());
+  adjoint.is_read_as_saved = SlotsOf(adjoint.schedule, Slot::kSavedOperand, operands_.size());
+  return adjoints_.emplace(key, std::move(adjoint)).first->second;
 }
 
 int64_t Body::CountRows(TensorViews operands) const {
   for (size_t i = 0; i < std::min(operands.size(), operands_.size()); ++i) {
-    if (const std::optional<int> axis = RowAxis(operands_[i]))
-      return *axis < operands[i].rank ? operands[i].shape[*axis] : 0;
+    if (const int axis = operand_signatures_[i].row_axis; axis >= 0)
+      return axis < operands[i].rank ? operands[i].shape[axis] : 0;
   }
   return 0;
 }
 
-void Body::Forward(TensorViews operands, TensorViews results, const Executor& executor) const {
-  const int64_t rows = CountRows(operands);
-  Check("operand", operands, operands_, rows);
-  Check("result", results, results_, rows);
-  executor.Run(forward_, {operands, {}, results, {}}, rows);
+void Body::Forward(const Schedule& schedule, const Tensors& tensors,
+                   const Executor& executor) const {
+  const int64_t rows = CountRows(tensors[Slot::kOperand]);
+  Check("operand", tensors[Slot::kOperand], operand_signatures_, rows);
+  Check("result", tensors[Slot::kResult], result_signatures_, rows);
+  CheckStash(schedule, tensors[Slot::kStash], rows);
+  executor.Run(schedule, tensors, rows);
 }
 
-void Body::Backward(const Adjoint& adjoint, const Tensors& tensors,
+void Body::Backward(const Adjoint& adjoint, const Tensors& tensors, int64_t rows,
                     const Executor& executor) const {
-  const int64_t rows = CountRows(tensors[Slot::kOperand]);
-  const Schedule& schedule = adjoint.schedule;
-  Check("operand", tensors[Slot::kOperand], operands_, rows, {}, /*may_be_wide=*/true);
-  Check("saved operand", tensors[Slot::kSavedOperand], operands_, rows,
-        SlotsOf(schedule, Slot::kSavedOperand, operands_.size()));
-  Check("result's gradient", tensors[Slot::kResult], results_, rows, adjoint.is_given);
-  Check("operand's gradient", tensors[Slot::kOperandGradient], operands_, rows, adjoint.is_reached);
-  executor.Run(schedule, tensors, rows);
+  Check("operand", tensors[Slot::kOperand], operand_signatures_, rows, adjoint.is_read,
+        /*may_be_wide=*/true);
+  Check("saved operand", tensors[Slot::kSavedOperand], operand_signatures_, rows,
+        adjoint.is_read_as_saved);
+  Check("result's gradient", tensors[Slot::kResult], result_signatures_, rows, adjoint.is_given);
+  Check("operand's gradient", tensors[Slot::kOperandGradient], operand_signatures_, rows,
+        adjoint.is_reached);
+  CheckStash(adjoint.schedule, tensors[Slot::kStash], rows);
+  executor.Run(adjoint.schedule, tensors, rows);
 }
 
 }  // namespace graphopt::tiles

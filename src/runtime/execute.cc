@@ -4,6 +4,7 @@
 #include <cmath>
 #include <memory>
 
+#include "runtime/prefetcher.h"
 #include "runtime/transfer.h"
 
 namespace graphopt::tiles {
@@ -11,8 +12,6 @@ namespace {
 
 // About twenty microseconds.
 constexpr double kMinFlopsPerPart = 1e6;
-
-using Pointers = std::array<float*, 4>;
 
 // Each calling thread keeps its memory, since fresh pages take longer than a small region does.
 float* Workspace(int64_t floats) {
@@ -44,13 +43,6 @@ void AddTo(float* __restrict to, int64_t to_step, const float* __restrict from, 
   for (; i < count; ++i) to[i * to_step] += from[i * from_step];
 }
 
-// An instruction with the addresses of one thread.
-struct Bound {
-  Loops loops;
-  void (*kernel)(const Loops&);
-  const Instruction* indirect;  // Null if one call of the kernel is all.
-};
-
 class Execution {
  public:
   Execution(const Schedule& schedule, const Tensors& tensors, const Kernels& kernels, int parts)
@@ -59,10 +51,11 @@ class Execution {
         kernels_(kernels),
         parts_(parts),
         bases_per_part_(kFirstWeight + std::ssize(schedule.weights)) {
+    transfers_.reserve(schedule.transfers.size());
     for (const Slot& slot : schedule.transfers)
       transfers_.emplace_back(TensorOf(slot), slot.row_axis);
     bases_.reserve(parts * bases_per_part_);
-    bases_ = {nullptr, nullptr, const_cast<float*>(schedule.constants.data()), nullptr};
+    bases_ = {nullptr, nullptr, const_cast<float*>(schedule.constants.data()), nullptr, nullptr};
     for (const Slot& slot : schedule.weights) {
       const TensorView& weight = TensorOf(slot);
       bases_.push_back(DenseFloatsFor(weight));
@@ -72,7 +65,6 @@ class Execution {
     float* workspace = Workspace(parts * floats);
     bases_.resize(parts * bases_per_part_);
     for (int part = 0; part < parts; ++part) {
-      programs_.emplace_back().reserve(schedule.instructions.size());
       if (part > 0) std::copy_n(BasesOf(0), bases_per_part_, BasesOf(part));
       BasesOf(part)[kScratch] = workspace + part * floats;
       BasesOf(part)[kSums] = workspace + part * floats + schedule.scratch_floats;
@@ -81,18 +73,25 @@ class Execution {
 
   // Each part takes the same tiles on every run.
   void RunPart(int part, int64_t rows) {
-    float* const* bases = BasesOf(part);
+    float** bases = BasesOf(part);
     std::fill_n(bases[kSums], schedule_.sums_floats, 0);
-    std::vector<Bound>& program = programs_[part];
-    for (const Instruction& instruction : schedule_.instructions)
-      program.push_back(Bind(instruction, bases));
-    const int64_t tiles = (rows + kRows - 1) / kRows;
+    const int64_t tiles = CountTiles(rows);
     for (int64_t tile = tiles * part / parts_; tile < tiles * (part + 1) / parts_; ++tile) {
-      if (const int64_t left = rows - tile * kRows; left < kRows) {
-        for (Bound& bound : program) bound.loops.rows = left;
+      if (schedule_.stash_floats > 0)
+        bases[kStash] =
+            static_cast<float*>(TensorOf({Slot::kStash}).data) + tile * schedule_.stash_floats;
+      const int64_t first = tile * kRows, count = std::min(kRows, rows - first);
+      Prefetcher next(schedule_.instructions.size());
+      if (const int64_t left = rows - first - kRows; left > 0) {
+        for (const Transfer& transfer : transfers_)
+          next.Add(std::as_bytes(transfer.Span(first + kRows, std::min(kRows, left))));
+        next.Add(std::as_bytes(
+            std::span(bases[kStash] + schedule_.stash_floats, schedule_.stash_floats)));
       }
-      for (const Bound& bound : program)
-        bound.indirect != nullptr ? RunIndirect(bound, tile * kRows) : bound.kernel(bound.loops);
+      for (const Instruction& instruction : schedule_.instructions) {
+        next.Advance();
+        Run(instruction, bases, first, count);
+      }
     }
   }
 
@@ -123,37 +122,33 @@ class Execution {
         .get();
   }
 
-  static void Point(Loops& loops, const Pointers& at) {
-    loops.out.data = at[0];
-    for (size_t k = 0; k < loops.in.size(); ++k) loops.in[k].data = at[k + 1];
-  }
-
-  Bound Bind(const Instruction& instruction, float* const* bases) const {
-    Bound bound{instruction.kernel_loops, kernels_.map, &instruction};
+  void Run(const Instruction& instruction, float* const* bases, int64_t first, int64_t rows) const {
     Pointers start;
+#pragma GCC unroll 5
     for (size_t k = 0; k < start.size(); ++k)
       start[k] = bases[instruction.addresses[k].base] + instruction.addresses[k].offset;
-    Point(bound.loops, start);
-    if (instruction.kind == Step::Kind::kMatmul) bound.kernel = kernels_.matmul;
-    if (instruction.kind == Step::Kind::kSumRows) bound.kernel = kernels_.sum_rows;
-    if (instruction.kind == Step::Kind::kOuterProduct) bound.kernel = kernels_.outer_product;
-    if (instruction.outer_loops.empty() && instruction.kind > Step::Kind::kStore)
-      bound.indirect = nullptr;
-    return bound;
-  }
-
-  void RunIndirect(const Bound& bound, int64_t first) const {
-    const Instruction& instruction = *bound.indirect;
-    Loops loops = bound.loops;
-    if (instruction.kind == Step::Kind::kLoad)
-      return transfers_[instruction.transfer].Load(kernels_, first, loops.rows, loops.out.data);
-    if (instruction.kind == Step::Kind::kStore)
-      return transfers_[instruction.transfer].Store(kernels_, first, loops.rows, loops.out.data);
-    const Pointers start = {loops.out.data, loops.in[0].data, loops.in[1].data, loops.in[2].data};
-    ForEachIteration(instruction.outer_loops, start, [&](const Pointers& at) {
-      Point(loops, at);
-      bound.kernel(loops);
-    });
+    const Loops& loops = instruction.kernel_loops;
+    Kernel kernel = nullptr;
+    switch (instruction.kind) {
+      case Step::Kind::kLoad:
+        return transfers_[instruction.transfer].Load(kernels_, first, rows, start[kOut]);
+      case Step::Kind::kStore:
+        return transfers_[instruction.transfer].Store(kernels_, first, rows, start[kOut]);
+      case Step::Kind::kMap:
+        kernel = kernels_.maps[static_cast<size_t>(loops.function)];
+        break;
+      case Step::Kind::kMatmul:
+        kernel = kernels_.matmul;
+        break;
+      case Step::Kind::kSumRows:
+        kernel = kernels_.sum_rows;
+        break;
+      case Step::Kind::kOuterProduct:
+        kernel = kernels_.outer_product;
+    }
+    if (instruction.outer_loops.empty()) return kernel(loops, start, rows);
+    ForEachIteration(instruction.outer_loops, start,
+                     [&](const Pointers& at) { kernel(loops, at, rows); });
   }
 
   void Add(const Flush& flush, const Pointers& start) {
@@ -186,7 +181,7 @@ class Execution {
   int parts_;
   int64_t bases_per_part_;
   std::vector<float*> bases_;
-  std::vector<std::vector<Bound>> programs_;  // By part.
+
   std::vector<float> turned_;
   std::vector<Transfer> transfers_;
   std::vector<std::unique_ptr<float[]>> copies_;

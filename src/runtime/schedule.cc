@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "runtime/simplify.h"
 
@@ -15,9 +16,17 @@ using Kind = Step::Kind;
 // In flops of a matmul, fitted with AVX2. An exponential takes longer, but so does a stock one.
 constexpr double kFlopsOfCall = 20, kFlopsOfMove = 6, kFlopsOfMap = 3;
 
-double FlopsOfElement(const Step& step) {
-  if (step.kind == Kind::kMatmul || step.kind == Kind::kOuterProduct) return 2;
-  return step.kind == Kind::kMap ? kFlopsOfMap : kFlopsOfMove;
+// Of an element of a thin outer product, against one of a matmul.
+constexpr int64_t kCostOfSummingRows = 2;
+
+double FlopsOfElement(Kind kind) {
+  return kind == Kind::kMatmul || kind == Kind::kOuterProduct ? 2 : kFlopsOfMap;
+}
+
+// Instructions have 32 bits for each number.
+int32_t Narrow(int64_t floats) {
+  if (!std::in_range<int32_t>(floats)) GiveUp("it is too large for a tile");
+  return static_cast<int32_t>(floats);
 }
 
 // Joins the neighbours that one loop can do the work of.
@@ -84,6 +93,7 @@ class Scheduler {
   // The space that was freed last is still in the cache.
   Address Allocate(const Buffer& buffer) {
     if (buffer.kind == Buffer::Kind::kConstants) return {kConstants};
+    if (buffer.stashed_at) return {kStash, Narrow(*buffer.stashed_at * kRows)};
     if (buffer.kind != Buffer::Kind::kTile) {
       auto& slots =
           buffer.kind == Buffer::Kind::kWeight ? schedule_.weights : schedule_.weight_gradients;
@@ -97,7 +107,7 @@ class Scheduler {
     }
     const int64_t offset = free.back();
     free.pop_back();
-    return {kScratch, offset};
+    return {kScratch, Narrow(offset)};
   }
 
   void Release(int buffer, const Step& step) {
@@ -109,7 +119,7 @@ class Scheduler {
   Address AddressOf(const View& view) {
     Address& place = places_[view.buffer];
     if (place.base == kNowhere) place = Allocate(steps_.buffers[view.buffer]);
-    return {place.base, place.offset + view.offset * ScaleOf(view)};
+    return {place.base, Narrow(place.offset + view.offset * ScaleOf(view))};
   }
 
   // Those that sum go innermost.
@@ -129,7 +139,7 @@ class Scheduler {
   // Sends the result to sums of its own, in which the last loop is dense and `width` long.
   void Redirect(Instruction& instruction, LoopNest& loops, int64_t width) {
     const Address gradient =
-        std::exchange(instruction.addresses[0], {kSums, schedule_.sums_floats});
+        std::exchange(instruction.addresses[0], {kSums, Narrow(schedule_.sums_floats)});
     Flush flush{gradient.base - kFirstWeight, gradient.offset, schedule_.sums_floats};
     int64_t size = 1;
     for (Loop& loop : std::views::reverse(loops)) {
@@ -146,40 +156,51 @@ class Scheduler {
     schedule_.flushes.push_back(std::move(flush));
   }
 
+  // The operand that fills the lanes is padded and transposed, so that must pay.
+  bool OrderOuterProduct(Instruction& instruction, LoopNest& all) {
+    LoopNest loops = all;
+    Loop wide = TakeLongest(loops, kA), tall = TakeLongest(loops, kB);
+    const auto cost = [](const Loop& height, const Loop& width) {
+      return height.count * WholeChunks(width.count) + 4 * width.count;
+    };
+    if (std::min(cost(tall, wide), cost(wide, tall)) >=
+        kCostOfSummingRows * tall.count * wide.count)
+      return false;
+    const bool swaps = cost(wide, tall) < cost(tall, wide);
+    if (swaps) std::swap(tall, wide);
+    loops.insert(loops.end(), {tall, wide});
+    if (swaps) {
+      std::swap(instruction.addresses[kA], instruction.addresses[kB]);
+      for (Loop& loop : loops) std::swap(loop.strides[kA], loop.strides[kB]);
+    }
+    Redirect(instruction, loops, WholeChunks(wide.count));
+    all = std::move(loops);
+    return true;
+  }
+
   // The last two become the kernel's.
   LoopNest OrderLoops(const Step& step, Instruction& instruction) {
     LoopNest loops = LoopsOf(step);
-    Loop outer, inner;
     if (step.kind == Kind::kMatmul) {
-      inner = TakeLongest(loops, 0);
-      outer = TakeLongest(loops, 2);
-    } else if (step.kind == Kind::kOuterProduct) {
-      inner = TakeLongest(loops, 1);
-      outer = TakeLongest(loops, 2);
-    } else {
-      inner = TakeLast(loops);
-      outer = TakeLast(loops);
+      const Loop inner = TakeLongest(loops, kOut), outer = TakeLongest(loops, kB);
+      loops.insert(loops.end(), {outer, inner});
+    } else if (step.kind == Kind::kSumRows) {
+      if (step.function == Function::kMul && OrderOuterProduct(instruction, loops)) {
+        instruction.kind = Kind::kOuterProduct;
+        return loops;
+      }
+      std::ranges::stable_sort(
+          loops, {}, [](const Loop& loop) { return loop.strides[kOut] != 0 ? loop.count : 0; });
+      if (loops.empty()) loops.emplace_back();
+      Redirect(instruction, loops, loops.back().count);
     }
-    loops.insert(loops.end(), {outer, inner});
-    if (step.kind == Kind::kSumRows) Redirect(instruction, loops, inner.count);
-    if (step.kind != Kind::kOuterProduct) return loops;
-    // The operand that fills the lanes is padded and transposed.
-    const auto cost = [](const Loop& tall, const Loop& wide) {
-      return tall.count * WholeChunks(wide.count) + 4 * wide.count;
-    };
-    if (cost(inner, outer) < cost(outer, inner)) {
-      std::swap(loops.end()[-2], loops.back());
-      std::swap(instruction.addresses[1], instruction.addresses[2]);
-      for (Loop& loop : loops) std::swap(loop.strides[1], loop.strides[2]);
-    }
-    Redirect(instruction, loops, WholeChunks(loops.back().count));
     return loops;
   }
 
   Instruction Translate(const Step& step) {
     Instruction instruction{step.kind};
-    schedule_.flops_per_row += static_cast<double>(step.out.count()) * FlopsOfElement(step);
     if (step.kind == Kind::kLoad || step.kind == Kind::kStore) {
+      schedule_.flops_per_row += static_cast<double>(step.out.count()) * kFlopsOfMove;
       instruction.addresses[0] = AddressOf(step.kind == Kind::kLoad ? step.out : step.in[0]);
       instruction.transfer = static_cast<int>(schedule_.transfers.size());
       schedule_.transfers.push_back(step.slot);
@@ -191,14 +212,18 @@ class Scheduler {
     LoopNest loops = OrderLoops(step, instruction);
     const Loop inner = TakeLast(loops), outer = TakeLast(loops);
     Loops& kernel = instruction.kernel_loops;
-    kernel = {
-        .outer = outer.count, .inner = inner.count, .function = step.function, .adds = step.adds};
-    kernel.out = {nullptr, outer.strides[0], inner.strides[0]};
-    for (size_t i = 0; i < step.in.size(); ++i)
-      kernel.in[i] = {nullptr, outer.strides[i + 1], inner.strides[i + 1],
-                      steps_.IsShared(step.in[i])};
+    kernel = {.outer = Narrow(outer.count),
+              .inner = Narrow(inner.count),
+              .function = step.function,
+              .adds = step.adds};
+    for (size_t i = 0; i <= step.in.size(); ++i) {
+      kernel.matrices[i] = {Narrow(outer.strides[i]), Narrow(inner.strides[i]),
+                            i > 0 && steps_.IsShared(step.in[i - 1])};
+    }
     const int64_t calls = step.out.count() / (outer.count * inner.count);
-    schedule_.flops_per_row += kFlopsOfCall * static_cast<double>(calls);
+    schedule_.flops_per_row +=
+        kFlopsOfCall * static_cast<double>(calls) +
+        static_cast<double>(step.out.count()) * FlopsOfElement(instruction.kind);
     instruction.outer_loops = std::move(loops);
     return instruction;
   }
@@ -216,6 +241,7 @@ Schedule::Schedule(Steps steps) {
   Simplify(steps);
   Scheduler(steps, *this).Run();
   constants = std::move(steps.constants);
+  stash_floats = steps.stashed_elements * kRows;
 }
 
 }  // namespace graphopt::tiles

@@ -9,25 +9,24 @@
 namespace graphopt::tiles {
 
 // What an instruction's addresses count from. Each of `Schedule::weights` follows these.
-enum Base : int { kNowhere, kScratch, kConstants, kSums, kFirstWeight };
+enum Base : int { kNowhere, kScratch, kConstants, kSums, kStash, kFirstWeight };
 
 // Its strides are in floats: that of the result, and those of the operands.
 struct Loop {
   int64_t count = 1;
-  std::array<int64_t, 4> strides = {};
+  std::array<int64_t, kPlaces> strides = {};
 };
-using LoopNest = absl::InlinedVector<Loop, 2>;
+using LoopNest = std::vector<Loop>;
 
 struct Instruction {
   struct Address {
-    int base = kNowhere;
-    int64_t offset = 0;
+    int32_t base = kNowhere, offset = 0;
   };
   Step::Kind kind;
-  std::array<Address, 4> addresses;
+  int32_t transfer = 0;  // For a load or a store.
+  std::array<Address, kPlaces> addresses;
   Loops kernel_loops;
   LoopNest outer_loops;
-  int transfer = 0;  // For a load or a store.
 };
 
 // Each thread sums a weight's gradient in a layout that suits the kernel. This adds such sums to
@@ -45,7 +44,7 @@ struct Schedule {
   std::vector<Flush> flushes;
   std::vector<float> constants;
   std::vector<Slot> weights, weight_gradients, transfers;
-  int64_t scratch_floats = 0, sums_floats = 0;
+  int64_t scratch_floats = 0, sums_floats = 0, stash_floats = 0;  // The last are of one tile.
   // A row takes as long as this many flops of a matmul.
   double flops_per_row = 0;
 };

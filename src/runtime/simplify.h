@@ -4,8 +4,11 @@
 
 namespace graphopt::tiles {
 
-// Drops the steps whose results nothing stores, moves each ReLU into the matmul before it, and has
-// the parts of a concat made in their places.
+// Drops the steps whose results nothing stores or stashes.
+void RemoveDeadSteps(Steps& steps);
+
+// That, and then it makes matmuls of sums of products, moves the map after a matmul into it, and
+// has copies made in their places.
 void Simplify(Steps& steps);
 
 }  // namespace graphopt::tiles

@@ -1,6 +1,7 @@
 #include "runtime/steps.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace graphopt::tiles {
@@ -9,6 +10,10 @@ View Steps::NewTile(Extents extents) {
   View view = View::Dense(static_cast<int>(buffers.size()), std::move(extents));
   buffers.push_back({Buffer::Kind::kTile, view.count()});
   return view;
+}
+
+View Steps::Constant(double value) {
+  return value == 0 && !std::signbit(value) ? Zero() : Constants({static_cast<float>(value)}, {});
 }
 
 View Steps::Constants(const std::vector<float>& values, Extents extents) {
@@ -54,26 +59,33 @@ void Steps::Sum(const Destination& out, const View& terms) {
   Append({Step::Kind::kMap, out.view, {terms}, Function::kCopy, out.adds}, &out.view);
 }
 
-void Steps::SumProducts(const Destination& out, View a, View b, const View* bias) {
+void Steps::SumProducts(const Destination& out, View a, View b, const View& bias) {
   if (IsShared(out.view))
-    return Append({Step::Kind::kOuterProduct, out.view, {AsTile(a), AsTile(b)}});
+    return Append({Step::Kind::kSumRows, out.view, {AsTile(a), AsTile(b)}, Function::kMul});
   if (IsShared(b)) std::swap(a, b);
   const bool is_matmul = IsShared(a) && !IsShared(b);
-  if (bias != nullptr && !(is_matmul && IsShared(*bias))) {
-    SumProducts(out, a, b);
-    return Sum({out.view, /*adds=*/true}, *bias);
-  }
-  Step step{is_matmul ? Step::Kind::kMatmul : Step::Kind::kMap,
-            out.view,
-            {a, b},
-            is_matmul ? Function::kCopy : Function::kMul,
-            out.adds};
-  if (bias != nullptr) step.in.push_back(*bias);
-  Append(std::move(step), &out.view, is_matmul ? 1 : 0);
+  const bool takes_bias = is_matmul && IsShared(bias) && !out.adds;
+  Append(is_matmul ? Step{Step::Kind::kMatmul,
+                          out.view,
+                          {a, b, takes_bias ? bias : Zero()},
+                          Function::kCopy,
+                          out.adds}
+                   : Step{Step::Kind::kMap, out.view, {a, b}, Function::kMul, out.adds},
+         &out.view);
+  if (!takes_bias && bias != Zero()) Sum({out.view, /*adds=*/true}, bias);
 }
 
-// A sum over more axes than its kernel takes at once starts from zeros.
-void Steps::Append(Step step, const View* zeroed_first, int axes_summed_at_once) {
+std::vector<int> Steps::CountMentions() const {
+  std::vector<int> mentions(buffers.size());
+  for (const Step& step : list) {
+    ++mentions[step.out.buffer];
+    for (const View& view : step.in) ++mentions[view.buffer];
+  }
+  return mentions;
+}
+
+// A kernel sums over one axis, so a sum over more starts from zeros.
+void Steps::Append(Step step, const View* zeroed_first) {
   Extents extents = step.out.extents;
   for (const View& view : step.in) extents = Broadcast(extents, view.extents);
   const auto prepare = [&](View& view) {
@@ -87,9 +99,8 @@ void Steps::Append(Step step, const View* zeroed_first, int axes_summed_at_once)
   };
   std::ranges::for_each(step.in, prepare);
   prepare(step.out);
-  if (zeroed_first != nullptr && !step.adds &&
-      step.out.CountRepeatingAxes() > axes_summed_at_once) {
-    MapInto(*zeroed_first, Function::kCopy, {Constant(0)});
+  if (zeroed_first != nullptr && !step.adds && step.out.CountRepeatingAxes() > 1) {
+    MapInto(*zeroed_first, Function::kCopy, {Zero()});
     step.adds = true;
   }
   list.push_back(std::move(step));

@@ -84,6 +84,14 @@ View TileBuilder::Read(const Arg& arg) {
   return view.In(saved);
 }
 
+int64_t TileBuilder::CountSavedElements(size_t buffers) const {
+  int64_t count = 0;
+  for (const auto& [buffer, read_as] : saved_) {
+    if (std::cmp_less(read_as, buffers) && buffer > 0) count += steps.buffers[buffer].count;
+  }
+  return count;
+}
+
 void TileBuilder::OnGradient(const View& result, std::function<void(const View&)> adjoint) {
   if (is_in_backward_) return;
   tape_.emplace_back([this, result, adjoint = std::move(adjoint)] {

@@ -37,6 +37,9 @@ class TileBuilder final : public Builder {
   // Whether the backward reads it, as autograd would.
   bool IsSaved(const Arg& tensor) const { return saved_.contains(ViewOf(tensor).buffer); }
 
+  // Of one row, in the first so many buffers, besides the operands.
+  int64_t CountSavedElements(size_t buffers) const;
+
   // For lowerings. `adjoint` gets the gradient of `result`, if it has one.
   void OnGradient(const View& result, std::function<void(const View& gradient)> adjoint);
   Destination GradientOf(const View& view);

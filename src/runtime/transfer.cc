@@ -96,6 +96,12 @@ Transfer::Transfer(const TensorView& tensor, int row_axis) : tensor_(tensor) {
   }
 }
 
+std::span<const float> Transfer::Span(int64_t first, int64_t rows) const {
+  if (!CanTranspose() || starts_.size() > 1 || row_stride_ != length_) return {};
+  return {static_cast<const float*>(tensor_.data) + first * length_,
+          static_cast<size_t>(rows * length_)};
+}
+
 void Transfer::Load(const Kernels& kernels, int64_t first, int64_t rows, float* tile) const {
   // Stale lanes could decay to subnormal numbers, which are slow.
   if (rows % kChunk != 0) std::fill_n(tile, std::ssize(starts_) * length_ * kRows, 0);

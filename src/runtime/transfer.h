@@ -1,6 +1,7 @@
 // Moves elements between the host's tensors, with any strides and dtype, and dense floats.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "graphopt/region_types.h"
@@ -21,6 +22,9 @@ class Transfer {
 
   void Load(const Kernels& kernels, int64_t first, int64_t rows, float* tile) const;
   void Store(const Kernels& kernels, int64_t first, int64_t rows, const float* tile) const;
+
+  // The memory of those rows, if they are dense floats. Otherwise it is empty.
+  std::span<const float> Span(int64_t first, int64_t rows) const;
 
   // Calls `visit` with each element's offset in the tensor, its row and its place in that.
   template <class Visit>

@@ -28,6 +28,8 @@ struct View {
 
   static View Dense(int buffer, Extents extents, int64_t offset = 0);
 
+  bool operator==(const View&) const = default;
+
   int rank() const { return static_cast<int>(extents.size()); }
   int64_t count() const;
   bool is_dense() const;

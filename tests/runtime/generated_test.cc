@@ -49,7 +49,7 @@ class Case {
     return outcomes;
   }
 
-  Outcomes Run(const tiles::Kernels& kernels) {
+  Outcomes Run(const tiles::Kernels& kernels, bool has_stash) {
     std::vector<Floats> results, gradients;
     tiles::Flags is_wanted;
     for (const Type& type : body_.results()) results.push_back(Allocate(type));
@@ -59,10 +59,15 @@ class Case {
     }
     const std::vector<TensorView> operands = ViewsOf(operands_);
     const tiles::Adjoint& adjoint =
-        body_.Differentiate(is_wanted, tiles::Flags(results.size(), true));
-    body_.Forward(operands, ViewsOf(results), {kernels, {}});
-    body_.Backward(adjoint, {operands, operands, ViewsOf(tangents_), ViewsOf(gradients)},
-                   {kernels, {}});
+        body_.Differentiate(is_wanted, tiles::Flags(results.size(), true), has_stash);
+    const tiles::Schedule& forward = has_stash ? body_.Train(is_wanted).forward : body_.forward();
+    std::vector<float> floats(forward.stash_floats * tiles::CountTiles(rows_), NAN);
+    const int64_t size = std::ssize(floats), stride = 1;
+    const std::array stash = {
+        TensorView{floats.data(), TensorView::Element::kFloat32, 1, &size, &stride}};
+    body_.Forward(forward, {operands, {}, ViewsOf(results), {}, stash}, {kernels, {}});
+    body_.Backward(adjoint, {operands, operands, ViewsOf(tangents_), ViewsOf(gradients), stash},
+                   rows_, {kernels, {}});
     Outcomes outcomes;
     for (Floats& result : results) outcomes.emplace_back(result.Read());
     for (size_t i = 0; i < gradients.size(); ++i)
@@ -103,7 +108,8 @@ bool Agrees(const std::string& text, const Module& pair, int64_t rows, std::mt19
   Case drawn(text, rows, rng);
   const Outcomes want = drawn.Evaluate(pair);
   return std::ranges::all_of(tiles::SupportedKernels(), [&](const tiles::Kernels& kernels) {
-    return std::ranges::equal(want, drawn.Run(kernels), IsClose);
+    return std::ranges::equal(want, drawn.Run(kernels, /*has_stash=*/false), IsClose) &&
+           std::ranges::equal(want, drawn.Run(kernels, /*has_stash=*/true), IsClose);
   });
 }
 

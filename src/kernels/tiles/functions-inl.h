@@ -20,13 +20,16 @@ namespace graphopt::tiles::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr hn::ScalableTag<float> df;
+constexpr hn::RebindToSigned<decltype(df)> di;
 using Vector = hn::Vec<decltype(df)>;
 constexpr int kLanes = hn::MaxLanes(df);
 constexpr int kVectorsInChunk = kChunk / kLanes;
+// Kernels work on this many vectors of an element at once: four, or the whole tile if that is less.
+constexpr int kVectorsAtOnce = HWY_MIN(4, kRows / kLanes);
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector Splat(float value) { return hn::Set(df, value); }
-// Only x86's maximum gives its second operand for a NaN, and for either zero.
+// Only x86's maximum and minimum give their second operand for a NaN, and for either zero.
 HWY_INLINE Vector Relu(Vector x) {
   return HWY_ARCH_X86 ? hn::Max(Splat(0), x) : hn::IfThenZeroElse(hn::Lt(x, Splat(0)), x);
 }
@@ -34,12 +37,46 @@ HWY_INLINE Vector Relu(Vector x) {
 // Highway's functions take finite operands in a range, so these add the rest.
 HWY_INLINE Vector KeepNan(Vector x, Vector y) { return hn::IfThenElse(hn::Eq(x, x), y, x); }
 
+HWY_INLINE Vector Clamp(Vector x, float low, float high) {
+  const Vector clamped = hn::Min(Splat(high), hn::Max(Splat(low), x));
+  return HWY_ARCH_X86 ? clamped : KeepNan(x, clamped);
+}
+
+// An exponential is `fraction` times two to the power in the low bits of `exponent`.
+struct Power {
+  Vector fraction;
+  hn::Vec<decltype(di)> exponent;
+};
+
+HWY_INLINE Power SplitExp(Vector x) {
+  // Adding this leaves the nearest integer in the low bits.
+  const Vector shifter = Splat(0x1.8p23F);
+  const Vector shifted = hn::MulAdd(x, Splat(std::numbers::log2e_v<float>), shifter);
+  const Vector whole = hn::Sub(shifted, shifter);
+  Vector rest = hn::NegMulAdd(whole, Splat(0x1.62ep-1F), x);
+  rest = hn::NegMulAdd(whole, Splat(static_cast<float>(std::numbers::ln2 - 0x1.62ep-1)), rest);
+  // The polynomial with the least relative error, which is 1e-7.
+  Vector fraction = Splat(0.00829028338F);
+  GRAPHOPT_UNROLL for (const float term :
+                       {0.0418980978F, 0.166676372F, 0.499991477F, 0.999999702F, 1.0F}) {
+    fraction = hn::MulAdd(fraction, rest, Splat(term));
+  }
+  return {fraction, hn::BitCast(di, shifted)};
+}
+
+HWY_INLINE Vector PowerOfTwo(hn::Vec<decltype(di)> exponent) {
+  return hn::BitCast(df, hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(di, 127))));
+}
+
+// Two factors reach the subnormal numbers and infinity.
 HWY_INLINE Vector Exp(Vector x) {
-  return KeepNan(x, hn::Exp(df, hn::Min(hn::Max(x, Splat(-105)), Splat(89))));
+  const auto [fraction, exponent] = SplitExp(Clamp(x, -105, 89));
+  const auto half = hn::ShiftRight<1>(exponent);
+  return hn::Mul(hn::Mul(fraction, PowerOfTwo(half)), PowerOfTwo(hn::Sub(exponent, half)));
 }
 
 HWY_INLINE Vector Expm1(Vector x) {
-  const Vector small = hn::Expm1(df, hn::Min(hn::Max(x, Splat(-1)), Splat(1)));
+  const Vector small = hn::Expm1(df, Clamp(x, -1, 1));
   return hn::IfThenElse(hn::Lt(hn::Abs(x), Splat(1)), small, hn::Sub(Exp(x), Splat(1)));
 }
 
@@ -50,22 +87,10 @@ HWY_INLINE Vector WithPole(Vector x, Vector y, float pole) {
   return hn::IfThenElse(hn::Eq(x, Splat(pole)), Splat(-kInfinity), y);
 }
 
-// Its exponential need not be right where one swamps it, so that takes half the work of Exp.
+// Its exponential need not be right where one swamps it, or where the result is subnormal.
 HWY_INLINE Vector Sigmoid(Vector x) {
-  const hn::RebindToSigned<decltype(df)> di;
-  const Vector y = hn::Min(hn::Max(hn::Neg(x), Splat(-80)), Splat(89));
-  // Adding this leaves the nearest integer, with the bias of an exponent less one, in the low bits.
-  const Vector shifter = Splat(0x1.8p23F + 126);
-  const Vector shifted = hn::MulAdd(y, Splat(std::numbers::log2e_v<float>), shifter);
-  const Vector whole = hn::Sub(shifted, shifter);
-  Vector rest = hn::NegMulAdd(whole, Splat(0x1.62ep-1F), y);
-  rest = hn::NegMulAdd(whole, Splat(static_cast<float>(std::numbers::ln2 - 0x1.62ep-1)), rest);
-  Vector twice = Splat(2.0F / 720);  // Taylor's series.
-  GRAPHOPT_UNROLL for (const float term : {2.0F / 120, 2.0F / 24, 2.0F / 6, 1.0F, 2.0F, 2.0F}) {
-    twice = hn::MulAdd(twice, rest, Splat(term));
-  }
-  const Vector scale = hn::BitCast(df, hn::ShiftLeft<23>(hn::BitCast(di, shifted)));
-  return KeepNan(x, hn::Div(Splat(1), hn::MulAdd(twice, scale, Splat(1))));
+  const auto [fraction, exponent] = SplitExp(Clamp(hn::Neg(x), -80, 89));
+  return hn::Div(Splat(1), hn::MulAdd(fraction, PowerOfTwo(exponent), Splat(1)));
 }
 
 // Abramowitz and Stegun's formula 7.1.26, whose error is under 1.5e-7.
@@ -99,6 +124,8 @@ HWY_INLINE Vector Apply(Vector a, Vector b, Vector c) {
       return hn::Abs(a);
     case Function::kSqrt:
       return hn::Sqrt(a);
+    case Function::kRsqrt:
+      return hn::Div(one, hn::Sqrt(a));
     case Function::kExp:
       return Exp(a);
     case Function::kExpm1:
@@ -108,7 +135,7 @@ HWY_INLINE Vector Apply(Vector a, Vector b, Vector c) {
     case Function::kLog1p:
       return WithPole(a, hn::Log1p(df, a), -1);
     case Function::kTanh:
-      return KeepNan(a, hn::Tanh(df, hn::Min(hn::Max(a, Splat(-10)), Splat(10))));
+      return KeepNan(a, hn::Tanh(df, Clamp(a, -10, 10)));
     case Function::kSigmoid:
       return Sigmoid(a);
     case Function::kErf:

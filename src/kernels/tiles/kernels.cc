@@ -8,6 +8,8 @@
 // An array stays in registers only if the loops over it are gone.
 #define GRAPHOPT_UNROLL _Pragma("GCC unroll 32")
 
+#define GRAPHOPT_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/tiles/kernels.cc"
 #include <hwy/foreach_target.h>
@@ -16,9 +18,12 @@
 #if HWY_TARGET & GRAPHOPT_SIMD_TARGETS
 #include "kernels/tiles/map-inl.h"
 #include "kernels/tiles/matmul-inl.h"
+#include "kernels/tiles/weight_gradients-inl.h"
 
 namespace graphopt::tiles::HWY_NAMESPACE {
-constexpr Kernels kKernels{nullptr, Map, Matmul, SumRows, OuterProduct, Transpose};
+constexpr Kernels kKernels{nullptr,      MapsOf(std::make_index_sequence<kFunctions>()),
+                           Matmul,       SumRows,
+                           OuterProduct, Transpose};
 }  // namespace graphopt::tiles::HWY_NAMESPACE
 #endif
 

@@ -17,12 +17,15 @@ inline constexpr int64_t kChunk = 16;
 
 constexpr int64_t WholeChunks(int64_t count) { return (count + kChunk - 1) / kChunk * kChunk; }
 
+constexpr int64_t CountTiles(int64_t rows) { return (rows + kRows - 1) / kRows; }
+
 // Of the operands a, b and c. A truth value is zero or one.
 enum class Function : uint8_t {
   kCopy,
   kRelu,
   kAbs,
   kSqrt,
+  kRsqrt,
   kExp,
   kExpm1,
   kLog,
@@ -45,39 +48,47 @@ enum class Function : uint8_t {
   kZeroIfAtMost  // b <= c ? 0 : a
 };
 
+inline constexpr size_t kFunctions = static_cast<size_t>(Function::kZeroIfAtMost) + 1;
+
 constexpr int ArityOf(Function function) {
   return function < Function::kAdd ? 1 : function < Function::kMulAdd ? 2 : 3;
 }
 
-// A matrix of a tile's elements, or of single floats that all rows share.
+// The strides of a tile's elements, or of single floats that all rows share.
 struct Matrix {
-  float* data = nullptr;
-  int64_t outer = 0, inner = 0;  // Strides.
+  int32_t outer = 0, inner = 0;
   bool is_shared = false;
 };
 
-// Two nested loops over up to four matrices.
+// A kernel's result, and then its operands.
+enum Place : uint8_t { kOut, kA, kB, kC, kD, kPlaces };
+using Pointers = std::array<float*, kPlaces>;
+
+// Two nested loops over up to five matrices. It is small, since a region streams hundreds.
 struct Loops {
-  Matrix out;
-  std::array<Matrix, 3> in;
-  int64_t outer = 1, inner = 1;
-  int64_t rows = kRows;
+  std::array<Matrix, kPlaces> matrices;
+  int32_t outer = 1, inner = 1;
   Function function = Function::kCopy;
-  bool adds = false;  // To what `out` holds.
+  bool adds = false;  // To what the result holds.
 };
+
+using Kernel = void (*)(const Loops&, const Pointers&, int64_t rows);
 
 struct Kernels {
   const char* name;
-  // out = function(in...). With strides of zero in `out` it is a reduction.
-  void (*map)(const Loops&);
-  // out[o] = function(in[2][o] + the sum over i of in[0][o, i] * in[1][i]). The function is kCopy
-  // or kRelu, in[0] is shared, and so is in[2] if it is there.
-  void (*matmul)(const Loops&);
-  // The shared out[o, i] += the sum over the rows of in[0][o, i].
-  void (*sum_rows)(const Loops&);
-  // The shared out[o, i] += the sum over the rows of in[0][o] * in[1][i]. The inner axis of `out`
-  // is dense, and padded to whole chunks.
-  void (*outer_product)(const Loops&);
+  // out = function(a, b, c), by function. Where `out` has no inner stride, kCopy and kMul sum, and
+  // kMax and kMin fold b into a.
+  std::array<Kernel, kFunctions> maps;
+  // out[o] = function(c[o] + the sum over i of a[o, i] * b[i], d[o], 0). If it adds, `out` stands
+  // for c. Of the operands c is shared, and so is a, unless the function is kCopy. Otherwise that
+  // is kRelu, kAdd, kMul or kZeroIfAtMost.
+  Kernel matmul;
+  // The shared out[o, i] += the sum over the rows of a[o, i], times b[o, i] if the function is
+  // kMul. The inner axis of `out` is dense.
+  Kernel sum_rows;
+  // The shared out[o, i] += the sum over the rows of a[o] * b[i]. The inner axis of `out` is dense,
+  // and padded to whole chunks.
+  Kernel outer_product;
   // to[c][r] = from[r][c]
   void (*transpose)(const float* from, int64_t from_stride, float* to, int64_t to_stride,
                     int64_t rows, int64_t columns);

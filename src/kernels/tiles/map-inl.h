@@ -13,108 +13,88 @@
 HWY_BEFORE_NAMESPACE();
 namespace graphopt::tiles::HWY_NAMESPACE {
 
-// The vectors of one element, or of its first chunk.
+// Walks a matrix, at some lanes of each element. It is a copy, which the stores cannot alias.
 template <int kVectors>
-struct Element {
-  Vector parts[kVectors];
+struct Cursor {
+  using Element = Vector[kVectors];
 
-  HWY_INLINE void Read(const Matrix& matrix, int64_t o, int64_t i) {
-    const float* at = matrix.data + o * matrix.outer + i * matrix.inner;
-    if (matrix.is_shared) {
-      GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) parts[v] = Splat(*at);
+  HWY_INLINE Cursor(const Loops& loops, const Pointers& start, Place place, int64_t o, int64_t lane)
+      : is_shared(loops.matrices[place].is_shared),
+        step(loops.matrices[place].inner),
+        at(start[place] + o * loops.matrices[place].outer + (is_shared ? 0 : lane)) {}
+
+  HWY_INLINE void Read(Element& element) const {
+    if (is_shared) {
+      GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) element[v] = Splat(*at);
     } else {
-      GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) parts[v] = hn::Load(df, at + v * kLanes);
+      GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) element[v] =
+          hn::LoadU(df, at + v * kLanes);
     }
   }
-  HWY_INLINE void Write(const Matrix& matrix, int64_t o, int64_t i) const {
-    float* at = matrix.data + o * matrix.outer + i * matrix.inner;
-    GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) hn::Store(parts[v], df, at + v * kLanes);
+  HWY_INLINE void Take(Element& element) {
+    Read(element);
+    at += step;
   }
-  HWY_INLINE void Add(const Element& other) {
-    GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) parts[v] = hn::Add(parts[v], other.parts[v]);
+  HWY_INLINE void Put(const Element& element, bool adds) {
+    GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      float* to = at + v * kLanes;
+      hn::StoreU(adds ? hn::Add(element[v], hn::LoadU(df, to)) : element[v], df, to);
+    }
+    at += step;
   }
+
+  bool is_shared;
+  int64_t step;
+  float* at;
 };
 
 template <Function kFunction, int kVectors>
-HWY_INLINE Element<kVectors> Evaluate(const Matrix* in, int64_t o, int64_t i) {
+HWY_INLINE void MapLine(const Loops& loops, const Pointers& start, int64_t o, int64_t lane) {
   constexpr int kArity = ArityOf(kFunction);
-  Element<kVectors> a, b, c;
-  a.Read(in[0], o, i);
-  kArity > 1 ? b.Read(in[1], o, i) : void(b = a);
-  kArity > 2 ? c.Read(in[2], o, i) : void(c = a);
-  GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) {
-    a.parts[v] = Apply<kFunction>(a.parts[v], b.parts[v], c.parts[v]);
-  }
-  return a;
-}
-
-HWY_INLINE Matrix FromLane(const Matrix& matrix, int64_t lane) {
-  return {matrix.data + (matrix.is_shared ? 0 : lane), matrix.outer, matrix.inner,
-          matrix.is_shared};
-}
-
-template <Function kFunction, int kVectors>
-HWY_INLINE void MapLanes(const Loops& loops, int64_t lane) {
-  // These are copies, which the stores cannot alias.
-  const Matrix out = FromLane(loops.out, lane);
-  Matrix in[3];
-  GRAPHOPT_UNROLL for (int k = 0; k < ArityOf(kFunction); ++k) in[k] = FromLane(loops.in[k], lane);
-  const int64_t outer = loops.outer, inner = loops.inner;
-  const bool adds = (kFunction == Function::kCopy || kFunction == Function::kMul) && loops.adds;
-  Element<kVectors> sum;
-  for (int64_t o = 0; o < outer; ++o) {
-    if (adds && out.inner == 0) {
-      sum.Read(out, o, 0);
-      for (int64_t i = 0; i < inner; ++i) sum.Add(Evaluate<kFunction, kVectors>(in, o, i));
-      sum.Write(out, o, 0);
-      continue;
+  constexpr bool kSums = kFunction == Function::kCopy || kFunction == Function::kMul;
+  constexpr bool kFolds = kFunction == Function::kMax || kFunction == Function::kMin;
+  const auto cursor = [&](Place place)
+                          HWY_ATTR { return Cursor<kVectors>(loops, start, place, o, lane); };
+  auto out = cursor(kOut), as = cursor(kA), bs = cursor(kB), cs = cursor(kC);
+  Vector a[kVectors], b[kVectors], c[kVectors], result[kVectors];
+  const bool adds = kSums && loops.adds;
+  for (int64_t left = loops.inner; left > 0;) {
+    as.Take(a);
+    if constexpr (kArity > 1) bs.Take(b);
+    if constexpr (kArity > 2) cs.Take(c);
+    GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) {
+      result[v] = Apply<kFunction>(a[v], (kArity > 1 ? b : a)[v], (kArity > 2 ? c : a)[v]);
     }
-    for (int64_t i = 0; i < inner; ++i) {
-      Element<kVectors> value = Evaluate<kFunction, kVectors>(in, o, i);
-      if (adds) {
-        sum.Read(out, o, i);
-        value.Add(sum);
+    for (--left; (kSums || kFolds) && out.step == 0 && left > 0; --left) {
+      if constexpr (kSums) as.Take(a);
+      if constexpr (kArity > 1) bs.Take(b);
+      GRAPHOPT_UNROLL for (int v = 0; v < kVectors; ++v) {
+        result[v] = kFolds       ? Apply<kFunction>(result[v], b[v], b[v])
+                    : kArity > 1 ? hn::MulAdd(a[v], b[v], result[v])
+                                 : hn::Add(a[v], result[v]);
       }
-      value.Write(out, o, i);
     }
+    out.Put(result, adds);
   }
 }
 
-// Four vectors at a time, or the whole tile if that is less.
 template <Function kFunction>
-void MapAs(const Loops& loops) {
-  constexpr int kVectors = HWY_MIN(4, kRows / kLanes);
-  if constexpr (kVectors > kVectorsInChunk) {
-    if (loops.rows <= kChunk) return MapLanes<kFunction, kVectorsInChunk>(loops, 0);
-  }
-  for (int64_t lane = 0; lane < loops.rows; lane += int64_t{kVectors} * kLanes)
-    MapLanes<kFunction, kVectors>(loops, lane);
-}
-
-template <size_t... kFunctions>
-constexpr auto MapsOf(std::index_sequence<kFunctions...>) {
-  return std::array{MapAs<Function(kFunctions)>...};
-}
-
-inline void Map(const Loops& loops) {
-  static constexpr auto kMaps =
-      MapsOf(std::make_index_sequence<static_cast<size_t>(Function::kZeroIfAtMost) + 1>());
-  kMaps[static_cast<size_t>(loops.function)](loops);
-}
-
-inline void SumRows(const Loops& loops) {
-  const Matrix out = loops.out, in = loops.in[0];
-  const int64_t whole = loops.rows / kLanes * kLanes;
-  const auto tail = hn::FirstN(df, loops.rows - whole);
+void Map(const Loops& loops, const Pointers& start, int64_t rows) {
+  constexpr int kWidth = kVectorsAtOnce * kLanes;
   for (int64_t o = 0; o < loops.outer; ++o) {
-    for (int64_t i = 0; i < loops.inner; ++i) {
-      const float* at = in.data + o * in.outer + i * in.inner;
-      Vector sum =
-          whole < loops.rows ? hn::IfThenElseZero(tail, hn::Load(df, at + whole)) : Splat(0);
-      for (int64_t row = 0; row < whole; row += kLanes) sum = hn::Add(sum, hn::Load(df, at + row));
-      out.data[o * out.outer + i * out.inner] += hn::GetLane(hn::SumOfLanes(df, sum));
+    if (kWidth > kChunk && rows <= kChunk) {
+      MapLine<kFunction, kVectorsInChunk>(loops, start, o, 0);
+    } else {
+      MapLine<kFunction, kVectorsAtOnce>(loops, start, o, 0);
+      if (kWidth < kRows && rows > kWidth)
+        MapLine<kFunction, kVectorsAtOnce>(loops, start, o, kWidth);
     }
   }
+}
+
+template <size_t... kIndices>
+constexpr auto MapsOf(std::index_sequence<kIndices...>) {
+  return std::array<Kernel, kFunctions>{Map<Function(kIndices)>...};
 }
 
 }  // namespace graphopt::tiles::HWY_NAMESPACE

@@ -31,14 +31,14 @@ OWN_RECOMPILE_LIMIT: dict[str, Any] = dict.fromkeys(
 
 
 def guard_methods(
-    check: Callable[[Any], bool], guarded: Iterable[object], traced: Collection[types.CodeType]
+    check: Callable[[Any], bool], guarded: Iterable[type], traced: Collection[types.CodeType]
 ) -> Callable[[Any], bool]:
     """Older releases of Dynamo guard an object's class, but not the methods that it has."""
     if torch.__version__ >= "2.16":
         return check
     methods = {
         (kind, name): code
-        for kind in {each for each in guarded if isinstance(each, type)}
+        for kind in guarded
         for name in dir(kind)
         if isinstance(method := inspect.getattr_static(kind, name, None), types.FunctionType)
         and (code := method.__code__) in traced

@@ -42,12 +42,12 @@ Views Contract(const Site& s, const Labelled& a, const Labelled& b, const std::s
     if (own && operand->labels[*own] != labels[*row_axis]) GiveUp("it mixes the rows");
   }
   const View result = s.steps.NewTile(s.extents());
-  std::optional<View> addend;
-  if (!bias.is_none())
-    addend = Spread(builder.ViewOf(bias).BroadcastTo(result.extents), labels, all);
+  const View addend = bias.is_none()
+                          ? Steps::Zero()
+                          : Spread(builder.ViewOf(bias).BroadcastTo(result.extents), labels, all);
   s.steps.SumProducts({Spread(result, labels, all)},
                       Spread(builder.ViewOf(a.tensor), a.labels, all),
-                      Spread(builder.ViewOf(b.tensor), b.labels, all), addend ? &*addend : nullptr);
+                      Spread(builder.ViewOf(b.tensor), b.labels, all), addend);
 
   builder.OnGradient(result, [=, &builder](const View& gradient) {
     builder.AddGradient(bias, gradient);

@@ -57,7 +57,7 @@ Tile Power(const Site& s) {
   const Tile x = s("self");
   const double exponent = s.number("exponent");
   if (exponent == 0.5) return Sqrt(x);
-  if (exponent == -0.5) return 1 / Sqrt(x);
+  if (exponent == -0.5) return Apply(kRsqrt, {x});
   if (exponent == -1.5 && s.builder.is_in_backward()) return 1 / (x * Sqrt(x));
   if (exponent != std::trunc(exponent) || exponent == 0 || std::abs(exponent) > 4 ||
       (exponent < -2 && !s.builder.is_in_backward()))
@@ -119,7 +119,7 @@ void AddArithmetic(Table& table) {
   table.Add("sgn", [](const Site& s) { return (0 < s("self")) - (s("self") < 0); });
   table.Add("reciprocal", [](const Site& s) { return 1 / s("self"); });
   table.Add("sqrt", kSqrt);
-  table.Add("rsqrt", [](const Site& s) { return 1 / Sqrt(s("self")); });
+  table.Add("rsqrt", kRsqrt);
   table.Add("exp", kExp);
   table.Add("expm1", kExpm1);
   table.Add("log", kLog);

@@ -73,7 +73,8 @@ Views LayerNorm(const Site& s) {
   if (s.has("weight") || s.has("bias")) GiveUp("the runtime takes layer_norm, not its primitive");
   const Reducer lanes = OverLastAxes(s);
   const Tile mean = lanes.Sum(s("input")) / lanes.length(), centred = s("input") - mean;
-  const Tile factor = 1 / Sqrt(MulAdd(lanes.Dot(centred, centred), 1 / lanes.length(), s("eps")));
+  const Tile factor =
+      Apply(Function::kRsqrt, {MulAdd(lanes.Dot(centred, centred), 1 / lanes.length(), s("eps"))});
   return {(centred * factor).view, mean.view, factor.view};
 }
 

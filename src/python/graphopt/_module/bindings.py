@@ -46,7 +46,7 @@ def build_function(graph: Json, supplied: dict[str, Any]) -> Callable[..., Seque
 def _call_bindings_directly(module: GraphModule) -> None:
     for node in module.graph.nodes:
         target: Any = node.target
-        if target is REGION:
+        if target is REGION or target is REGION.overloadpacket:
             node.target, node.args = _bind_region(node.args[1]), node.args[:1]
         if not isinstance(target, OpOverload) or target.namespace != "aten":
             continue

@@ -11,6 +11,7 @@ from torch.nn import Module, TransformerEncoder
 from graphopt._compat import guard_methods
 from graphopt._dynamo import run_dynamo
 from graphopt._example_values import example_value
+from graphopt._module.model_tree import ModelTree, Parameters
 from graphopt._options import BudgetError
 from graphopt._torch import (
     BackendInput,
@@ -32,13 +33,14 @@ _ALL_GUARDS = {
 }
 _SETTINGS = {**_ALL_GUARDS, "use_numpy_random_stream": True, "record_runtime_overhead": False}
 
-# The arguments of `run_eagerly`, by name.
+# The first four arguments of `run_eagerly`, by name.
 Call = dict[str, Any]
 
 
 def run_eagerly(
-    model: Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    model: Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], parameters: Parameters = ()
 ) -> Any:
+    """Only the code that Dynamo makes of this reads `parameters`."""
     return forward(model, *args, **kwargs)
 
 
@@ -46,8 +48,9 @@ class Capture:
     """Raises ValueError unless the call is one graph."""
 
     def __init__(self, call: Call, *, dynamic: bool) -> None:
-        arguments = tuple(call.values())
-        with as_reason(), dynamo_config.patch(_SETTINGS):
+        arguments, self.tree = (*call.values(), ()), ModelTree(call["model"])
+        supplying = self.tree.supplying_parameters(run_eagerly.__code__)
+        with as_reason(), dynamo_config.patch(_SETTINGS), supplying:
             self._output, self._globals = run_dynamo(run_eagerly, arguments, dynamic=dynamic)
         if self._output.backend_input is None:
             raise ValueError("it calls no op")
@@ -75,20 +78,24 @@ class Capture:
         side effects and builds the result."""
         return self._output.forward_callable(compiled_fn=graph, extra_globals=self._globals)
 
-    def build_guards(self) -> Callable[[Call], bool]:
-        """They include what the optimizer has asked of the symbolic sizes by now."""
+    def build_guards(self) -> Callable[[Call], Parameters | None]:
+        """They give the `parameters` of a call that passes. They include what the optimizer has
+        asked of the symbolic sizes by now."""
         output = self._output.graph_capture_output
+        output.output_graph.guards.inner -= set(filter(_is_redundant, output.output_graph.guards))
+        read_model = self.tree.take_guards(output.output_graph)
         with dynamo_config.patch(_SETTINGS), get_metrics_context(), dynamo_timed("guards"):
             guards = _Guards(output.output_graph)
         # Dynamo would take the two for separate objects, and miss a write to the one in the other.
-        kinds = (each for each in guards.compared if isinstance(each, type))
+        kinds = self.tree.types | {each for each in guards.compared if isinstance(each, type)}
         if any(hasattr(k, "_graphopt_runner") and type(self._model) in k.__bases__ for k in kinds):
             raise ValueError("it reaches the optimized module itself, as through a bound method")
         # `swap_tensors` refuses a parameter that has weak references.
         self.traced.tensor_to_context.clear()
         for mode in self._fake_modes:
             mode.fake_tensor_converter.meta_converter.describer.lookup_tensor.clear()
-        return guard_methods(guards.check, guards.compared, set(output.traced_code))
+        holds = guard_methods(guards.check, kinds, set(output.traced_code))
+        return lambda call: read_model(call["model"]) if holds(call) else None
 
 
 class _Guards(CheckFunctionManager):
@@ -96,7 +103,6 @@ class _Guards(CheckFunctionManager):
 
     def __init__(self, output_graph: Any) -> None:
         self.compared: list[object] = []
-        output_graph.guards.inner -= set(filter(_is_redundant, output_graph.guards))
         super().__init__(run_eagerly.__code__, output_graph)
 
     def id_ref(self, obj: object, obj_str: str) -> int:

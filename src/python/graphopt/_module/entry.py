@@ -50,7 +50,7 @@ def optimize_module(
     optimized = wrap(model, options, groups if weights == "packed" else None)
 
     call = {"model": model, "forward": type(model).forward, "args": args, "kwargs": kwargs}
-    entry = optimized._graphopt_runner.prepare(call)
+    entry, _ = optimized._graphopt_runner.prepare(call) or (None, None)
     if "forward" in vars(model):
         warnings.warn("graphopt changes nothing: the model has a `forward` set on it", stacklevel=2)
     elif entry and not entry.graph.is_changed:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -60,7 +61,7 @@ def _compile(call: Call, options: Options, state: ModeState, is_script: bool) ->
             raise _OtherSizesError
         return graph(*inputs)
 
-    return capture.around(run_graph)
+    return functools.partial(capture.around(run_graph), parameters=capture.tree.parameters)
 
 
 def _example_of(tensor: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from torch.nn import Module
 from graphopt._module.capture import Call, Capture, as_reason, run_eagerly, tensors_of
 from graphopt._module.exporters import run_for_exporter
 from graphopt._module.graph import Graph
+from graphopt._module.model_tree import Parameters
 from graphopt._module.packing.layout import Layout
 from graphopt._module.planned_graph import PlannedGraph, needs_plan
 from graphopt._options import BudgetError, Options
@@ -47,7 +48,7 @@ _lock = threading.RLock()  # Dynamo's state is global.
 
 @dataclass(eq=False)
 class _Entry:
-    holds_for: Callable[[Call], bool]
+    check: Callable[[Call], Parameters | None]
     run: Callable[..., Any]
     graph: Graph | PlannedGraph
     title: str
@@ -55,8 +56,13 @@ class _Entry:
     has_grad: bool = field(default_factory=torch.is_grad_enabled)
     last_call: float = 0
 
-    def serves(self, call: Call) -> bool:
-        return self.holds_for(call) and (self.size is None or _is_near(self.size, _size(call)))
+    def match(self, call: Call) -> "_Match | None":
+        if (parameters := self.check(call)) is None:
+            return None
+        return (self, parameters) if self.size is None or _is_near(self.size, _size(call)) else None
+
+
+_Match = tuple[_Entry, Parameters]
 
 
 class Runner:
@@ -73,18 +79,18 @@ class Runner:
         self, model: Module, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]
     ) -> Any:
         call = {"model": model, "forward": forward, "args": args, "kwargs": kwargs}
-        run: Callable[..., Any] = run_eagerly
         if torch.compiler.is_dynamo_compiling():
             pass
         elif torch.compiler.is_compiling() or get_tracing_state():
             return run_for_exporter(call, self.options, self._give_reason)
-        elif not _is_intercepted() and (entry := self._find(call) or self.prepare(call)):
-            run = entry.run
+        elif not _is_intercepted() and (match := self._find(call) or self.prepare(call)):
+            entry, parameters = match
+            return entry.run(model, forward, args, kwargs, parameters)
         else:
             self._check_no_masks_are_replayed()
-        return run(model, forward, args, kwargs)
+        return run_eagerly(model, forward, args, kwargs)
 
-    def prepare(self, call: Call) -> _Entry | None:
+    def prepare(self, call: Call) -> _Match | None:
         """Traces a call that has no graph, unless its like has failed before."""
         tensors = tensors_of(call)
         sizes = tuple(tensor.shape for tensor in tensors if not tensor.is_nested)
@@ -106,32 +112,33 @@ class Runner:
         _optimize_children(call["model"], self)
         return None
 
-    def _find(self, call: Call) -> _Entry | None:
+    def _find(self, call: Call) -> _Match | None:
         """Of symbolic graphs the oldest wins, since checkpointing needs the same one twice."""
         last = self._last
-        if last is None or last.size is not None or not last.holds_for(call):
-            last = self._last = next((each for each in self.entries if each.serves(call)), None)
+        match = last.match(call) if last is not None and last.size is None else None
+        match = match or next(filter(None, (each.match(call) for each in self.entries)), None)
+        last = self._last = match[0] if match else None
         if last is not None:
             self._calls += 1
             last.last_call = self._calls
-        return last
+        return match
 
-    def _compile(self, call: Call, known_sizes: set[Hashable], sizes: Hashable) -> _Entry:
+    def _compile(self, call: Call, known_sizes: set[Hashable], sizes: Hashable) -> _Match:
         self._traces += 1
-        entry = None
+        match = None
         if len(known_sizes) < _STATIC_SIZES:
             known_sizes.add(sizes)
         elif sizes not in known_sizes:
             with contextlib.suppress(ValueError):
-                entry = self._make_entry(call, dynamic=True)
-        entry = entry or self._make_entry(call, dynamic=False)
+                match = self._make_entry(call, dynamic=True)
+        entry, parameters = match or self._make_entry(call, dynamic=False)
         entry.last_call = self._calls
         is_full = len(self.entries) >= _MAX_GRAPHS
         stalest = min(self.entries, key=lambda each: each.last_call) if is_full else None
         self.entries = [*(each for each in self.entries if each is not stalest), entry]
-        return entry
+        return entry, parameters
 
-    def _make_entry(self, call: Call, *, dynamic: bool) -> _Entry:
+    def _make_entry(self, call: Call, *, dynamic: bool) -> _Match:
         capture = Capture(call, dynamic=dynamic)
         with as_reason():
             graph = (
@@ -139,9 +146,10 @@ class Runner:
                 if needs_plan(capture.traced, self.options)
                 else Graph(capture.traced, call["model"], self.options, self.layout)
             )
-            holds_for = capture.build_guards()
+            check = capture.build_guards()
         size = _size(call) if dynamic else None
-        return _Entry(holds_for, capture.around(graph), graph, _title(call, dynamic), size)
+        entry = _Entry(check, capture.around(graph), graph, _title(call, dynamic), size)
+        return entry, capture.tree.parameters
 
     def _check_no_masks_are_replayed(self) -> None:
         is_in_backward = current_graph_task_id() != -1

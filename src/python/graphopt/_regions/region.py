@@ -77,19 +77,21 @@ class Compiled:
         if training:
             results.append(first.new_empty(training.snapshot_size(rows), dtype=torch.float32))
         if is_real:
-            runner().forward(self.body, bool(training), operands, results, torch.get_num_threads())
+            stashing = training.stashing if training else None
+            runner().forward(self.body, stashing, operands, results, torch.get_num_threads())
         return results
 
 
 class Training:
     """What a region keeps and computes for the gradients of some operands.
 
-    Its backward repeats the forward from a snapshot of the operands, so a later write changes no
-    more than it does in eager PyTorch.
+    Its backward repeats the forward from a snapshot, which has the operands and the dearest
+    activations. So a later write changes no more than it does in eager PyTorch.
     """
 
     def __init__(self, region: Compiled, is_wanted: Flags) -> None:
         self.region, self.is_wanted = region, is_wanted
+        self.stashing = region.body.train(is_wanted)
         self.whole = region.body.differentiate(is_wanted, (True,) * len(region.results))
         self.is_saved, self.is_result_saved = self.whole.is_saved, self.whole.is_result_saved
         self.takes_gradient = self.whole.takes_gradient
@@ -97,21 +99,31 @@ class Training:
         self.wanted_unsaved = [
             i for i, (wanted, saved) in enumerate(unsaved) if wanted and not saved
         ]
-        self._weight_floats, self._row_floats = (
-            sum(math.prod(o.shape(1)) for o in region.operands if (o.row_axis is None) is is_weight)
-            for is_weight in (True, False)
-        )
+        self._stash_floats = self.stashing.stash_floats
+        self._weight_floats = sum(math.prod(o.sizes) for o in region.operands if o.row_axis is None)
         self._adjoints: dict[Flags, tuple[_core.Adjoint, list[bool], list[Signature]]] = {}
 
     def snapshot_size(self, rows: int) -> int:
-        return self._weight_floats + self._row_floats * rows
+        return self._stash_floats * _count_tiles(rows) + self._weight_floats
 
     def copies(self, snapshot: Tensor, rows: int) -> list[Tensor]:
-        shapes = [each.shape(rows) for each in self.region.operands]
-        parts = zip(
-            snapshot.split(list(map(math.prod, shapes))), shapes, self.region.operands, strict=True
-        )
-        return [part.view(shape).to(each.dtype) for part, shape, each in parts]
+        """Of the operands."""
+        tiles, copies = _count_tiles(rows), []
+        start = self._stash_floats * tiles
+        elements = self._stash_floats // _core.TILE_ROWS
+        stash = snapshot[:start].view(tiles, elements, _core.TILE_ROWS)
+        for i, each in enumerate(self.region.operands):
+            row_shape = [size for size in each.sizes if size != -1]
+            count = math.prod(row_shape)
+            if each.row_axis is None:
+                copy, start = snapshot[start : start + count].view(row_shape), start + count
+            elif (place := self.stashing.place_of(i)) is None:  # Nothing reads it.
+                copy = snapshot.new_zeros(each.shape(rows))
+            else:
+                padded = stash[:, place : place + count].mT.flatten(0, 1)
+                copy = padded[:rows].unflatten(1, [*row_shape, 1])[..., 0].movedim(0, each.row_axis)
+            copies.append(copy.to(each.dtype).contiguous())
+        return copies
 
     def count_rows(self, gradients: Sequence[Tensor], is_given: Flags) -> int:
         return self.region.results[is_given.index(True)].count_rows(gradients[0])
@@ -148,6 +160,10 @@ class Training:
             reached = list(itertools.compress(self.region.operands, adjoint.is_reached))
             self._adjoints[is_given] = adjoint, adjoint.is_reached, reached
         return self._adjoints[is_given]
+
+
+def _count_tiles(rows: int) -> int:
+    return (rows + _core.TILE_ROWS - 1) // _core.TILE_ROWS
 
 
 compile_region = functools.lru_cache(maxsize=1024)(Compiled)

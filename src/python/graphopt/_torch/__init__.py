@@ -46,6 +46,7 @@ with refusing_other_releases():
     from torch._dynamo import (
         OptimizedModule as CompiledModule,
         config as dynamo_config,
+        source as sources,
         utils as dynamo_utils,
     )
     from torch._dynamo.backends.common import aot_autograd
@@ -55,6 +56,7 @@ with refusing_other_releases():
     from torch._dynamo.guards import CheckFunctionManager, GuardBuilder
     from torch._dynamo.source import RandomValueSource, TensorProperty, TensorPropertySource
     from torch._dynamo.utils import dynamo_timed, get_metrics_context
+    from torch._dynamo.variables.builder import GraphArg
     from torch._functorch import config as functorch_config
     from torch._functorch._aot_autograd.descriptors import (
         PlainAOTInput,
