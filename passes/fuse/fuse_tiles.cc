@@ -5,9 +5,10 @@
 //            y = linear(r, v)
 //
 // Legal:    no call mixes the rows, has an effect or runs under autocast, and nothing writes to an
-//           operand or a result afterwards. The same results of the graph send a gradient to each.
-// Pays:     a tile stays in the cache from the first layer to the last, nothing is stacked, and no
-//           activation is saved. It costs a transpose at each end, and a second forward.
+//           operand or a result afterwards. The same results of the graph send a gradient to each,
+//           unless `across_results` allows what separate_results.h says.
+// Pays:     a tile stays in the cache from the first layer to the last, nothing is stacked, and few
+//           activations are saved. It costs a transpose at each end, and much of a second forward.
 // Numerics: reassociating.
 // Cost:     linear.
 #include <algorithm>
@@ -15,6 +16,7 @@
 #include "analysis/dependences.h"
 #include "formats/text.h"
 #include "passes/fuse/profit.h"
+#include "passes/fuse/separate_results.h"
 #include "runtime/region_op.h"
 
 namespace graphopt {
@@ -33,15 +35,17 @@ size_t CountCalls(const Graph& graph, const Candidate& candidate) {
   return std::ranges::count_if(candidate.nodes, [&](NodeId id) { return !IsView(graph, id); });
 }
 
-std::optional<Outcome> WhyNotFuse(PassContext& context, const Graph& graph, const Plan& plan) {
+std::optional<Outcome> WhyNotFuse(PassContext& context, Unit& unit, const Plan& plan) {
+  const Graph& graph = unit.graph;
   const NodeId first = plan.candidate->nodes.front();
-  const auto threads =
-      static_cast<int>(std::clamp<int64_t>(context.option<int64_t>("threads"), 1, 1024));
-  const CostChange change =
-      PriceRegion(context.backend(), threads, graph, *plan.candidate, plan.outlined);
   const Policy policy = context.policies().Judge(context.pass().name, graph, first,
                                                  {.groups = CountCalls(graph, *plan.candidate)});
   if (policy == Policy::kNever) return TunedOff();
+  const auto threads =
+      static_cast<int>(std::clamp<int64_t>(context.option<int64_t>("threads"), 1, 1024));
+  // Pricing compiles the body, which is also the last check that the runtime takes it.
+  const CostChange change =
+      PriceRegion(context.backend(), threads, unit, *plan.candidate, plan.outlined);
   if (policy == Policy::kAlways || change.pays()) return std::nullopt;
   return Missed(kUnprofitable, "{}", change.ToString());
 }
@@ -54,7 +58,7 @@ std::vector<Plan> Choose(PassContext& context, Unit& unit, Regions& regions) {
     context.Report(context.pass(), graph[candidate.nodes.front()].label, Rewriter::Attempt([&] {
                      Plan plan{&candidate, Outline(unit, regions, candidate)};
                      if (plan.outlined.results.empty()) return Outcome();
-                     if (const std::optional<Outcome> refusal = WhyNotFuse(context, graph, plan))
+                     if (const std::optional<Outcome> refusal = WhyNotFuse(context, unit, plan))
                        return *refusal;
                      plans.push_back(std::move(plan));
                      return Outcome();
@@ -68,17 +72,23 @@ Outcome Fuse(Rewriter& rewriter, const Plan& plan) {
   Args operands;
   for (const ValueId operand : plan.outlined.operands)
     operands.push_back(ToArg(graph.Successor(operand)));
+  Arg parameters;
+  if (plan.candidate->has_separate_results)
+    parameters = Arg::List(FindParameters(graph, plan.outlined));
   const Arg results = rewriter.Emit(
-      tiles::kRegionOp, {Arg::List(operands), PrintText(plan.outlined.body, History::kOmit)});
+      tiles::kRegionOp,
+      {Arg::List(operands), PrintText(plan.outlined.body, History::kOmit), parameters});
   for (size_t i = 0; i < plan.outlined.results.size(); ++i)
     rewriter.ReplaceWithFresh(plan.outlined.results[i], results.items()[i]);
-  return Applied("region", fmt::format("{} calls as one, on tiles of {} rows",
+  return Applied("region", fmt::format("{} calls as one, over {} rows",
                                        CountCalls(graph, *plan.candidate), plan.candidate->rows));
 }
 
 void FuseTiles(PassContext& context) {
   Unit& unit = context.units().front();
-  Regions regions = FindRegions(context, unit);
+  Regions regions = context.option<bool>("across_results")
+                        ? FindRegionsAcrossResults(context, unit)
+                        : FindRegions(context, unit, [](NodeId) { return true; });
   const std::vector<Plan> plans = Choose(context, unit, regions);
   if (plans.empty()) return;
   for (const auto& [id, reason] : regions.ends)
@@ -105,7 +115,9 @@ Pass MakeFuseTiles() {
           .summary = "Forms regions, which graphopt's CPU runtime runs one tile of rows at a time",
           .stages = {Stage::kPreGrad},
           .numerics = Numerics::kReassociating,
-          .options = {{"threads", int64_t{1}, "How many threads the host has; PyTorch detects it"}},
+          .options = {{"threads", int64_t{1}, "How many threads the host has; PyTorch detects it"},
+                      {"across_results", false,
+                       "Let a region serve results that may get separate backwards"}},
           .reasons = {kEndsRegion},
           .run = FuseTiles,
           .is_opt_in = true,

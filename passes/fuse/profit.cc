@@ -1,6 +1,6 @@
 #include "passes/fuse/profit.h"
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <cmath>
@@ -37,23 +37,26 @@ double WorkSeconds(const Graph& graph, NodeId id, const Cost& cost) {
 }
 
 // Siblings share their overhead, as they would in a batch.
-Cost PriceBatched(const Backend& backend, int threads, const Graph& graph,
-                  const Candidate& candidate) {
+Cost PriceBatched(const Backend& backend, int threads, Unit& unit, const Candidate& candidate) {
+  const Graph& graph = unit.graph;
   Cost total;
   SideTable<NodeId, uint32_t> depths;
-  absl::flat_hash_map<std::tuple<const Call*, const Type*, uint32_t>, Cost> batches;
+  absl::flat_hash_set<std::tuple<const Call*, const Type*, uint32_t, GradientPaths::Set>> batches;
   for (const NodeId id : candidate.nodes) {
     uint32_t depth = 0;
     for (const ValueId operand : graph.operands(id))
       depth = std::max(depth, depths[graph.producer(operand)]);
     depths[id] = depth + 1;
     const Cost cost = backend.Price(graph, id);
-    const auto [batch, is_new] =
-        batches.try_emplace({graph[id].call, &graph.type(graph.result(id)), depth});
+    const ValueId result = graph.result(id);
+    const bool is_new = batches
+                            .insert({graph[id].call, &graph.type(result), depth,
+                                     unit.facts.gradient_paths()[result]})
+                            .second;
     const double work = WorkSeconds(graph, id, cost);
     total.seconds += work / std::clamp<double>(work / kMinSecondsPerThread, 1, threads);
     // Each further sibling has its operands stacked, and their gradients taken apart.
-    const double items = graph.type(graph.result(id)).requires_grad && graph[id].mode.grad ? 10 : 2;
+    const double items = graph.type(result).requires_grad && graph[id].mode.grad ? 10 : 2;
     total.seconds += is_new ? cost.seconds - cost.work_seconds
                             : items * backend.target.item_seconds * (graph.num_operands(id) - 1);
     total.calls += is_new ? 1 : 0;
@@ -79,8 +82,9 @@ double PriceSchedule(const Target& target, int threads, const tiles::Schedule& s
 
 }  // namespace
 
-CostChange PriceRegion(const Backend& backend, int threads, const Graph& graph,
-                       const Candidate& candidate, const Outlined& outlined) {
+CostChange PriceRegion(const Backend& backend, int threads, Unit& unit, const Candidate& candidate,
+                       const Outlined& outlined) {
+  const Graph& graph = unit.graph;
   const Target& target = backend.target;
   const tiles::Body body(outlined.body);
   const double rows = candidate.rows.Estimate();
@@ -98,17 +102,17 @@ CostChange PriceRegion(const Backend& backend, int threads, const Graph& graph,
   double work = MovingSeconds(bytes, target) / threads;
   if (const auto gradients = static_cast<double>(std::ranges::count(is_wanted, true));
       gradients > 0) {
-    const tiles::Adjoint& adjoint = body.Differentiate(
-        is_wanted, tiles::Flags(outlined.results.size(), true), /*has_stash=*/true);
+    const auto adjoint = body.Differentiate(is_wanted, tiles::Flags(outlined.results.size(), true),
+                                            /*has_stash=*/true);
     overhead += kCallsOfBackward * target.call_seconds + 4 * gradients * target.item_seconds;
     work += PriceSchedule(target, threads, body.Train(is_wanted).forward, rows) +
-            PriceSchedule(target, threads, adjoint.schedule, rows) +
+            PriceSchedule(target, threads, adjoint->schedule, rows) +
             MovingSeconds(bytes, target) / threads;
   } else {
     work += PriceSchedule(target, threads, body.forward(), rows);
   }
   if (backend.behaviour.fuses_pointwise) overhead *= kSlowdownInGeneratedCode;
-  return {PriceBatched(backend, threads, graph, candidate),
+  return {PriceBatched(backend, threads, unit, candidate),
           {.calls = 1, .seconds = kMargin * (overhead + work)}};
 }
 

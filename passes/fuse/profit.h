@@ -7,7 +7,7 @@
 namespace graphopt {
 
 // Undecided if the runtime cannot run the body after all.
-CostChange PriceRegion(const Backend& backend, int threads, const Graph& graph,
-                       const Candidate& candidate, const Outlined& outlined);
+CostChange PriceRegion(const Backend& backend, int threads, Unit& unit, const Candidate& candidate,
+                       const Outlined& outlined);
 
 }  // namespace graphopt

@@ -36,8 +36,9 @@ constexpr int kGuesses = 3;
 
 class Finder {
  public:
-  Finder(PassContext& context, Unit& unit)
-      : graph_(unit.graph),
+  Finder(PassContext& context, Unit& unit, absl::FunctionRef<bool(NodeId)> keeps_apart)
+      : keeps_apart_(keeps_apart),
+        graph_(unit.graph),
         facts_(unit.facts),
         calls_(unit.graph, *context.module().pool),
         dependences_(unit.graph, unit.facts.storage()) {}
@@ -185,7 +186,8 @@ class Finder {
     CheckCanMove(id);
     if (graph_[id].mode.autocast) GiveUp("it runs under autocast");
     auto [call, rows] = FitAnyGuess(id, leader);
-    const Key key{rows, graph_[id].mode.grad, paths_[id]};
+    const Key key{rows, graph_[id].mode.grad,
+                  keeps_apart_(id) ? paths_[id] : GradientPaths::kEmpty};
     int stage = floors_[id].inside;
     for (uint32_t i = 0; i < graph_.num_operands(id); ++i) {
       const ValueId operand = graph_.operand(id, i);
@@ -199,9 +201,15 @@ class Finder {
       keys_.push_back(key);
       found_.candidates.push_back({key.rows});
     }
+    if (graph_.type(graph_.result(id)).requires_grad) {
+      const GradientPaths::Set first =
+          first_paths_.try_emplace(entry->second, paths_[id]).first->second;
+      found_.candidates[entry->second].has_separate_results |= first != paths_[id];
+    }
     Record(id, std::move(call), {entry->second, stage});
   }
 
+  absl::FunctionRef<bool(NodeId)> keeps_apart_;
   const Graph& graph_;
   Facts& facts_;
   RowCalls calls_;
@@ -212,6 +220,7 @@ class Finder {
   SideTable<ValueId, std::optional<int>> axes_;
   absl::flat_hash_map<std::pair<int, Key>, int> regions_;
   std::vector<Key> keys_;
+  absl::flat_hash_map<int, GradientPaths::Set> first_paths_;  // By region.
   Regions found_;
 };
 
@@ -232,6 +241,8 @@ bool IsView(const Graph& graph, NodeId id) {
          tiles::IsView(*graph[id].call->op) && !IsCopy(graph, id);
 }
 
-Regions FindRegions(PassContext& context, Unit& unit) { return Finder(context, unit).Find(); }
+Regions FindRegions(PassContext& context, Unit& unit, absl::FunctionRef<bool(NodeId)> keeps_apart) {
+  return Finder(context, unit, keeps_apart).Find();
+}
 
 }  // namespace graphopt

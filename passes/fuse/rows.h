@@ -9,6 +9,8 @@
 // Whatever leaves a region starts a later stage, so no path leads out of one and back.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <string>
 #include <vector>
 
@@ -24,7 +26,8 @@ struct RowCall {
 
 struct Candidate {
   Size rows;
-  std::vector<NodeId> nodes;  // In order: its calls, and the views of their results.
+  std::vector<NodeId> nodes;          // In order: its calls, and the views of their results.
+  bool has_separate_results = false;  // Its calls differ in their gradient paths.
 };
 
 struct Regions {
@@ -38,6 +41,7 @@ const Symbol& RowSymbol();
 bool IsCopy(const Graph& graph, NodeId id);
 bool IsView(const Graph& graph, NodeId id);
 
-Regions FindRegions(PassContext& context, Unit& unit);
+// Only the calls that `keeps_apart` picks must agree in their gradient paths.
+Regions FindRegions(PassContext& context, Unit& unit, absl::FunctionRef<bool(NodeId)> keeps_apart);
 
 }  // namespace graphopt

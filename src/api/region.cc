@@ -44,13 +44,13 @@ absl::Status Region::Backward(tiles::TensorViews operands, tiles::TensorViews re
                               tiles::TensorViews operand_gradients, const ThreadPool& pool) const {
   return Guarded<absl::Status>([&] {
     const tiles::Body& body = compiled_->body;
-    const tiles::Adjoint& adjoint = body.Differentiate(
-        HaveData(operand_gradients), HaveData(result_gradients), /*has_stash=*/false);
-    body.Backward(adjoint, {operands, operands, result_gradients, operand_gradients},
+    const auto adjoint = body.Differentiate(HaveData(operand_gradients), HaveData(result_gradients),
+                                            /*has_stash=*/false);
+    body.Backward(*adjoint, {operands, operands, result_gradients, operand_gradients},
                   body.CountRows(operands), {compiled_->kernels, pool});
     for (size_t i = 0; i < operand_gradients.size(); ++i) {
       const TensorView& gradient = operand_gradients[i];
-      if (gradient.data != nullptr && !adjoint.is_reached[i])
+      if (gradient.data != nullptr && !adjoint->is_reached[i])
         tiles::WriteAll(std::vector<float>(tiles::CountElements(gradient)).data(), gradient);
     }
     return absl::OkStatus();

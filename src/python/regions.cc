@@ -4,6 +4,7 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -132,12 +133,9 @@ void DefineRegions(nb::module_& module) {
       .def("operands", [](const Body& body) { return OutlinesOf(body.operands()); })
       .def("results", [](const Body& body) { return OutlinesOf(body.results()); })
       .def("train", &Body::Train, nb::rv_policy::reference_internal)
-      .def(
-          "differentiate",
-          [](const Body& body, const Flags& is_wanted, const Flags& is_given) -> const Adjoint& {
-            return body.Differentiate(is_wanted, is_given, /*has_stash=*/true);
-          },
-          nb::rv_policy::reference_internal);
+      .def("differentiate", [](const Body& body, const Flags& is_wanted, const Flags& is_given) {
+        return body.Differentiate(is_wanted, is_given, /*has_stash=*/true);
+      });
   nb::class_<Runner>(module, "Runner")
       .def("__init__", [](Runner* self, const nb::capsule& exchange,
                           uintptr_t parallel_for) { new (self) Runner{{exchange, parallel_for}}; })

@@ -15,15 +15,16 @@ namespace {
 
 namespace nb = nanobind;
 
-enum class Access : uint8_t { kRoot, kVars, kKey, kIndex };
-enum class Test : uint8_t { kNone, kEquals, kHasKeys, kLacksKeys };
+enum class Access : uint8_t { kRoot, kVars, kKey, kIndex, kNoKey };
+enum class Test : uint8_t { kNone, kEquals, kHasKeys };
 
 // A value, and what must hold of it.
 struct Check {
   Access access;
   Test test;
-  int parent;
-  Py_ssize_t length;  // Or -1.
+  int32_t parent;
+  int32_t index;   // Among the parent's items. For a key it is a guess.
+  int32_t length;  // Or -1.
   nb::object key, type, expected;
 };
 
@@ -45,14 +46,16 @@ bool HasKeys(PyObject* dict, const nb::object& keys) {
   return true;
 }
 
-bool LacksKeys(PyObject* dict, const nb::object& keys) {
-  for (Py_ssize_t i = PyTuple_Size(keys.ptr()); i-- > 0;) {
-    if (PyDict_Contains(dict, PyTuple_GetItem(keys.ptr(), i)) != 0) return false;
-  }
-  return true;
+// A right guess takes a third of the time that hashing does.
+PyObject* FindKey(const Check& check, PyObject* dict) {
+  Py_ssize_t position = check.index;
+  PyObject *key = nullptr, *value = nullptr;
+  if (PyDict_Next(dict, &position, &key, &value) != 0 && check.key.is(key)) return value;
+  return PyDict_GetItemWithError(dict, check.key.ptr());
 }
 
-// The parent's type has been checked. Null if it has no such part.
+// The parent's type has been checked. Null if it has no such part, and None for a missing key that
+// must be so.
 PyObject* Fetch(const Check& check, PyObject* parent) {
   switch (check.access) {
     case Access::kRoot:
@@ -60,11 +63,12 @@ PyObject* Fetch(const Check& check, PyObject* parent) {
     case Access::kVars:
       return nb::steal(PyObject_GenericGetDict(parent, nullptr)).ptr();
     case Access::kKey:
-      return PyDict_GetItemWithError(parent, check.key.ptr());
+      return FindKey(check, parent);
+    case Access::kNoKey:
+      return PyDict_Contains(parent, check.key.ptr()) == 0 ? Py_None : nullptr;
     case Access::kIndex:
-      const Py_ssize_t index = PyLong_AsSsize_t(check.key.ptr());
-      return PyList_CheckExact(parent) ? PyList_GetItem(parent, index)
-                                       : PyTuple_GetItem(parent, index);
+      return PyList_CheckExact(parent) ? PyList_GetItem(parent, check.index)
+                                       : PyTuple_GetItem(parent, check.index);
   }
   return nullptr;
 }
@@ -73,18 +77,18 @@ bool Holds(const Check& check, PyObject* value) {
   if (value == nullptr || !check.type.is(nb::handle(value).type())) return false;
   if (check.length >= 0 && PyObject_Size(value) != check.length) return false;
   if (check.test == Test::kEquals) return Equals(value, check.expected);
-  if (check.test == Test::kHasKeys) return HasKeys(value, check.expected);
-  return check.test == Test::kNone || LacksKeys(value, check.expected);
+  return check.test == Test::kNone || HasKeys(value, check.expected);
 }
 
 class TreeGuard {
  public:
-  using Row = std::tuple<Access, Test, int, Py_ssize_t, nb::object, nb::object, nb::object>;
+  using Row =
+      std::tuple<Access, Test, int32_t, int32_t, int32_t, nb::object, nb::object, nb::object>;
 
   // Parents come first. `outputs` are positions among the checks.
   TreeGuard(const std::vector<Row>& rows, std::vector<int> outputs) : outputs_(std::move(outputs)) {
-    for (const auto& [access, test, parent, length, key, type, expected] : rows)
-      checks_.push_back({access, test, parent, length, key, type, expected});
+    for (const auto& [access, test, parent, index, length, key, type, expected] : rows)
+      checks_.push_back({access, test, parent, index, length, key, type, expected});
   }
 
   // No Python code runs meanwhile, so the tree keeps its parts alive.
@@ -118,12 +122,12 @@ void DefineTreeGuard(nb::module_& module) {
       .value("ROOT", Access::kRoot)
       .value("VARS", Access::kVars)
       .value("KEY", Access::kKey)
-      .value("INDEX", Access::kIndex);
+      .value("INDEX", Access::kIndex)
+      .value("NO_KEY", Access::kNoKey);
   nb::enum_<Test>(module, "Test")
       .value("NONE", Test::kNone)
       .value("EQUALS", Test::kEquals)
-      .value("HAS_KEYS", Test::kHasKeys)
-      .value("LACKS_KEYS", Test::kLacksKeys);
+      .value("HAS_KEYS", Test::kHasKeys);
   nb::class_<TreeGuard>(module, "TreeGuard")
       .def(nb::init<const std::vector<TreeGuard::Row>&, std::vector<int>>())
       .def("read", &TreeGuard::Read);

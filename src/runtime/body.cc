@@ -15,6 +15,9 @@ namespace {
 
 using Element = TensorView::Element;
 
+// A loop may draw another subset of the results on each step.
+constexpr size_t kMaxAdjoints = 64;
+
 // All of them must have the rows of the first that has any.
 std::vector<Type> CheckedTypes(const Graph& graph, bool are_results) {
   std::vector<Type> types;
@@ -193,8 +196,8 @@ const Training& Body::Train(const Flags& is_wanted) const {
       .first->second;
 }
 
-const Adjoint& Body::Differentiate(const Flags& is_wanted, const Flags& is_given,
-                                   bool has_stash) const {
+std::shared_ptr<const Adjoint> Body::Differentiate(const Flags& is_wanted, const Flags& is_given,
+                                                   bool has_stash) const {
   const Training* training = has_stash ? &Train(is_wanted) : nullptr;
   const std::lock_guard lock(mutex_);
   const std::tuple key(is_wanted, is_given, has_stash);
@@ -213,7 +216,8 @@ const Adjoint& Body::Differentiate(const Flags& is_wanted, const Flags& is_given
   }
   adjoint.is_read = SlotsOf(adjoint.schedule, Slot::kOperand, operands_.size());
   adjoint.is_read_as_saved = SlotsOf(adjoint.schedule, Slot::kSavedOperand, operands_.size());
-  return adjoints_.emplace(key, std::move(adjoint)).first->second;
+  if (adjoints_.size() == kMaxAdjoints) adjoints_.clear();
+  return adjoints_[key] = std::make_shared<const Adjoint>(std::move(adjoint));
 }
 
 int64_t Body::CountRows(TensorViews operands) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string_view>
 
@@ -59,7 +60,8 @@ class Body {
 
   const Training& Train(const Flags& is_wanted) const;
   // Without a stash, the backward computes the whole forward again.
-  const Adjoint& Differentiate(const Flags& is_wanted, const Flags& is_given, bool has_stash) const;
+  std::shared_ptr<const Adjoint> Differentiate(const Flags& is_wanted, const Flags& is_given,
+                                               bool has_stash) const;
 
   int64_t CountRows(TensorViews operands) const;
   void Forward(TensorViews operands, TensorViews results, const Executor& executor) const {
@@ -77,7 +79,7 @@ class Body {
   Schedule forward_;
   mutable std::mutex mutex_;
   mutable std::map<Flags, Training> trainings_;
-  mutable std::map<std::tuple<Flags, Flags, bool>, Adjoint> adjoints_;
+  mutable std::map<std::tuple<Flags, Flags, bool>, std::shared_ptr<const Adjoint>> adjoints_;
 };
 
 // Those of the tensors that the runtime reads and writes.

@@ -18,7 +18,10 @@ Arg Inline(Builder& builder, const Invocation& call) {
 }  // namespace
 
 void AddRegionOp(OpTable& table) {
-  table.Add("torch.ops.graphopt.region(Tensor[] operands, str body) -> Tensor[]")
+  table
+      .Add(
+          "torch.ops.graphopt.region(Tensor[] operands, str body, int[]? parameters=None) -> "
+          "Tensor[]")
       .TrainedAs(Inline)
       .Strides(StrideUse::kIgnored)
       .WithOverhead(4);

@@ -1,5 +1,6 @@
 // The op `region(operands, body)`. Its body is a graph in the text form, so it needs no format of
-// its own, and to everything but the runtime it is the calls that it holds.
+// its own, and to everything but the runtime it is the calls that it holds. If its results may
+// get separate backwards, `parameters` lists the operands that not all of them need depend on.
 #pragma once
 
 #include "ops/op_table.h"

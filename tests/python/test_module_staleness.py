@@ -50,6 +50,8 @@ def make_model():
             self.queue = collections.deque([torch.ones(8)], maxlen=4)
             self.active, self.table, self.sizes = {"a"}, {"a": 1.0}, [1.0]
             self.nested = types.SimpleNamespace(inner=types.SimpleNamespace(scale=1.0))
+            self.zero, self.pairs = 0.0, [(1, 2.0)]
+            self.gates = nn.ParameterDict({key: torch.randn(8) for key in "ab"})
             self.array, self.tensor = np.ones(8, np.float32), torch.ones(8)
 
         def forward(self, x):
@@ -57,6 +59,8 @@ def make_model():
             y = y * getattr(self, "scale", 1.0) * self.config.scale * self.config.get() * SCALE
             y = y + torch.stack(list(self.queue)).sum(0) + ("a" in self.active) + self.tensor
             y = y * self.table.get("b", 1.0) * sum(self.sizes) * self.nested.inner.scale
+            y = y * self.pairs[0][1] + torch.atan2(torch.tensor(self.zero), torch.tensor(-1.0))
+            y = y + sum(i * gate for i, gate in enumerate(self.gates.values()))
             return y + torch.from_numpy(self.array) + hasattr(self.config, "extra")
 
     offset = 0.0
@@ -98,6 +102,12 @@ CHANGES = {
     "set": lambda m: m.active.symmetric_difference_update({"a", "b"}),
     "dict": lambda m: m.table.update(b=2.0),
     "list": lambda m: m.sizes.append(1.0),
+    "item of a list": lambda m: m.pairs.__setitem__(0, (1, 3.0)),
+    "sign of a zero": lambda m: setattr(m, "zero", -0.0),
+    "order of parameters": lambda m: m.gates.update({"a": m.gates.pop("a")}),
+    "class of a layer": lambda m: setattr(m.tail[1], "__class__", nn.Tanh),
+    "shape of a weight": lambda m: setattr(m.gates["b"], "data", torch.ones(1)),
+    "new dict of hooks": lambda m: setattr(m.tail, "_forward_hooks", {0: lambda *call: -call[2]}),
     "array": lambda m: m.array.fill(3),
     "tensor": lambda m: setattr(m, "tensor", torch.zeros(8)),
     "more layers": lambda m: m.layers.append(nn.Linear(8, 8)),
@@ -124,6 +134,24 @@ def test_a_change_in_python_is_noticed(change, weights):
     CHANGES[change](model)
     assert not torch.allclose(model(x), before)
     assert_close(ours(x), model(x))
+
+
+def test_new_parameters_and_attributes_that_are_not_read_need_no_new_trace():
+    ours, x = graphopt.optimize_module(model := Heads(), rows()), rows()
+    model.heads[0].note = "unread"
+    model.heads[1].weight = nn.Parameter(model.heads[1].weight * 2)
+    assert_close(ours(x), model(x))
+    assert ours.summary().count("with gradients") == 1
+
+
+def test_an_argument_that_turns_out_to_be_a_parameter_is_noticed():
+    class Comparing(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * (2 if x is self.weight else 1)
+
+    model = Comparing(8, 8)
+    ours = graphopt.optimize_module(model, nn.Parameter(torch.randn(8, 8)))
+    assert_close(ours(model.weight), model(model.weight))
 
 
 def test_a_hook_for_all_modules_is_noticed():

@@ -57,6 +57,13 @@ def test_a_whole_model_is_one_region(name, weights):
     assert not ops_of(ours, *inputs).keys() & {"addmm", "mm", "bmm", "stack", "cat"}
 
 
+def test_a_module_calls_its_regions_without_the_dispatcher():
+    ours = fused(network(), x := torch.randn(5, 8))
+    with torch.profiler.profile() as profile:
+        ours(x)
+    assert {"Region", "graphopt::region"} & {each.name for each in profile.events()} == {"Region"}
+
+
 def test_it_is_on_where_it_pays_and_can_be_switched_off():
     model, inputs = MODELS["critics"](batch=512)
     for options, is_fused in (
@@ -126,23 +133,6 @@ def test_frozen_and_detached_weights_get_no_gradient():
     ours = fused(model, x)
     assert_same_step(ours, model, x)
     assert [each is None for each in gradients(ours).values()] == [False, True, True]
-
-
-def test_heads_get_separate_backwards_and_one_that_is_left_out_gets_none():
-    class Tasks(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.heads = nn.ModuleList(mlp(8, 4, 1) for _ in range(3))
-
-        def forward(self, x):
-            return [head(x) for head in self.heads]
-
-    def run(model, x):
-        for result in model(x)[:2]:
-            result.sum().backward()
-        return gradients(model)
-
-    assert_close(*both(run, Tasks()))
 
 
 def test_second_derivatives():

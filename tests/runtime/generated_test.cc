@@ -58,7 +58,7 @@ class Case {
       is_wanted.push_back(type.requires_grad);
     }
     const std::vector<TensorView> operands = ViewsOf(operands_);
-    const tiles::Adjoint& adjoint =
+    const auto adjoint =
         body_.Differentiate(is_wanted, tiles::Flags(results.size(), true), has_stash);
     const tiles::Schedule& forward = has_stash ? body_.Train(is_wanted).forward : body_.forward();
     std::vector<float> floats(forward.stash_floats * tiles::CountTiles(rows_), NAN);
@@ -66,12 +66,13 @@ class Case {
     const std::array stash = {
         TensorView{floats.data(), TensorView::Element::kFloat32, 1, &size, &stride}};
     body_.Forward(forward, {operands, {}, ViewsOf(results), {}, stash}, {kernels, {}});
-    body_.Backward(adjoint, {operands, operands, ViewsOf(tangents_), ViewsOf(gradients), stash},
+    body_.Backward(*adjoint, {operands, operands, ViewsOf(tangents_), ViewsOf(gradients), stash},
                    rows_, {kernels, {}});
     Outcomes outcomes;
     for (Floats& result : results) outcomes.emplace_back(result.Read());
     for (size_t i = 0; i < gradients.size(); ++i)
-      outcomes.push_back(adjoint.is_reached[i] ? std::optional(gradients[i].Read()) : std::nullopt);
+      outcomes.push_back(adjoint->is_reached[i] ? std::optional(gradients[i].Read())
+                                                : std::nullopt);
     return outcomes;
   }
 

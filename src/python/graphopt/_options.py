@@ -60,7 +60,7 @@ class Options:
             return self
         return replace(self, pairs=[("plan_memory.is_part_of_step", "true"), *self.pairs])
 
-    def with_regions(self) -> "Options":
+    def with_regions(self, *, across_results: bool = False) -> "Options":
         """For graphs that run in this process. What the user has set still wins."""
         # A region would hide from these the calls that they were asked to change.
         asked = [
@@ -73,6 +73,7 @@ class Options:
         defaults = [("fuse_tiles", "true")] if is_on else []
         if is_on or self.settings["fuse_tiles"]:
             defaults.append(("fuse_tiles.threads", str(torch.get_num_threads())))
+            defaults.append(("fuse_tiles.across_results", str(across_results).lower()))
         return replace(self, pairs=defaults + self.pairs)
 
     def save_artifacts(self, run: _core.Run) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from graphopt._graph_writer import Json
-from graphopt._regions.autograd import Kind, kind_of, run_region
+from graphopt._regions.autograd import RegionCall
 from graphopt._regions.ops import REGION
 from graphopt._regions.region import compile_region
 from graphopt._to_fx import build_module
@@ -47,7 +47,8 @@ def _call_bindings_directly(module: GraphModule) -> None:
     for node in module.graph.nodes:
         target: Any = node.target
         if target is REGION or target is REGION.overloadpacket:
-            node.target, node.args = _bind_region(node.args[1]), node.args[:1]
+            node.target, node.args = _bind_region(*node.args[1:], **node.kwargs), node.args[:1]
+            node.kwargs = {}
         if not isinstance(target, OpOverload) or target.namespace != "aten":
             continue
         name = target.__name__
@@ -64,14 +65,13 @@ def _call_bindings_directly(module: GraphModule) -> None:
     module.recompile()
 
 
-def _bind_region(body: str) -> Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]:
-    compiled = compile_region(body)
-    kind: Kind | None = None  # The guards hold it fixed.
+def _bind_region(body: Any, parameters: Any = None) -> Callable[..., Sequence[torch.Tensor]]:
+    call: RegionCall | None = None  # The guards hold its operands' kinds fixed.
 
     def region(operands: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        nonlocal kind
-        kind = kind or kind_of(operands)
-        return run_region(compiled, operands, kind)
+        nonlocal call
+        call = call or RegionCall(compile_region(body), operands, parameters)
+        return call.run(operands)
 
     return region
 

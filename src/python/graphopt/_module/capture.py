@@ -38,7 +38,11 @@ Call = dict[str, Any]
 
 
 def run_eagerly(
-    model: Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], parameters: Parameters = ()
+    model: Module,
+    forward: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    parameters: Parameters = (),
 ) -> Any:
     """Only the code that Dynamo makes of this reads `parameters`."""
     return forward(model, *args, **kwargs)

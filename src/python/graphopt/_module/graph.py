@@ -24,6 +24,7 @@ from graphopt._module.kept_casts import KeptCasts
 from graphopt._module.packing.layout import Kind, Layout
 from graphopt._module.packing.pack import Pack, pass_on_writes
 from graphopt._options import Options
+from graphopt._regions.separate_results import is_distributed
 from graphopt._torch import BackendInput
 
 Pick = Callable[[Sequence[Any]], Sequence[Any]]
@@ -35,6 +36,7 @@ class _Program:
     pick_operands: Pick  # From the inputs, followed by the packs.
     packs: list[Pack]
     pick_members: list[Pick]
+    takes_inputs_as_given: bool
 
 
 class Graph:
@@ -59,7 +61,8 @@ class Graph:
         self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
         _let_arguments_overlap(self._document)
         self._enables_grad = not state.grad and not _forget_gradients(self._document)
-        self._options, self._layout = options.with_regions(), layout
+        self._options = options.with_regions(across_results=not is_distributed())
+        self._layout = layout
         is_on_cpu = all(each.is_cpu for each in export.inputs if isinstance(each, Tensor))
         self._keeps_casts = bool(options.settings["fp8_linear"]) and is_on_cpu and not is_exported
         self._is_guarded = not is_exported
@@ -85,6 +88,11 @@ class Graph:
         if self._has_functions:
             before_backward(results, _refuse_second_derivative)
         return results
+
+    def as_function(self) -> Callable[..., Sequence[Any]]:
+        """The same as calling it, and sooner where there is nothing to do around the program."""
+        is_bare = not (self._enables_grad or self._constants or self._has_functions)
+        return self._program.function if is_bare and self._program.takes_inputs_as_given else self
 
     def sync(self) -> None:
         if isinstance(self._program.function, KeptCasts):
@@ -135,13 +143,13 @@ class Graph:
         if self._layout:
             self._layout.meet(inputs)
         positions |= {node["name"]: len(inputs) + i for i, node in enumerate(declared)}
-        operands = _pick([positions[node["name"]] for node in placeholders])
+        order = [positions[node["name"]] for node in placeholders]
         function: Callable[..., Sequence[Any]]
         if self._keeps_casts and "fp8_linear" in applied:
             function = KeptCasts(document, set(run.constant_nodes()), self._supplied)
         else:
             function = build_function(document, self._supplied)
-        return _Program(function, operands, packs, picks)
+        return _Program(function, _pick(order), packs, picks, order == list(range(len(inputs))))
 
     def _run_core(self, kinds: list[Kind | None]) -> _core.Run:
         """Inputs of one kind may share a pack."""

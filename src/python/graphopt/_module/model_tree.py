@@ -7,8 +7,8 @@ both. Any guard that is not understood here stays with Dynamo.
 
 import collections
 import contextlib
+import functools
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -33,25 +33,34 @@ class _Part:
 
     value: Any
     position: int
-    parent: int
+    parent: "_Part | None"
     access: Access
     key: Any
     has_fixed_length: bool = False
     test: Test = Test.NONE
     expected: Any = None
 
+    @functools.cached_property
+    def entries(self) -> dict[Any, tuple[int, Any]]:
+        """Of a dict, each key's index and its very object."""
+        return {key: (index, key) for index, key in enumerate(dict.keys(self.value))}
+
     def row(self) -> tuple[Any, ...]:
+        parent = self.parent or self
+        index, key = self.key if self.access is Access.INDEX else 0, self.key
+        if self.access is Access.KEY:
+            index, key = parent.entries[key]
         length = len(self.value) if self.has_fixed_length else -1
-        kind = type(self.value)
-        return self.access, self.test, self.parent, length, self.key, kind, self.expected
+        place = self.access, self.test, parent.position, index
+        return *place, length, key, type(self.value), self.expected
 
 
 class ModelTree:
     """Serves one trace of a function whose arguments include `model` and `parameters`."""
 
     def __init__(self, model: Module) -> None:
-        self._root = _Part(model, 0, 0, Access.ROOT, None)
-        self._parts: dict[tuple[int, Any] | None, _Part] = {None: self._root}
+        self._root = _Part(model, 0, None, Access.ROOT, None)
+        self._parts: dict[tuple[int, Access, Any] | None, _Part] = {None: self._root}
         self._places: dict[_Part, int] = {}  # Among `parameters`.
 
     @property
@@ -71,7 +80,9 @@ class ModelTree:
             part = self._find(argument.source) if codegen.tx.f_code is code else None
             if part is None or type(part.value) is not Parameter:
                 return reconstruct(argument, codegen)
-            return codegen(sources.GetItemSource(sources.LocalSource("parameters"), self._place(part)))
+            return codegen(
+                sources.GetItemSource(sources.LocalSource("parameters"), self._place(part))
+            )
 
         with mock.patch.object(GraphArg, "reconstruct", load):
             yield
@@ -91,7 +102,9 @@ class ModelTree:
 
         rows = [part.row() for part in self._parts.values()]
         read = TreeGuard(rows, [part.position for part in self._places]).read
-        are_alike = TensorGuards(*self.parameters, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        are_alike = TensorGuards(
+            *self.parameters, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
 
         def check(model: Module) -> Parameters | None:
             found = read(model)
@@ -113,9 +126,7 @@ class ModelTree:
             case "DICT_KEYS_MATCH" if kind is dict:
                 return self._fix_keys(part)
             case "NOT_PRESENT_IN_GENERIC_DICT" if isinstance(part.value, Module):
-                names = self._vars(part)
-                absent = {*(names.expected or ()), guard.create_fn.keywords["attr"]}
-                names.test, names.expected = Test.LACKS_KEYS, tuple(absent)
+                self._add(self._vars(part), Access.NO_KEY, guard.create_fn.keywords["attr"], None)
             case "CONSTANT_MATCH" | "EQUALS_MATCH":
                 return self._fix_value(part)
             case _:
@@ -167,10 +178,8 @@ class ModelTree:
         return self._add(container, access, key, container.value[key])
 
     def _add(self, parent: _Part, access: Access, key: Any, value: Any) -> _Part:
-        # An interned name is found by its address.
-        key = sys.intern(key) if type(key) is str else key
-        part = _Part(value, len(self._parts), parent.position, access, key)
-        return self._parts.setdefault((parent.position, key), part)
+        part = _Part(value, len(self._parts), parent, access, key)
+        return self._parts.setdefault((parent.position, access, key), part)
 
 
 def _is_own_attribute(owner: Any, name: str) -> bool:

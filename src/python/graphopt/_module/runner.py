@@ -148,7 +148,8 @@ class Runner:
             )
             check = capture.build_guards()
         size = _size(call) if dynamic else None
-        entry = _Entry(check, capture.around(graph), graph, _title(call, dynamic), size)
+        run = capture.around(graph.as_function() if isinstance(graph, Graph) else graph)
+        entry = _Entry(check, run, graph, _title(call, dynamic), size)
         return entry, capture.tree.parameters
 
     def _check_no_masks_are_replayed(self) -> None:

@@ -1,6 +1,5 @@
 """Runs a region as one node of autograd's graph, or as plain calls where those must be seen."""
 
-import enum
 import operator
 from collections.abc import Sequence
 from itertools import compress
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from graphopt._regions.region import Compiled, Flags, Training
+from graphopt._regions.separate_results import SharedSaves, can_share_a_node
 from graphopt._torch import (
     FakeTensor,
     FunctionalTensor,
@@ -21,43 +21,56 @@ from graphopt._torch import (
 
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
 _TRACED_TYPES = _PLAIN_TYPES | {FakeTensor, FunctionalTensor}
-_requires_grad = operator.attrgetter("requires_grad")
+_requires_grad, _is_leaf = operator.attrgetter("requires_grad"), operator.attrgetter("is_leaf")
 
 
-class Kind(enum.Enum):
-    PLAIN = enum.auto()
-    TRACED = enum.auto()
-    OTHER = enum.auto()  # Only PyTorch's own kernels know what to do with them.
+class RegionCall:
+    """Serves operands of the given ones' types, devices and `requires_grad`, in this grad mode.
+
+    With `parameters`, the positions of the model's own, each result may get a backward of its own.
+    """
+
+    def __init__(
+        self, region: Compiled, operands: Sequence[Tensor], parameters: Sequence[int] | None
+    ) -> None:
+        types = set(map(type, operands))
+        self.region, self.parameters = region, parameters
+        self.is_traced = not types <= _PLAIN_TYPES
+        # Only PyTorch's own kernels know what to do with others.
+        self._is_foreign = not types <= _TRACED_TYPES or any(
+            each.is_neg() or not each.is_cpu for each in operands
+        )
+        is_wanted = tuple(map(_requires_grad, operands)) if torch.is_grad_enabled() else ()
+        self._training = region.training(is_wanted) if True in is_wanted else None
+
+    def run(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        region, training, is_traced = self.region, self._training, self.is_traced
+        if self._is_foreign or _is_transformed() or (len_torch_dispatch_stack() and not is_traced):
+            return region.plain(*operands)
+        if training is None:
+            if is_traced:
+                return list(torch.ops.graphopt.region_forward(operands, region.text, ""))
+            return region.forward(operands, None)
+        if self.parameters is not None and (
+            is_traced or not can_share_a_node([operands[i] for i in self.parameters])
+        ):
+            return region.plain(*operands)
+
+        operands = list(operands)
+        for i in region.row_operands:
+            if training.is_saved[i] and operands[i].ndim > 2:  # Else eager's matmul saves a copy.
+                operands[i] = operands[i].contiguous()
+        # For a second derivative. An edge must not keep memory, nor follow a later write.
+        edges = [] if is_traced else list(compress(operands, training.is_wanted_but_unsaved))
+        if not all(map(_is_leaf, edges)):
+            edges = [each if each.is_leaf else _edge_of(each) for each in edges]
+        results: Sequence[Tensor] = Region.apply((self, training, edges), *operands)
+        return results
 
 
-def kind_of(operands: Sequence[Tensor]) -> Kind:
-    types = set(map(type, operands))
-    if not types <= _TRACED_TYPES or any(each.is_neg() or not each.is_cpu for each in operands):
-        return Kind.OTHER
-    return Kind.PLAIN if types <= _PLAIN_TYPES else Kind.TRACED
-
-
-def run_region(region: Compiled, operands: Sequence[Tensor], kind: Kind) -> Sequence[Tensor]:
-    is_traced = kind is Kind.TRACED
-    if kind is Kind.OTHER or _is_transformed() or (len_torch_dispatch_stack() and not is_traced):
-        return region.plain(*operands)
-    is_wanted = tuple(map(_requires_grad, operands)) if torch.is_grad_enabled() else ()
-    if True not in is_wanted:
-        if is_traced:
-            return list(torch.ops.graphopt.region_forward(operands, region.text, ""))
-        return region.forward(operands, None)
-
-    training, operands = region.training(is_wanted), list(operands)
-    for i in region.row_operands:
-        if training.is_saved[i] and operands[i].ndim > 2:  # Else eager's matmul would save a copy.
-            operands[i] = operands[i].contiguous()
-    # For a second derivative. An edge must not keep memory, nor follow a later write.
-    edges: list[Tensor | None] = [None] * len(operands)
-    for i in () if is_traced else training.wanted_unsaved:
-        each = operands[i]
-        edges[i] = each if each.is_leaf else _Graft.apply(each, each.new_empty(()).expand_as(each))
-    results: Sequence[Tensor] = Region.apply((training, edges, is_traced), *operands)
-    return results
+def _edge_of(tensor: Tensor) -> Tensor:
+    edge: Tensor = _Graft.apply(tensor, tensor.new_empty(()).expand_as(tensor))
+    return edge
 
 
 def spell_flags(flags: Flags) -> str:
@@ -84,60 +97,70 @@ class Region(torch.autograd.Function):
     """Its name is what profiles and errors show."""
 
     @staticmethod
-    def forward(ctx: Any, state: tuple[Training, Any, bool], *operands: Tensor) -> Any:
-        training, _, is_traced = ctx.state = state
+    def forward(ctx: Any, state: tuple[RegionCall, Training, Any], *operands: Tensor) -> Any:
+        call, training, _ = ctx.state = state
         region = training.region
-        if is_traced:
+        if call.is_traced:
             flags = spell_flags(training.is_wanted)
             *results, snapshot = torch.ops.graphopt.region_forward(operands, region.text, flags)
         else:
             *results, snapshot = region.forward(operands, training)
+        saved = list(compress(operands, training.is_saved))
         # The results are saved only so that a write to them raises, as it does in eager PyTorch.
         watched = list(compress(results, training.is_result_saved))
-        ctx.save_for_backward(snapshot, *compress(operands, training.is_saved), *watched)
-        ctx.watched = len(watched)
+        if call.parameters is None:
+            ctx.save_for_backward(snapshot, *saved, *watched)
+            ctx.watched = len(watched)
+        else:
+            ctx.shared = SharedSaves(training, snapshot, saved, watched)
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*compress(results, map(operator.not_, training.takes_gradient)))
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-        training, edges, is_traced = ctx.state
+        call, training, edges = ctx.state
         given = [each for each in gradients if each is not None]
         if not given:
-            return (None,) * (1 + len(edges))
+            return (None,) * (1 + len(training.is_wanted))
         is_given = tuple(each is not None for each in gradients)
-        snapshot, *saved = ctx.saved_tensors
-        del saved[len(saved) - ctx.watched :]
-        if is_traced:
+        if call.parameters is None:
+            snapshot, *saved = ctx.saved_tensors
+            del saved[len(saved) - ctx.watched :]
+        else:
+            snapshot, saved = ctx.shared.take(is_given)
+        adjoint = training.adjoint(is_given)
+        if call.is_traced:
             texts = training.region.text, spell_flags(training.is_wanted), spell_flags(is_given)
             found = torch.ops.graphopt.region_backward(snapshot, saved, given, *texts)
         elif _is_watched() or not all(map(_is_plain, given)):
             return None, *_differentiate_plainly(training, edges, snapshot, saved, given, is_given)
         else:
-            found = training.backward(snapshot, saved, given, is_given)
-        if len(found) == len(edges):
+            found = adjoint.allocate(snapshot, adjoint.count_rows(given))
+            adjoint.run(snapshot, saved, given, found)
+        if len(found) == len(adjoint.is_reached):
             return None, *found
         remaining = iter(found)
-        return None, *(next(remaining) if each else None for each in training.is_reached(is_given))
+        return None, *(next(remaining) if each else None for each in adjoint.is_reached)
 
 
 def _differentiate_plainly(
     training: Training,
-    edges: Sequence[Tensor | None],
+    edges: Sequence[Tensor],
     snapshot: Tensor,
     saved: Sequence[Tensor],
     given: Sequence[Tensor],
     is_given: Flags,
 ) -> list[Tensor | None]:
-    copies = training.copies(snapshot, training.count_rows(given, is_given))
-    kept, is_differentiable = iter(saved), torch.is_grad_enabled()
+    copies = training.copies(snapshot, training.adjoint(is_given).count_rows(given))
+    kept, unkept, is_differentiable = iter(saved), iter(edges), torch.is_grad_enabled()
     operands = []
     with torch.enable_grad():
         for i, value in enumerate(copies):
-            source = next(kept) if training.is_saved[i] else edges[i]
+            is_wanted = training.is_wanted[i]
+            source = next(kept) if training.is_saved[i] else next(unkept) if is_wanted else None
             # A node for each, since one operand may have been computed from another.
-            operands.append(_Graft.apply(source, value) if training.is_wanted[i] else value)
+            operands.append(_Graft.apply(source, value) if is_wanted else value)
         results = list(compress(training.region.plain(*operands), is_given))
     wanted = list(compress(operands, training.is_wanted))
     found = iter(

@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from graphopt._regions.autograd import kind_of, run_region
+from graphopt._regions.autograd import RegionCall
 from graphopt._regions.region import Flags, compile_region
 
 _library = torch.library.Library("graphopt", "FRAGMENT")
 
 
-def _region(operands: Sequence[Tensor], body: str) -> list[Tensor]:
-    return list(run_region(compile_region(body), operands, kind_of(operands)))
+def _region(
+    operands: Sequence[Tensor], body: str, parameters: Sequence[int] | None = None
+) -> list[Tensor]:
+    return list(RegionCall(compile_region(body), operands, parameters).run(operands))
 
 
 def _forward(is_real: bool, operands: Sequence[Tensor], body: str, wanted: str) -> list[Tensor]:
@@ -31,7 +33,11 @@ def _backward(
     given: str,
 ) -> list[Tensor]:
     training = compile_region(body).training(_parse(wanted))
-    return training.backward(snapshot, saved, gradients, _parse(given), is_real)
+    adjoint = training.adjoint(_parse(given))
+    found = adjoint.allocate_apart(snapshot, adjoint.count_rows(gradients))
+    if is_real:
+        adjoint.run(snapshot, saved, gradients, found)
+    return found
 
 
 @functools.lru_cache(maxsize=1024)
@@ -48,7 +54,7 @@ def _define_kernel(schema: str, function: Callable[..., list[Tensor]]) -> None:
     )
 
 
-_library.define("region(Tensor[] operands, str body) -> Tensor[]")
+_library.define("region(Tensor[] operands, str body, int[]? parameters=None) -> Tensor[]")
 _library.impl("region", _region, "CompositeImplicitAutograd")
 _define_kernel("region_forward(Tensor[] operands, str body, str wanted) -> Tensor[]", _forward)
 _define_kernel(

@@ -1,5 +1,6 @@
 """A compiled body, and the tensors that its forward and backward make."""
 
+import collections
 import ctypes
 import functools
 import itertools
@@ -16,6 +17,9 @@ from graphopt._to_fx import build_module
 from graphopt._torch import bindings
 
 Flags = tuple[bool, ...]  # One for each operand, or for each result.
+
+
+_MAX_ADJOINTS = 64  # A loop may draw another subset of the results on each step.
 
 
 @functools.cache
@@ -92,16 +96,14 @@ class Training:
     def __init__(self, region: Compiled, is_wanted: Flags) -> None:
         self.region, self.is_wanted = region, is_wanted
         self.stashing = region.body.train(is_wanted)
+        self.adjoint = functools.lru_cache(_MAX_ADJOINTS)(functools.partial(Adjoint, self))
         self.whole = region.body.differentiate(is_wanted, (True,) * len(region.results))
         self.is_saved, self.is_result_saved = self.whole.is_saved, self.whole.is_result_saved
         self.takes_gradient = self.whole.takes_gradient
-        unsaved = zip(is_wanted, self.is_saved, strict=True)
-        self.wanted_unsaved = [
-            i for i, (wanted, saved) in enumerate(unsaved) if wanted and not saved
-        ]
+        pairs = zip(is_wanted, self.is_saved, strict=True)
+        self.is_wanted_but_unsaved = [wanted and not saved for wanted, saved in pairs]
         self._stash_floats = self.stashing.stash_floats
         self._weight_floats = sum(math.prod(o.sizes) for o in region.operands if o.row_axis is None)
-        self._adjoints: dict[Flags, tuple[_core.Adjoint, list[bool], list[Signature]]] = {}
 
     def snapshot_size(self, rows: int) -> int:
         return self._stash_floats * _count_tiles(rows) + self._weight_floats
@@ -125,41 +127,50 @@ class Training:
             copies.append(copy.to(each.dtype).contiguous())
         return copies
 
-    def count_rows(self, gradients: Sequence[Tensor], is_given: Flags) -> int:
-        return self.region.results[is_given.index(True)].count_rows(gradients[0])
 
-    def is_reached(self, is_given: Flags) -> list[bool]:
-        return self._adjoint(is_given)[1]
+class Adjoint:
+    """The backward from the gradients of some results."""
 
-    def backward(
+    def __init__(self, training: Training, is_given: Flags) -> None:
+        region = training.region
+        self._body, self._whole = region.body, training.whole
+        self.compiled = region.body.differentiate(training.is_wanted, is_given)
+        self.is_reached = self.compiled.is_reached
+        self._first_given = region.results[is_given.index(True)]
+        self._reached = list(itertools.compress(region.operands, self.is_reached))
+        places = collections.defaultdict(list)
+        for i, signature in enumerate(self._reached):
+            places[signature, i if signature.row_axis is not None else None].append(i)
+        self._groups = [(signature, len(each)) for (signature, _), each in places.items()]
+        order = list(itertools.chain(*places.values()))
+        self._order = sorted(range(len(order)), key=order.__getitem__)
+
+    def count_rows(self, gradients: Sequence[Tensor]) -> int:
+        return self._first_given.count_rows(gradients[0])
+
+    def allocate_apart(self, like: Tensor, rows: int) -> list[Tensor]:
+        """A gradient for each operand that is reached."""
+        return [like.new_empty(each.shape(rows), dtype=each.dtype) for each in self._reached]
+
+    def allocate(self, like: Tensor, rows: int) -> list[Tensor]:
+        """Sooner than that, since weights of one shape get the slices of a stack."""
+        found: list[Tensor] = []
+        for each, count in self._groups:
+            shape = each.shape(rows) if count == 1 else (count, *each.sizes)
+            whole = like.new_empty(shape, dtype=each.dtype)
+            found += (whole,) if count == 1 else whole.unbind()
+        return list(map(found.__getitem__, self._order))
+
+    def run(
         self,
         snapshot: Tensor,
         saved: Sequence[Tensor],
         gradients: Sequence[Tensor],
-        is_given: Flags,
-        is_real: bool = True,
-    ) -> list[Tensor]:
-        """The gradients of the operands that are reached."""
-        adjoint, _, reached = self._adjoint(is_given)
-        rows, new = self.count_rows(gradients, is_given), snapshot.new_empty
-        found = [
-            new(each.sizes)
-            if each.row_axis is None and each.dtype is torch.float32
-            else new(each.shape(rows), dtype=each.dtype)
-            for each in reached
-        ]
-        if is_real:
-            tensors = snapshot.contiguous(), saved, gradients, found
-            threads = torch.get_num_threads()
-            runner().backward(self.region.body, self.whole, adjoint, rows, *tensors, threads)
-        return found
-
-    def _adjoint(self, is_given: Flags) -> tuple[_core.Adjoint, list[bool], list[Signature]]:
-        if is_given not in self._adjoints:
-            adjoint = self.region.body.differentiate(self.is_wanted, is_given)
-            reached = list(itertools.compress(self.region.operands, adjoint.is_reached))
-            self._adjoints[is_given] = adjoint, adjoint.is_reached, reached
-        return self._adjoints[is_given]
+        found: Sequence[Tensor],
+    ) -> None:
+        rows, tensors = self.count_rows(gradients), (snapshot.contiguous(), saved, gradients, found)
+        threads = torch.get_num_threads()
+        runner().backward(self._body, self._whole, self.compiled, rows, *tensors, threads)
 
 
 def _count_tiles(rows: int) -> int:

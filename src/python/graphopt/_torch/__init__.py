@@ -7,7 +7,7 @@ from graphopt._torch.releases import refusing_other_releases
 # Private members of public classes, which are used where they are.
 _MEMBERS = """
     Tensor.__dlpack_c_exchange_api__ Tensor._cdata Tensor._is_zerotensor Tensor._use_count
-    Tensor._version UntypedStorage._cdata autograd.forward_ad._current_level
+    Tensor._backward_hooks Tensor._version UntypedStorage._cdata autograd.forward_ad._current_level
     export.ExportedProgram._update fx.experimental.symbolic_shapes.ShapeEnv._check_frozen
     nn.Module._call_impl nn.Module._compiled_call_impl nn.Module._replicate_for_data_parallel
 """.split()
@@ -39,6 +39,10 @@ with refusing_other_releases():
         _storage_Use_Count as storage_use_count,
         _VariableFunctions as VariableFunctions,
         parse_schema,
+    )
+    from torch._C._autograd import (
+        _get_current_graph_task_keep_graph as keeps_current_graph,
+        _top_saved_tensors_default_hooks as top_saved_tensors_hooks,
     )
     from torch._C._dynamo.guards import TensorGuards
     from torch._C._functorch import is_functorch_wrapped_tensor
