@@ -1,28 +1,39 @@
 """The manual's commands and snippets run, its links lead somewhere, and it leaves nothing out."""
 
+import argparse
 import json
 import os
 import re
 import runpy
 import subprocess
-import sys
 
 import jsonschema
 import pytest
+import torch
 
 import build_tree
 import graphopt
+import pages
 import write_reference
 from generator.motifs import generate
-from support import readme_script, run_command
+from support import run_command
 
 ROOT = build_tree.REPOSITORY
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/graph.schema.json").read_text()))
 
+# Building them takes long, and test_plugins.py builds the same examples and checks their excerpts.
+CPP_TUTORIALS = ["embedding.md", "plugins.md"]
+# test_rules_in_pytorch.py runs rules.md, whose op can be defined only once.
+FOLLOWED = [
+    page.name
+    for page in PAGES[1:]
+    if pages.blocks(page) and page.name not in [*CPP_TUTORIALS, "rules.md"]
+]
+
 
 def blocks(page, language):
-    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    found = [text for kind, text in pages.blocks(page) if kind == language]
     assert found
     return found
 
@@ -32,55 +43,75 @@ def piped(text, *arguments):
     return subprocess.run(command, input=text, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize(
-    "page", "getting-started python compile modules regions memory optimus tuning casts".split()
-)
-def test_python_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(f"docs/{page}.md", "python")), {})
-
-
-def test_the_readme_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(build_tree.COMMAND.parent), prepend=os.pathsep)
-    names = {}
-    exec(readme_script(), names)
-    assert names["outputs"][0].shape == names["x"].shape
-
-
-def test_the_page_on_weights_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    (saving, loading), (script,) = (blocks("docs/weights.md", each) for each in ("python", "sh"))
-    exec(saving, names)
-    for line in script.replace("\\\n", "").splitlines():
-        if line.startswith("python -m"):
-            monkeypatch.setattr(sys, "argv", line.split()[2:])
-            runpy.run_module("graphopt", run_name="__main__")
-        else:
-            run_command(*line.split()[1:])
-    exec(loading, names)
-
-
-def test_the_first_commands_run(tmp_path):
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """Stands for the reader's checkout and home, with the command on the PATH."""
     (tmp_path / "docs").symlink_to(ROOT / "docs")
-    path = {"PATH": f"{build_tree.COMMAND.parent}:{os.environ['PATH']}"}
-    script = "".join(blocks("docs/getting-started.md", "sh"))
-    printed = subprocess.check_output(["bash", "-ec", script], cwd=tmp_path, env=path, text=True)
-    assert "batch_linear" in printed
-    assert "float8" in (tmp_path / "pair.json").read_text()
+    (tmp_path / "build").symlink_to(build_tree.BUILD)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(build_tree.COMMAND.parent), prepend=os.pathsep)
 
 
-def test_graphs_are_valid():
-    pages = ("README.md", "docs/format.md")
-    texts = [text for page in pages for text in blocks(page, "graphopt")]
-    for text in texts + blocks("docs/format.md", "json"):
-        piped(text, "verify", "--strict")
+@pytest.mark.filterwarnings("error:graphopt changed nothing")
+@pytest.mark.parametrize("page", FOLLOWED)
+def test_a_page_can_be_followed(page, checkout):
+    pages.follow(f"docs/{page}", {})
 
 
-def test_the_readme_shows_what_opt_does():
-    before, after = blocks("README.md", "graphopt")
-    assert after in piped(piped(before, "opt", "--until", "pre_grad"), "print")
+@pytest.mark.slow
+@pytest.mark.parametrize("page", CPP_TUTORIALS)
+def test_a_cpp_tutorial_can_be_followed(page, checkout):
+    pages.follow(f"docs/{page}", {}, skip=("cpp", "cmake", "python"))
+
+
+def test_the_readmes_line_optimizes_a_model(checkout):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+    names = {"graphopt": graphopt, "model": model, "x": torch.randn(512, 8)}
+    pages.follow("README.md", names)
+    assert isinstance(names["model"], graphopt.OptimizedModule)
+    torch.testing.assert_close(names["model"](names["x"]), model(names["x"]))
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "sh\ngraphopt opt missing.json",
+        "console\n$ graphopt --help\n...\nno such line\n...",
+        "output\nnever printed",
+        "graphopt\ngraph() { return y }",
+        "yaml\n# unread.yaml\nprofit: always",
+        "cpp\nint main() {}",
+    ],
+)
+def test_a_wrong_or_unrun_block_is_noticed(block, checkout, tmp_path):
+    (tmp_path / "page.md").write_text(f"```{block}\n```\n")
+    with pytest.raises(AssertionError):
+        pages.follow(tmp_path / "page.md", {})
+
+
+class Parsed(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    "command", re.findall(r"`(tools/[\w/]+\.py[^`]*)`", (ROOT / "docs/benchmarks.md").read_text())
+)
+def test_a_benchmark_takes_the_arguments_that_the_page_gives(command, monkeypatch):
+    """Running them takes hours, and is the job of tools/benchmark."""
+    script, *arguments = command.split()
+    assert (ROOT / script).exists()
+    if not arguments:
+        return
+    parse = argparse.ArgumentParser.parse_args
+
+    def parse_and_stop(parser):
+        parse(parser, arguments)
+        raise Parsed
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    with pytest.raises(Parsed):
+        runpy.run_path(ROOT / script, run_name="__main__")
 
 
 def test_the_reference_is_current():
@@ -88,7 +119,12 @@ def test_the_reference_is_current():
     assert page == write_reference.reference(), "run tools/write_reference.py"
     names = re.findall(r"^  (?:  ([\w.]+)=|(\w+) +.*\]$)", run_command("passes").stdout, re.M)
     assert len(names) > 50
-    assert not [name for name in map("".join, names) if f"| `{name}` |" not in page]
+    assert not [name for name in map("".join, names) if f"`{name}`" not in page]
+    assert not [name for name in graphopt.__all__ if not re.search(rf"`{name}\b", page)]
+    for command in re.findall(r"^  (\w+) ", run_command("--help").stdout, re.M):
+        entry = re.search(rf"\*\*`graphopt {command}\b(.*?)\n(\*\*|##)", page, re.DOTALL)[1]
+        flags = re.findall(r"^  (-[\w-]+)", run_command(command, "--help").stdout, re.M)
+        assert [flag for flag in flags if f"`{flag}" not in entry] == ["-h"]
 
 
 def test_the_schema_accepts_what_graphopt_writes():
@@ -134,11 +170,9 @@ def test_links_lead_somewhere():
     assert not broken
 
 
-def test_every_page_and_public_name_is_listed():
-    readme, python, embedding = (
-        (ROOT / page).read_text() for page in ("README.md", "docs/python.md", "docs/embedding.md")
-    )
+def test_every_page_and_header_is_listed():
+    readme, embedding = ((ROOT / page).read_text() for page in ("README.md", "docs/embedding.md"))
     assert not [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme]
-    assert not [name for name in graphopt.__all__ if not re.search(rf"`{name}\b", python)]
+    assert all((ROOT / image).exists() for image in re.findall(r'<img src="(.*?)"', readme))
     headers = [path.name for path in (ROOT / "include/graphopt").glob("*.h")]
     assert not [name for name in headers if f"`{name}`" not in embedding]

@@ -2,6 +2,8 @@
 
 import os
 import re
+import runpy
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -11,7 +13,12 @@ import pytest
 
 import build_tree
 from graphopt import _core
-from support import readme_script
+
+TRAINING = build_tree.REPOSITORY / "tests/python/train_installed.py"
+THROUGH_INDUCTOR = """import torch
+model, x = torch.nn.TransformerEncoderLayer(16, 2, dropout=0), torch.randn(4, 8, 16)
+fast = torch.compile(model, backend="graphopt", options={"strict": True})
+torch.testing.assert_close(fast(x), model(x))"""
 
 
 def run(*command, **settings):
@@ -43,6 +50,11 @@ def test_stub_lists_the_extensions_functions():
     assert set(re.findall(r"^(?:def|class) (\w+)", stub, re.MULTILINE)) == public
 
 
+def test_the_checkout_trains_on_the_runtime_under_a_budget(capsys):
+    runpy.run_path(TRAINING, run_name="__main__")
+    assert "trains on its runtime" in capsys.readouterr().out
+
+
 def self_contained_wheel(folder):
     script = build_tree.REPOSITORY / "tools" / "wheel"
     run(script, sys.executable, env=os.environ | {"GRAPHOPT_WHEEL_DIR": str(folder)})
@@ -59,15 +71,17 @@ def last_commit(_folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [self_contained_wheel, last_commit])
-def test_installed_package_runs_the_readme(source, tmp_path):
+def test_installed_package_trains_on_the_runtime_under_a_budget(source, tmp_path):
     scripts = tmp_path / "env" / "bin"
     run(sys.executable, "-m", "venv", scripts.parent)
     (packages,) = scripts.parent.glob("lib/python*/site-packages")
     (packages / "torch.pth").write_text(sysconfig.get_path("purelib"))  # Saves gigabytes.
     run(scripts / "pip", "install", source(tmp_path))
 
-    script = f"{readme_script()}\nprint(graphopt.__file__, outputs[0].shape)"
-    path = {"PATH": f"{scripts}:{os.defpath}"}
-    printed = run(scripts / "python", "-c", script, cwd=tmp_path, env=path)
-    assert printed.startswith(str(packages))
-    assert "[4, 8, 16]" in printed
+    outside = {"cwd": tmp_path, "env": {"PATH": f"{scripts}:{os.defpath}"}}
+    assert run(scripts / "python", shutil.copy(TRAINING, tmp_path), **outside).startswith(
+        str(packages)
+    )
+    run(scripts / "python", "-c", THROUGH_INDUCTOR, **outside)
+    example = shutil.copy(build_tree.REPOSITORY / "docs/examples/ranker.json", tmp_path)
+    run(scripts / "graphopt", "opt", example, "-o", "out.json", "--check", **outside)
