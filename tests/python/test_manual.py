@@ -17,6 +17,7 @@ import pages
 import write_reference
 from generator.motifs import generate
 from support import run_command
+from workloads.models import towers
 
 ROOT = build_tree.REPOSITORY
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,12 +66,13 @@ def test_a_cpp_tutorial_can_be_followed(page, checkout):
     pages.follow(f"docs/{page}", {}, skip=("cpp", "cmake", "python"))
 
 
+@pytest.mark.filterwarnings("error:graphopt changed nothing")
 def test_the_readmes_line_optimizes_a_model(checkout):
-    model = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
-    names = {"graphopt": graphopt, "model": model, "x": torch.randn(512, 8)}
+    model, (x,) = towers(width=4, batch=64)
+    names = {"graphopt": graphopt, "model": model.eval(), "x": x}
     pages.follow("README.md", names)
     assert isinstance(names["model"], graphopt.OptimizedModule)
-    torch.testing.assert_close(names["model"](names["x"]), model(names["x"]))
+    torch.testing.assert_close(names["model"](x), model(x))
 
 
 @pytest.mark.parametrize(
