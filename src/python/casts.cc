@@ -9,6 +9,7 @@
 
 #include "kernels/arguments.h"
 #include "kernels/cpu/tiling.h"
+#include "python/thread_pool.h"
 #ifdef GRAPHOPT_CUDA
 #include "graphopt/casts_cuda.h"
 #endif
@@ -40,12 +41,13 @@ void RaiseIf(const char* fault) {
 }
 
 void CastOnCpu(const Matrix& matrix, const std::vector<Stored>& sides, bool writes_wide,
-               int threads, size_t instruction_set) {
+               uintptr_t parallel_for, int threads, size_t instruction_set) {
   const std::vector<Cast> casts = ToCasts(matrix, sides);
   for (const Cast& cast : casts) RaiseIf(FindFault(cast, writes_wide));
   const std::span<const Kernels> supported = SupportedKernels();
   const Executor executor{
-      instruction_set < supported.size() ? &supported[instruction_set] : nullptr, threads};
+      instruction_set < supported.size() ? &supported[instruction_set] : nullptr,
+      TorchThreadPool(parallel_for, threads)};
   writes_wide ? executor.Dequantize(casts.at(0)) : executor.Quantize(casts);
 }
 

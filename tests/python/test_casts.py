@@ -1,5 +1,6 @@
 """`quantize` and `dequantize`, against PyTorch's casts and torchao's MXFP8."""
 
+import ctypes
 import math
 from unittest import mock
 
@@ -178,11 +179,25 @@ def test_both_directions_equal_each_alone(swizzled):
     expect_same(quantize(x, "mxfp8_e5m2", scaling="both", swizzled=swizzled), [*each[0], *each[1]])
 
 
-def test_threads_give_the_same_bits():
-    x = torch.randn(2100, 2048).bfloat16()
-    want = quantize(x, "mxfp8_e4m3", scaling="both")
-    with mock.patch.object(torch, "get_num_threads", return_value=2):
-        expect_same(quantize(x, "mxfp8_e4m3", scaling="both"), want)
+@pytest.mark.smoke
+def test_pytorchs_threads_give_the_same_bits(monkeypatch, request):
+    def casts(x):
+        stored = quantize(x, "e4m3fn", scaling="tensor")
+        return *stored, dequantize(*stored, scaling="tensor"), *quantize(x, "mxfp8_e4m3")
+
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
+    parallel_for = mock.Mock(wraps=signature(kernels.parallel_for_address()))
+    spy = signature(parallel_for)
+    address = ctypes.cast(spy, ctypes.c_void_p).value
+    monkeypatch.setattr(kernels, "parallel_for_address", lambda: address)
+    x = torch.randn(700, 1024).bfloat16()
+    want = casts(x)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(3)
+    casts(x[:8])
+    parallel_for.assert_not_called()
+    expect_same(casts(x), want)
+    assert [call.args[:2] for call in parallel_for.call_args_list] == [(0, 3)] * 4
 
 
 def test_out_is_written_in_place_without_a_copy():

@@ -68,17 +68,20 @@ def report_touched(x: Tensor, sets: Sequence[str], seconds: float) -> None:
     target, source = [tensor.view(torch.uint8).numpy() for tensor in (wide, x)]
     copies: list[Step] = [lambda: wide.copy_(x), lambda: numpy.copyto(target, source)]
 
-    def report(name: str, way: str, step: Step, stored: Sequence[Tensor]) -> None:
+    def report(name: str, way: str, step: Step, others: Sequence[Tensor]) -> None:
         times = median_seconds([*copies, *(with_instruction_set(s, step) for s in sets)], seconds)
         copy = 2 * x.nbytes / min(times[: len(copies)])
-        rates = [sum(t.nbytes for t in (x, *stored)) / time for time in times[len(copies) :]]
+        rates = [sum(t.nbytes for t in (x, *others)) / time for time in times[len(copies) :]]
         cells = "".join(f"{rate / 1e9:8.1f}{rate / copy:6.2f}x" for rate in rates)
         print(f"{way:11}{name:25}{copy / 1e9:6.1f}{cells}", flush=True)
 
     print(f"{'GB/s, into touched memory':36}{'copy':>6}" + "".join(f"{s:>15}" for s in sets))
     for name, how in _CASTS.items():
         out = [t.clone() for t in graphopt.quantize(x, **how)]  # On small pages, like the copy's.
-        report(name, "quantize", functools.partial(graphopt.quantize, x, **how, out=out), out)
+        store = functools.partial(graphopt.quantize, x, **how, out=out)
+        report(name, "quantize", store, out)
+        if how.get("scaling") == "tensor":  # No code is known until the whole tensor has been read.
+            report("  counting both reads", "quantize", store, [x, *out])
         if len(out) == 2:
             back = {key: value for key, value in how.items() if key != "format"}
             restore = functools.partial(graphopt.dequantize, out[0], out[1], **back, out=wide)

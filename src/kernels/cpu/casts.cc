@@ -3,13 +3,24 @@
 
 #include <array>
 #include <exception>
+#include <future>
 #include <string>
+#include <vector>
 
 #include "kernels/arguments.h"
 #include "kernels/cpu/tiling.h"
 
 namespace graphopt::fp8 {
 namespace {
+
+// A C++ caller lends no pool. Where no thread can be started, this one takes the part.
+void RunOnNewThreads(int parts, const std::function<void(int)>& part) {
+  std::vector<std::future<void>> others;
+  for (int i = 1; i < parts; ++i)
+    others.push_back(std::async(std::launch::async | std::launch::deferred, part, i));
+  part(0);
+  for (std::future<void>& other : others) other.get();
+}
 
 absl::Status Run(std::span<const Cast> casts, bool writes_wide, int threads) {
   const auto explain = [&](const char* cause) {
@@ -21,7 +32,10 @@ absl::Status Run(std::span<const Cast> casts, bool writes_wide, int threads) {
       return absl::InvalidArgumentError(explain(fault));
   }
   try {
-    const Executor executor = Executor::Best(threads);
+    const Executor executor{
+        .kernels = SupportedKernels().empty() ? nullptr : &SupportedKernels().front(),
+        .pool = {threads, RunOnNewThreads},
+        .min_elements_per_thread = 1 << 21};  // Starting a thread takes as long as casting a tenth.
     writes_wide ? executor.Dequantize(casts.front()) : executor.Quantize(casts);
     return absl::OkStatus();
   } catch (const std::bad_alloc&) {

@@ -15,10 +15,9 @@ template <Wide kDType, Format kFormat>
 class Dequantizer {
   using T = Element<kDType>;
   static constexpr int kMantissa = MinifloatOf(kFormat).mantissa_bits;
-  static constexpr int kMantissaMask = (1 << kMantissa) - 1;
   static constexpr int kBias = MinifloatOf(kFormat).bias;
-  // Between these scales, every finite code gives a normal bfloat16.
-  static constexpr int kLeastScale = kBias + kMantissa, kMostScale = 253 - kBias;
+  // Between these scales, every finite code gives a normal bfloat16, and exponents add up in bytes.
+  static constexpr int kLeastScale = kBias + kMantissa, kMostScale = 254 - 2 * kBias;
   static constexpr int kFetchDistance = 1024;
 
  public:
@@ -82,45 +81,76 @@ class Dequantizer {
     }
   }
 
-  // What turns a subnormal code into a normal one, of a format with kMantissa more binades below.
-  static HWY_INLINE V8 Lifts() {
-    alignas(16) static constexpr uint8_t kE4M3[16] = {0, 7, 14, 17, 20, 21, 22, 23, 24};
-    alignas(16) static constexpr uint8_t kE5M2[16] = {0, 3, 6, 7, 8};
-    return hn::LoadDup128(d8, kFormat == Format::kE4M3 ? kE4M3 : kE5M2);
+  // A scale's products with the codes of the two lowest binades, in bfloat16. Those of other codes
+  // differ only in the exponent, so they need no wider lanes than bytes.
+  struct Products {
+    V8 mantissas;  // Doubled.
+    V8 drops;      // From the scale's exponent to the product's.
+    V8 exponent;   // The scale's.
+
+    static HWY_INLINE Products Of(float scale) {
+      const auto product = [&](int first) HWY_ATTR {
+        // Packing works within each 128 bits, so they all get the whole table.
+        const V32 code = hn::Add(hn::And(hn::Iota(d32, 0), hn::Set(d32, 3)), hn::Set(d32, first));
+        const VF value = hn::Mul(DecodeMagnitude<kMantissa, kBias>(code), hn::Set(df, scale));
+        return hn::ShiftRight<16>(RoundToBFloats(value));
+      };
+      const V16 low = hn::ReorderDemote2To(d16, product(0), product(4));
+      const V16 high = hn::ReorderDemote2To(d16, product(8), product(12));
+      const V8 mantissas = PackBytes<uint8_t>(hn::And(low, Splat(127)), hn::And(high, Splat(127)));
+      const V8 exponents = PackBytes<uint8_t>(hn::ShiftRight<7>(low), hn::ShiftRight<7>(high));
+      const V8 own = hn::Set(d8, Reinterpret<uint32_t>(scale) >> 23);
+      return {hn::Add(mantissas, mantissas), hn::Sub(own, exponents), own};
+    }
+
+    // `exponents` gives those of the scales at an element of the step. They stand in for
+    // `exponent`, and must not exceed it, or a zero would not drop far enough.
+    template <class Exponents>
+    HWY_INLINE void Step(const uint8_t* codes, const Exponents& exponents, T* x,
+                         bool streams) const {
+#pragma GCC unroll 4
+      for (int i = 0; i < kStep; i += 2 * kLanes) {
+        const V8 code = AsIfPacked(hn::LoadU(d8, codes + i));
+        const V8 rest = hn::And(code, hn::Set(d8, 127));
+        const V8 above = hn::And(hn::SaturatedSub(rest, hn::Set(d8, 1 << kMantissa)),
+                                 hn::Set(d8, 128 - (1 << kMantissa)));
+        const V8 index = hn::Sub(rest, above);
+        const V8 binades = AsBytes(hn::ShiftRight<kMantissa>(hn::BitCast(d16, above)));
+        const V8 upper =
+            hn::SaturatedSub(hn::Add(binades, exponents(i)), hn::TableLookupBytes(drops, index));
+        const V8 lower = hn::TableLookupBytes(mantissas, index);
+        const V8 signs =
+            hn::BitCast(d8, hn::BroadcastSignBit(hn::BitCast(hn::ScalableTag<int8_t>(), code)));
+        // Averaging with all ones halves a doubled magnitude, and sets its sign.
+        const auto halve = [](V8 doubled, V8 sign) HWY_ATTR {
+          return hn::BitCast(d16,
+                             hn::AverageRound(hn::BitCast(du16, doubled), hn::BitCast(du16, sign)));
+        };
+        const V16 low =
+            halve(hn::InterleaveLower(d8, lower, upper), hn::InterleaveLower(d8, signs, signs));
+        const V16 high =
+            halve(hn::InterleaveUpper(d8, lower, upper), hn::InterleaveUpper(d8, signs, signs));
+        Put(low, d16, x + i, streams);
+        Put(high, d16, x + i + kLanes, streams);
+      }
+    }
+  };
+
+  // The scales of a vector of codes, in the same order.
+  template <bool kByRows>
+  static HWY_INLINE V8 LoadExponents(const uint8_t* scales, int i) {
+    if constexpr (!kByRows) return AsIfPacked(hn::LoadU(d8, scales + i));
+    const V8 first = hn::Set(d8, scales[i / kBlock]);
+    if constexpr (kLanes < kBlock) return first;
+    const hn::ScalableTag<uint64_t> d;
+    const V8 second = hn::Set(d8, scales[i / kBlock + 1]);
+    return hn::BitCast(d8, hn::InterleaveLower(d, hn::BitCast(d, first), hn::BitCast(d, second)));
   }
 
-  // A code's power of two adds to the exponent, so a bfloat16 needs no wider lanes. `offset` gives
-  // the rest, from a lifted code.
-  template <class Offset>
-  static HWY_INLINE V16 AddExponent(const uint8_t* codes, V8 lifts, const Offset& offset) {
-    const V16 code = LoadCodes(d16, codes), rest = hn::And(code, Splat(127));
-    const V16 lifted = hn::Add(rest, LookUp(lifts, hn::Min(rest, Splat(1 << kMantissa))));
-    const V16 bits = hn::Add(hn::ShiftLeft<7 - kMantissa>(lifted), offset(lifted));
-    return hn::OrAnd(hn::IfThenZeroElse(hn::Eq(rest, hn::Zero(d16)), bits), code, Splat(0x8000));
-  }
-
-  // The offset for each mantissa, in every 128 bits. Its rounded product serves all exponents.
-  static HWY_INLINE V16 OffsetsFor(VF scale) {
-    const auto product = [&](int first) HWY_ATTR {
-      const V32 mantissa = hn::And(hn::Iota(d32, first), hn::Set(d32, kMantissaMask));
-      const VF factor =
-          hn::Or(hn::BitCast(df, hn::ShiftLeft<23 - kMantissa>(mantissa)), hn::Set(df, 1));
-      const V32 own =
-          hn::Add(hn::BitCast(d32, factor), hn::Set(d32, (kLeastScale - 127) * (1 << 23)));
-      return hn::Sub(RoundToBFloats(hn::Mul(factor, scale)), own);
-    };
-    return UpperHalves(product(0), product(kLanes / 2));
-  }
-
-  static HWY_INLINE V16 OffsetOf(V16 lifted, V16 offsets) {
-    const V16 mantissa = hn::And(lifted, Splat(kMantissaMask));
-    return hn::TableLookupBytes(offsets, hn::Or(hn::Mul(mantissa, Splat(0x0202)), Splat(0x0100)));
-  }
-
-  template <bool kByRows, class D>
-  static HWY_INLINE hn::Vec<D> LoadScales(D d, const uint8_t* scales, int i) {
-    if constexpr (kByRows) return hn::Set(d, scales[i / kBlock]);
-    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<uint8_t, D>(), scales + i));
+  template <bool kByRows>
+  static HWY_INLINE V32 LoadScales(const uint8_t* scales, int i) {
+    if constexpr (kByRows) return hn::Set(d32, scales[i / kBlock]);
+    return hn::PromoteTo(d32, hn::LoadU(hn::Rebind<uint8_t, decltype(d32)>(), scales + i));
   }
 
   static HWY_INLINE VF ValuesOfScales(V32 scales) {
@@ -139,11 +169,17 @@ class Dequantizer {
     return worst <= kMost - kLeastScale;
   }
 
+  // Inlined, the rare case would take the registers that hold the plain one's constants.
+  template <class Scales>
+  HWY_NOINLINE HWY_FLATTEN void RareStep(const uint8_t* codes, const Scales scales, T* x) const {
+    MultiplyStep<false>(codes, scales, limits_, x, tile_.streams);
+  }
+
   template <bool kByRows>
   HWY_NOINLINE HWY_FLATTEN void Blocks() const {
     const Tile tile = tile_;
     const Limits limits = limits_;
-    const V8 lifts = Lifts();
+    const Products products = Products::Of(ValueOfScale(kMostScale));
     bool are_plain[kMaxTileColumns / kStep];  // Of columns, whose scales serve each row.
     for (int64_t at = 0; !kByRows && at < tile.columns; at += kStep)
       are_plain[at / kStep] = ArePlain<false>(static_cast<const uint8_t*>(tile.scales) + at);
@@ -155,19 +191,13 @@ class Dequantizer {
       T* x = static_cast<T*>(tile.wide) + row * tile.wide_stride;
       for (int64_t step = 0; step < tile.columns / kStep; ++step) {
         FetchAhead(codes, kStep, kByRows ? kFetchDistance : 2 * tile.code_stride);
-        const auto bytes = [&](int i) HWY_ATTR { return LoadScales<kByRows>(d32, scales, i); };
-        if (!(kByRows ? ArePlain<true>(scales) : are_plain[step]) || !AreFinite(codes, limits)) {
-          const auto values = [&](int i) HWY_ATTR { return ValuesOfScales(bytes(i)); };
-          MultiplyStep<false>(codes, values, limits, x, tile.streams);
+        const auto bytes = [scales](int i) HWY_ATTR { return LoadScales<kByRows>(scales, i); };
+        const bool is_plain = kByRows ? ArePlain<true>(scales) : are_plain[step];
+        if (HWY_UNLIKELY(!is_plain || !AreFinite(codes, limits))) {
+          RareStep(codes, [bytes](int i) HWY_ATTR { return ValuesOfScales(bytes(i)); }, x);
         } else if constexpr (kDType == Wide::kBFloat16) {
-#pragma GCC unroll 8
-          for (int i = 0; i < kStep; i += kLanes) {
-            const V16 scale = LoadScales<kByRows>(d16, scales, i);
-            const auto offset = [&](V16) HWY_ATTR {
-              return hn::ShiftLeft<7>(hn::Sub(scale, Splat(kLeastScale)));
-            };
-            Put(AddExponent(codes + i, lifts, offset), d16, x + i, tile.streams);
-          }
+          const auto exponents = [&](int i) HWY_ATTR { return LoadExponents<kByRows>(scales, i); };
+          products.Step(codes, exponents, x, tile.streams);
         } else {
           const auto values = [&](int i)
                                   HWY_ATTR { return hn::BitCast(df, hn::ShiftLeft<23>(bytes(i))); };
@@ -181,26 +211,23 @@ class Dequantizer {
   HWY_NOINLINE HWY_FLATTEN void Rows() const {
     const Tile tile = tile_;
     const Limits limits = limits_;
-    const V8 lifts = Lifts();
     for (int64_t row = 0; row < tile.rows; ++row) {
       const uint8_t* codes = tile.codes + row * tile.code_stride;
       T* x = static_cast<T*>(tile.wide) + row * tile.wide_stride;
       const float scale =
           LoadWide(Wide::kFloat32, tile.scales, tile.recipe.scaling == Scaling::kRow ? row : 0);
-      const bool is_plain =
-          scale >= ValueOfScale(kLeastScale) && scale * limits.max <= LargestOf(kDType);
-      const VF factor = hn::Set(df, scale);
-      const auto scales = [&](int) HWY_ATTR { return factor; };
-      const V16 offsets = OffsetsFor(factor);
+      const bool is_plain = scale >= ValueOfScale(kLeastScale) &&
+                            scale <= ValueOfScale(kMostScale) &&
+                            scale * limits.max <= LargestOf(kDType);
+      const auto scales = [scale](int) HWY_ATTR { return hn::Set(df, scale); };
+      const Products products = Products::Of(scale);
       for (int64_t at = 0; at < tile.columns; at += kStep) {
         FetchAhead(codes + at, kStep, kFetchDistance);
-        if (!is_plain || !AreFinite(codes + at, limits)) {
-          MultiplyStep<false>(codes + at, scales, limits, x + at, tile.streams);
+        if (HWY_UNLIKELY(!is_plain || !AreFinite(codes + at, limits))) {
+          RareStep(codes + at, scales, x + at);
         } else if constexpr (kDType == Wide::kBFloat16) {
-          const auto offset = [&](V16 lifted) HWY_ATTR { return OffsetOf(lifted, offsets); };
-#pragma GCC unroll 8
-          for (int i = 0; i < kStep; i += kLanes)
-            Put(AddExponent(codes + at + i, lifts, offset), d16, x + at + i, tile.streams);
+          products.Step(
+              codes + at, [&](int) HWY_ATTR { return products.exponent; }, x + at, tile.streams);
         } else {
           MultiplyStep<true>(codes + at, scales, limits, x + at, tile.streams);
         }

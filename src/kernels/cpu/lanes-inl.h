@@ -50,11 +50,6 @@ HWY_INLINE V SubtractToZero(V a, V b) {
   return hn::BitCast(d, hn::SaturatedSub(hn::BitCast(du, a), hn::BitCast(du, b)));
 }
 
-// For indices under 16. Each lane's upper byte reads entry 0, so that must be zero.
-HWY_INLINE V16 LookUp(V8 table, V16 indices) {
-  return hn::BitCast(d16, hn::TableLookupBytes(table, AsBytes(indices)));
-}
-
 HWY_INLINE V16 UpperHalves(V32 low, V32 high) {
   return hn::ConcatOdd(d16, hn::BitCast(d16, high), hn::BitCast(d16, low));
 }
@@ -91,9 +86,35 @@ HWY_INLINE V8 InOrder(V8 packed) {
 #endif
 }
 
+// The inverse, after which interleaving the bytes leaves them in order.
+HWY_INLINE V8 AsIfPacked(V8 bytes) {
+#if HWY_TARGET == HWY_AVX3
+  return {
+      _mm512_maskz_permutexvar_epi64(0xFF, _mm512_setr_epi64(0, 4, 1, 5, 2, 6, 3, 7), bytes.raw)};
+#else
+  return InOrder(bytes);
+#endif
+}
+
+HWY_INLINE V16 PackInOrder(V32 low, V32 high) {
+  return hn::BitCast(d16, InOrder(AsBytes(hn::ReorderDemote2To(d16, low, high))));
+}
+
 template <class D, class T>
 HWY_INLINE void Put(hn::Vec<D> value, D d, T* to, bool streams) {
   streams ? hn::Stream(value, d, to) : hn::StoreU(value, d, to);
+}
+
+// `codes` gives the vector at an element of the step. No branch or store comes between the vectors,
+// so their instructions can overlap.
+template <class Codes>
+HWY_INLINE void PutStep(uint8_t* to, bool streams, const Codes& codes) {
+  constexpr int kCount = kStep / (2 * kLanes);
+  V8 vectors[kCount];
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) vectors[i] = codes(2 * kLanes * i);
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) Put(vectors[i], d8, to + 2 * kLanes * i, streams);
 }
 
 // Minifloat::Decode. Read as if it were normal, a subnormal is halfway to the least normal number.
@@ -169,13 +190,18 @@ HWY_INLINE void StoreFloats(Floats x, Element<kDType>* to, bool streams) {
 
 // A key is a bfloat16 whose last bit is set if any was dropped. It gives the scale and the code
 // that the float would, so all dtypes go on in 16-bit lanes. That fails only for subnormal floats.
-HWY_INLINE V16 Sticky(V16 upper, V16 lower) {
-  return hn::Or(upper, hn::BitCast(d16, hn::Min(hn::BitCast(du16, lower), hn::Set(du16, 1))));
-}
-
 HWY_INLINE V16 ToKeys(VF low, VF high) {
-  const V32 a = hn::BitCast(d32, low), b = hn::BitCast(d32, high);
-  return Sticky(UpperHalves(a, b), LowerHalves(a, b));
+  alignas(16) static constexpr uint8_t kLowerFirst[16] = {0, 1, 4, 5, 8,  9,  12, 13,
+                                                          2, 3, 6, 7, 10, 11, 14, 15};
+  const hn::ScalableTag<uint64_t> d;
+  const auto halves = [&](VF x) HWY_ATTR {
+    return hn::BitCast(d,
+                       hn::TableLookupBytes(hn::BitCast(d8, x), hn::LoadDup128(d8, kLowerFirst)));
+  };
+  const auto a = halves(low), b = halves(high);
+  const auto sticky = hn::Min(hn::BitCast(du16, hn::InterleaveLower(d, a, b)), hn::Set(du16, 1));
+  const V8 upper = hn::BitCast(d8, hn::InterleaveUpper(d, a, b));
+  return hn::BitCast(d16, InOrder(hn::Or(upper, hn::BitCast(d8, sticky))));
 }
 
 template <Wide kDType>
@@ -184,19 +210,33 @@ HWY_INLINE V16 LoadKeys(const Element<kDType>* from) {
   return ToKeys(LoadFloat<kDType>(from), LoadFloat<kDType>(from + kLanes / 2));
 }
 
-template <Wide kDType>
-HWY_INLINE V16 LoadQuotientKeys(const Element<kDType>* from, VF divisor) {
-  if constexpr (kDType == Wide::kBFloat16) {  // Even and odd elements need no shuffle to widen.
-    const V32 bits = hn::BitCast(d32, hn::LoadU(d16, from));
-    const V32 even = hn::BitCast(d32, hn::Div(hn::BitCast(df, hn::ShiftLeft<16>(bits)), divisor));
-    const V32 odd =
-        hn::BitCast(d32, hn::Div(hn::BitCast(df, hn::And(bits, hn::Set(d32, ~0xFFFF))), divisor));
-    return Sticky(hn::OddEven(hn::BitCast(d16, odd), hn::BitCast(d16, hn::ShiftRight<16>(even))),
-                  hn::OddEven(hn::BitCast(d16, hn::ShiftLeft<16>(odd)), hn::BitCast(d16, even)));
-  }
-  return ToKeys(hn::Div(LoadFloat<kDType>(from), divisor),
-                hn::Div(LoadFloat<kDType>(from + kLanes / 2), divisor));
+constexpr int kInfinityKey = 0x7F80;
+
+// These take packed codes, and the keys that they came from.
+HWY_INLINE V8 WithSigns(V8 codes, V16 low, V16 high) {
+  return hn::OrAnd(codes, PackBytes<int8_t>(low, high), hn::Set(d8, 0x80));
 }
+
+class Specials {
+ public:
+  HWY_INLINE explicit Specials(Limits limits) : max_code_(hn::Set(d8, limits.max_code)) {
+    alignas(16) const uint8_t by_excess[16] = {0, 0, limits.infinity_code, 0, kNaNCode};
+    by_excess_ = hn::LoadDup128(d8, by_excess);
+  }
+
+  HWY_INLINE V8 Clamp(V8 codes) const { return hn::Min(codes, max_code_); }
+
+  // Gives infinities and NaNs their codes, which are above all the clamped ones.
+  HWY_INLINE V8 Mark(V8 clamped, V16 low, V16 high) const {
+    const V16 largest_finite = Splat(2 * (kInfinityKey - 1));
+    const V8 excess = PackBytes<uint8_t>(SubtractToZero(hn::Add(low, low), largest_finite),
+                                         SubtractToZero(hn::Add(high, high), largest_finite));
+    return hn::Max(clamped, hn::TableLookupBytes(by_excess_, hn::Min(excess, hn::Set(d8, 4))));
+  }
+
+ private:
+  V8 max_code_, by_excess_;
+};
 
 // Asks for the lines of `count` elements, `ahead` bytes further on. Any address will do.
 template <class T>

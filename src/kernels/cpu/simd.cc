@@ -14,7 +14,8 @@
 
 #if HWY_TARGET & GRAPHOPT_SIMD_TARGETS
 #include "kernels/cpu/dequantize-inl.h"
-#include "kernels/cpu/quantize-inl.h"
+#include "kernels/cpu/quantize_blocks-inl.h"
+#include "kernels/cpu/quantize_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graphopt::fp8::HWY_NAMESPACE {
@@ -37,13 +38,17 @@ void Run(const Tile& tile) {
   }
 }
 
-float Largest(const Tile& tile) {
-  if (tile.dtype == Wide::kFloat32) return LargestOfTile<Wide::kFloat32>(tile);
-  return tile.dtype == Wide::kFloat16 ? LargestOfTile<Wide::kFloat16>(tile)
-                                      : LargestOfTile<Wide::kBFloat16>(tile);
+Extent Measure(const Tile& tile) {
+  if (tile.dtype == Wide::kFloat32) return MeasureTile<Wide::kFloat32>(tile);
+  return tile.dtype == Wide::kFloat16 ? MeasureTile<Wide::kFloat16>(tile)
+                                      : MeasureTile<Wide::kBFloat16>(tile);
 }
 
-constexpr Kernels kKernels{nullptr, Largest, Run<Quantizer>, Run<Dequantizer>};
+void Quantize(const Tile& tile) {
+  tile.recipe.has_blocks() ? Run<BlockQuantizer>(tile) : Run<RowQuantizer>(tile);
+}
+
+constexpr Kernels kKernels{nullptr, Measure, Quantize, Run<Dequantizer>};
 
 }  // namespace graphopt::fp8::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

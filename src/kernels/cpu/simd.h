@@ -22,13 +22,20 @@ struct Tile {
   uint8_t* codes;
   int64_t code_stride;
   void* scales;
-  bool streams = false;  // What is written goes past the cache. Its rows start on cache lines.
-  int64_t ahead = 0;     // The bytes from its wide elements to the next tile's, to fetch early.
+  bool streams = false;    // What is written goes past the cache. Its rows start on cache lines.
+  int64_t ahead = 0;       // The bytes from its wide elements to the next tile's, to fetch early.
+  bool is_finite = false;  // Its wide elements are known to be. For a tensor's scale.
+};
+
+// What a scale needs to know of some elements.
+struct Extent {
+  float largest = 0;  // Of the finite magnitudes.
+  bool is_finite = true;
 };
 
 struct Kernels {
   const char* name;
-  float (*largest)(const Tile&);  // Its largest finite magnitude.
+  Extent (*measure)(const Tile&);
   void (*quantize)(const Tile&);  // A tensor's scale is read, and all others are written.
   void (*dequantize)(const Tile&);
 };

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <future>
-#include <system_error>
+#include <exception>
 #include <vector>
 
 namespace graphopt::fp8 {
@@ -87,17 +86,19 @@ class Stage {
  public:
   explicit Stage(const Executor& executor) : executor_(executor) {}
 
-  float Largest(const Cast& cast, const Region& region) {
+  Extent Measure(const Cast& cast, const Region& region) {
     Place(cast, region);
     Read(wide_);
-    return executor_.kernels->largest(tile_);
+    return executor_.kernels->measure(tile_);
   }
 
-  void Quantize(std::span<const Cast> casts, const Region& region, const Region& next) {
+  void Quantize(std::span<const Cast> casts, const Region& region, const Region& next,
+                bool is_finite) {
     for (const Cast& cast : casts) {
       Place(cast, region);
       if (&cast == &casts.front()) Read(wide_);
       tile_.streams = MayStream(cast, codes_);
+      tile_.is_finite = is_finite;
       if (!wide_.is_staged) {
         tile_.ahead =
             (cast.WideIndex(next.row, next.column) - cast.WideIndex(region.row, region.column)) *
@@ -195,9 +196,12 @@ class Stage {
       } else if (by_rows) {  // A tile starts at a multiple of four blocks.
         for (int64_t i = 0; i < count; i += 4, own += 512)
           i + 4 <= count ? visit(own, staged + i, 4) : visit(own, staged + i, count - i);
-      } else {
-        for (int64_t i = 0; i < count; ++i)
-          visit(cast.scale_bytes() + cast.ScaleIndex(row, column + i), staged + i, 1);
+      } else {  // The scales of 32 columns are 16 bytes apart.
+        for (int64_t first = 0; first < count; first += 32) {
+          own = cast.scale_bytes() + cast.ScaleIndex(row, column + first);
+          for (int64_t i = first; i < std::min(first + 32, count); ++i, own += 16)
+            visit(own, staged + i, 1);
+        }
       }
     }
   }
@@ -212,9 +216,9 @@ class Stage {
 // Threads claim runs of tiles, so one that starts late or is held up delays no other.
 template <class Visit>
 void ForEachTile(const Executor& executor, const Grid& grid, const Visit& visit) {
-  const int64_t threads =
-      std::clamp<int64_t>(grid.elements() / executor.min_elements_per_thread, 1, executor.threads);
-  const int64_t count = grid.size(), run = CeilDiv(count, 8 * threads);
+  const int threads = static_cast<int>(std::clamp<int64_t>(
+      grid.elements() / executor.min_elements_per_thread, 1, executor.pool.threads));
+  const int64_t count = grid.size(), run = CeilDiv(count, 8 * int64_t{threads});
   std::atomic<int64_t> unclaimed = 0;
   const auto work = [&] {
     Stage stage(executor);
@@ -223,22 +227,23 @@ void ForEachTile(const Executor& executor, const Grid& grid, const Visit& visit)
     }
     FinishStreams();
   };
-  std::vector<std::future<void>> others;
-  try {
-    while (std::ssize(others) + 1 < threads) others.push_back(std::async(std::launch::async, work));
-  } catch (const std::system_error&) {  // Then those that did start do it all.
+  if (threads == 1) return work();
+  std::vector<std::exception_ptr> failures(threads);
+  executor.pool.run(threads, [&](int part) {
+    try {
+      work();
+    } catch (...) {  // There was no memory for a buffer.
+      failures[part] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
   }
-  work();
-  for (std::future<void>& other : others) other.get();
 }
 
 bool IsEmpty(const Layout& layout) { return layout.rows == 0 || layout.columns == 0; }
 
 }  // namespace
-
-Executor Executor::Best(int threads) {
-  return {SupportedKernels().empty() ? nullptr : &SupportedKernels().front(), threads};
-}
 
 void Executor::Quantize(std::span<const Cast> casts) const {
   if (kernels == nullptr || IsEmpty(casts.front().layout)) {
@@ -251,14 +256,19 @@ void Executor::Quantize(std::span<const Cast> casts) const {
   const Cast flat = Flattened(casts.front());
   if (casts.size() == 1) casts = {&flat, 1};
   const Grid grid(casts);
-  if (flat.recipe.scaling == Scaling::kTensor) {
-    std::vector<float> maxima(grid.size());
-    ForEachTile(*this, grid,
-                [&](Stage& stage, int64_t i) { maxima[i] = stage.Largest(flat, grid[i]); });
-    StoreWide(Wide::kFloat32, flat.scales, 0, FloatScale(flat.recipe, std::ranges::max(maxima)));
+  std::vector<Extent> extents(flat.recipe.scaling == Scaling::kTensor ? grid.size() : 0);
+  if (!extents.empty()) {
+    // Backward, so that the second read starts with what is still in the cache.
+    ForEachTile(*this, grid, [&](Stage& stage, int64_t turn) {
+      const int64_t i = grid.size() - 1 - turn;
+      extents[i] = stage.Measure(flat, grid[i]);
+    });
+    const float largest = std::ranges::max(extents, {}, &Extent::largest).largest;
+    StoreWide(Wide::kFloat32, flat.scales, 0, FloatScale(flat.recipe, largest));
   }
   ForEachTile(*this, grid, [&](Stage& stage, int64_t i) {
-    stage.Quantize(casts, grid[i], grid[std::min(i + 1, grid.size() - 1)]);
+    stage.Quantize(casts, grid[i], grid[std::min(i + 1, grid.size() - 1)],
+                   !extents.empty() && extents[i].is_finite);
   });
 }
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphopt import _core
 from graphopt._casts.recipe import WIDE_DTYPES, Recipe
+from graphopt._thread_pool import parallel_for_address
 from graphopt._torch import data_address
 
 # Contiguous data and scales, and how they were made.
@@ -57,7 +58,8 @@ def run(x: Tensor, stored: Sequence[Stored], writes_wide: bool) -> bool:
     wide = address, dtype, rows, columns, row_stride, column_stride
     sides = [(locate(data), locate(scales), recipe.fields) for data, scales, recipe in stored[::-1]]
     if x.is_cpu:
-        _core.cast_on_cpu(wide, sides, writes_wide, torch.get_num_threads(), instruction_set)
+        pool = parallel_for_address(), torch.get_num_threads()
+        _core.cast_on_cpu(wide, sides, writes_wide, *pool, instruction_set)
         return True
     with torch.cuda.device(x.device):
         return _core.cast_on_gpu(wide, sides, writes_wide, torch.cuda.current_stream().cuda_stream)

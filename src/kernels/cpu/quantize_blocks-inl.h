@@ -1,9 +1,9 @@
-// Quantizes a tile. Highway includes this once for each target.
-#if defined(GRAPHOPT_KERNELS_QUANTIZE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef GRAPHOPT_KERNELS_QUANTIZE_INL_H
-#undef GRAPHOPT_KERNELS_QUANTIZE_INL_H
+// Quantizes a tile to MXFP8. Highway includes this once for each target.
+#if defined(GRAPHOPT_KERNELS_QUANTIZE_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPHOPT_KERNELS_QUANTIZE_BLOCKS_INL_H
+#undef GRAPHOPT_KERNELS_QUANTIZE_BLOCKS_INL_H
 #else
-#define GRAPHOPT_KERNELS_QUANTIZE_INL_H
+#define GRAPHOPT_KERNELS_QUANTIZE_BLOCKS_INL_H
 #endif
 
 #include "kernels/cpu/lanes-inl.h"
@@ -11,41 +11,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace graphopt::fp8::HWY_NAMESPACE {
 
-constexpr int kInfinityKey = 0x7F80;
-
-// A run's largest finite magnitude. Adding one to the exponent makes the others negative.
-template <Wide kDType>
-HWY_INLINE float LargestOfRun(const Element<kDType>* x, int64_t count) {
-  using T = Element<kDType>;
-  constexpr hn::ScalableTag<T> d;
-  constexpr T kUnit = kDType == Wide::kFloat32 ? 1 << 23 : kDType == Wide::kFloat16 ? 1 << 10 : 128;
-  auto largest = hn::Set(d, kUnit);
-  for (int64_t i = 0; i < count; i += kStep) {
-#pragma GCC unroll 16
-    for (size_t j = 0; j < kStep; j += hn::MaxLanes(d)) {
-      const auto magnitude = hn::And(hn::LoadU(d, x + i + j), hn::Set(d, hwy::LimitsMax<T>()));
-      largest = hn::Max(largest, hn::Add(magnitude, hn::Set(d, kUnit)));
-    }
-  }
-  const T bits = hn::GetLane(hn::MaxOfLanes(d, largest)) - kUnit;
-  return LoadWide(kDType, &bits, 0);
-}
-
-template <Wide kDType>
-float LargestOfTile(const Tile& tile) {
-  float largest = 0;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const auto* x = static_cast<const Element<kDType>*>(tile.wide) + row * tile.wide_stride;
-    largest = HWY_MAX(largest, LargestOfRun<kDType>(x, tile.columns));
-  }
-  return largest;
-}
-
 // Scaling by a power of two subtracts from a key's exponent. We subtract an origin, which leaves
 // zero for the binade below half the least subnormal code. No branch depends on how the finite
 // values are spread, so heavy tails cost nothing.
 template <Wide kDType, Format kFormat>
-class Quantizer {
+class BlockQuantizer {
   using T = Element<kDType>;
   static constexpr int kMantissa = MinifloatOf(kFormat).mantissa_bits;
   static constexpr int kFirstNormal = kMantissa + 2;  // In binades from the origin.
@@ -57,26 +27,18 @@ class Quantizer {
   static constexpr int kFetchDistance = 4096;  // In elements.
 
  public:
-  explicit Quantizer(const Tile& tile)
+  explicit BlockQuantizer(const Tile& tile)
       : tile_(tile),
         limits_(LimitsOf(tile.recipe)),
         carry_(tile.recipe.floors ? 0 : 127 - (Reinterpret<uint32_t>(limits_.max) >> 16 & 127)) {}
 
-  void Run() const {
-    switch (tile_.recipe.scaling) {
-      case Scaling::kRowBlocks:
-        return RowBlocks();
-      case Scaling::kColumnBlocks:
-        return ColumnBlocks();
-      default:
-        return Rows();
-    }
-  }
+  void Run() const { tile_.recipe.scaling == Scaling::kRowBlocks ? RowBlocks() : ColumnBlocks(); }
 
  private:
   // What the inner loops need. A local copy stays in registers while bytes are stored.
   struct Encoder {
-    V8 max_code, factors, specials;
+    Specials specials;
+    V8 factors;
     bool streams;
 
     // A magnitude in halves of a code's last place.
@@ -100,32 +62,23 @@ class Quantizer {
       const V8 halves = PackBytes<uint8_t>(a.whole, b.whole);
       const V8 is_tie = hn::SaturatedSub(hn::And(halves, hn::Set(d8, 1)),
                                          PackBytes<int8_t>(a.fraction, b.fraction));
-      V8 code = hn::Min(hn::AndNot(is_tie, hn::AverageRound(halves, hn::Zero(d8))), max_code);
-      if constexpr (!kAllFinite) {
-        const V16 largest_finite = Splat(2 * (kInfinityKey - 1));
-        const V8 excess = PackBytes<uint8_t>(SubtractToZero(hn::Add(low, low), largest_finite),
-                                             SubtractToZero(hn::Add(high, high), largest_finite));
-        code = hn::Max(code, hn::TableLookupBytes(specials, hn::Min(excess, hn::Set(d8, 4))));
-      }
-      return InOrder(hn::OrAnd(code, PackBytes<int8_t>(low, high), hn::Set(d8, 0x80)));
+      V8 code = specials.Clamp(hn::AndNot(is_tie, hn::AverageRound(halves, hn::Zero(d8))));
+      if constexpr (!kAllFinite) code = specials.Mark(code, low, high);
+      return InOrder(WithSigns(code, low, high));
     }
 
     // `keys` and `origins` give the vectors at an element of the step.
     template <bool kAllFinite, class Keys, class Origins>
     HWY_INLINE void Step(uint8_t* codes, const Keys& keys, const Origins& origins) const {
-#pragma GCC unroll 4
-      for (int i = 0; i < kStep; i += 2 * kLanes) {
-        Put(Encode<kAllFinite>(keys(i), keys(i + kLanes), origins(i), origins(i + kLanes)), d8,
-            codes + i, streams);
-      }
+      PutStep(codes, streams, [&](int i) HWY_ATTR {
+        return Encode<kAllFinite>(keys(i), keys(i + kLanes), origins(i), origins(i + kLanes));
+      });
     }
   };
 
   HWY_INLINE Encoder MakeEncoder() const {
     alignas(16) static constexpr uint8_t kFactors[16] = {0, 1, 2, 4, 8, 16};
-    alignas(16) const uint8_t specials[16] = {0, 0, limits_.infinity_code, 0, kNaNCode};
-    return {hn::Set(d8, limits_.max_code), hn::LoadDup128(d8, kFactors),
-            hn::LoadDup128(d8, specials), tile_.streams};
+    return {Specials(limits_), hn::LoadDup128(d8, kFactors), tile_.streams};
   }
 
   const T* WideRow(int64_t row) const {
@@ -134,8 +87,8 @@ class Quantizer {
   uint8_t* CodeRow(int64_t row) const { return tile_.codes + row * tile_.code_stride; }
 
   template <bool kAllFinite>
-  static HWY_INLINE V16 LoadMagnitudes(const T* x) {
-    const V16 magnitude = Magnitude(LoadKeys<kDType>(x));
+  static HWY_INLINE V16 MagnitudeOf(V16 key) {
+    const V16 magnitude = Magnitude(key);
     if constexpr (kAllFinite) return magnitude;
     return hn::IfThenElseZero(hn::Lt(magnitude, Splat(kInfinityKey)), magnitude);
   }
@@ -189,13 +142,14 @@ class Quantizer {
 
   // One lane for each of `blocks` blocks, and zero in the rest.
   template <bool kAllFinite>
-  static HWY_INLINE auto BlockMaxima(const T* x, int blocks) {
+  static HWY_INLINE auto BlockMaxima(const int16_t* keys, int blocks) {
     const auto of = [&](int block) HWY_ATTR {
       if (block >= blocks) return hn::Zero(d16);
-      V16 largest = LoadMagnitudes<kAllFinite>(x + block * kBlock);
+      V16 largest = MagnitudeOf<kAllFinite>(hn::LoadU(d16, keys + block * kBlock));
 #pragma GCC unroll 4
       for (int i = kLanes; i < kBlock; i += kLanes)
-        largest = hn::Max(largest, LoadMagnitudes<kAllFinite>(x + block * kBlock + i));
+        largest =
+            hn::Max(largest, MagnitudeOf<kAllFinite>(hn::LoadU(d16, keys + block * kBlock + i)));
       return largest;
     };
     V16 pairs[kGroup / 2];
@@ -205,23 +159,39 @@ class Quantizer {
                                             Merge<uint32_t>(pairs[2], pairs[3])));
   }
 
+  // A span's keys are read twice, so those that take work are kept in `buffer`.
+  static HWY_INLINE const int16_t* KeysOf(const T* x, int count, int16_t* buffer) {
+    if constexpr (kDType == Wide::kBFloat16) return x;
+#pragma GCC unroll 2
+    for (int at = 0; at < count; at += kLanes)
+      hn::Store(LoadKeys<kDType>(x + at), d16, buffer + at);
+    return buffer;
+  }
+
   // Writes nothing, and returns false, if it was wrong to take all for finite.
   template <bool kAllFinite>
-  HWY_INLINE bool Span(const Encoder& encoder, int64_t row, int64_t column, int blocks) const {
+  HWY_INLINE bool Span(const Encoder& encoder, const int16_t* keys, int64_t row, int64_t column,
+                       int blocks) const {
     const hn::FixedTag<int16_t, kGroup> d;
     const T* x = WideRow(row) + column;
     uint8_t* codes = CodeRow(row) + column;
     uint8_t scales[kSpan];
-    HWY_ALIGN int16_t origins[kSpan] = {};  // At first, the maxima.
-    for (int block = 0; block < blocks; block += kGroup)
-      hn::Store(BlockMaxima<kAllFinite>(x + block * kBlock, blocks - block), d, origins + block);
+    HWY_ALIGN int16_t origins[kSpan];  // At first, the maxima.
+    for (int block = 0; block < CeilDiv(blocks, kLanes) * kLanes; block += kGroup) {
+      const int16_t* group = keys + HWY_MIN(block, blocks) * kBlock;
+      // A constant count takes the branches out of a whole group.
+      hn::Store(HWY_LIKELY(block + kGroup <= blocks)
+                    ? BlockMaxima<kAllFinite>(group, kGroup)
+                    : BlockMaxima<kAllFinite>(group, blocks - block),
+                d, origins + block);
+    }
     const Found found = ChooseScales(origins, blocks, scales);
     if (found == Found::kNonFinite) return false;
     for (int at = 0; at < blocks * kBlock; at += kStep) {
       FetchAhead(x + at, kStep, kFetchDistance * sizeof(T));
       const int16_t* own = origins + static_cast<unsigned>(at) / kBlock;
       encoder.template Step<kAllFinite>(
-          codes + at, [&](int i) HWY_ATTR { return LoadKeys<kDType>(x + at + i); },
+          codes + at, [&](int i) HWY_ATTR { return hn::LoadU(d16, keys + at + i); },
           [&](int i) HWY_ATTR { return Splat(own[i / kBlock]); });
     }
     uint8_t* to = static_cast<uint8_t*>(tile_.scales) + (row * tile_.columns + column) / kBlock;
@@ -236,7 +206,10 @@ class Quantizer {
     for (int64_t row = 0; row < tile_.rows; ++row) {
       for (int64_t column = 0; column < tile_.columns; column += kSpan * kBlock) {
         const int blocks = HWY_MIN(kSpan, (tile_.columns - column) / kBlock);
-        if (!Span<true>(encoder, row, column, blocks)) Span<false>(encoder, row, column, blocks);
+        HWY_ALIGN int16_t buffer[kSpan * kBlock];
+        const int16_t* keys = KeysOf(WideRow(row) + column, blocks * kBlock, buffer);
+        if (!Span<true>(encoder, keys, row, column, blocks))
+          Span<false>(encoder, keys, row, column, blocks);
       }
     }
   }
@@ -253,7 +226,8 @@ class Quantizer {
       for (int64_t at = 0; at < columns; at += kLanes) {
         V16 largest = hn::Load(d16, origins + at);
 #pragma GCC unroll 4
-        for (const T* each : x) largest = hn::Max(largest, LoadMagnitudes<kAllFinite>(each + at));
+        for (const T* each : x)
+          largest = hn::Max(largest, MagnitudeOf<kAllFinite>(LoadKeys<kDType>(each + at)));
         hn::Store(largest, d16, origins + at);
       }
     }
@@ -278,34 +252,6 @@ class Quantizer {
 
   HWY_NOINLINE HWY_FLATTEN void ColumnBlocks() const {
     if (!Columns<true>()) Columns<false>();
-  }
-
-  HWY_NOINLINE HWY_FLATTEN void Rows() const {
-    const Encoder encoder = MakeEncoder();
-    const int64_t columns = tile_.columns;
-    const bool by_rows = tile_.recipe.scaling == Scaling::kRow;
-    const int64_t ahead = HWY_MAX(by_rows ? 2 * tile_.wide_stride : 0, kFetchDistance) * sizeof(T);
-    const auto scale_of = [&](int64_t row) HWY_ATTR {
-      if (!by_rows) return LoadWide(Wide::kFloat32, tile_.scales, 0);
-      const float scale = FloatScale(tile_.recipe, LargestOfRun<kDType>(WideRow(row), columns));
-      StoreWide(Wide::kFloat32, tile_.scales, row, scale);
-      return scale;
-    };
-    float scale = scale_of(0);
-    for (int64_t row = 0; row < tile_.rows; ++row) {
-      const T* x = WideRow(row);
-      uint8_t* codes = CodeRow(row);
-      const VF divisor = hn::Set(df, scale);
-      // A scale is a long chain of steps, which a short row would otherwise wait for.
-      if (row + 1 < tile_.rows) scale = scale_of(row + 1);
-      for (int64_t at = 0; at < columns; at += kStep) {
-        FetchAhead(x + at, kStep, ahead);
-        encoder.template Step<false>(
-            codes + at,
-            [&](int i) HWY_ATTR { return LoadQuotientKeys<kDType>(x + at + i, divisor); },
-            [](int) HWY_ATTR { return Splat((127 - kLeastScale) << 8); });
-      }
-    }
   }
 
   const Tile& tile_;
