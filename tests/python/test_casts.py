@@ -179,7 +179,6 @@ def test_both_directions_equal_each_alone(swizzled):
     expect_same(quantize(x, "mxfp8_e5m2", scaling="both", swizzled=swizzled), [*each[0], *each[1]])
 
 
-@pytest.mark.smoke
 def test_pytorchs_threads_give_the_same_bits(monkeypatch, request):
     def casts(x):
         stored = quantize(x, "e4m3fn", scaling="tensor")
