@@ -35,7 +35,7 @@ TensorView::Element ElementOf(const Description& tensor) {
 }  // namespace
 
 TorchHost::TorchHost(const nanobind::capsule& exchange, uintptr_t parallel_for)
-    : parallel_for_(reinterpret_cast<decltype(parallel_for_)>(parallel_for)) {
+    : parallel_for_(parallel_for) {
   const auto* functions = static_cast<const Exchange*>(exchange.data("dlpack_exchange_api"));
   if (functions->major_version != 1 || functions->describe == nullptr)
     throw std::runtime_error("regions need version 1 of DLPack's exchange interface");
@@ -53,17 +53,6 @@ std::vector<TensorView> TorchHost::ViewsOf(nanobind::handle tensors) const {
   views.reserve(nanobind::len(tensors));
   for (const nanobind::handle tensor : tensors) views.push_back(ViewOf(tensor));
   return views;
-}
-
-ThreadPool TorchHost::Pool(int threads) const {
-  using Part = std::function<void(int)>;
-  const auto run_range = [](int64_t begin, int64_t end, void* part) {
-    for (int64_t i = begin; i < end; ++i) (*static_cast<Part*>(part))(static_cast<int>(i));
-  };
-  return {threads, [this, run_range](int parts, const Part& part) {
-            if (parallel_for_(0, parts, 1, run_range, const_cast<Part*>(&part)) != 0)
-              throw std::runtime_error("PyTorch's thread pool failed");
-          }};
 }
 
 }  // namespace graphopt

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graphopt/region_types.h"
+#include "python/thread_pool.h"
 
 namespace graphopt {
 
@@ -17,12 +18,11 @@ class TorchHost {
   // They are valid while the tensors live and keep their shapes.
   TensorView ViewOf(nanobind::handle tensor) const;
   std::vector<TensorView> ViewsOf(nanobind::handle tensors) const;
-  ThreadPool Pool(int threads) const;
+  ThreadPool Pool(int threads) const { return TorchThreadPool(parallel_for_, threads); }
 
  private:
   int (*describe_)(void* tensor, void* description);
-  int (*parallel_for_)(int64_t begin, int64_t end, int64_t grain,
-                       void (*work)(int64_t, int64_t, void*), void* context);
+  uintptr_t parallel_for_;
 };
 
 }  // namespace graphopt

@@ -5,10 +5,13 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <bit>
 #include <optional>
 #include <tuple>
 #include <vector>
+
+#include "python/dict_versions.h"
 
 namespace graphopt {
 namespace {
@@ -22,8 +25,8 @@ enum class Test : uint8_t { kNone, kEquals, kHasKeys };
 struct Check {
   Access access;
   Test test;
+  bool is_settled;  // It holds for as long as no dict changes.
   int32_t parent;
-  int32_t index;   // Among the parent's items. For a key it is a guess.
   int32_t length;  // Or -1.
   nb::object key, type, expected;
 };
@@ -46,14 +49,6 @@ bool HasKeys(PyObject* dict, const nb::object& keys) {
   return true;
 }
 
-// A right guess takes a third of the time that hashing does.
-PyObject* FindKey(const Check& check, PyObject* dict) {
-  Py_ssize_t position = check.index;
-  PyObject *key = nullptr, *value = nullptr;
-  if (PyDict_Next(dict, &position, &key, &value) != 0 && check.key.is(key)) return value;
-  return PyDict_GetItemWithError(dict, check.key.ptr());
-}
-
 // The parent's type has been checked. Null if it has no such part, and None for a missing key that
 // must be so.
 PyObject* Fetch(const Check& check, PyObject* parent) {
@@ -63,12 +58,13 @@ PyObject* Fetch(const Check& check, PyObject* parent) {
     case Access::kVars:
       return nb::steal(PyObject_GenericGetDict(parent, nullptr)).ptr();
     case Access::kKey:
-      return FindKey(check, parent);
+      return PyDict_GetItemWithError(parent, check.key.ptr());
     case Access::kNoKey:
       return PyDict_Contains(parent, check.key.ptr()) == 0 ? Py_None : nullptr;
     case Access::kIndex:
-      return PyList_CheckExact(parent) ? PyList_GetItem(parent, check.index)
-                                       : PyTuple_GetItem(parent, check.index);
+      const Py_ssize_t index = PyLong_AsSsize_t(check.key.ptr());
+      return PyList_CheckExact(parent) ? PyList_GetItem(parent, index)
+                                       : PyTuple_GetItem(parent, index);
   }
   return nullptr;
 }
@@ -80,29 +76,26 @@ bool Holds(const Check& check, PyObject* value) {
   return check.test == Test::kNone || HasKeys(value, check.expected);
 }
 
+// It holds no part of a tree. No Python code runs while it reads one, and parents come first, so
+// each part that it looks at is alive.
 class TreeGuard {
  public:
-  using Row =
-      std::tuple<Access, Test, int32_t, int32_t, int32_t, nb::object, nb::object, nb::object>;
+  using Row = std::tuple<Access, Test, bool, int32_t, int32_t, nb::object, nb::object, nb::object>;
 
-  // Parents come first. `outputs` are positions among the checks.
+  // `outputs` are positions among the checks.
   TreeGuard(const std::vector<Row>& rows, std::vector<int> outputs) : outputs_(std::move(outputs)) {
-    for (const auto& [access, test, parent, index, length, key, type, expected] : rows)
-      checks_.push_back({access, test, parent, index, length, key, type, expected});
+    for (const auto& [access, test, is_settled, parent, length, key, type, expected] : rows)
+      checks_.push_back({access, test, is_settled, parent, length, key, type, expected});
   }
 
-  // No Python code runs meanwhile, so the tree keeps its parts alive.
-  std::optional<nb::tuple> Read(nb::handle root) const {
-    std::vector<PyObject*> values(checks_.size(), root.ptr());
-    for (size_t i = 0; i < checks_.size(); ++i) {
-      values[i] = Fetch(checks_[i], values[checks_[i].parent]);
-      if (Holds(checks_[i], values[i])) continue;
+  std::optional<nb::tuple> Read(nb::handle root) {
+    if (!IsAsLastTime(root.ptr()) && !Walk(root.ptr())) {
       PyErr_Clear();
       return std::nullopt;
     }
-    std::vector<nb::object> found;
-    found.reserve(outputs_.size());
-    for (const int output : outputs_) found.push_back(nb::borrow(values[output]));
+    // Making a tuple may start the collector, and with it Python code.
+    std::vector<nb::object> found(found_.size());
+    std::ranges::transform(found_, found.begin(), [](PyObject* each) { return nb::borrow(each); });
     auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(found)));
     if (!tuple.is_valid()) throw nb::python_error();
     for (Py_ssize_t i = 0; i < std::ssize(found); ++i)
@@ -111,8 +104,52 @@ class TreeGuard {
   }
 
  private:
+  // A part of the last tree that passed.
+  struct Seen {
+    PyObject *value, *parent;
+    uint64_t version;    // Zero unless it is a dict.
+    const Check* check;  // Null if it is settled.
+  };
+
+  bool IsAsLastTime(PyObject* root) const {
+    const auto is_as_it_was = [](const Seen& seen) {
+      if (const Check* check = seen.check) {
+        if (check->access != Access::kKey && Fetch(*check, seen.parent) != seen.value) return false;
+        if (!Holds(*check, seen.value)) return false;
+      }
+      return seen.version == 0 || seen.version == DictVersions::Of(seen.value);
+    };
+    const bool is_same =
+        !seen_.empty() && seen_[0].value == root && std::ranges::all_of(seen_, is_as_it_was);
+    if (!is_same) PyErr_Clear();
+    return is_same;
+  }
+
+  bool Walk(PyObject* root) {
+    std::vector<PyObject*> values(checks_.size(), root);
+    std::vector<Seen> seen;
+    bool is_watched = true;
+    for (size_t i = 0; i < checks_.size(); ++i) {
+      const Check& check = checks_[i];
+      PyObject* parent = values[check.parent];
+      PyObject* value = values[i] = Fetch(check, parent);
+      if (!Holds(check, value)) return false;
+      const bool is_dict = PyDict_Check(value);
+      if (is_dict) is_watched &= DictVersions::Watch(value);
+      if (is_dict || !check.is_settled)
+        seen.push_back({value, parent, is_dict ? DictVersions::Of(value) : 0,
+                        check.is_settled ? nullptr : &check});
+    }
+    seen_ = is_watched ? std::move(seen) : std::vector<Seen>();
+    found_.clear();
+    for (const int output : outputs_) found_.push_back(values[output]);
+    return true;
+  }
+
   std::vector<Check> checks_;
   std::vector<int> outputs_;
+  std::vector<Seen> seen_;
+  std::vector<PyObject*> found_;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 """Ways to capture, rewrite and inspect programs that several test files share."""
 
 import json
-import re
 import subprocess
 
 import build_tree
@@ -58,13 +57,3 @@ def run_command(*arguments):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result
-
-
-def readme_script():
-    """The README's steps from PyTorch, with its commands among them."""
-    readme = (build_tree.REPOSITORY / "README.md").read_text().partition("pip install")[2]
-    steps = [
-        code if language == "python" else f"subprocess.run({code!r}, shell=True, check=True)"
-        for language, code in re.findall(r"```(python|sh)\n(.*?)```", readme, re.DOTALL)
-    ]
-    return "\n".join(["import subprocess", *steps])

@@ -178,7 +178,13 @@ _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of f
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.
 
 def cast_on_cpu(
-    wide: _Matrix, stored: list[_Stored], writes_wide: bool, threads: int, instruction_set: int, /
+    wide: _Matrix,
+    stored: list[_Stored],
+    writes_wide: bool,
+    parallel_for: int,
+    threads: int,
+    instruction_set: int,
+    /,
 ) -> None:
     """Column blocks may be followed by row blocks. The last argument indexes `instruction_sets`."""
 

@@ -7,7 +7,7 @@ both. Any guard that is not understood here stays with Dynamo.
 
 import collections
 import contextlib
-import functools
+
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -33,39 +33,35 @@ class _Part:
 
     value: Any
     position: int
-    parent: "_Part | None"
+    parent: int
     access: Access
     key: Any
     has_fixed_length: bool = False
     test: Test = Test.NONE
     expected: Any = None
-
-    @functools.cached_property
-    def entries(self) -> dict[Any, tuple[int, Any]]:
-        """Of a dict, each key's index and its very object."""
-        return {key: (index, key) for index, key in enumerate(dict.keys(self.value))}
+    place: int | None = None  # Among `parameters`.
 
     def row(self) -> tuple[Any, ...]:
-        parent = self.parent or self
-        index, key = self.key if self.access is Access.INDEX else 0, self.key
-        if self.access is Access.KEY:
-            index, key = parent.entries[key]
+        kind = type(self.value)
+        # A parameter's type is checked with its shape.
+        is_rigid = kind in _DICTS + _SCALARS or self.place is not None
+        is_settled = is_rigid and self.access in (Access.KEY, Access.NO_KEY)
         length = len(self.value) if self.has_fixed_length else -1
-        place = self.access, self.test, parent.position, index
-        return *place, length, key, type(self.value), self.expected
+        tests = self.access, self.test, is_settled, self.parent, length
+        return *tests, self.key, kind, self.expected
 
 
 class ModelTree:
     """Serves one trace of a function whose arguments include `model` and `parameters`."""
 
     def __init__(self, model: Module) -> None:
-        self._root = _Part(model, 0, None, Access.ROOT, None)
+        self._root = _Part(model, 0, 0, Access.ROOT, None)
         self._parts: dict[tuple[int, Access, Any] | None, _Part] = {None: self._root}
-        self._places: dict[_Part, int] = {}  # Among `parameters`.
+        self._placed: list[_Part] = []
 
     @property
     def parameters(self) -> Parameters:
-        return tuple(part.value for part in self._places)
+        return tuple(part.value for part in self._placed)
 
     @property
     def types(self) -> set[type]:
@@ -101,7 +97,7 @@ class ModelTree:
         guards.inner -= taken
 
         rows = [part.row() for part in self._parts.values()]
-        read = TreeGuard(rows, [part.position for part in self._places]).read
+        read = TreeGuard(rows, [part.position for part in self._placed]).read
         are_alike = TensorGuards(
             *self.parameters, dynamic_dims_sizes=None, dynamic_dims_strides=None
         ).check
@@ -149,7 +145,10 @@ class ModelTree:
         return part.test is Test.EQUALS
 
     def _place(self, part: _Part) -> int:
-        return self._places.setdefault(part, len(self._places))
+        if part.place is None:
+            part.place = len(self._placed)
+            self._placed.append(part)
+        return part.place
 
     def _find(self, source: Any) -> _Part | None:
         """None unless only modules' own attributes, dicts, lists and tuples lead there."""
@@ -178,7 +177,7 @@ class ModelTree:
         return self._add(container, access, key, container.value[key])
 
     def _add(self, parent: _Part, access: Access, key: Any, value: Any) -> _Part:
-        part = _Part(value, len(self._parts), parent, access, key)
+        part = _Part(value, len(self._parts), parent.position, access, key)
         return self._parts.setdefault((parent.position, access, key), part)
 
 

@@ -1,7 +1,6 @@
 """A compiled body, and the tensors that its forward and backward make."""
 
 import collections
-import ctypes
 import functools
 import itertools
 import json
@@ -13,8 +12,8 @@ import torch
 from torch import Tensor
 
 from graphopt import _core
+from graphopt._thread_pool import parallel_for_address
 from graphopt._to_fx import build_module
-from graphopt._torch import bindings
 
 Flags = tuple[bool, ...]  # One for each operand, or for each result.
 
@@ -24,9 +23,7 @@ _MAX_ADJOINTS = 64  # A loop may draw another subset of the results on each step
 
 @functools.cache
 def runner() -> _core.Runner:
-    parallel_for = ctypes.CDLL(bindings.__file__).torch_parallel_for
-    address = ctypes.cast(parallel_for, ctypes.c_void_p).value
-    return _core.Runner(Tensor.__dlpack_c_exchange_api__, address or 0)
+    return _core.Runner(Tensor.__dlpack_c_exchange_api__, parallel_for_address())
 
 
 @dataclass(frozen=True)
