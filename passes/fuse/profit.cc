@@ -13,7 +13,7 @@ namespace {
 
 // Entering the runtime from Python, in plain calls. Through a compiler's dispatcher it takes
 // longer.
-constexpr double kCallsOfForward = 6, kCallsOfBackward = 25, kSlowdownInGeneratedCode = 3;
+constexpr double kCallsOfForward = 4, kCallsOfBackward = 20, kSlowdownInGeneratedCode = 4;
 // The target's rate is that of BLAS on small matrices, which it first packs. The runtime does not.
 constexpr double kGainWithoutPacking = 1.35;
 // From this width on, packing is little of its time.
@@ -21,7 +21,7 @@ constexpr double kWideMatrix = 128;
 // A stock kernel gives a thread no less work than this.
 constexpr double kMinSecondsPerThread = 10e-6;
 // A region hides its calls from the other passes, so it must win clearly.
-constexpr double kMargin = 1.12;
+constexpr double kMargin = 1.08;
 
 double WorkSeconds(const Graph& graph, NodeId id, const Cost& cost) {
   const MatmulForm* form = MatmulFormOf(graph, id);

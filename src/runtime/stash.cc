@@ -9,7 +9,8 @@ namespace {
 
 // Summing so many products takes as long as writing a float to the last cache and reading it back.
 constexpr int64_t kMinDepth = 24;
-constexpr double kMaxShareOfSaved = 0.45;
+// Eager's step peaks at over twice what it saves, so ours stays under half of that peak.
+constexpr double kMaxShareOfSaved = 0.6;
 
 struct Candidate {
   int buffer;

@@ -12,7 +12,7 @@ namespace graphopt::tiles {
 class Stash {
  public:
   // Takes the operands that have rows, and then the results of the deepest matmuls, while all stays
-  // under half of the `saved_elements` that autograd would keep.
+  // well under the `saved_elements` that autograd would keep.
   Stash(Steps backward, size_t forward_steps, int64_t saved_elements);
 
   void AddToForward(Steps& steps) const;

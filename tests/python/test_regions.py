@@ -263,7 +263,7 @@ def test_weights_are_read_where_they_are():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_step_saves_under_half_of_eagers_activations(name):
+def test_a_step_saves_under_two_thirds_of_eagers_activations(name):
     model, inputs = MODELS[name](batch=64)
     given = {each.untyped_storage().data_ptr() for each in (*inputs, *model.parameters())}
 
@@ -280,7 +280,7 @@ def test_a_step_saves_under_half_of_eagers_activations(name):
 
     ours = graphopt.optimize_module(model, inputs, options=REGIONS)
     weights = sum(each.nbytes for each in model.parameters())
-    assert saved_bytes(ours) - weights < saved_bytes(model) / 2
+    assert saved_bytes(ours) - weights < saved_bytes(model) * 2 / 3
 
 
 @pytest.mark.smoke

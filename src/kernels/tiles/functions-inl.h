@@ -30,8 +30,8 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector Splat(float value) { return hn::Set(df, value); }
 // Only x86's maximum and minimum give their second operand for a NaN, and for either zero.
-HWY_INLINE Vector Relu(Vector x) {
-  return HWY_ARCH_X86 ? hn::Max(Splat(0), x) : hn::IfThenZeroElse(hn::Lt(x, Splat(0)), x);
+HWY_INLINE Vector Relu(Vector x, Vector zero) {
+  return HWY_ARCH_X86 ? hn::Max(zero, x) : hn::IfThenZeroElse(hn::Lt(x, zero), x);
 }
 
 // Highway's functions take finite operands in a range, so these add the rest.
@@ -119,7 +119,7 @@ HWY_INLINE Vector Apply(Vector a, Vector b, Vector c) {
     case Function::kCopy:
       return a;
     case Function::kRelu:
-      return Relu(a);
+      return Relu(a, Splat(0));
     case Function::kAbs:
       return hn::Abs(a);
     case Function::kSqrt:

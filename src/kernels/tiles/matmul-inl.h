@@ -63,10 +63,15 @@ class Multiplier {
       }
     }
     Accumulate(sums);
+    // A constant would be given a register for good, which the loop above cannot spare.
+    static const volatile float kZero = 0;
+    const Vector zero = Splat(kZero);
     GRAPHOPT_UNROLL for (int h = 0; h < kHeight; ++h, out_.at += out_.outer, d_.at += d_.outer) {
       GRAPHOPT_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
-        const Vector d = ArityOf(kFunction) > 1 ? hn::LoadU(df, d_.at + v * kLanes) : Splat(0);
-        hn::StoreU(Apply<kFunction>(sums[h][v], d, Splat(0)), df, out_.at + v * kLanes);
+        const Vector d = ArityOf(kFunction) > 1 ? hn::LoadU(df, d_.at + v * kLanes) : zero;
+        hn::StoreU(kFunction == Function::kRelu ? Relu(sums[h][v], zero)
+                                                : Apply<kFunction>(sums[h][v], d, zero),
+                   df, out_.at + v * kLanes);
       }
     }
     a_.at += kHeight * a_.outer;
@@ -74,17 +79,25 @@ class Multiplier {
 
   template <int kHeight>
   HWY_INLINE void Accumulate(Vector (&sums)[kHeight][kVectors]) const {
-    // Whichever are fewer wait in registers: the factors, or the vectors of b.
-    constexpr bool kHoldsFactors = kIsShared && kHeight < kVectors;
     const float *a = a_.at, *b = b_.at;
     int64_t left = depth_;
     do {
-      GRAPHOPT_UNROLL for (int64_t i = 0; i < int64_t{kHeight} * kVectors; ++i) {
-        const int64_t h = kHoldsFactors ? i % kHeight : i / kVectors;
-        const int64_t v = kHoldsFactors ? i / kHeight : i % kVectors;
-        const float* factor = a + h * a_.outer;
-        sums[h][v] = hn::MulAdd(kIsShared ? Splat(*factor) : hn::LoadU(df, factor + v * kLanes),
-                                hn::LoadU(df, b + v * kLanes), sums[h][v]);
+      // Whichever are fewer wait in registers: the factors, or the vectors of b.
+      if constexpr (kIsShared && kHeight < kVectors) {
+        Vector factors[kHeight];
+        GRAPHOPT_UNROLL for (int64_t h = 0; h < kHeight; ++h) factors[h] = Splat(a[h * a_.outer]);
+        GRAPHOPT_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+          const Vector column = hn::LoadU(df, b + v * kLanes);
+          GRAPHOPT_UNROLL for (int h = 0; h < kHeight; ++h) sums[h][v] =
+              hn::MulAdd(factors[h], column, sums[h][v]);
+        }
+      } else {
+        GRAPHOPT_UNROLL for (int64_t i = 0; i < int64_t{kHeight} * kVectors; ++i) {
+          const int64_t h = i / kVectors, v = i % kVectors;
+          const float* factor = a + h * a_.outer;
+          sums[h][v] = hn::MulAdd(kIsShared ? Splat(*factor) : hn::LoadU(df, factor + v * kLanes),
+                                  hn::LoadU(df, b + v * kLanes), sums[h][v]);
+        }
       }
       a += a_.inner;
       b += b_.inner;
