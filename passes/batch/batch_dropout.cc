@@ -21,6 +21,7 @@
 #include <tuple>
 
 #include "ops/op_table.h"
+#include "passes/batch/dropout_masks.h"
 #include "passes/batch/refusals.h"
 #include "passes/batch/restrictions.h"
 #include "rewrite/rewriter.h"
@@ -38,11 +39,6 @@ constexpr double kMaxMaskBytes = 2 << 20;
 // Dynamo records these only where there are gradients, and inlines a Function's forward elsewhere.
 constexpr auto kAutogradOnly = std::to_array<std::string_view>(
     {"autograd_function_apply", "register_hook", "retain_grad", "requires_grad_"});
-
-using Dropouts = std::vector<NodeId>;
-
-// The operand's type may be unknown in one grad mode only: it has a hook, or was written.
-const Type& TypeOf(const Graph& graph, NodeId dropout) { return graph.type(graph.result(dropout)); }
 
 bool IsBlindToSize(const Settings& settings) {
   return settings.Get<bool>("batch_dropout.any_size") ||
@@ -75,26 +71,6 @@ bool MaySetSeed(const Graph& graph, NodeId id) {
   return body != graph.subgraphs.end() && HasBarrier(body->graph);
 }
 
-// One that was inlined from a Function is out of sight in the graph with gradients.
-bool IsDrawingDropout(const Graph& graph, NodeId id) {
-  const std::string_view name = OpName(graph, id);
-  return (name == "dropout" || name == "dropout_") && EffectsOf(graph, id).random &&
-         graph[id].label.meta.find("\"inlined_from_function\"") == std::string_view::npos;
-}
-
-bool CanBecomeProduct(const Graph& graph, NodeId id, const InputSymbols& symbols) {
-  const Type& type = TypeOf(graph, id);
-  const auto can_compute = [&](const Size& size) { return symbols.CanCompute(size); };
-  if (graph.num_operands(id) > 1 || !type.is_tensor() || !IsFloat(type.dtype) ||
-      !std::ranges::all_of(type.shape, can_compute))
-    return false;
-  // PyTorch hands an empty operand back as it is, so that keeps its gradient under no_grad.
-  const bool may_hand_back = graph.type(graph.operand(id, 0)).requires_grad &&
-                             !graph[id].mode.grad && !SurelyLessEqual(1, type.numel());
-  const bool is_mask = OpName(graph, graph.producer(graph.operand(id, 0))) == "ones";
-  return type.numel() != 0 && !may_hand_back && !is_mask;
-}
-
 // Each list is in the graph's order, and holds two or more. Shapes play no part, since sizes that
 // are equal in one graph may be separate symbols in the next.
 std::vector<Dropouts> FindSiblings(const Graph& graph) {
@@ -113,7 +89,7 @@ std::vector<Dropouts> FindSiblings(const Graph& graph) {
     depths[id] = depth + (draws ? 1 : 0);
     if (MaySetSeed(graph, id)) indices.clear();
     if (!draws || !CanBecomeProduct(graph, id, symbols)) continue;
-    const Type& type = TypeOf(graph, id);
+    const Type& type = MaskTypeOf(graph, id);
     const auto [entry, is_new] = indices.try_emplace(
         {depth, NodeCall(graph, id).number("p"), type.dtype, type.device}, siblings.size());
     if (is_new) siblings.emplace_back();
@@ -123,57 +99,9 @@ std::vector<Dropouts> FindSiblings(const Graph& graph) {
   return siblings;
 }
 
-// Either way the masks lie one after another, each in row-major order, and so are the same.
-Args DrawMasks(Rewriter& rewriter, const Dropouts& dropouts) {
-  const Graph& graph = rewriter.graph();
-  const NodeCall first(graph, dropouts.front());
-  const Type& type = TypeOf(graph, dropouts.front());
-  const auto draw = [&](const Shape& shape) {
-    const Arg ones = rewriter.Emit("ones", {Arg::List(shape), type.dtype, /*layout=*/Arg(),
-                                            Named{Named::Kind::kDevice, type.device}});
-    return rewriter.Emit("dropout", {ones, first["p"], true});
-  };
-  const auto shape_of = [&](NodeId id) { return TypeOf(graph, id).shape; };
-  Shape shape = type.shape;
-  if (std::ranges::all_of(dropouts, [&](NodeId id) { return shape_of(id) == shape; })) {
-    shape.insert(shape.begin(), std::ssize(dropouts));
-    return rewriter.Emit("unbind.int", {draw(shape), 0}).items();
-  }
-  Shape lengths;
-  Size total;
-  for (const NodeId id : dropouts) total += lengths.emplace_back(Product(shape_of(id)));
-  Args masks = rewriter.Emit("split_with_sizes", {draw({total}), Arg::List(lengths), 0}).items();
-  for (size_t i = 0; i < masks.size(); ++i)
-    masks[i] = rewriter.Reshape(masks[i], shape_of(dropouts[i]));
-  return masks;
-}
-
-Arg ApplyMask(Rewriter& rewriter, NodeId id, const Arg& mask) {
-  const Graph& graph = rewriter.graph();
-  const Type& type = TypeOf(graph, id);
-  const bool is_in_place = OpName(graph, id) == "dropout_";
-  std::string_view name = is_in_place ? "mul_.Tensor" : "mul.Tensor";
-  Args args = {ToArg(rewriter.Current(graph.operand(id, 0))), mask};
-  // A GPU's fused dropout scales in float32, whereas a mask of 16 bits holds the scale rounded.
-  if (type.device != "cpu" && ByteWidth(type.dtype) < 4 && !is_in_place) {
-    const double kept = 1 - NodeCall(graph, id).number("p");
-    name = "native_dropout_backward";
-    args = {args[0], rewriter.Emit("ne.Scalar", {mask, 0}), kept == 0 ? 0 : 1 / kept};
-  }
-  const Op& op = rewriter.ops()[name];
-  return graph[id].has_recorded_types ? rewriter.EmitWithType(op, args, type)
-                                      : rewriter.Emit(op, args);
-}
-
 Outcome Batch(Rewriter& rewriter, const Dropouts& dropouts) {
   const Graph& graph = rewriter.graph();
-  const Args masks = DrawMasks(rewriter, dropouts);
-  for (size_t i = 0; i < dropouts.size(); ++i) {
-    const NodeId id = dropouts[i];
-    rewriter.InsertBefore(id);
-    rewriter.Replace(graph.result(id), ApplyMask(rewriter, id, masks[i]));
-    rewriter.Remove(id);
-  }
+  DrawMasksApart(rewriter, dropouts);
   const std::string message = fmt::format("{} calls of dropout as one", dropouts.size());
   return ForSiblings(Applied("siblings", message), graph, dropouts);
 }
@@ -181,11 +109,11 @@ Outcome Batch(Rewriter& rewriter, const Dropouts& dropouts) {
 // Those of `siblings` that are worth one draw. The others are reported.
 Dropouts Choose(PassContext& context, const Graph& graph, const Dropouts& siblings) {
   if (context.ignores_cost()) return siblings;
-  const int64_t limit = MaxElements(TypeOf(graph, siblings[0]), context.target());
+  const int64_t limit = MaxElements(MaskTypeOf(graph, siblings[0]), context.target());
   const bool is_blind = IsBlindToSize(context.settings());
   Dropouts chosen, others;
   for (const NodeId id : siblings) {
-    const double elements = TypeOf(graph, id).numel().Estimate();
+    const double elements = MaskTypeOf(graph, id).numel().Estimate();
     (is_blind || elements <= static_cast<double>(limit) ? chosen : others).push_back(id);
   }
   if (chosen.size() < kMinSiblings) {
@@ -206,7 +134,7 @@ Dropouts Choose(PassContext& context, const Graph& graph, const Dropouts& siblin
 std::vector<Dropouts> Restrict(const Restrictions& restrictions, const Graph& graph,
                                const Dropouts& siblings) {
   std::vector<Dropouts> groups;
-  if (siblings.empty() || !restrictions.TakesDevice(TypeOf(graph, siblings[0]).device))
+  if (siblings.empty() || !restrictions.TakesDevice(MaskTypeOf(graph, siblings[0]).device))
     return groups;
   std::map<std::vector<std::string_view>, Dropouts> alike;
   for (const NodeId id : siblings) {
@@ -247,7 +175,7 @@ std::map<std::string_view, int64_t> FindSizeBounds(const Module& module, const S
   for (const Dropouts& siblings : FindSiblings(graph)) {
     if (siblings.size() < kMinSiblings) continue;
     for (const NodeId id : siblings) {
-      const Type& type = TypeOf(graph, id);
+      const Type& type = MaskTypeOf(graph, id);
       if (!type.numel().is_constant())
         bounds[graph[id].label.name] = MaxElements(type, *settings.TargetFor(module));
     }

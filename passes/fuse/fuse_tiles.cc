@@ -4,6 +4,8 @@
 //            r = relu(h)
 //            y = linear(r, v)
 //
+// A dropout in a region becomes a multiply, by the same mask drawn beforehand.
+//
 // Legal:    no call mixes the rows, has an effect or runs under autocast, and nothing writes to an
 //           operand or a result afterwards. The same results of the graph send a gradient to each,
 //           unless `across_results` allows what separate_results.h says.
@@ -11,10 +13,13 @@
 //           activations are saved. It costs a transpose at each end, and much of a second forward.
 // Numerics: reassociating.
 // Cost:     linear.
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 
 #include "analysis/dependences.h"
 #include "formats/text.h"
+#include "passes/batch/dropout_masks.h"
 #include "passes/fuse/profit.h"
 #include "passes/fuse/separate_results.h"
 #include "runtime/region_op.h"
@@ -35,17 +40,66 @@ size_t CountCalls(const Graph& graph, const Candidate& candidate) {
   return std::ranges::count_if(candidate.nodes, [&](NodeId id) { return !IsView(graph, id); });
 }
 
+CostChange Price(PassContext& context, Unit& unit, const Plan& plan) {
+  const int64_t threads = std::clamp<int64_t>(context.option<int64_t>("threads"), 1, 1024);
+  return PriceRegion(context.backend(), static_cast<int>(threads), unit, *plan.candidate,
+                     plan.outlined);
+}
+
+Regions Find(PassContext& context, Unit& unit, const Formation& formation = {}) {
+  return context.option<bool>("across_results") ? FindRegionsAcrossResults(context, unit, formation)
+                                                : FindRegions(context, unit, formation);
+}
+
+// Those that stand in a region that would pay.
+absl::flat_hash_set<NodeId> FindDropouts(PassContext& context, Unit& unit) {
+  const Graph& graph = unit.graph;
+  const InputSymbols symbols(graph);
+  const auto can_split = [&](NodeId id) {
+    return OpName(graph, id) == "dropout" && IsDrawingDropout(graph, id) &&
+           CanBecomeProduct(graph, id, symbols) && MaskTypeOf(graph, id).is_contiguous();
+  };
+  absl::flat_hash_set<NodeId> all, chosen;
+  for (const NodeId id : graph.nodes()) {
+    if (can_split(id)) all.insert(id);
+  }
+  if (all.empty()) return all;
+  const auto is_dropout = [&](NodeId id) { return all.contains(id); };
+  Regions regions = Find(context, unit, {.is_overlooked = is_dropout});
+  for (const Candidate& candidate : regions.candidates) {
+    if (CountCalls(graph, candidate) < 2 || std::ranges::none_of(candidate.nodes, is_dropout))
+      continue;
+    Rewriter::Attempt([&] {
+      const Plan plan{&candidate, Outline(unit, regions, candidate)};
+      if (Price(context, unit, plan).pays() || context.ignores_cost())
+        std::ranges::copy_if(candidate.nodes, std::inserter(chosen, chosen.end()), is_dropout);
+      return Outcome();
+    });
+  }
+  return chosen;
+}
+
+void SplitDropouts(PassContext& context, Unit& unit) {
+  const absl::flat_hash_set<NodeId> dropouts = FindDropouts(context, unit);
+  if (dropouts.empty()) return;
+  Rewriter rewriter(context, unit);
+  rewriter.Sweep([&](NodeId id) {
+    if (!dropouts.contains(id)) return;
+    rewriter.Try(context.pass(), id, [&] {
+      DrawMasksApart(rewriter, {id});
+      return Applied("dropout", "its mask is drawn before the region");
+    });
+  });
+}
+
 std::optional<Outcome> WhyNotFuse(PassContext& context, Unit& unit, const Plan& plan) {
   const Graph& graph = unit.graph;
   const NodeId first = plan.candidate->nodes.front();
   const Policy policy = context.policies().Judge(context.pass().name, graph, first,
                                                  {.groups = CountCalls(graph, *plan.candidate)});
   if (policy == Policy::kNever) return TunedOff();
-  const auto threads =
-      static_cast<int>(std::clamp<int64_t>(context.option<int64_t>("threads"), 1, 1024));
   // Pricing compiles the body, which is also the last check that the runtime takes it.
-  const CostChange change =
-      PriceRegion(context.backend(), threads, unit, *plan.candidate, plan.outlined);
+  const CostChange change = Price(context, unit, plan);
   if (policy == Policy::kAlways || change.pays()) return std::nullopt;
   return Missed(kUnprofitable, "{}", change.ToString());
 }
@@ -86,9 +140,8 @@ Outcome Fuse(Rewriter& rewriter, const Plan& plan) {
 
 void FuseTiles(PassContext& context) {
   Unit& unit = context.units().front();
-  Regions regions = context.option<bool>("across_results")
-                        ? FindRegionsAcrossResults(context, unit)
-                        : FindRegions(context, unit, [](NodeId) { return true; });
+  SplitDropouts(context, unit);
+  Regions regions = Find(context, unit);
   const std::vector<Plan> plans = Choose(context, unit, regions);
   if (plans.empty()) return;
   for (const auto& [id, reason] : regions.ends)

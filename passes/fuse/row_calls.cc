@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/node_call.h"
+#include "passes/batch/dropout_masks.h"
 #include "runtime/body.h"
 #include "runtime/tile_builder.h"
 
@@ -63,7 +64,9 @@ const Type* RowCalls::RowType(ValueId value, std::optional<int> axis) {
 }
 
 Call RowCalls::WithoutRowCount(NodeId id, const Types& operands, const Size& rows) const {
-  if (IsCopy(graph_, id)) return {&OpTable::BuiltIn()["clone"], {Ref{0}, Arg()}};
+  // A dropout comes here only if it is overlooked.
+  if (IsCopy(graph_, id) || IsDrawingDropout(graph_, id))
+    return {&OpTable::BuiltIn()["clone"], {Ref{0}, Arg()}};
   Call call = *graph_[id].call;
   const bool expands = call.op->name == "expand";
   if (expands || call.op->layout_kind == LayoutKind::kReshape) {

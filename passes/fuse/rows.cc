@@ -36,8 +36,8 @@ constexpr int kGuesses = 3;
 
 class Finder {
  public:
-  Finder(PassContext& context, Unit& unit, absl::FunctionRef<bool(NodeId)> keeps_apart)
-      : keeps_apart_(keeps_apart),
+  Finder(PassContext& context, Unit& unit, const Formation& formation)
+      : formation_(formation),
         graph_(unit.graph),
         facts_(unit.facts),
         calls_(unit.graph, *context.module().pool),
@@ -112,7 +112,7 @@ class Finder {
     const Node& node = graph_[id];
     if (node.call == nullptr || node.has_recorded_types || graph_.num_results(id) == 0)
       GiveUp("graphopt does not know all about it");
-    if (!EffectsOf(graph_, id).is_pure())
+    if (!EffectsOf(graph_, id).is_pure() && !formation_.is_overlooked(id))
       GiveUp("it writes, draws random numbers or has another effect");
     Storage& storage = facts_.storage();
     for (const ValueId operand : graph_.operands(id)) {
@@ -187,7 +187,7 @@ class Finder {
     if (graph_[id].mode.autocast) GiveUp("it runs under autocast");
     auto [call, rows] = FitAnyGuess(id, leader);
     const Key key{rows, graph_[id].mode.grad,
-                  keeps_apart_(id) ? paths_[id] : GradientPaths::kEmpty};
+                  formation_.keeps_apart(id) ? paths_[id] : GradientPaths::kEmpty};
     int stage = floors_[id].inside;
     for (uint32_t i = 0; i < graph_.num_operands(id); ++i) {
       const ValueId operand = graph_.operand(id, i);
@@ -209,7 +209,7 @@ class Finder {
     Record(id, std::move(call), {entry->second, stage});
   }
 
-  absl::FunctionRef<bool(NodeId)> keeps_apart_;
+  const Formation& formation_;
   const Graph& graph_;
   Facts& facts_;
   RowCalls calls_;
@@ -241,8 +241,8 @@ bool IsView(const Graph& graph, NodeId id) {
          tiles::IsView(*graph[id].call->op) && !IsCopy(graph, id);
 }
 
-Regions FindRegions(PassContext& context, Unit& unit, absl::FunctionRef<bool(NodeId)> keeps_apart) {
-  return Finder(context, unit, keeps_apart).Find();
+Regions FindRegions(PassContext& context, Unit& unit, const Formation& formation) {
+  return Finder(context, unit, formation).Find();
 }
 
 }  // namespace graphopt

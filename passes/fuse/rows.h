@@ -9,8 +9,7 @@
 // Whatever leaves a region starts a later stage, so no path leads out of one and back.
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -41,7 +40,14 @@ const Symbol& RowSymbol();
 bool IsCopy(const Graph& graph, NodeId id);
 bool IsView(const Graph& graph, NodeId id);
 
-// Only the calls that `keeps_apart` picks must agree in their gradient paths.
-Regions FindRegions(PassContext& context, Unit& unit, absl::FunctionRef<bool(NodeId)> keeps_apart);
+using NodeSet = std::function<bool(NodeId)>;
+struct Formation {
+  // Only these calls must agree in their gradient paths.
+  NodeSet keeps_apart = [](NodeId) { return true; };
+  // These are taken for copies, to see what regions there would be without them.
+  NodeSet is_overlooked = [](NodeId) { return false; };
+};
+
+Regions FindRegions(PassContext& context, Unit& unit, const Formation& formation);
 
 }  // namespace graphopt

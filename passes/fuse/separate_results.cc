@@ -58,10 +58,11 @@ bool IsSound(Unit& unit, Regions& regions, const Candidate& candidate) {
 
 }  // namespace
 
-Regions FindRegionsAcrossResults(PassContext& context, Unit& unit) {
+Regions FindRegionsAcrossResults(PassContext& context, Unit& unit, Formation formation) {
   absl::flat_hash_set<NodeId> apart;
+  formation.keeps_apart = [&](NodeId id) { return apart.contains(id); };
   for (int round = 0; round < kMaxRounds; ++round) {
-    Regions regions = FindRegions(context, unit, [&](NodeId id) { return apart.contains(id); });
+    Regions regions = FindRegions(context, unit, formation);
     bool is_sound = true;
     for (const Candidate& candidate : regions.candidates) {
       if (IsSound(unit, regions, candidate)) continue;
@@ -70,7 +71,7 @@ Regions FindRegionsAcrossResults(PassContext& context, Unit& unit) {
     }
     if (is_sound) return regions;
   }
-  return FindRegions(context, unit, [](NodeId) { return true; });
+  return FindRegions(context, unit, {.is_overlooked = formation.is_overlooked});
 }
 
 std::vector<int64_t> FindParameters(const Graph& graph, const Outlined& outlined) {

@@ -10,7 +10,7 @@
 namespace graphopt {
 
 // Where that does not hold, calls stay apart by their gradient paths.
-Regions FindRegionsAcrossResults(PassContext& context, Unit& unit);
+Regions FindRegionsAcrossResults(PassContext& context, Unit& unit, Formation formation);
 
 // The positions of the operands that are a model's own parameters, and take a gradient.
 std::vector<int64_t> FindParameters(const Graph& graph, const Outlined& outlined);

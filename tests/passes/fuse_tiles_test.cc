@@ -49,8 +49,16 @@ TEST_F(FuseTilesTest, EndsAtACallThatMixesTheRows) {
               ElementsAre(kRegion, "mean.dim", kRegion));
 }
 
-TEST_F(FuseTilesTest, EndsAtAWriteOrADraw) {
-  EXPECT_THAT(Ops(Network("c = dropout(b, 0.5, True)")), ElementsAre(kRegion, "dropout", kRegion));
+TEST_F(FuseTilesTest, TakesADropoutWhoseMaskCanBeDrawnBeforehand) {
+  ExpectOps(Network("c = dropout(b, 0.5, True)"), {"ones", "dropout", kRegion});
+  EXPECT_THAT(Ops(Network("s = stack([b, b], 1)  t = permute(s, [0, 2, 1])  e = dropout(t, 0.5, "
+                          "True)  c = sum(e, [2])")),
+              ElementsAre(kRegion, "permute", "dropout", kRegion));
+  Set("profit", "estimate");
+  ExpectUnchanged("graph(x: f32[1, 8]) { h = dropout(x, 0.5, True)  y = relu(h)  return y }");
+}
+
+TEST_F(FuseTilesTest, EndsAtAWrite) {
   EXPECT_THAT(Ops(Network("z = zero_(x)  c = add(b, x)")),
               testing::IsSupersetOf({"linear", "zero_", kRegion}));
 }
@@ -63,6 +71,13 @@ TEST_F(FuseTilesTest, AViewThatIsReadOutsideStaysAView) {
 TEST_F(FuseTilesTest, ResultsThatMayGetSeparateBackwardsStayApart) {
   EXPECT_THAT(Ops(Network("e = linear(x, v)  c = relu(e)", "n", "return b, y")),
               ElementsAre(kRegion, kRegion));
+}
+
+TEST_F(FuseTilesTest, SuchResultsShareARegionIfOnlyParametersAreTheirOwn) {
+  Set("fuse_tiles.across_results", "true");
+  ExpectOps(Network("e = linear(x, v)  c = relu(e)", "n", "return b, y"), {kRegion});
+  EXPECT_THAT(Ops(Network("s = cumsum(v, 0)  e = linear(x, s)  c = relu(e)", "n", "return b, y")),
+              testing::UnorderedElementsAre(kRegion, "cumsum", kRegion));
 }
 
 TEST_F(FuseTilesTest, LeavesOtherDTypesDevicesAndLargeWeights) {

@@ -1,5 +1,6 @@
 """Two gloo ranks on loopback train to the losses that they reach without graphopt."""
 
+import copy
 import os
 import pickle
 
@@ -13,8 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 import build_tree  # noqa: F401  (each rank is a new process)
 import graphopt
-from compiling import BACKENDS, compiled, watching
-from modules import WEIGHTS, assert_close, bert, bert_batch
+from compiling import BACKENDS, REGIONS, compiled, watching
+from modules import WEIGHTS, Tasks, assert_close, bert, bert_batch, gradients, rows
 
 RANKS = 2
 
@@ -97,8 +98,8 @@ SCENARIOS = {
 }
 
 
-def optimized(model, weights):
-    return graphopt.optimize_module(model, torch.randn(8, 16), weights=weights)
+def optimized(model, weights, options=None):
+    return graphopt.optimize_module(model, torch.randn(8, 16), weights=weights, options=options)
 
 
 OPTIMIZED_MODULES = {
@@ -106,6 +107,8 @@ OPTIMIZED_MODULES = {
     "ddp, kept": lambda model: ddp(optimized(model, "keep")),
     "fsdp2, kept": lambda model: fsdp2(optimized(model, "keep")),
     "fsdp2, packed": lambda model: fsdp2(optimized(model, "packed")),
+    "ddp, regions": lambda model: ddp(optimized(model, "keep", REGIONS)),
+    "fsdp2, regions": lambda model: fsdp2(optimized(model, "keep", {"profit": "always"})),
     "packed, fsdp2": lambda model: optimized(fsdp2(model), "packed"),
 }
 
@@ -125,6 +128,14 @@ def bert_weights(weights):
     return model.state_dict()
 
 
+def gradients_of_heads(model):
+    """DDP reduces once the last head has had its backward."""
+    torch.manual_seed(dist.get_rank())
+    for result in DistributedDataParallel(model)(rows()).values():
+        result.sum().backward()
+    return gradients(model)
+
+
 def names(targets):
     return [getattr(target, "__name__", target) for target in targets]
 
@@ -132,6 +143,10 @@ def names(targets):
 def run_rank(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    heads = Tasks()
+    del heads.out
+    # Before the ranks meet, all the heads go into one region.
+    fused_heads = graphopt.optimize_module(copy.deepcopy(heads), rows(), options=REGIONS)
     dist.init_process_group(
         "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=RANKS
     )
@@ -144,6 +159,7 @@ def run_rank(rank, folder):
             results[name, backend] = want, got, graphs
     results |= {name: losses(wrap) for name, wrap in OPTIMIZED_MODULES.items()}
     results |= {("bert", weights): bert_weights(weights) for weights in (None, "keep", "packed")}
+    results["heads"] = gradients_of_heads(fused_heads), gradients_of_heads(heads)
     (folder / f"{rank}.pickle").write_bytes(pickle.dumps(results))
     dist.destroy_process_group()
 
@@ -181,3 +197,8 @@ def test_optimized_modules_agree_with_eager(ranks, name):
 def test_bert_reaches_the_originals_weights_on_both_ranks(ranks, weights):
     for results in ranks:
         assert_close(results["bert", weights], ranks[0]["bert", None])
+
+
+def test_heads_that_share_a_region_get_separate_backwards_under_ddp(ranks):
+    for results in ranks:
+        assert_close(*results["heads"])

@@ -163,6 +163,20 @@ def test_batched_sparse_and_forward_gradients():
     assert_close(*both(run, model, torch.randn(5, 8, requires_grad=True)))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_lone_dropout_is_inside_and_keeps_eagers_mask(dtype):
+    layers = [nn.Linear(8, 16), nn.Dropout(0.3), nn.Tanh(), nn.Dropout(0.6), nn.Linear(16, 3)]
+    model, x = nn.Sequential(*layers).to(dtype), torch.randn(5, 8, dtype=dtype)
+
+    def run(model, x):
+        torch.manual_seed(1)
+        (result := model(x)).sum().backward()
+        return result, gradients(model), torch.rand(1)
+
+    assert_close(*both(run, model, x), 1e-5 if dtype is torch.float32 else 1e-2)
+    assert not ops_of(fused(model, x), x).keys() & {"addmm", "tanh"}
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_replays_dropout(reentrant):
     model, (x,) = MODELS["towers"](width=4, batch=6, dropout=0.5)

@@ -47,7 +47,7 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
     maybe(0.1, ("target", "sm_90"))
     maybe(0.1, ("pack_weights", "true"))
     maybe(0.2, ("assume_folding", "true"))
-    maybe(0.3, ("fuse_tiles", "true"))
+    maybe(0.3, ("fuse_tiles", "true"), ("fuse_tiles.across_results", str(seed % 2 == 1).lower()))
     if seed % 3 == 0:
         pairs.append(("rules", _RULES))
     if maybe(0.25):
