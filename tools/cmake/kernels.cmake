@@ -7,6 +7,8 @@ target_include_directories(graphopt_kernels PUBLIC src)
 target_link_libraries(graphopt_kernels PUBLIC graphopt_plugin graphopt_warnings absl::status hwy::hwy)
 # A fused multiply and add would round otherwise than the reference does.
 target_compile_options(graphopt_kernels PRIVATE -ffp-contract=off)
+# Short loops that straddle a cache line run 2% slower.
+target_compile_options(graphopt_kernels PRIVATE -falign-loops=64)
 
 # So are the public classes that call them.
 add_library(graphopt_region OBJECT src/api/region.cc src/api/runner.cc)

@@ -13,6 +13,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace graphopt::tiles::HWY_NAMESPACE {
 
+// GCC would rather load it again for each of two uses, and loads then bound the loop.
+HWY_INLINE Vector LoadOnce(const float* from) {
+  Vector loaded = hn::LoadU(df, from);
+#if HWY_ARCH_X86
+  asm("" : "+v"(loaded.raw));
+#endif
+  return loaded;
+}
+
 // Goes down the result in blocks whose sums stay in registers, at some lanes of each element.
 template <Function kFunction, bool kIsShared, int kVectors>
 class Multiplier {
@@ -87,7 +96,7 @@ class Multiplier {
         Vector factors[kHeight];
         GRAPHOPT_UNROLL for (int64_t h = 0; h < kHeight; ++h) factors[h] = Splat(a[h * a_.outer]);
         GRAPHOPT_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
-          const Vector column = hn::LoadU(df, b + v * kLanes);
+          const Vector column = LoadOnce(b + v * kLanes);
           GRAPHOPT_UNROLL for (int h = 0; h < kHeight; ++h) sums[h][v] =
               hn::MulAdd(factors[h], column, sums[h][v]);
         }
