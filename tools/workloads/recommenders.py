@@ -13,12 +13,11 @@ from torch_rechub.models import multi_task, ranking
 
 Recommender = tuple[torch.nn.Module, tuple[Any, ...]]
 
-_BATCH = 32
 _TASKS = ["classification"] * 2
 _MLP = {"dims": [32, 16]}
 
 
-def _features() -> tuple[list[Any], list[Any], tuple[Any, ...]]:
+def _features(rows: int) -> tuple[list[Any], list[Any], tuple[Any, ...]]:
     """Eight tables of unequal height, four numbers, and a batch of both."""
     # The library's own embeddings start too near zero for a comparison to see them.
     sparse = [
@@ -26,36 +25,36 @@ def _features() -> tuple[list[Any], list[Any], tuple[Any, ...]]:
         for i in range(8)
     ]
     dense = [DenseFeature(f"number{i}") for i in range(4)]
-    batch = {feature.name: torch.randint(feature.vocab_size, (_BATCH,)) for feature in sparse}
-    batch |= {feature.name: torch.randn(_BATCH) for feature in dense}
+    batch = {feature.name: torch.randint(feature.vocab_size, (rows,)) for feature in sparse}
+    batch |= {feature.name: torch.randn(rows) for feature in dense}
     return sparse, dense, (batch,)
 
 
-def deep_fm() -> Recommender:
-    sparse, dense, inputs = _features()
+def deep_fm(batch: int = 32) -> Recommender:
+    sparse, dense, inputs = _features(batch)
     return ranking.DeepFM(sparse + dense, sparse, _MLP), inputs
 
 
-def dcn_v2() -> Recommender:
-    sparse, dense, inputs = _features()
+def dcn_v2(batch: int = 32) -> Recommender:
+    sparse, dense, inputs = _features(batch)
     return ranking.DCNv2(sparse + dense, 2, _MLP, low_rank=8), inputs
 
 
-def fibinet() -> Recommender:
-    sparse, _, inputs = _features()
+def fibinet(batch: int = 32) -> Recommender:
+    sparse, _, inputs = _features(batch)
     return ranking.FiBiNet(sparse, _MLP), inputs
 
 
-def multi_gate() -> Recommender:
-    sparse, dense, inputs = _features()
+def multi_gate(batch: int = 32) -> Recommender:
+    sparse, dense, inputs = _features(batch)
     return multi_task.MMOE(sparse + dense, _TASKS, 8, _MLP, [{"dims": [8]}] * 2), inputs
 
 
-def ple() -> Recommender:
-    sparse, dense, inputs = _features()
+def ple(batch: int = 32) -> Recommender:
+    sparse, dense, inputs = _features(batch)
     return multi_task.PLE(sparse + dense, _TASKS, 2, 2, 2, _MLP, [{"dims": [8]}] * 2), inputs
 
 
-RECOMMENDERS: dict[str, Callable[[], Recommender]] = {
+RECOMMENDERS: dict[str, Callable[..., Recommender]] = {
     build.__name__: build for build in (deep_fm, dcn_v2, fibinet, multi_gate, ple)
 }
