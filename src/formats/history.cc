@@ -1,5 +1,7 @@
 #include "formats/history.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 
 #include "ir/error.h"
@@ -59,17 +61,24 @@ void CheckLocations(const OriginLog& log, size_t count) {
 }
 
 void WriteOrigins(Output& out, const OriginLog& log) {
+  absl::flat_hash_map<const Cause*, std::string> spellings;
+  const auto spell = [&](const Cause* cause) -> std::string_view {
+    std::string& quoted = spellings[cause];
+    if (quoted.empty()) quoted = Quote(cause->ToString());
+    return quoted;
+  };
   const auto write = [&](OriginId id) {
+    out.FlushIfLong();
     const Origin& origin = log[id];
     Object object(out);
     object.Text("node", origin.node);
     if (origin.location) object.Key("location") << origin.location.index;
-    if (origin.made_by != nullptr) object.Text("made_by", origin.made_by->ToString());
+    if (origin.made_by != nullptr) object.Key("made_by") << spell(origin.made_by);
     if (!log.consumed(id).empty()) {
       WriteList(object.Key("from"), log.consumed(id), [&](OriginId each) { out << each.index; });
     }
     if (origin.slices > 0) object.Key("slices") << origin.slices;
-    if (origin.removed_by != nullptr) object.Text("removed_by", origin.removed_by->ToString());
+    if (origin.removed_by != nullptr) object.Key("removed_by") << spell(origin.removed_by);
   };
   WriteList(out, log.ids(), write, kItemPerLine);
 }

@@ -1,14 +1,12 @@
 #include "formats/json_text.h"
 
 #include <absl/container/flat_hash_set.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "ir/error.h"
-#include "ir/limits.h"
 
 namespace graphopt {
 namespace {
@@ -22,123 +20,11 @@ std::string_view Describe(Kind kind) {
   return kNames[static_cast<size_t>(kind)];
 }
 
-// Receives nlohmann's events, whose names it dictates.
-class TapeRecorder {
- public:
-  TapeRecorder(std::string_view text, const JsonStream& stream, std::string_view hint)
-      : text_(text), hint_(hint), stream_(stream) {}
-  JsonTape Finish() && { return std::move(tape_); }
-
-  bool null() { return Leaf(Kind::kNull); }
-  bool boolean(bool flag) { return Leaf(Kind::kBool, {}, flag ? 1 : 0); }
-  bool number_integer(int64_t integer) { return Leaf(Kind::kInteger, {}, integer); }
-  bool number_unsigned(uint64_t integer) {
-    if (integer <= INT64_MAX) return number_integer(static_cast<int64_t>(integer));
-    return number_float(static_cast<double>(integer), std::to_string(integer));
-  }
-  bool number_float(double real, const std::string& digits) {
-    return Leaf(Kind::kFloat, digits, 0, real);
-  }
-  bool string(const std::string& text) { return Leaf(Kind::kString, text); }
-  bool key(const std::string& text) { return Leaf(Kind::kString, text); }
-  static bool binary(const nlohmann::json::binary_t&) { return false; }
-
-  bool start_object(size_t) { return Open(Kind::kObject); }
-  bool end_object() { return Close(); }
-  bool start_array(size_t) {
-    Open(Kind::kArray);
-    if (long_depth_ == 0 && stream_.is_long && IsLong()) {
-      long_depth_ = open_.size();
-      kept_text_ = tape_.text.size();
-    }
-    return true;
-  }
-  bool end_array() {
-    if (open_.size() == long_depth_) {
-      long_depth_ = 0;
-      tape_.tokens.back().kind = Kind::kStreamed;
-      tape_.tokens.back().integer = static_cast<int64_t>(long_arrays_++);
-    }
-    return Close();
-  }
-
-  bool parse_error(size_t position, const std::string& token,
-                   const nlohmann::json::exception& error) const {
-    std::string_view message = error.what();
-    const bool has_place = message.find(", column ") < message.find(": ");
-    message.remove_prefix(has_place ? message.find(": ") + 2 : message.find("] ") + 2);
-    // The library echoes all that it has read since the last string, which need not be text.
-    const std::string cause =
-        absl::StrReplaceAll(std::string(message), {{fmt::format("; last read: '{}'", token), ""}});
-    Fail("{}: {:.200}{}{}", DescribePlace(text_, position - 1), cause, hint_.empty() ? "" : ". ",
-         hint_);
-  }
-
- private:
-  uint32_t size() const { return static_cast<uint32_t>(tape_.tokens.size()); }
-
-  void Push(Kind kind, std::string_view text, int64_t integer, double real) {
-    tape_.tokens.push_back({kind, size() + 1, tape_.text.size(), text.size(), integer, real});
-    tape_.text += text;
-  }
-  bool Leaf(Kind kind, std::string_view text = {}, int64_t integer = 0, double real = 0) {
-    Push(kind, text, integer, real);
-    return Completed();
-  }
-  bool Open(Kind kind) {
-    if (open_.size() >= kMaxNesting) Fail("the JSON is nested over {} levels deep", kMaxNesting);
-    open_.push_back(size());
-    Push(kind, {}, 0, 0);
-    return true;
-  }
-  bool Close() {
-    tape_.tokens[open_.back()].end = size();
-    open_.pop_back();
-    return Completed();
-  }
-  bool Completed() {
-    if (long_depth_ != 0 && open_.size() == long_depth_) {
-      stream_.on_item(long_arrays_, Json(tape_, open_.back() + 1));
-      tape_.tokens.resize(open_.back() + 1);
-      tape_.text.resize(kept_text_);
-    }
-    return true;
-  }
-  bool IsLong() const {
-    std::vector<std::string_view> path;
-    for (size_t level = 1; level < open_.size(); ++level) {
-      if (tape_.tokens[open_[level - 1]].kind != Kind::kObject) return false;
-      path.push_back(Json(tape_, open_[level] - 1).string());
-    }
-    return stream_.is_long(path);
-  }
-
-  std::string_view text_, hint_;
-  const JsonStream& stream_;
-  JsonTape tape_;
-  std::vector<uint32_t> open_;
-  size_t long_depth_ = 0;  // Of the array being streamed, or zero.
-  size_t long_arrays_ = 0;
-  size_t kept_text_ = 0;
-};
-
 }  // namespace
 
-void AppendQuoted(std::string& out, std::string_view text) {
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  if (!std::ranges::all_of(text, is_plain)) {
-    out += nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-    return;
-  }
-  out += '"';
-  out += text;
-  out += '"';
-}
-
 std::string Quote(std::string_view text) {
-  std::string quoted;
-  AppendQuoted(quoted, text);
-  return quoted;
+  if (std::ranges::all_of(text, IsPlainInString)) return fmt::format("\"{}\"", text);
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::string DescribePlace(std::string_view text, size_t offset) {
@@ -164,10 +50,10 @@ std::string Unquote(std::string_view quoted) {
   return parsed.get<std::string>();
 }
 
-void AppendFloat(std::string& out, double value) {
-  const std::string digits = fmt::format("{}", value);
-  out += digits;
-  if (digits.find_first_of(".e") == std::string::npos) out += ".0";
+std::string SpellFloat(double value) {
+  std::string digits = fmt::to_string(value);
+  if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
+  return digits;
 }
 
 const JsonTape::Token& Json::Expect(Kind expected) const {
@@ -264,7 +150,8 @@ void Json::AppendTo(std::string& out) const {
       out += text();
       return;
     case Kind::kString:
-      return AppendQuoted(out, text());
+      out += Quote(text());
+      return;
     case Kind::kArray:
     case Kind::kObject:
     case Kind::kStreamed:
@@ -278,15 +165,6 @@ void Json::AppendTo(std::string& out) const {
     part.AppendTo(out);
   }
   out += is_object ? '}' : ']';
-}
-
-JsonTape ParseJson(std::string_view text, const JsonStream& stream, std::string_view hint) {
-  TapeRecorder recorder(text, stream, hint);
-  nlohmann::json::sax_parse(text.begin(), text.end(), &recorder);
-  // The library takes a zero byte for the end, and would skip whatever follows.
-  if (const size_t zero = text.find('\0'); zero != std::string_view::npos)
-    Fail("{}: a zero byte follows the JSON", DescribePlace(text, zero));
-  return std::move(recorder).Finish();
 }
 
 }  // namespace graphopt

@@ -14,13 +14,14 @@
 
 namespace graphopt {
 
-void AppendQuoted(std::string& out, std::string_view text);
+// Whether it is ASCII, and stands for itself between quotes.
+inline bool IsPlainInString(char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; }
 std::string Quote(std::string_view text);
 std::string Unquote(std::string_view quoted);
 void CheckUtf8(std::string_view text);
 std::string DescribePlace(std::string_view text, size_t offset);  // "line 3, column 7"
 // A finite number that reads back as the same float, and never as an integer.
-void AppendFloat(std::string& out, double value);
+std::string SpellFloat(double value);
 
 // A parsed value, as a flat list of tokens.
 struct JsonTape {

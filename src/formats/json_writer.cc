@@ -141,6 +141,7 @@ void WriteGraph(Output& out, Object& object, const Graph& graph, const SavedHist
   std::string_view separator = kItemPerLine;
   ForEachRecord(graph, [&](const NodeRecord& node) {
     NodeWriter(out << std::exchange(separator, ",\n  "), node).Write(history[node.label.origin]);
+    out.FlushIfLong();
   });
   out << "]";
   if (graph.subgraphs.empty()) return;
@@ -188,20 +189,31 @@ void WritePair(Output& out, Object& file, const Module& module, const SavedHisto
             [&](NodeId id) { id ? out << Quoted{pair.graph[id].label.name} : out << "null"; });
 }
 
+void WriteModule(Output& out, const Module& module, const SavedHistory& history) {
+  Object file(out);
+  WriteHeader(file, module);
+  module.backward ? WritePair(out, file, module, history)
+                  : WriteGraph(out, file, module.graph, history);
+  if (history.log().size() > 0) WriteOrigins(file.Key("history"), history.log());
+}
+
 }  // namespace
 
+ByteSource StreamJson(const Module& module, History history) {
+  return [&module, history](const ByteSink& sink) {
+    Output out(sink);
+    WriteModule(out, module, SavedHistory(module, history));
+    (out << "\n").Flush();
+  };
+}
+
 std::string WriteJson(const Module& module, History history) {
-  const SavedHistory saved(module, history);
+  // Untouched pages cost nothing, whereas growing would hold the text twice.
   constexpr size_t kBytesPerNode = 400;
-  Output out(module.graph.id_limit() * kBytesPerNode);
-  {
-    Object file(out);
-    WriteHeader(file, module);
-    module.backward ? WritePair(out, file, module, saved)
-                    : WriteGraph(out, file, module.graph, saved);
-    if (saved.log().size() > 0) WriteOrigins(file.Key("history"), saved.log());
-  }
-  return std::move(out << "\n").Take();
+  std::string text;
+  text.reserve(module.graph.id_limit() * kBytesPerNode);
+  StreamJson(module, history)([&](std::string_view piece) { text += piece; });
+  return text;
 }
 
 }  // namespace graphopt

@@ -1,12 +1,15 @@
-// Appending to a string, for the writers.
+// Appending text, for the writers.
 #pragma once
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cstring>
 #include <string>
 #include <string_view>
 
 #include "formats/json_text.h"
+#include "formats/streamed_files.h"
 #include "ir/size.h"
 
 namespace graphopt {
@@ -17,25 +20,26 @@ struct Quoted {
 
 class Output {
  public:
-  // Untouched pages cost nothing, whereas growing would hold the text twice.
-  explicit Output(size_t generous_size = 0) { text_.reserve(generous_size); }
+  Output() = default;
+  // The text then goes to `sink` at each `Flush`, so it is never held whole.
+  explicit Output(ByteSink sink) : sink_(std::move(sink)) {}
 
   Output& operator<<(std::string_view text) {
-    text_ += text;
+    const size_t size = text_.size();
+    text_.resize(size + text.size());
+    if (!text.empty()) std::memcpy(text_.data() + size, text.data(), text.size());
     return *this;
   }
   Output& operator<<(Quoted quoted) {
-    AppendQuoted(text_, quoted.text);
-    return *this;
+    if (!std::ranges::all_of(quoted.text, [](char c) { return IsPlainInString(c); }))
+      return *this << Quote(quoted.text);
+    return *this << "\"" << quoted.text << "\"";
   }
   Output& operator<<(std::integral auto integer) {
     const fmt::format_int digits(integer);
     return *this << std::string_view(digits.data(), digits.size());
   }
-  Output& operator<<(double number) {
-    AppendFloat(text_, number);
-    return *this;
-  }
+  Output& operator<<(double number) { return *this << SpellFloat(number); }
 
   // Calls `write` on each item, with `separator` between them.
   template <class Range, class Write>
@@ -47,10 +51,21 @@ class Output {
     }
   }
 
-  std::string Take() && { return std::move(text_); }
+  // Writing alone never calls the sink, which may throw, since destructors write too.
+  void Flush() {
+    sink_({text_.data(), text_.size()});
+    text_.clear();
+  }
+  void FlushIfLong() {
+    if (text_.size() >= kPieceBytes && sink_) Flush();
+  }
+  std::string Take() && { return fmt::to_string(text_); }
 
  private:
-  std::string text_;
+  static constexpr size_t kPieceBytes = 1 << 17;
+
+  fmt::memory_buffer text_;
+  ByteSink sink_;
 };
 
 // Writes a JSON object's braces and keys.

@@ -68,6 +68,16 @@ void CheckWeightsOutput(const OptArguments& arguments) {
        arguments.tensors.weights, arguments.input);
 }
 
+void WriteToStandardOutput(std::string_view text) {
+  if (std::cout << text << std::flush) return;
+  const std::error_code cause(errno, std::generic_category());
+  if (cause == std::errc::broken_pipe) {  // As after `| head`, where filters end without a word.
+    std::signal(SIGPIPE, SIG_DFL);
+    std::raise(SIGPIPE);
+  }
+  Fail("cannot write to standard output: {}", cause.message());
+}
+
 }  // namespace
 
 Commands::Commands(const std::vector<std::string>& plugins)
@@ -100,16 +110,9 @@ void Commands::WillWrite(const std::string& path, std::string_view role) {
   if (!path.empty() && path != "-") FileGuard::WillWrite(path, role);
 }
 
-void Commands::Write(const std::string& path, std::string_view contents) {
-  logs_["io"].info("writing {} bytes to {}", contents.size(), path);
-  if (path != "-") return ReplaceFile(path, contents);
-  if (std::cout << contents << std::flush) return;
-  const std::error_code cause(errno, std::generic_category());
-  if (cause == std::errc::broken_pipe) {  // As after `| head`, where filters end without a word.
-    std::signal(SIGPIPE, SIG_DFL);
-    std::raise(SIGPIPE);
-  }
-  Fail("cannot write to standard output: {}", cause.message());
+void Commands::Write(const std::string& path, const ByteSource& contents) {
+  logs_["io"].info("writing {}", path);
+  path == "-" ? contents(WriteToStandardOutput) : ReplaceStreamedFiles({{path, contents}});
 }
 
 std::pair<int, std::string> Commands::Judge(const Module& expected, const Module& actual,
@@ -188,12 +191,11 @@ int Commands::Opt(const OptArguments& arguments) {
   progress.End();
   if (!arguments.statistics.empty()) Write(arguments.statistics, WriteStatistics(job));
   if (status == kSuccess && folds) {
-    const std::string graph = WriteJson(module);
     ReplaceStreamedFiles(
         {{arguments.weights_output, WriteSafetensors(folding->FileFor(module))},
-         {arguments.output == "-" ? "/dev/stdout" : arguments.output, SourceOf(graph)}});
+         {arguments.output == "-" ? "/dev/stdout" : arguments.output, StreamJson(module)}});
   } else if (status == kSuccess) {
-    Write(arguments.output, WriteJson(module));
+    Write(arguments.output, StreamJson(module));
   }
   std::cerr << Summarize(job) << verdict;
   return status;
@@ -256,9 +258,10 @@ int Commands::Print(const PrintArguments& arguments) {
   const History history = keeps_history ? History::kKeep : History::kOmit;
   if (arguments.as_dot) {
     Write(arguments.output, DrawDataflow(ListNodes(module)).dot);
+  } else if (arguments.as_json) {
+    Write(arguments.output, StreamJson(module, history));
   } else {
-    Write(arguments.output,
-          arguments.as_json ? WriteJson(module, history) : PrintText(module, history));
+    Write(arguments.output, PrintText(module, history));
   }
   return kSuccess;
 }

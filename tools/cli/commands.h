@@ -9,6 +9,7 @@
 #include "api/logs.h"
 #include "eval/check.h"
 #include "formats/file_guard.h"
+#include "formats/streamed_files.h"
 #include "plugin/catalog.h"
 #include "tools/cli/progress.h"
 
@@ -122,7 +123,8 @@ class Commands {
   Module Read(const std::string& path);
   // Declares an output to the FileGuard, unless it is standard output or none.
   static void WillWrite(const std::string& path, std::string_view role);
-  void Write(const std::string& path, std::string_view contents);
+  void Write(const std::string& path, const ByteSource& contents);
+  void Write(const std::string& path, std::string_view text) { Write(path, SourceOf(text)); }
   // Returns the exit status and the verdict.
   std::pair<int, std::string> Judge(const Module& expected, const Module& actual, Numerics numerics,
                                     uint64_t seed, const GivenData& given, bool allows_unchecked,
