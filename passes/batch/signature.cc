@@ -94,16 +94,18 @@ class Classifier {
   bool IsCandidate(NodeId id) const {
     if (graph_[id].call == nullptr || graph_.num_results(id) == 0) return false;
     const Op& op = *graph_[id].call->op;
+    const bool is_of_round =
+        round_ == Round::kWide
+            ? static_cast<bool>(op.wide_rule)
+            : (round_ == Round::kWrites) == (op.family == Family::kWrite && HasRule(id));
+    if (!is_of_round) return false;
     // Only a rule's first result is handed out, so the others' types do not matter.
     const auto others = graph_.results(id) | std::views::drop(1);
     if (graph_[id].has_recorded_types &&
         (others.empty() || !graph_.type(graph_.result(id)).is_tensor()))
       return false;
-    if (SelectionOf(id) == nullptr ||
-        std::ranges::any_of(others, [&](ValueId v) { return graph_.has_uses(v); }))
-      return false;
-    if (round_ == Round::kWide) return static_cast<bool>(op.wide_rule);
-    return (round_ == Round::kWrites) == (op.family == Family::kWrite && HasRule(id));
+    return SelectionOf(id) != nullptr &&
+           std::ranges::none_of(others, [&](ValueId v) { return graph_.has_uses(v); });
   }
 
   const Type* WithoutStrides(const Type& type) {
@@ -122,6 +124,8 @@ class Classifier {
   }
 
   void AddFreeOperand(ValueId operand, std::optional<int> axis, Key& key) {
+    const Type*& loose = loose_types_[{&graph_.type(operand), axis, key.call->op, key.mode}];
+    if (loose != nullptr) return key.types.push_back(loose);
     Type type = graph_.type(operand);
     if (!axis) type.shape.clear();
     if (axis && type.rank() > std::max(*axis, 0)) {
@@ -132,7 +136,7 @@ class Classifier {
       length = is_odd ? 1 : 0;
     }
     type.strides.clear();
-    key.types.push_back(context_.module().pool->Intern(type));
+    key.types.push_back(loose = context_.module().pool->Intern(type));
   }
 
   Key KeyOf(NodeId id) {
@@ -259,6 +263,8 @@ class Classifier {
   Round round_;
   const Selector& selector_;
   absl::flat_hash_map<const Type*, const Type*> without_strides_;
+  absl::flat_hash_map<std::tuple<const Type*, std::optional<int>, const Op*, Mode>, const Type*>
+      loose_types_;
   absl::flat_hash_map<const Pass*, Restrictions> restrictions_;
   absl::flat_hash_map<Key, size_t> indices_;
   std::vector<absl::InlinedVector<NodeId, 2>> look_alikes_;

@@ -170,13 +170,16 @@ std::vector<Layout::Part> Layout::Merge(absl::Span<const ValueId> operands, Conc
     parts.pop_back();
   };
   for (size_t i = 0; i < operands.size(); ++i) {
-    std::optional<View> view;
     const bool may_merge = operands.size() == 1 || IsLayoutOp(graph_, graph_.producer(operands[i]));
-    if (may_merge && IsFilled(graph_.type(operands[i]))) {
-      view = Describe(operands[i], reader);
-      if (concat == ConcatKind::kStack) view->InsertAxis(axis);
+    if (!may_merge || !IsFilled(graph_.type(operands[i]))) {
+      close_last();
+      if (parts.empty() || parts.back().view) parts.push_back({i, 0});
+      ++parts.back().count;
+      continue;
     }
-    if (view && !parts.empty() && parts.back().view && parts.back().view->Append(*view, axis)) {
+    View view = Describe(operands[i], reader);
+    if (concat == ConcatKind::kStack) view.InsertAxis(axis);
+    if (!parts.empty() && parts.back().view && parts.back().view->Append(view, axis)) {
       ++parts.back().count;
       continue;
     }

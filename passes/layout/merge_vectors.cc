@@ -95,7 +95,6 @@ Outcome MergeConcats(Rewriter& rewriter, const std::vector<NodeId>& concats) {
 
 Outcome MergeSplits(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
-  if (OpName(graph, id) != "_foreach_copy_") return {};
   Args args = rewriter.ArgumentsOf(id), lengths;
   std::vector<ValueId> sources;
   for (const Arg& source : args[1].items()) {
@@ -126,6 +125,7 @@ void MergeAll(PassContext& context) {
                      [&] { return MergeConcats(rewriter, concats); });
     }
     rewriter.Sweep([&](NodeId id) {
+      if (OpName(unit.graph, id) != "_foreach_copy_") return;
       rewriter.Try(context.pass(), id, [&] { return MergeSplits(rewriter, id); });
     });
   }

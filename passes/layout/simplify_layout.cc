@@ -301,7 +301,7 @@ void SimplifyAll(PassContext& context) {
     Rewriter rewriter(context, unit);
     Simplifier simplifier(rewriter);
     rewriter.Sweep([&](NodeId id) {
-      if (unit.graph[id].call == nullptr) return;
+      if (!IsLayoutOp(unit.graph, id) && !Is(unit.graph, id, Trait::kConcat)) return;
       rewriter.Try(context.pass(), id, [&] { return simplifier.Simplify(id); });
     });
   }

@@ -144,7 +144,9 @@ class Linker {
         budget_(budget),
         graph_(graph) {
     meanings_.reserve(record.nodes.size());
-    for (const NodeRecord& node : record.nodes) {
+    for (size_t i = 0; i < record.nodes.size(); ++i) {
+      if (i + kLookAhead < record.nodes.size()) Prefetch(record.nodes[i + kLookAhead]);
+      const NodeRecord& node = record.nodes[i];
       At([&] { return DescribeNode(module_, node.label); }, [&] { Add(node); });
     }
     if (!graph.last() || graph[graph.last()].kind() != NodeKind::kOutput) {
@@ -171,6 +173,10 @@ class Linker {
   }
 
  private:
+  // In a large graph, each name would otherwise be a cache miss.
+  static constexpr size_t kLookAhead = 4;
+  void Prefetch(const NodeRecord& record) const { meanings_.prefetch(record.label.name); }
+
   void Add(const NodeRecord& record) {
     if (graph_.last() && graph_[graph_.last()].kind() == NodeKind::kOutput) {
       Fail("it comes after the output");

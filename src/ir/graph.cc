@@ -1,5 +1,6 @@
 #include "ir/graph.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace graphopt {
@@ -9,15 +10,24 @@ namespace {
 constexpr uint64_t kWideGap = uint64_t{1} << 32;
 constexpr uint64_t kSmallStep = uint64_t{1} << 12;
 
+// Growing copies an arena to fresh pages, whereas room that is only reserved costs nothing.
+template <class T>
+void MakeRoom(std::vector<T>& arena, size_t count) {
+  if (arena.size() + count > arena.capacity()) arena.reserve(4 * (arena.size() + count));
+}
+
 }  // namespace
 
 NodeId Graph::Insert(const Node& node, absl::Span<const ValueId> operands,
                      absl::Span<const Type* const> results, NodeId anchor) {
   const NodeId id{id_limit()};
-  nodes_.push_back({.node = node,
+  const Node added = node;  // It may lie in the arena.
+  MakeRoom(nodes_, 1);
+  MakeRoom(values_, results.size());
+  if (added.returns_tuple) MakeRoom(result_labels_, results.size());
+  nodes_.push_back({.node = added,
                     .first_result = static_cast<uint32_t>(values_.size()),
                     .num_results = static_cast<uint32_t>(results.size())});
-  const Node& added = (*this)[id];
   for (const Type* type : results) {
     values_.push_back({.type = type, .producer = id});
     if (!added.returns_tuple) continue;
@@ -35,6 +45,14 @@ void Graph::Erase(NodeId id) {
   (slot.previous ? nodes_[slot.previous.index].next : first_) = slot.next;
   (slot.next ? nodes_[slot.next.index].previous : last_) = slot.previous;
   slot.erased = true;
+  // Without an origin it was only tried, and its results have nothing in their labels.
+  if (slot.node.label.origin) return;
+  for (uint32_t i = slot.num_results; i-- > 0;) {
+    Id<Label>& label = values_[slot.first_result + i].label;
+    if (!label || label.index + 1 != result_labels_.size()) break;
+    result_labels_.pop_back();
+    label = {};
+  }
 }
 
 void Graph::SetOperands(NodeId id, absl::Span<const ValueId> operands) {
@@ -42,7 +60,8 @@ void Graph::SetOperands(NodeId id, absl::Span<const ValueId> operands) {
   for (uint32_t i = 0; i < slot.num_operands; ++i) Detach({slot.first_operand + i});
   if (operands.size() > slot.num_operands) {
     slot.first_operand = static_cast<uint32_t>(uses_.size());
-    uses_.resize(uses_.size() + operands.size(), {.user = id});
+    MakeRoom(uses_, operands.size());
+    std::fill_n(std::back_inserter(uses_), operands.size(), UseSlot{.user = id});
   }
   slot.num_operands = static_cast<uint32_t>(operands.size());
   for (uint32_t i = 0; i < slot.num_operands; ++i) Attach({slot.first_operand + i}, operands[i]);

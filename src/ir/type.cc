@@ -10,13 +10,6 @@ namespace {
 
 bool IsEmpty(const Shape& shape) { return std::ranges::find(shape, Size(0)) != shape.end(); }
 
-bool SameStrides(const Shape& shape, const Shape& a, const Shape& b) {
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != 1 && a[axis] != b[axis]) return IsEmpty(shape);
-  }
-  return true;
-}
-
 Size AtLeastOne(const Size& size) { return size == 0 ? 1 : size; }
 
 }  // namespace
@@ -37,7 +30,14 @@ double Type::bytes() const {
   return bytes;
 }
 
-bool Type::is_contiguous() const { return SameStrides(shape, strides, ContiguousStrides(shape)); }
+bool Type::is_contiguous() const {
+  Size stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != stride) return IsEmpty(shape);
+    if (axis > 0) stride *= AtLeastOne(shape[axis]);
+  }
+  return true;
+}
 
 Shape ContiguousStrides(const Shape& shape) {
   Shape strides(shape.size(), 1);
@@ -78,7 +78,10 @@ std::optional<std::vector<int>> DenseOrder(const Type& type) {
 }
 
 bool SameStrides(const Type& a, const Type& b) {
-  return SameStrides(a.shape, a.strides, b.strides);
+  for (size_t axis = 0; axis < a.shape.size(); ++axis) {
+    if (a.shape[axis] != 1 && a.strides[axis] != b.strides[axis]) return IsEmpty(a.shape);
+  }
+  return true;
 }
 
 bool SameButForStrides(const Type& a, const Type& b) {

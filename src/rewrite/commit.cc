@@ -4,6 +4,12 @@
 #include "rewrite/rewriter.h"
 
 namespace graphopt {
+namespace {
+
+// Remembering prices takes a table as long as the graph, which a small rewrite would not repay.
+constexpr size_t kMinRemembered = 64;
+
+}  // namespace
 
 // The nodes, old or staged, that a commit would leave unused: users before their producers.
 std::vector<NodeId> Rewriter::FindDead() {
@@ -51,12 +57,14 @@ std::vector<NodeId> Rewriter::FindDead() {
 CostChange Rewriter::Estimate() {
   const Backend& backend = context_.backend();
   CostChange change;
-  // A rewrite is priced again and again as it grows.
-  const auto cost_of = [&](NodeId node) -> const Cost& {
+  const auto price_of = [&](NodeId node) {
+    return backend.IsFree(graph_, facts(), node) ? Cost() : backend.Price(graph_, node);
+  };
+  // A batch is priced again and again as it grows.
+  const auto cost_of = [&](NodeId node) {
+    if (replacements_.size() < kMinRemembered) return price_of(node);
     Price& price = prices_[node];
-    if (std::exchange(price.commits, commits_ + 1) != commits_ + 1) {
-      price.cost = backend.IsFree(graph_, facts(), node) ? Cost() : backend.Price(graph_, node);
-    }
+    if (std::exchange(price.commits, commits_ + 1) != commits_ + 1) price.cost = price_of(node);
     return price.cost;
   };
   for (const NodeId node : FindDead()) {

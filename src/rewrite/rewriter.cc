@@ -70,11 +70,15 @@ bool Rewriter::Try(const Pass& pass, NodeId root, const std::function<Outcome()>
   InsertBefore(root);
   const Label label = graph_[root].label;
   Outcome outcome = Attempt(rule);
+  if (!outcome.applied && outcome.code.empty()) {  // The rule is not about this node.
+    Discard();
+    return false;
+  }
   if (outcome.applied) outcome = CheckReliance(root).value_or(std::move(outcome));
   const bool applied = outcome.applied;
   applied ? Commit({pass.name, outcome.code}) : Discard();
-  if (!applied && pass.removes_calls && !outcome.code.empty() &&
-      outcome.code != kUnprofitable.code && outcome.code != kTunedOff.code) {
+  if (!applied && pass.removes_calls && outcome.code != kUnprofitable.code &&
+      outcome.code != kTunedOff.code) {
     outcome.gain.seconds = StockKernels(context_.target()).Price(graph_, root).seconds;
   }
   context_.Report(pass, label, std::move(outcome));

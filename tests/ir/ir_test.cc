@@ -103,5 +103,21 @@ TEST(GraphTest, UseListsFollowReplacementAndErasure) {
   EXPECT_FALSE(graph.has_uses(b));
 }
 
+TEST(GraphTest, ErasedResultsNeverShowTheLabelsOfLaterOnes) {
+  const Type type;
+  Graph graph;
+  const auto add_pair = [&](OriginId origin) {
+    return graph.Insert({.returns_tuple = true, .label = {.origin = origin}}, {}, {&type, &type});
+  };
+  const NodeId committed = add_pair({0});
+  graph.label(graph.result(committed, 1)).name = "old";
+  graph.Erase(committed);
+  const NodeId tried = add_pair({});
+  graph.Erase(tried);
+  graph.label(graph.result(add_pair({1}), 1)).name = "new";
+  EXPECT_EQ(graph.label(graph.result(committed, 1)).name, "old");
+  EXPECT_EQ(graph.label(graph.result(tried, 1)).name, "");
+}
+
 }  // namespace
 }  // namespace graphopt
