@@ -68,6 +68,14 @@ def test_declared_effects(name):
     assert last_effects(function, torch.rand(4, 4), torch.rand(4, 4).t()) == expected
 
 
+def test_calls_that_differ_only_in_an_operands_shape_have_their_own_effects():
+    def reduce(x):
+        return x.sum_to_size(4, 4)
+
+    assert last_effects(reduce, torch.rand(4, 4)) == ALIASES_X
+    assert last_effects(reduce, torch.rand(2, 4, 4)) == PURE
+
+
 @pytest.mark.parametrize("updates", [False, True])
 @pytest.mark.parametrize(
     "norm",

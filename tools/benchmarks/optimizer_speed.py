@@ -60,7 +60,9 @@ def timing(owner: Any, name: str, seconds: list[float]) -> Iterator[None]:
         yield
 
 
-def time_backend(model: torch.nn.Module, inputs: tuple[Any, ...], backend: str) -> float:
+def time_backend(
+    model: torch.nn.Module, inputs: tuple[Any, ...], backend: str, options: dict[str, bool]
+) -> float:
     """Returns all the seconds that are ours in one compilation for training."""
     seconds: list[float] = []
     torch.compiler.reset()
@@ -72,7 +74,7 @@ def time_backend(model: torch.nn.Module, inputs: tuple[Any, ...], backend: str) 
         timing(Optimizer, "optimize", seconds),
         timing(Optimizer, "optimize_pair", seconds),
     ):
-        torch.compile(model, backend=backend, options={"strict": True}, fullgraph=True)(*inputs)
+        torch.compile(model, backend=backend, options=options, fullgraph=True)(*inputs)
     return sum(seconds)
 
 
@@ -81,6 +83,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=512, help="the number of towers")
     parser.add_argument("--repeats", type=int, default=9, help="runs of ours; the median counts")
     parser.add_argument("--backend", choices=["graphopt", "graphopt_eager"], default="graphopt")
+    parser.add_argument("--no-regions", action="store_true", help="compile with fuse_tiles off")
     options = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -90,7 +93,8 @@ def main() -> None:
         graphopt.capture(model, inputs).save(source)
         peer_seconds, peer_calls = time_optimus(model, inputs)
         runs = [run_optimizer(source) for _ in range(options.repeats)]
-    in_backend = time_backend(model, inputs, options.backend)
+    regions = {"fuse_tiles": False} if options.no_regions else {}
+    in_backend = time_backend(model, inputs, options.backend, {"strict": True, **regions})
 
     stats = runs[0].stats
     print(f"towers at width {options.width}: {stats['calls_before']} calls besides getitem")

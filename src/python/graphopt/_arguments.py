@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ _CONSTANTS = {
 }
 
 
+@functools.cache
 def constant_name(value: torch.dtype | torch.layout | torch.memory_format) -> str:
     return str(value).removeprefix("torch.")
 
@@ -40,36 +41,36 @@ def find_constant(tag: str, name: str) -> Any:
 
 def encode_argument(value: Any, encode_other: Callable[[Any], Any]) -> Any:
     """`encode_other` receives nodes, and whatever else is no constant or container."""
+    if isinstance(value, Node):
+        return encode_other(value)
 
-    def encode(value: Any) -> Any:
-        match value:
-            case Node():
-                return encode_other(value)
-            case None | str():
-                return value
-            case int() if -(2**63) <= value < 2**63:
-                return value
-            case float():
-                return value if math.isfinite(value) else {"float": str(float(value))}
-            case complex():
-                return {"complex": [encode(value.real), encode(value.imag)]}
-            case list():
-                return [encode(item) for item in value]
-            case tuple():
-                return {"tuple": [encode(item) for item in value]}
-            case slice():
-                return {"slice": [encode(value.start), encode(value.stop), encode(value.step)]}
-            case dict() if all(isinstance(key, str) for key in value):
-                return {"dict": {key: encode(item) for key, item in value.items()}}
-            case torch.device():
-                return {"device": str(value)}
-            case torch.dtype() if not has_name(value):
-                return encode_other(value)
-            case torch.dtype() | torch.layout() | torch.memory_format():
-                return {_CONSTANT_TAGS[type(value)]: constant_name(value)}
-        return {"ellipsis": None} if value is Ellipsis else encode_other(value)
+    def each(items: Iterable[Any]) -> list[Any]:
+        return [encode_argument(item, encode_other) for item in items]
 
-    return encode(value)
+    match value:
+        case None | str():
+            return value
+        case int() if -(2**63) <= value < 2**63:
+            return value
+        case float():
+            return value if math.isfinite(value) else {"float": str(float(value))}
+        case complex():
+            return {"complex": each((value.real, value.imag))}
+        case list():
+            return each(value)
+        case tuple():
+            return {"tuple": each(value)}
+        case slice():
+            return {"slice": each((value.start, value.stop, value.step))}
+        case dict() if all(isinstance(key, str) for key in value):
+            return {"dict": dict(zip(value, each(value.values()), strict=True))}
+        case torch.device():
+            return {"device": str(value)}
+        case torch.dtype() if not has_name(value):
+            return encode_other(value)
+        case torch.dtype() | torch.layout() | torch.memory_format():
+            return {_CONSTANT_TAGS[type(value)]: constant_name(value)}
+    return {"ellipsis": None} if value is Ellipsis else encode_other(value)
 
 
 def decode_argument(encoded: Any, nodes: Mapping[str, Any], size: Callable[[str], Any]) -> Any:

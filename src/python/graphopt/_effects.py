@@ -8,25 +8,27 @@ writes, and `dropout` may return its operand.
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.fx.node import map_aggregate
+from torch.fx.node import map_aggregate, map_arg
 from torch.types import py_sym_types
 
+from graphopt._call_observer import CallObserver
 from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._schemas import read_schema
 from graphopt._targets import find_target, is_safe_method, target_name
 from graphopt._torch import (
+    FakeTensor,
     FakeTensorMode,
     HigherOrderOperator,
     OpOverload,
-    TorchDispatchMode,
+    disable_current_modes,
     get_effect,
 )
 from graphopt._types import is_dense
@@ -44,64 +46,84 @@ _PURE_UNSEEN = {
 
 _SCALARS = (int, float, *py_sym_types)
 
+_Sizes = tuple[int, ...]
+_Layout = tuple[_Sizes, _Sizes, torch.dtype, torch.device]  # It begins with shape and strides.
+
 
 class _UnsureError(Exception):
     """The call must stay a barrier."""
 
 
-@dataclass(frozen=True)
-class _Effects:
+class _Effects(NamedTuple):
     """Operands are numbered in the order of the node's inputs."""
 
-    writes: frozenset[int] = frozenset()
-    aliases: frozenset[int] = frozenset()
+    writes: Sequence[int] = ()
+    aliases: Sequence[int] = ()
     random: bool = False
     ordered: bool = False
 
 
 def declare_effects(
-    node: Node, autocast: torch.dtype | None
-) -> dict[str, list[Node] | bool] | None:
-    """The `effects` of a call, with nodes in place of names. None makes it a barrier."""
+    node: Node, autocast: torch.dtype | None, name_of: Callable[[Node], str] = str
+) -> dict[str, list[str] | bool] | None:
+    """The `effects` of a call. None makes it a barrier."""
+    operands = node.all_input_nodes
     try:
-        effects = _effects_of(node, autocast)
+        effects = _effects_of(node, operands, autocast)
     except _UnsureError:
         return None
     if effects is None:
         return None
-    operands = node.all_input_nodes
-    declared: dict[str, list[Node] | bool] = {
-        "writes": [operands[i] for i in sorted(effects.writes)],
-        "aliases": [operands[i] for i in sorted(effects.aliases)],
-        "random": effects.random,
-        "ordered": effects.ordered,
-    }
-    return {key: value for key, value in declared.items() if value}
+    declared: dict[str, list[str] | bool] = {}
+    if effects.writes:
+        declared["writes"] = [name_of(operands[i]) for i in effects.writes]
+    if effects.aliases:
+        declared["aliases"] = [name_of(operands[i]) for i in effects.aliases]
+    if effects.random:
+        declared["random"] = True
+    if effects.ordered:
+        declared["ordered"] = True
+    return declared
 
 
-def _effects_of(node: Node, autocast: torch.dtype | None) -> _Effects | None:
+def _effects_of(node: Node, operands: list[Node], autocast: torch.dtype | None) -> _Effects | None:
     function = _pytorch_function(node)
     if function is None or function in _ACTS_UNSEEN:
         return None
     if picked_result(node):
-        return _Effects(aliases=frozenset({0}))
-    numbers = {operand: i for i, operand in enumerate(node.all_input_nodes)}
-    values = list(map(example_value, numbers))
-    if function in _PURE_UNSEEN or _is_scalar_arithmetic(values, example_value(node)):
+        return _Effects(aliases=[0])
+    if function in _PURE_UNSEEN or _is_scalar_arithmetic(operands, example_value(node)):
         return _Effects()
-
+    numbers = {operand: i for i, operand in enumerate(operands)}
     if isinstance(function, OpOverload) and not read_schema(function).is_composite:
-        recorder = _Recorder({id(operand): frozenset({i}) for operand, i in numbers.items()})
-        recorder.record(function, node.args, node.kwargs, node)
-        return recorder.effects(node)
 
-    def describe(leaf: Any) -> Any:
-        if isinstance(leaf, Node):
-            return _describe_operand(numbers[leaf], values[numbers[leaf]])
-        return leaf
+        def number(values: list[Any]) -> list[int]:
+            return sorted({numbers[leaf] for leaf in leaves(values) if isinstance(leaf, Node)})
 
-    args, kwargs = map_aggregate((node.args, node.kwargs), describe)
-    return _observe(_Call(function, args, kwargs, autocast))
+        return _by_schema(function, node.args, node.kwargs, number)
+
+    layouts: list[_Layout] = []
+    arguments = map_arg(
+        (node.args, node.kwargs), lambda n: _describe_operand(numbers[n], example_value(n), layouts)
+    )
+    return _observe(_Signature(function, repr(arguments), tuple(layouts), autocast, arguments))
+
+
+def _by_schema(
+    op: OpOverload, args: Sequence[Any], kwargs: Any, number: Callable[[list[Any]], list[int]]
+) -> _Effects:
+    """`number` gives the operands whose storage some of the arguments may share."""
+    schema = read_schema(op)
+    if schema.is_opaque:
+        raise _UnsureError
+    given = schema.bind(args, kwargs)
+    is_kernel = not schema.is_composite
+    return _Effects(
+        number(schema.written(given)),
+        number([given[name] for name in schema.aliased]),
+        is_kernel and schema.draws_random_numbers(given),
+        is_kernel and (schema.is_ordered or get_effect(op) is not None),
+    )
 
 
 def _pytorch_function(node: Node) -> Any | None:
@@ -116,30 +138,31 @@ def _pytorch_function(node: Node) -> Any | None:
     return node.target if target_name(node.target) else None
 
 
-def _is_scalar_arithmetic(operands: list[Any], result: Any) -> bool:
+def _is_scalar_arithmetic(operands: list[Node], result: Any) -> bool:
     if isinstance(result, Tensor) or not operands:
         return False
-    return all(isinstance(x, _SCALARS) for x in leaves([result, operands]))
+    return all(isinstance(x, _SCALARS) for x in leaves([result, *map(example_value, operands)]))
 
 
 @dataclass(slots=True)
 class _TensorOperand:
     number: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
+
+    def __repr__(self) -> str:
+        return f"%{self.number}"
 
 
-def _describe_operand(number: int, value: Any) -> Any:
+def _describe_operand(number: int, value: Any, layouts: list[_Layout]) -> Any:
     """Symbols become their examples, so that observing adds no guard to the user's graph."""
     if isinstance(value, Tensor) and is_dense(value):
-        shape, strides = tuple(value.shape), value.stride()
+        shape: _Sizes = value.shape
+        strides = value.stride()
         if value._has_symbolic_sizes_strides:
             shape, strides = tuple(map(_example, shape)), tuple(map(_example, strides))
-        return _TensorOperand(number, shape, strides, value.dtype, value.device)
+        layouts.append((shape, strides, value.dtype, value.device))
+        return _TensorOperand(number)
     if isinstance(value, tuple | list):
-        items = [_describe_operand(number, item) for item in value]
+        items = [_describe_operand(number, item, layouts) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return _example(value)
 
@@ -152,37 +175,36 @@ def _example(scalar: Any) -> Any:
     raise _UnsureError
 
 
-class _Call:
-    """A cache key. Its text tells 1 from 1.0 and True, and needs nothing to be hashable."""
+@dataclass(slots=True, unsafe_hash=True)
+class _Signature:
+    """What siblings share."""
 
-    def __init__(self, function: Any, args: Any, kwargs: Any, autocast: torch.dtype | None) -> None:
-        self.function, self.args, self.kwargs, self.autocast = function, args, kwargs, autocast
-        self._key = (function, repr((args, kwargs)), autocast)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Call) and self._key == other._key
+    function: Any
+    text: str  # Of the arguments. It tells 1 from 1.0 and True, and needs nothing to be hashable.
+    layouts: tuple[_Layout, ...]  # One for each tensor among them, in order.
+    autocast: torch.dtype | None
+    arguments: Any = field(compare=False)
 
 
 @functools.lru_cache(maxsize=4096)
-def _observe(call: _Call) -> _Effects | None:
+def _observe(call: _Signature) -> _Effects | None:
     operands: list[Tensor] = []
-    storages: dict[int, frozenset[int]] = {}
+    storages: dict[int, set[int]] = {}
 
     def make_fake(leaf: Any) -> Any:
         if not isinstance(leaf, _TensorOperand):
             return leaf
-        fake = torch.empty_strided(leaf.shape, leaf.strides, dtype=leaf.dtype, device=leaf.device)
-        operands.append(fake)
-        storages[id(fake)] = frozenset({leaf.number})
-        return fake
+        shape, strides, dtype, device = call.layouts[len(operands)]
+        meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        operands.append(FakeTensor(mode, meta, device))
+        storages[id(operands[-1])] = {leaf.number}
+        return operands[-1]
 
     # Without autograd, composites such as `reshape` reach the recorder whole. Their schemas say
     # that they may alias, even where these strides force a copy.
-    with _quiet_fake_mode(), torch.inference_mode():
-        args, kwargs = map_aggregate((call.args, call.kwargs), make_fake)
+    with _quiet_fake_mode() as mode, torch.inference_mode():
+        with disable_current_modes():  # Making them through the fake mode is much slower.
+            args, kwargs = map_aggregate(call.arguments, make_fake)
         layouts = [(t.shape, t.stride()) for t in operands]
         device = operands[0].device.type if operands and call.autocast else "cpu"
         recorder = _Recorder(storages)
@@ -197,57 +219,40 @@ def _observe(call: _Call) -> _Effects | None:
 
 
 @contextlib.contextmanager
-def _quiet_fake_mode() -> Iterator[None]:
+def _quiet_fake_mode() -> Iterator[FakeTensorMode]:
     """Fake tensors log a traceback for each failure, and here a failure is only an answer."""
     log = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, log.disabled = log.disabled, True
     try:
         with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True) as mode:
             mode.cache_enabled = False  # `_observe` has its own, and filling this one is slow.
-            yield
+            yield mode
     finally:
         log.disabled = was_disabled
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(CallObserver):
     """Adds up the effects of ops, following which operands' storage each value may share."""
 
-    def __init__(self, storages: dict[int, frozenset[int]]) -> None:
+    def __init__(self, storages: dict[int, set[int]]) -> None:
         super().__init__()
-        self._storages = storages  # By the id of a tensor, or of the node that stands for it.
+        self._storages = storages  # By the id of a tensor.
         self._results: list[Any] = []  # Kept alive, so that no id is used twice.
-        self._writes: frozenset[int] = frozenset()
+        self._writes: set[int] = set()
         self._random = self._ordered = False
 
-    def __torch_dispatch__(
-        self, func: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func.namespace == "prim":  # Fake tensors dispatch even `.device`.
-            return func(*args, **kwargs)
-        if read_schema(func).is_composite:
-            with self:
-                result = func.decompose(*args, **kwargs)
-        else:
-            result = func(*args, **kwargs)
-        self.record(func, args, kwargs, result)
-        return result
-
-    def record(self, op: OpOverload, args: Sequence[Any], kwargs: Any, result: Any) -> None:
-        schema = read_schema(op)
-        if schema.is_opaque:
-            raise _UnsureError
-        given = schema.bind(args, kwargs)
-        self._writes |= self._shared_by(schema.written(given))
-        aliases = self._shared_by([given[name] for name in schema.aliased])
+    def observe(self, op: OpOverload, args: Sequence[Any], kwargs: Any) -> Any:
+        is_composite = read_schema(op).is_composite
+        result = self.look_inside(op, args, kwargs) if is_composite else op(*args, **kwargs)
+        effects = _by_schema(op, args, kwargs, self._shared_by)
         for leaf in leaves(result):
-            if isinstance(leaf, Tensor | Node):
-                self._storages[id(leaf)] = self._shared_by(leaf) | aliases
+            if isinstance(leaf, Tensor):
+                self._storages.setdefault(id(leaf), set()).update(effects.aliases)
         self._results.append(result)
-
-        if not schema.is_composite:
-            self._random |= schema.draws_random_numbers(given)
-            self._ordered |= schema.is_ordered or get_effect(op) is not None
+        self._writes.update(effects.writes)
+        self._random |= effects.random
+        self._ordered |= effects.ordered
+        return result
 
     def explains(self, result: Any) -> bool:
         """False if the call got its result, or did its work, out of the recorder's sight."""
@@ -255,8 +260,7 @@ class _Recorder(TorchDispatchMode):
         return bool(tensors or self._results) and all(id(t) in self._storages for t in tensors)
 
     def effects(self, result: Any) -> _Effects:
-        return _Effects(self._writes, self._shared_by(result), self._random, self._ordered)
+        return _Effects(sorted(self._writes), self._shared_by(result), self._random, self._ordered)
 
-    def _shared_by(self, values: Any) -> frozenset[int]:
-        shared = (self._storages.get(id(leaf), ()) for leaf in leaves(values))
-        return frozenset().union(*shared)
+    def _shared_by(self, values: Any) -> list[int]:
+        return sorted({i for leaf in leaves(values) for i in self._storages.get(id(leaf), ())})

@@ -32,7 +32,8 @@ _SEQUENCES = (tuple, list)
 
 def example_value(node: Node) -> Any:
     """Dynamo and AOTAutograd use different keys. None if nothing was recorded."""
-    return node.meta.get("example_value", node.meta.get("val"))
+    meta = node.meta
+    return meta["example_value"] if "example_value" in meta else meta.get("val")
 
 
 def leaves(value: Any) -> list[Any]:

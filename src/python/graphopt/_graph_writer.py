@@ -9,7 +9,6 @@ from typing import Any
 
 from torch import Tensor
 from torch.fx import GraphModule, Node
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from graphopt._arguments import constant_name, encode_argument
 from graphopt._draws import FunctionForwards
@@ -18,7 +17,7 @@ from graphopt._example_values import example_value, leaves, picked_result
 from graphopt._locations import LocationTable
 from graphopt._modes import ModeState, ModeTracker
 from graphopt._targets import target_name
-from graphopt._torch import log_api_usage_once
+from graphopt._torch import log_api_usage_once, storage_id
 from graphopt._types import TypeWriter, is_dense
 
 Json = dict[str, Any]
@@ -92,13 +91,13 @@ class GraphWriter(abc.ABC):
     def _write_call(self, node: Node) -> Json:
         pick = picked_result(node)
         target, args = (operator.getitem, pick) if pick else (node.target, node.args)
-        written: Json = {"target": self._name_target(node.op, target)}
-        written["args"] = [self._encode(argument) for argument in args]
+        written: Json = {
+            "target": self._name_target(node.op, target),
+            "args": [self._encode(argument) for argument in args],
+        }
         if node.kwargs:
             written["kwargs"] = {key: self._encode(value) for key, value in node.kwargs.items()}
-        # Looking at all of a split's results for each one picked would be quadratic.
-        operands = tensors([example_value(n) for n in ([node] if pick else node.all_input_nodes)])
-        written["type"] = self._type(node, any(tensor.requires_grad for tensor in operands))
+        written["type"] = self._type(node)
         if (location := self.tables.locations.index_of(node)) is not None:
             written["location"] = location
 
@@ -106,16 +105,14 @@ class GraphWriter(abc.ABC):
         mode: Json = {} if state.grad else {"grad": False}
         autocast = None
         if state.autocast:
-            autocast = state.autocast.get(device_type(operands or tensors(example_value(node))))
+            operands = _tensor_operands(node) or tensors(example_value(node))
+            autocast = state.autocast.get(device_type(operands))
         if autocast is not None:
             mode["autocast"] = constant_name(autocast)
         if mode:
             written["mode"] = mode
-        if (effects := declare_effects(node, autocast)) is not None:
-            written["effects"] = {
-                key: value if isinstance(value, bool) else list(map(self.name_of, value))
-                for key, value in effects.items()
-            }
+        if (effects := declare_effects(node, autocast, self.name_of)) is not None:
+            written["effects"] = effects
             if "random" in effects and self._function_forwards.hold(node):
                 written["meta"] = {"inlined_from_function": True}
         return written
@@ -127,11 +124,17 @@ class GraphWriter(abc.ABC):
             return self.tables.supply(self.module.get_submodule(target))
         return target_name(target) or self.tables.supply(target)
 
-    def _type(self, node: Node, operand_requires_grad: bool = False) -> Any:
+    def _type(self, node: Node) -> Any:
         if "example_value" not in node.meta and "val" not in node.meta:
             return "unknown"
-        stated = (operand_requires_grad or None) if self._knows_requires_grad(node) else False
-        return self.tables.types.write(example_value(node), stated)
+        value = example_value(node)
+        if not self._knows_requires_grad(node):
+            return self.tables.types.write(value, requires_grad=False)
+        # Where an operand requires a gradient, the core would take that of the result too.
+        is_stated = (isinstance(value, Tensor) and value.requires_grad) or any(
+            tensor.requires_grad for tensor in _tensor_operands(node)
+        )
+        return self.tables.types.write(value, is_stated or None)
 
     def _knows_requires_grad(self, node: Node) -> bool:
         """Export records calls without their gradients, so there the core infers the flag."""
@@ -167,13 +170,18 @@ def alias_groups(values: Sequence[Any]) -> dict[int, str]:
     sharers = collections.defaultdict(list)
     for position, value in enumerate(values):
         if isinstance(value, Tensor) and is_dense(value):
-            sharers[StorageWeakRef(value.untyped_storage())].append(position)
+            sharers[storage_id(value)].append(position)
     groups = [positions for positions in sharers.values() if len(positions) > 1]
     return {position: f"storage{i}" for i, group in enumerate(groups) for position in group}
 
 
 def tensors(values: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(values) if isinstance(leaf, Tensor)]
+
+
+def _tensor_operands(node: Node) -> list[Tensor]:
+    # Looking at all of a split's results for each one picked would be quadratic.
+    return tensors([*map(example_value, [node] if picked_result(node) else node.all_input_nodes)])
 
 
 def device_type(operands: list[Tensor]) -> str:

@@ -17,6 +17,7 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.types import py_sym_types
 
 from graphopt import _core
+from graphopt._call_observer import CallObserver
 from graphopt._dynamo import Trace
 from graphopt._effects import declare_effects
 from graphopt._example_values import (
@@ -29,7 +30,7 @@ from graphopt._example_values import (
 from graphopt._graph_writer import Json
 from graphopt._modes import ModeState, ModeTracker
 from graphopt._schemas import read_schema
-from graphopt._torch import OpOverload, TorchDispatchMode, enable_python_dispatcher
+from graphopt._torch import OpOverload, enable_python_dispatcher
 from graphopt._types import is_dense
 
 _VMAP_DEPTHS = {"_vmap_increment_nesting": 1, "_vmap_decrement_nesting": -1}
@@ -152,7 +153,7 @@ def _record_values(nodes: list[Node], operands: list[Node]) -> None:
         )
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(CallObserver):
     """Adds a node for each op that the core knows, and looks inside the other composites."""
 
     def __init__(self, graph: Graph, source: Node) -> None:
@@ -179,20 +180,14 @@ class _Recorder(TorchDispatchMode):
             raise _OpaqueError
         return replacements
 
-    def __torch_dispatch__(
-        self, func: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func.namespace == "prim":  # Fake tensors dispatch even `.device`.
-            return func(*args, **kwargs)
-        is_known = str(func) in _known_targets()
-        if not is_known and read_schema(func).is_composite:
-            with self:
-                return func.decompose(*args, **kwargs)
+    def observe(self, op: OpOverload, args: Sequence[Any], kwargs: Any) -> Any:
+        is_known = str(op) in _known_targets()
+        if not is_known and read_schema(op).is_composite:
+            return self.look_inside(op, args, kwargs)
         # Raising here would leave a `vmap` open.
         self._is_opaque |= not is_known
-        result = func(*args, **kwargs)
-        node = self._add(func, *map_aggregate((tuple(args), kwargs), self._node_of))
+        result = op(*args, **kwargs)
+        node = self._add(op, *map_aggregate((tuple(args), kwargs), self._node_of))
         if isinstance(result, tuple | list):
             for i, item in enumerate(result):
                 self._holders[id(item)] = item, self._add(operator.getitem, (node, i), {})

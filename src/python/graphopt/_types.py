@@ -31,17 +31,14 @@ class TypeWriter:
 
     def write(self, value: Any, requires_grad: bool | None = None) -> Any:
         """`requires_grad`: True states it even if it is false, and False leaves it out."""
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value, requires_grad) if is_dense(value) else "unknown"
         # The format's lists of results are flat, so a nested one is unknown as a whole.
         if isinstance(value, tuple | list) and not any(isinstance(v, tuple | list) for v in value):
-            return [self._single(item, requires_grad) for item in value]
-        return self._single(value, requires_grad)
-
-    def _single(self, value: Any, requires_grad: bool | None) -> Any:
+            return [self.write(item, requires_grad) for item in value]
         match value:
             case None:
                 return "none"
-            case torch.Tensor() if is_dense(value):
-                return self._tensor(value, requires_grad)
             case bool() | torch.SymBool():
                 return {"scalar": "bool"}
             case float() | torch.SymFloat():
@@ -55,10 +52,14 @@ class TypeWriter:
         return "unknown"
 
     def _tensor(self, tensor: torch.Tensor, requires_grad: bool | None) -> dict[str, Any]:
+        shape: list[Any] = [*tensor.shape]
+        strides: list[Any] = [*tensor.stride()]
+        if tensor._has_symbolic_sizes_strides:
+            shape, strides = [*map(self._size, shape)], [*map(self._size, strides)]
         written: dict[str, Any] = {
             "dtype": constant_name(tensor.dtype),
-            "shape": [self._size(size) for size in tensor.shape],
-            "strides": [self._size(stride) for stride in tensor.stride()],
+            "shape": shape,
+            "strides": strides,
         }
         if tensor.device.type != "cpu":
             written["device"] = str(tensor.device)

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from graphopt._draws import forward_of_function
 from graphopt._effects import declare_effects
-from graphopt._example_values import example_value, leaves, picked_result
+from graphopt._example_values import example_value, picked_result
 from graphopt._graph_writer import GraphWriter, Json, Tables, alias_groups, tensors
 from graphopt._modes import ModeState
 from graphopt._torch import (
@@ -158,8 +158,8 @@ class Description(GraphWriter):
 
     def _knows_requires_grad(self, node: Node) -> bool:
         """Dynamo records the live tensor, which a later write may give a gradient."""
-        was_written = any(map(_was_written, tensors(example_value(node))))
-        return super()._knows_requires_grad(node) and not was_written
+        is_recorded = super()._knows_requires_grad(node)
+        return is_recorded and not any(map(_was_written, tensors(example_value(node))))
 
     def _has_unusable_shape(self, value: Any) -> bool:
         """Whether a new node could not safely read it.
@@ -167,7 +167,12 @@ class Description(GraphWriter):
         Its recorded shape is that of a later moment, or depends on data, so that reshaping it would
         ask questions that PyTorch cannot answer while it compiles.
         """
-        return any(id(leaf) in self._reshaped or _depends_on_data(leaf) for leaf in leaves(value))
+        if isinstance(value, Tensor):
+            is_symbolic = value._has_symbolic_sizes_strides or value.is_nested
+            return id(value) in self._reshaped or (is_symbolic and has_free_unbacked_symbols(value))
+        if isinstance(value, tuple | list):
+            return any(map(self._has_unusable_shape, value))
+        return isinstance(value, torch.SymInt) and has_free_unbacked_symbols(value)
 
 
 def is_guarded(stage: str, module: GraphModule) -> bool:
@@ -179,19 +184,12 @@ def _was_written(tensor: Tensor) -> bool:
     return not tensor.is_inference() and tensor._version > 0
 
 
-def _depends_on_data(value: Any) -> bool:
-    is_symbolic = isinstance(value, torch.SymInt) or (
-        isinstance(value, Tensor) and (value.is_nested or value._has_symbolic_sizes_strides)
-    )
-    return is_symbolic and has_free_unbacked_symbols(value)
-
-
 def _reshaped_in_place(module: GraphModule) -> set[int]:
     """The ids of the tensors that a call such as `unsqueeze_` or `requires_grad_` returns."""
     return {
         id(value)
         for node in module.graph.nodes
         if isinstance(value := example_value(node), Tensor)
-        and any(example_value(operand) is value for operand in node.all_input_nodes)
+        and id(value) in map(id, map(example_value, node.all_input_nodes))
         and declare_effects(node, None) is None
     }

@@ -187,7 +187,7 @@ class Optimizer:
         if is_one_of_several_ranks() and not self._has_budget("forward" in document):
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
-        text = json.dumps(document, allow_nan=False)
+        text = json.dumps(document, allow_nan=False, check_circular=False)
         pairs = [*self._pairs, *overrides, *self._options.budget.pairs()]
         artifacts.write_input(text, pairs, self._options.plugins.libraries)
         run = run_logged(text, pairs, self._options.plugins, is_traced=True)
