@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <list>
 #include <random>
@@ -15,6 +16,9 @@ namespace graphopt {
 namespace {
 
 namespace fs = std::filesystem;
+
+// A signal waits this long, which a graph of a million nodes fits. Weights may take minutes.
+constexpr std::chrono::seconds kUninterrupted{3};
 
 // Reports the system call that has just failed.
 void Require(bool succeeded, const fs::path& path) {
@@ -118,8 +122,9 @@ class Draft {
     const mode_t mode = replaces_ ? old.st_mode & ALLPERMS : DEFFILEMODE;
     Descriptor out(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode), file_.path);
     draft_ = draft;
+    const auto deadline = std::chrono::steady_clock::now() + kUninterrupted;
     file_.contents([&](std::string_view piece) {
-      if (signals.IsFatal()) throw Cancelled();  // Weights may take minutes.
+      if (std::chrono::steady_clock::now() > deadline && signals.IsFatal()) throw Cancelled();
       out.Write(piece);
     });
     if (replaces_) {
