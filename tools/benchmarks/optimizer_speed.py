@@ -61,7 +61,7 @@ def timing(owner: Any, name: str, seconds: list[float]) -> Iterator[None]:
 
 
 def time_backend(
-    model: torch.nn.Module, inputs: tuple[Any, ...], backend: str, options: dict[str, bool]
+    model: torch.nn.Module, inputs: tuple[Any, ...], backend: str, options: dict[str, Any]
 ) -> float:
     """Returns all the seconds that are ours in one compilation for training."""
     seconds: list[float] = []
