@@ -13,7 +13,7 @@ namespace {
 
 // Entering the runtime from Python, in plain calls. Through a compiler's dispatcher it takes
 // longer.
-constexpr double kCallsOfForward = 4, kCallsOfBackward = 20, kSlowdownInGeneratedCode = 4;
+constexpr double kCallsOfForward = 6, kCallsOfBackward = 20, kSlowdownInGeneratedCode = 3;
 // The target's rate is that of BLAS on small matrices, which it first packs. The runtime does not.
 constexpr double kGainWithoutPacking = 1.35;
 // From this width on, packing is little of its time.

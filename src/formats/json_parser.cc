@@ -1,14 +1,9 @@
-// Records JSON on a tape. It reads punctuation, plain strings and integers, which is nearly all of
-// a graph, and which nlohmann's lexer takes three times as long over. That library reads every
-// other token, and words the errors.
-#include <absl/strings/ascii.h>
+// Records JSON on a tape, as nlohmann's parser reads it.
 #include <absl/strings/str_replace.h>
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "formats/json_text.h"
-#include "formats/scanner.h"
 #include "ir/error.h"
 #include "ir/limits.h"
 
@@ -18,8 +13,44 @@ namespace {
 using Kind = JsonTape::Kind;
 
 // Receives nlohmann's events, whose names it dictates.
-struct ErrorFinder : nlohmann::detail::json_sax_acceptor<nlohmann::json> {
-  std::string_view text, hint;
+class TapeRecorder {
+ public:
+  TapeRecorder(std::string_view text, const JsonStream& stream, std::string_view hint)
+      : text_(text), hint_(hint), stream_(stream) {}
+  JsonTape Finish() && { return std::move(tape_); }
+
+  bool null() { return Leaf(Kind::kNull); }
+  bool boolean(bool flag) { return Leaf(Kind::kBool, {}, flag ? 1 : 0); }
+  bool number_integer(int64_t integer) { return Leaf(Kind::kInteger, {}, integer); }
+  bool number_unsigned(uint64_t integer) {
+    if (integer <= INT64_MAX) return number_integer(static_cast<int64_t>(integer));
+    return number_float(static_cast<double>(integer), std::to_string(integer));
+  }
+  bool number_float(double real, const std::string& digits) {
+    return Leaf(Kind::kFloat, digits, 0, real);
+  }
+  bool string(const std::string& text) { return Leaf(Kind::kString, text); }
+  bool key(const std::string& text) { return Leaf(Kind::kString, text); }
+  static bool binary(const nlohmann::json::binary_t&) { return false; }
+
+  bool start_object(size_t) { return Open(Kind::kObject); }
+  bool end_object() { return Close(); }
+  bool start_array(size_t) {
+    Open(Kind::kArray);
+    if (long_depth_ == 0 && stream_.is_long && IsLong()) {
+      long_depth_ = open_.size();
+      kept_text_ = tape_.text.size();
+    }
+    return true;
+  }
+  bool end_array() {
+    if (open_.size() == long_depth_) {
+      long_depth_ = 0;
+      tape_.tokens.back().kind = Kind::kStreamed;
+      tape_.tokens.back().integer = static_cast<int64_t>(long_arrays_++);
+    }
+    return Close();
+  }
 
   bool parse_error(size_t position, const std::string& token,
                    const nlohmann::json::exception& error) const {
@@ -29,158 +60,68 @@ struct ErrorFinder : nlohmann::detail::json_sax_acceptor<nlohmann::json> {
     // The library echoes all that it has read since the last string, which need not be text.
     const std::string cause =
         absl::StrReplaceAll(std::string(message), {{fmt::format("; last read: '{}'", token), ""}});
-    Fail("{}: {:.200}{}{}", DescribePlace(text, position - 1), cause, hint.empty() ? "" : ". ",
-         hint);
-  }
-};
-
-class Parser {
- public:
-  Parser(std::string_view text, const JsonStream& stream, std::string_view hint)
-      : text_(text),
-        hint_(hint),
-        stream_(stream),
-        next_(WithoutByteOrderMark(text).data()),
-        end_(text.data() + text.size()) {}
-
-  JsonTape Parse() && {
-    ReadValue(0);
-    SkipSpace();
-    if (next_ != end_) Refuse();
-    return std::move(tape_);
+    Fail("{}: {:.200}{}{}", DescribePlace(text_, position - 1), cause, hint_.empty() ? "" : ". ",
+         hint_);
   }
 
  private:
-  [[noreturn]] void Refuse() const {
-    ErrorFinder finder{{}, text_, hint_};
-    nlohmann::json::sax_parse(text_.begin(), text_.end(), &finder);
-    // The library takes a zero byte for the end.
-    Fail("{}: a zero byte follows the JSON", DescribePlace(text_, text_.find('\0')));
-  }
-
-  template <class Predicate>
-  std::string_view TakeWhile(const Predicate& predicate) {
-    const char* stop = next_;
-    while (stop != end_ && predicate(*stop)) ++stop;
-    return {std::exchange(next_, stop), stop};
-  }
-  void SkipSpace() {
-    TakeWhile([](char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; });
-  }
-  bool Take(char wanted) {
-    SkipSpace();
-    if (next_ == end_ || *next_ != wanted) return false;
-    ++next_;
-    return true;
-  }
-  void Expect(char wanted) {
-    if (!Take(wanted)) Refuse();
-  }
-
   uint32_t size() const { return static_cast<uint32_t>(tape_.tokens.size()); }
-  void Push(Kind kind, std::string_view text = {}, int64_t integer = 0, double real = 0) {
+
+  void Push(Kind kind, std::string_view text, int64_t integer, double real) {
     const uint32_t end = size() + 1;
     tape_.tokens.emplace_back() = {kind, end, tape_.text.size(), text.size(), integer, real};
     if (!text.empty()) tape_.text += text;
   }
-
-  void ReadValue(int depth) {
-    if (Take('"')) return ReadString();
-    const bool is_object = Take('{');
-    if (!is_object && !Take('[')) return ReadWord();
-    if (depth >= kMaxNesting) Fail("the JSON is nested over {} levels deep", kMaxNesting);
-    const uint32_t first = size();
-    Push(is_object ? Kind::kObject : Kind::kArray);
-    is_object ? ReadMembers(depth) : ReadItems(depth);
-    tape_.tokens[first].end = size();
+  bool Leaf(Kind kind, std::string_view text = {}, int64_t integer = 0, double real = 0) {
+    Push(kind, text, integer, real);
+    return Completed();
   }
-
-  void ReadMembers(int depth) {
-    if (Take('}')) return;
-    keys_.emplace_back();
-    do {
-      keys_.back() = size();
-      Expect('"');
-      ReadString();
-      Expect(':');
-      ReadValue(depth + 1);
-    } while (Take(','));
-    keys_.pop_back();
-    Expect('}');
+  bool Open(Kind kind) {
+    if (open_.size() >= kMaxNesting) Fail("the JSON is nested over {} levels deep", kMaxNesting);
+    open_.push_back(size());
+    Push(kind, {}, 0, 0);
+    return true;
   }
-
-  void ReadItems(int depth) {
-    const bool is_long = depth == std::ssize(keys_) && stream_.is_long && stream_.is_long(Path());
-    const uint32_t kept_tokens = size();
-    const size_t kept_text = tape_.text.size();
-    if (!Take(']')) {
-      do {
-        ReadValue(depth + 1);
-        if (!is_long) continue;
-        stream_.on_item(long_arrays_, Json(tape_, kept_tokens));
-        tape_.tokens.resize(kept_tokens);
-        tape_.text.resize(kept_text);
-      } while (Take(','));
-      Expect(']');
+  bool Close() {
+    tape_.tokens[open_.back()].end = size();
+    open_.pop_back();
+    return Completed();
+  }
+  bool Completed() {
+    if (long_depth_ != 0 && open_.size() == long_depth_) {
+      stream_.on_item(long_arrays_, Json(tape_, open_.back() + 1));
+      tape_.tokens.resize(open_.back() + 1);
+      tape_.text.resize(kept_text_);
     }
-    if (!is_long) return;
-    tape_.tokens.back().kind = Kind::kStreamed;
-    tape_.tokens.back().integer = static_cast<int64_t>(long_arrays_++);
+    return true;
   }
-
-  std::vector<std::string_view> Path() const {
+  bool IsLong() const {
     std::vector<std::string_view> path;
-    path.reserve(keys_.size());
-    for (const uint32_t key : keys_) path.push_back(Json(tape_, key).string());
-    return path;
-  }
-
-  // After its opening quote.
-  void ReadString() {
-    const std::string_view plain = TakeWhile([](char c) { return IsPlainInString(c); });
-    if (next_ != end_ && *next_ == '"') {
-      ++next_;
-      return Push(Kind::kString, plain);
+    for (size_t level = 1; level < open_.size(); ++level) {
+      if (tape_.tokens[open_[level - 1]].kind != Kind::kObject) return false;
+      path.push_back(Json(tape_, open_[level] - 1).string());
     }
-    bool is_escaped = false;
-    TakeWhile(
-        [&](char c) { return std::exchange(is_escaped, !is_escaped && c == '\\') || c != '"'; });
-    Expect('"');
-    Push(Kind::kString, ByLibrary({plain.data() - 1, next_}).get_ref<const std::string&>());
-  }
-
-  void ReadWord() {
-    const std::string_view word = TakeWhile(
-        [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '+' || c == '.'; });
-    if (word == "null") return Push(Kind::kNull);
-    if (word == "true" || word == "false") return Push(Kind::kBool, {}, word == "true" ? 1 : 0);
-    int64_t integer = 0;
-    const auto [stop, error] = std::from_chars(word.data(), next_, integer);
-    if (error != std::errc() || stop != next_)
-      return Push(Kind::kFloat, word, 0, ByLibrary(word).get<double>());
-    const std::string_view digits = word.substr(word.starts_with('-') ? 1 : 0);
-    if (digits.size() > 1 && digits.starts_with('0')) Refuse();
-    Push(Kind::kInteger, {}, integer);
-  }
-
-  nlohmann::json ByLibrary(std::string_view token) const {
-    nlohmann::json parsed = nlohmann::json::parse(token, nullptr, /*allow_exceptions=*/false);
-    if (parsed.is_discarded()) Refuse();
-    return parsed;
+    return stream_.is_long(path);
   }
 
   std::string_view text_, hint_;
   const JsonStream& stream_;
-  const char *next_, *end_;
   JsonTape tape_;
-  std::vector<uint32_t> keys_;  // Of the members that are being read.
+  std::vector<uint32_t> open_;
+  size_t long_depth_ = 0;  // Of the array being streamed, or zero.
   size_t long_arrays_ = 0;
+  size_t kept_text_ = 0;
 };
 
 }  // namespace
 
 JsonTape ParseJson(std::string_view text, const JsonStream& stream, std::string_view hint) {
-  return Parser(text, stream, hint).Parse();
+  TapeRecorder recorder(text, stream, hint);
+  nlohmann::json::sax_parse(text.begin(), text.end(), &recorder);
+  // The library takes a zero byte for the end, and would skip whatever follows.
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos)
+    Fail("{}: a zero byte follows the JSON", DescribePlace(text, zero));
+  return std::move(recorder).Finish();
 }
 
 }  // namespace graphopt

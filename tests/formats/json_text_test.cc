@@ -27,19 +27,6 @@ void ExpectReadAsByLibrary(const std::string& text) {
   }
 }
 
-TEST(JsonTextTest, AgreesWithTheLibraryOnEachEditOfADocument) {
-  const std::string valid =
-      R"({"a": [0, -12, 1.5e3, true, null], "\"é\u00e9\\": {"b": [], "": {}}})";
-  for (size_t i = 0; i <= valid.size(); ++i) {
-    ExpectReadAsByLibrary(valid.substr(0, i));
-    ExpectReadAsByLibrary(std::string(valid).erase(i, 1));
-    for (const char c : "\"\\,:[]{}0-+.e \n\f\x7f\xff"sv) {
-      ExpectReadAsByLibrary(std::string(valid).insert(i, 1, c));
-      ExpectReadAsByLibrary(std::string(valid).replace(i, 1, 1, c));
-    }
-  }
-}
-
 TEST(JsonTextTest, AgreesWithTheLibraryAtTheEdges) {
   for (const char* text : {"-0",
                            "-",

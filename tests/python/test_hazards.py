@@ -49,7 +49,9 @@ def test_compiled_function_agrees_with_eager(name, backend):
 
 
 @pytest.mark.filterwarnings("ignore:graphopt changed nothing")
-@pytest.mark.parametrize("way", ["module", "graphopt_eager", pytest.param("graphopt", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "way", ["module", "graphopt_eager", pytest.param("graphopt", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fp8_")])
 def test_regions_agree_with_eager(name, way):
     def as_module(function, inputs):

@@ -43,7 +43,7 @@ def speed_up(build: Build, trains: bool, seconds: float) -> float:
     with torch.set_grad_enabled(trains):
         ours = graphopt.optimize_module(model.train(trains), inputs)
         steps = [
-            training_step(each, model, inputs, updates=False)
+            training_step(each, model, inputs, updates=True)
             if trains
             else functools.partial(each, *inputs)
             for each in (model, ours)
@@ -59,7 +59,7 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     warnings.filterwarnings("ignore", "graphopt changed nothing")
-    print(f"{'':22}inference  forward and backward")
+    print(f"{'':22}inference  training")
     for suite in options.suites:
         for name, build in SUITES[suite].items():
             gains = (speed_up(build, trains, options.seconds) for trains in (False, True))

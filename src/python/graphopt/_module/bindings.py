@@ -11,22 +11,30 @@ from graphopt._regions.autograd import RegionCall
 from graphopt._regions.ops import REGION
 from graphopt._regions.region import compile_region
 from graphopt._to_fx import build_module
-from graphopt._torch import OpOverload, is_any_autocast_enabled
+from graphopt._torch import OpOverload, bindings, is_any_autocast_enabled
 
 # Those whose bindings take the overload's own arguments.
-_FUNCTIONS = frozenset(
-    """
-    addmm.default addcmul.default baddbmm.default bmm.default cat.default embedding.default
-    layer_norm.default matmul.default mm.default stack.default
+_FUNCTIONS = {
+    name: getattr(torch, name.partition(".")[0])
+    for name in """
+    addmm.default addcmul.default baddbmm.default batch_norm.default bmm.default cat.default
+    conv1d.default conv2d.default conv3d.default convolution.default dropout.default
+    embedding.default embedding_bag.default embedding_bag.padding_idx group_norm.default
+    layer_norm.default matmul.default max_pool2d.default mm.default stack.default
+    zeros_like.default
     """.split()
-)
+} | {
+    f"{name}.default": getattr(bindings._nn, name)
+    for name in "avg_pool2d gelu linear pad scaled_dot_product_attention silu".split()
+}
 _METHODS = frozenset(
     """
-    add.Tensor amax.default amin.default clone.default contiguous.default detach.default div.Tensor
-    exp.default expand.default index_select.default masked_fill.Scalar mul.Tensor permute.default
-    relu.default reshape.default select.int sigmoid.default softmax.int split_with_sizes.default
-    squeeze.dim sub.Tensor sum.dim_IntList t.default tanh.default transpose.int unbind.int
-    unsqueeze.default view.default
+    add.Tensor add_.Tensor amax.default amin.default clone.default contiguous.default
+    detach.default div.Tensor exp.default expand.default gather.default index_add.default
+    index_select.default masked_fill.Scalar mean.dim mul.Tensor permute.default relu.default
+    relu_.default reshape.default scatter_reduce.two select.int sigmoid.default softmax.int
+    split_with_sizes.default squeeze.dim sub.Tensor sum.dim_IntList t.default tanh.default
+    transpose.int unbind.int unsqueeze.default view.default
     """.split()
 )
 # These parse separate integers a microsecond sooner than a list.
@@ -54,10 +62,8 @@ def _call_bindings_directly(module: GraphModule) -> None:
         name = target.__name__
         if name == "sym_size.int":  # TorchScript's tracer would record the overload as a constant.
             node.op, node.target = "call_method", "size"
-        elif name == "linear.default":
-            node.target = torch.nn.functional.linear
         elif name in _FUNCTIONS:
-            node.target = getattr(torch, target._opname)
+            node.target = _FUNCTIONS[name]
         elif name in _METHODS and _is_tensor(node.args[0]):
             node.op, node.target = "call_method", target._opname
             if node.target in _VARIADIC and isinstance(sizes := node.args[-1], list) and sizes:

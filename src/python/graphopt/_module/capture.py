@@ -33,6 +33,8 @@ _ALL_GUARDS = {
 }
 _SETTINGS = {**_ALL_GUARDS, "use_numpy_random_stream": True, "record_runtime_overhead": False}
 
+_LEAF_TYPES = frozenset({Tensor, type(None), bool, int, float, str})
+
 # The first four arguments of `run_eagerly`, by name.
 Call = dict[str, Any]
 
@@ -133,7 +135,9 @@ def _is_redundant(guard: Any) -> bool:
 
 
 def tensors_of(call: Call) -> list[Tensor]:
-    leaves = tree_leaves((call["args"], call["kwargs"]))
+    leaves = [*call["args"], *call["kwargs"].values()]
+    if not _LEAF_TYPES.issuperset(map(type, leaves)):  # That takes ten times as long.
+        leaves = tree_leaves(leaves)
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 

@@ -7,7 +7,6 @@ both. Any guard that is not understood here stays with Dynamo.
 
 import collections
 import contextlib
-
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

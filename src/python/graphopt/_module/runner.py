@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.nn import Module
@@ -216,10 +216,15 @@ def _is_intercepted() -> bool:
 
 def _outline(model: Module) -> tuple[object, ...]:
     """A failed trace leaves no guards, so it is tried again when this changes."""
-    return tuple(
-        (type(m), m.training, len(m._forward_hooks) + len(m._backward_hooks))
-        for m in model.modules()
-    )
+    outline: list[object] = []
+    modules, seen = [model], {id(model), id(None)}
+    for each in modules:  # It runs on each eager call, and `modules()` takes five times as long.
+        outline += type(each), each.training, len(each._forward_hooks) + len(each._backward_hooks)
+        for child in each._modules.values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                modules.append(cast(Module, child))
+    return tuple(outline)
 
 
 def _size(call: Call) -> int:
