@@ -10,7 +10,9 @@ namespace graphopt {
 namespace {
 
 constexpr int kMaxRounds = 3;
-using Sources = std::bitset<128>;
+// A bit for each operand that takes a gradient and is no parameter, and the last for any result.
+constexpr size_t kResult = 127;
+using Sources = std::bitset<kResult + 1>;
 
 bool IsParameter(const Graph& graph, ValueId value) {
   const Node& node = graph[graph.producer(value)];
@@ -18,7 +20,8 @@ bool IsParameter(const Graph& graph, ValueId value) {
          node.syntax->members.empty();
 }
 
-bool EachResultReachesAllSources(const Graph& graph, const Outlined& outlined) {
+// Each result must depend on all the sources, and on no other result.
+bool ResultsAreAlike(const Graph& graph, const Outlined& outlined) {
   const Graph& body = outlined.body.graph;
   const std::vector<NodeId> inputs = Placeholders(body);
   SideTable<ValueId, Sources> sources;
@@ -26,9 +29,13 @@ bool EachResultReachesAllSources(const Graph& graph, const Outlined& outlined) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!graph.type(outlined.operands[i]).requires_grad || IsParameter(graph, outlined.operands[i]))
       continue;
-    if (all.all()) return false;
+    if (all.count() == kResult) return false;
     all |= sources[body.result(inputs[i])].set(all.count());
   }
+  SideTable<ValueId, bool> is_result;
+  for (uint32_t i = 0; i < outlined.results.size(); ++i)
+    is_result[body.operand(body.last(), i)] = graph.type(outlined.results[i]).requires_grad;
+
   for (const NodeId id : body.nodes()) {
     if (body[id].call == nullptr || !IsFloat(body.type(body.result(id)).dtype)) continue;
     const NodeCall call(body, id);
@@ -37,12 +44,11 @@ bool EachResultReachesAllSources(const Graph& graph, const Outlined& outlined) {
       if (call.op().PassesGradientTo(i))
         call.args()[i].ForEachRef([&](Ref ref) { reached |= sources[call.value(ref)]; });
     }
-    for (const ValueId result : body.results(id)) sources[result] = reached;
-  }
-  for (uint32_t i = 0; i < outlined.results.size(); ++i) {
-    if (graph.type(outlined.results[i]).requires_grad &&
-        sources[body.operand(body.last(), i)] != all)
-      return false;
+    for (const ValueId result : body.results(id)) {
+      if (is_result[result] && reached != all) return false;
+      sources[result] = reached;
+      if (is_result[result]) sources[result].set(kResult);
+    }
   }
   return true;
 }
@@ -50,7 +56,7 @@ bool EachResultReachesAllSources(const Graph& graph, const Outlined& outlined) {
 bool IsSound(Unit& unit, Regions& regions, const Candidate& candidate) {
   try {
     return !candidate.has_separate_results ||
-           EachResultReachesAllSources(unit.graph, Outline(unit, regions, candidate));
+           ResultsAreAlike(unit.graph, Outline(unit, regions, candidate));
   } catch (const Undecided&) {
     return false;
   }

@@ -2,7 +2,7 @@
 //
 // A backward through such a region reaches all of its operands. That is harmless for a parameter,
 // which keeps a gradient of None. Behind any other operand it would free saved tensors, so every
-// result must depend on that.
+// result must depend on that. And none may depend on another, whose gradient could be asked for.
 #pragma once
 
 #include "passes/fuse/outline.h"

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <optional>
 #include <tuple>
@@ -28,7 +29,7 @@ struct Check {
   bool is_settled;  // It holds for as long as no dict changes.
   int32_t parent;
   int32_t length;  // Or -1.
-  nb::object key, type, expected;
+  nb::handle key, type, expected;
 };
 
 // They have one type. The two zeros differ.
@@ -40,7 +41,7 @@ bool Equals(nb::handle value, nb::handle expected) {
 }
 
 // It has as many.
-bool HasKeys(PyObject* dict, const nb::object& keys) {
+bool HasKeys(PyObject* dict, nb::handle keys) {
   PyObject* found = nullptr;
   for (Py_ssize_t position = 0, i = 0; PyDict_Next(dict, &position, &found, nullptr) != 0; ++i) {
     const nb::handle key = PyTuple_GetItem(keys.ptr(), i);
@@ -80,12 +81,23 @@ bool Holds(const Check& check, PyObject* value) {
 // each part that it looks at is alive.
 class TreeGuard {
  public:
-  using Row = std::tuple<Access, Test, bool, int32_t, int32_t, nb::object, nb::object, nb::object>;
+  using Row = std::tuple<Access, Test, bool, int32_t, int32_t, nb::handle, nb::handle, nb::handle>;
 
-  // `outputs` are positions among the checks.
-  TreeGuard(const std::vector<Row>& rows, std::vector<int> outputs) : outputs_(std::move(outputs)) {
-    for (const auto& [access, test, is_settled, parent, length, key, type, expected] : rows)
+  // Each row is a tuple. `outputs` are positions among them.
+  TreeGuard(nb::tuple rows, std::vector<int> outputs)
+      : rows_(std::move(rows)), outputs_(std::move(outputs)) {
+    for (const nb::handle row : rows_) {
+      const auto [access, test, is_settled, parent, length, key, type, expected] =
+          nb::cast<Row>(row);
       checks_.push_back({access, test, is_settled, parent, length, key, type, expected});
+    }
+  }
+
+  // A class may lead back to the model, so the collector must see that the rows are held.
+  static int Traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<TreeGuard>(self)->rows_.ptr());
+    return 0;
   }
 
   std::optional<nb::tuple> Read(nb::handle root) {
@@ -146,6 +158,7 @@ class TreeGuard {
     return true;
   }
 
+  nb::tuple rows_;
   std::vector<Check> checks_;
   std::vector<int> outputs_;
   std::vector<Seen> seen_;
@@ -165,8 +178,10 @@ void DefineTreeGuard(nb::module_& module) {
       .value("NONE", Test::kNone)
       .value("EQUALS", Test::kEquals)
       .value("HAS_KEYS", Test::kHasKeys);
-  nb::class_<TreeGuard>(module, "TreeGuard")
-      .def(nb::init<const std::vector<TreeGuard::Row>&, std::vector<int>>())
+  static const std::array<PyType_Slot, 2> kSlots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(&TreeGuard::Traverse)}, {}}};
+  nb::class_<TreeGuard>(module, "TreeGuard", nb::type_slots(kSlots.data()))
+      .def(nb::init<nb::tuple, std::vector<int>>())
       .def("read", &TreeGuard::Read);
 }
 

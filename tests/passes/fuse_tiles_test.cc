@@ -76,6 +76,7 @@ TEST_F(FuseTilesTest, ResultsThatMayGetSeparateBackwardsStayApart) {
 TEST_F(FuseTilesTest, SuchResultsShareARegionIfOnlyParametersAreTheirOwn) {
   Set("fuse_tiles.across_results", "true");
   ExpectOps(Network("e = linear(x, v)  c = relu(e)", "n", "return b, y"), {kRegion});
+  EXPECT_THAT(Ops(Network("c = relu(b)", "n", "return b, y")), ElementsAre(kRegion, kRegion));
   EXPECT_THAT(Ops(Network("s = cumsum(v, 0)  e = linear(x, s)  c = relu(e)", "n", "return b, y")),
               testing::UnorderedElementsAre(kRegion, "cumsum", kRegion));
 }

@@ -257,6 +257,20 @@ def test_a_model_that_has_run_can_be_collected_and_its_inputs_too(weights):
     assert head() is None and weight() is None
 
 
+def test_a_model_that_its_own_class_holds_can_be_collected():
+    class Registered(Heads):
+        pass
+
+    model = Heads()
+    model.out = nn.Sequential(nn.Linear(24, 8), Registered())
+    Registered.owner = graphopt.optimize_module(model, rows())
+    guard = weakref.ref(Registered.owner._graphopt_runner)
+    del model, Registered
+    torch.compiler.reset()
+    gc.collect()
+    assert guard() is None
+
+
 def test_a_relu_under_no_grad_stops_its_products_gradient():
     class Gate(nn.Linear):
         def forward(self, x):

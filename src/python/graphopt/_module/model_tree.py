@@ -95,7 +95,7 @@ class ModelTree:
             taken.difference_update(on_tensors)
         guards.inner -= taken
 
-        rows = [part.row() for part in self._parts.values()]
+        rows = tuple(part.row() for part in self._parts.values())
         read = TreeGuard(rows, [part.position for part in self._placed]).read
         are_alike = TensorGuards(
             *self.parameters, dynamic_dims_sizes=None, dynamic_dims_strides=None
