@@ -7,7 +7,7 @@
 namespace graphopt {
 
 struct TensorView {
-  enum class Element : uint8_t { kFloat32, kBFloat16, kBool };
+  enum class Element : uint8_t { kFloat32, kBFloat16, kBool, kInt32, kInt64 };
 
   void* data = nullptr;
   Element element = Element::kFloat32;

@@ -134,6 +134,8 @@ Outcome Fuse(Rewriter& rewriter, const Plan& plan) {
       {Arg::List(operands), PrintText(plan.outlined.body, History::kOmit), parameters});
   for (size_t i = 0; i < plan.outlined.results.size(); ++i)
     rewriter.ReplaceWithFresh(plan.outlined.results[i], results.items()[i]);
+  // A lookup is never dead code, since it may raise.
+  for (const NodeId id : plan.outlined.replaced) rewriter.Remove(id);
   return Applied("region", fmt::format("{} calls as one, over {} rows",
                                        CountCalls(graph, *plan.candidate), plan.candidate->rows));
 }

@@ -30,6 +30,8 @@ class Outliner {
       if (!IsView(graph_, id)) Copy(id);
     }
     AddOutput();
+    std::ranges::copy_if(nodes_, std::back_inserter(outlined_.replaced),
+                         [&](NodeId id) { return inside_.contains(id); });
     outlined_.body.symbols.emplace(RowSymbol().name, RowSymbol());
     NameNewNodes(outlined_.body);
     return std::move(outlined_);

@@ -7,7 +7,8 @@ namespace graphopt {
 
 struct Outlined {
   Module body;
-  Values operands, results;  // In the outer graph.
+  Values operands, results;      // In the outer graph.
+  std::vector<NodeId> replaced;  // Nothing else reads them.
 };
 
 Outlined Outline(Unit& unit, Regions& regions, const Candidate& candidate);

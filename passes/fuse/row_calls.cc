@@ -15,12 +15,12 @@ constexpr int64_t kMaxRowElements = 1 << 14, kMaxWeightElements = 1 << 17;
 
 void CheckType(const Type& type, bool is_view) {
   if (!tiles::ElementOf(type.dtype) || type.device != "cpu")
-    GiveUp("the runtime takes float32, bfloat16 and bool on a CPU");
+    GiveUp("the runtime takes float32, bfloat16, bool and indices on a CPU");
   const int64_t count = tiles::View::Dense(0, tiles::ExtentsOf(type)).count();
   if (tiles::RowAxis(type) && count > kMaxRowElements)
     GiveUp("a row has over {} elements", kMaxRowElements);
   if (count > kMaxWeightElements && !is_view)
-    GiveUp("a weight of over {} elements stays with BLAS", kMaxWeightElements);
+    GiveUp("a weight of over {} elements stays with PyTorch's kernels", kMaxWeightElements);
 }
 
 // The axis of a reshape's result that has as many elements before it as the operand's rows have.

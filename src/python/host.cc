@@ -22,14 +22,16 @@ struct Exchange {
   int (*describe)(void*, void*);
 };
 
-constexpr int kCpu = 1, kFloat = 2, kBFloat = 4, kBool = 6;
+constexpr int kCpu = 1, kInt = 0, kFloat = 2, kBFloat = 4, kBool = 6;
 
 TensorView::Element ElementOf(const Description& tensor) {
   if (tensor.device_kind != kCpu) throw std::invalid_argument("a region runs on a CPU");
   if (tensor.code == kFloat && tensor.bits == 32) return TensorView::Element::kFloat32;
   if (tensor.code == kBFloat) return TensorView::Element::kBFloat16;
   if (tensor.code == kBool) return TensorView::Element::kBool;
-  throw std::invalid_argument("a region takes float32, bfloat16 and bool");
+  if (tensor.code == kInt && tensor.bits == 32) return TensorView::Element::kInt32;
+  if (tensor.code == kInt && tensor.bits == 64) return TensorView::Element::kInt64;
+  throw std::invalid_argument("a region takes float32, bfloat16, bool, int32 and int64");
 }
 
 }  // namespace

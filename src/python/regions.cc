@@ -113,6 +113,8 @@ void DefineRegions(nb::module_& module) {
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
+    } catch (const BadIndex& error) {
+      PyErr_SetString(PyExc_IndexError, error.what());
     } catch (const Error& error) {
       PyErr_SetString(PyExc_ValueError, error.what());
     }

@@ -7,6 +7,7 @@
 #include "analysis/node_call.h"
 #include "analysis/verify.h"
 #include "formats/text.h"
+#include "ops/rules.h"
 #include "runtime/tile_builder.h"
 #include "runtime/transfer.h"
 
@@ -28,9 +29,12 @@ std::vector<Type> CheckedTypes(const Graph& graph, bool are_results) {
   }
   std::optional<Size> rows;
   for (const Type& type : types) {
-    if (!type.is_tensor() || !ElementOf(type.dtype) || type.device != "cpu")
-      GiveUp("a region takes and returns float32, bfloat16 and bool on a CPU, not {}",
-             ToString(type));
+    if (!type.is_tensor() || !ElementOf(type.dtype) || type.device != "cpu" ||
+        (are_results && CategoryOf(type.dtype) == Category::kInteger))
+      GiveUp(
+          "a region takes indices, and takes and returns float32, bfloat16 and bool on a CPU, not "
+          "{}",
+          ToString(type));
     const std::optional<int> axis = RowAxis(type);
     if (axis && !rows) rows = type.shape[*axis];
     if (axis ? type.shape[*axis] != *rows : are_results)
@@ -136,6 +140,8 @@ Flags SlotsOf(const Schedule& schedule, Slot::Role role, size_t count) {
 std::optional<Element> ElementOf(DType dtype) {
   if (dtype == DType::kFloat32) return Element::kFloat32;
   if (dtype == DType::kBFloat16) return Element::kBFloat16;
+  if (dtype == DType::kInt32) return Element::kInt32;
+  if (dtype == DType::kInt64) return Element::kInt64;
   return dtype == DType::kBool ? std::optional(Element::kBool) : std::nullopt;
 }
 

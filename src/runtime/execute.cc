@@ -1,6 +1,7 @@
 #include "runtime/execute.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <memory>
 
@@ -95,7 +96,8 @@ class Execution {
     }
   }
 
-  void WriteWeightGradients() {
+  void Finish() {
+    if (has_bad_index_) throw BadIndex();
     float* sums = BasesOf(0)[kSums];
     for (int part = 1; part < parts_; ++part)
       AddTo(sums, 1, BasesOf(part)[kSums], 1, schedule_.sums_floats);
@@ -122,7 +124,7 @@ class Execution {
         .get();
   }
 
-  void Run(const Instruction& instruction, float* const* bases, int64_t first, int64_t rows) const {
+  void Run(const Instruction& instruction, float* const* bases, int64_t first, int64_t rows) {
     Pointers start;
 #pragma GCC unroll 5
     for (size_t k = 0; k < start.size(); ++k)
@@ -131,9 +133,12 @@ class Execution {
     Kernel kernel = nullptr;
     switch (instruction.kind) {
       case Step::Kind::kLoad:
-        return transfers_[instruction.transfer].Load(kernels_, first, rows, start[kOut]);
+        return transfers_[instruction.index].Load(kernels_, first, rows, start[kOut]);
       case Step::Kind::kStore:
-        return transfers_[instruction.transfer].Store(kernels_, first, rows, start[kOut]);
+        return transfers_[instruction.index].Store(kernels_, first, rows, start[kOut]);
+      case Step::Kind::kLookUp:
+      case Step::Kind::kAddToTable:
+        return UseTable(instruction, start, rows);
       case Step::Kind::kMap:
         kernel = kernels_.maps[static_cast<size_t>(loops.function)];
         break;
@@ -149,6 +154,14 @@ class Execution {
     if (instruction.outer_loops.empty()) return kernel(loops, start, rows);
     ForEachIteration(instruction.outer_loops, start,
                      [&](const Pointers& at) { kernel(loops, at, rows); });
+  }
+
+  void UseTable(const Instruction& instruction, const Pointers& start, int64_t rows) {
+    const auto use = instruction.kind == Step::Kind::kLookUp ? LookUp : AddToTable;
+    ForEachIteration(instruction.outer_loops, start, [&](const Pointers& at) {
+      if (!use(schedule_.tables[instruction.index], instruction.kernel_loops, at, rows))
+        has_bad_index_ = true;
+    });
   }
 
   void Add(const Flush& flush, const Pointers& start) {
@@ -182,6 +195,7 @@ class Execution {
   int64_t bases_per_part_;
   std::vector<float*> bases_;
 
+  std::atomic<bool> has_bad_index_ = false;
   std::vector<float> turned_;
   std::vector<Transfer> transfers_;
   std::vector<std::unique_ptr<float[]>> copies_;
@@ -203,7 +217,7 @@ void Executor::Run(const Schedule& schedule, const Tensors& tensors, int64_t row
   } else {
     pool.run(parts, [&](int part) { execution.RunPart(part, rows); });
   }
-  execution.WriteWeightGradients();
+  execution.Finish();
 }
 
 }  // namespace graphopt::tiles

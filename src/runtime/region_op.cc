@@ -24,7 +24,8 @@ void AddRegionOp(OpTable& table) {
           "Tensor[]")
       .TrainedAs(Inline)
       .Strides(StrideUse::kIgnored)
-      .WithOverhead(4);
+      .WithOverhead(4)
+      .Is(Trait::kChecksData);
 }
 
 }  // namespace graphopt::tiles

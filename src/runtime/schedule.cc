@@ -14,12 +14,13 @@ namespace {
 using Kind = Step::Kind;
 
 // In flops of a matmul, fitted with AVX2. An exponential takes longer, but so does a stock one.
-constexpr double kFlopsOfCall = 20, kFlopsOfMove = 6, kFlopsOfMap = 3;
+constexpr double kFlopsOfCall = 20, kFlopsOfMove = 6, kFlopsOfMap = 3, kFlopsOfLookup = 50;
 
 // Of an element of a thin outer product, against one of a matmul.
 constexpr int64_t kCostOfSummingRows = 2;
 
 double FlopsOfElement(Kind kind) {
+  if (kind == Kind::kLookUp || kind == Kind::kAddToTable) return kFlopsOfLookup;
   return kind == Kind::kMatmul || kind == Kind::kOuterProduct ? 2 : kFlopsOfMap;
 }
 
@@ -156,6 +157,17 @@ class Scheduler {
     schedule_.flushes.push_back(std::move(flush));
   }
 
+  // Any row of a table may get a gradient, so its sums are laid out as it is.
+  void RedirectTable(const Step& step, Instruction& instruction) {
+    const Address gradient = instruction.addresses[kOut];
+    const auto [sums, is_new] = table_sums_.try_emplace(step.out.buffer, schedule_.sums_floats);
+    instruction.addresses[kOut] = {kSums, Narrow(sums->second + gradient.offset)};
+    if (!is_new) return;
+    const int64_t count = steps_.buffers[step.out.buffer].count;
+    schedule_.flushes.push_back({gradient.base - kFirstWeight, 0, sums->second, {{count, {1, 1}}}});
+    schedule_.sums_floats += WholeChunks(count);
+  }
+
   // The operand that fills the lanes is padded and transposed, so that must pay.
   bool OrderOuterProduct(Instruction& instruction, LoopNest& all) {
     LoopNest loops = all;
@@ -184,6 +196,12 @@ class Scheduler {
     if (step.kind == Kind::kMatmul) {
       const Loop inner = TakeLongest(loops, kOut), outer = TakeLongest(loops, kB);
       loops.insert(loops.end(), {outer, inner});
+    } else if (step.kind == Kind::kLookUp || step.kind == Kind::kAddToTable) {
+      const Loop columns = TakeLongest(loops, kB);
+      loops.push_back(columns);
+      instruction.index = static_cast<int>(schedule_.tables.size());
+      schedule_.tables.push_back(step.table);
+      if (step.kind == Kind::kAddToTable) RedirectTable(step, instruction);
     } else if (step.kind == Kind::kSumRows) {
       if (step.function == Function::kMul && OrderOuterProduct(instruction, loops)) {
         instruction.kind = Kind::kOuterProduct;
@@ -202,7 +220,7 @@ class Scheduler {
     if (step.kind == Kind::kLoad || step.kind == Kind::kStore) {
       schedule_.flops_per_row += static_cast<double>(step.out.count()) * kFlopsOfMove;
       instruction.addresses[0] = AddressOf(step.kind == Kind::kLoad ? step.out : step.in[0]);
-      instruction.transfer = static_cast<int>(schedule_.transfers.size());
+      instruction.index = static_cast<int>(schedule_.transfers.size());
       schedule_.transfers.push_back(step.slot);
       return instruction;
     }
@@ -232,6 +250,7 @@ class Scheduler {
   Schedule& schedule_;
   std::vector<Address> places_;  // By buffer, like the next.
   std::vector<const Step*> last_uses_;
+  absl::flat_hash_map<int, int64_t> table_sums_;             // By the gradient's buffer.
   absl::flat_hash_map<int64_t, std::vector<int64_t>> free_;  // By the count of elements.
 };
 

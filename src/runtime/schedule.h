@@ -23,7 +23,7 @@ struct Instruction {
     int32_t base = kNowhere, offset = 0;
   };
   Step::Kind kind;
-  int32_t transfer = 0;  // For a load or a store.
+  int32_t index = 0;  // Of its transfer, or of its table.
   std::array<Address, kPlaces> addresses;
   Loops kernel_loops;
   LoopNest outer_loops;
@@ -42,6 +42,7 @@ struct Schedule {
 
   std::vector<Instruction> instructions;
   std::vector<Flush> flushes;
+  std::vector<Table> tables;
   std::vector<float> constants;
   std::vector<Slot> weights, weight_gradients, transfers;
   int64_t scratch_floats = 0, sums_floats = 0, stash_floats = 0;  // The last are of one tile.

@@ -134,8 +134,9 @@ void RemoveDeadSteps(Steps& steps) {
   std::vector<bool> is_needed(steps.buffers.size());
   std::vector<Step> live;
   for (Step& step : std::views::reverse(steps.list)) {
-    if (!steps.IsShared(step.out) && !steps.IsStashed(step.out) && !is_needed[step.out.buffer])
-      continue;
+    const bool shows =
+        steps.IsShared(step.out) || steps.IsStashed(step.out) || step.kind == Kind::kLookUp;
+    if (!shows && !is_needed[step.out.buffer]) continue;
     for (const View& view : step.in) is_needed[view.buffer] = true;
     live.push_back(std::move(step));
   }

@@ -4,7 +4,7 @@
 
 namespace graphopt::tiles {
 
-// Drops the steps whose results nothing stores or stashes.
+// Drops the steps whose results nothing stores or stashes. Lookups stay, since they may fail.
 void RemoveDeadSteps(Steps& steps);
 
 // That, and then it makes matmuls of sums of products, moves the map after a matmul into it, and

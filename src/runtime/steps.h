@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/tiles/kernels.h"
+#include "runtime/lookups.h"
 #include "runtime/view.h"
 
 namespace graphopt::tiles {
@@ -36,7 +37,16 @@ struct Buffer {
 // All its views have the same extents.
 struct Step {
   // The scheduler makes outer products, of the sums of rows that it pays for.
-  enum class Kind : uint8_t { kLoad, kStore, kMap, kMatmul, kSumRows, kOuterProduct };
+  enum class Kind : uint8_t {
+    kLoad,
+    kStore,
+    kMap,
+    kMatmul,
+    kSumRows,
+    kOuterProduct,
+    kLookUp,
+    kAddToTable
+  };
   Kind kind;
   View out;
   absl::InlinedVector<View, 3> in;  // As its kernel takes them.
@@ -44,6 +54,7 @@ struct Step {
   bool adds = false;
   bool may_be_elided = false;  // A copy whose source could as well be made in its place.
   Slot slot;
+  Table table;
 
   // Whether it is a plain map of that function, which neither adds nor sums.
   bool Maps(Function wanted) const {
@@ -74,6 +85,12 @@ class Steps {
   void Place(const View& out, const View& source);
   void Sum(const Destination& out, const View& terms);
   void SumProducts(const Destination& out, View a, View b, const View& bias = Zero());
+
+  // A table's view is that of its first row.
+  void UseTable(Step::Kind kind, const Table& table, const View& out, const View& in,
+                const View& indices) {
+    Append({.kind = kind, .out = out, .in = {in, indices}, .table = table});
+  }
 
   bool IsShared(const View& view) const { return buffers[view.buffer].kind != Buffer::Kind::kTile; }
   bool IsStashed(const View& view) const { return buffers[view.buffer].stashed_at.has_value(); }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <ranges>
 
+#include "ops/rules.h"
 #include "runtime/lowerings/lowering.h"
 
 namespace graphopt::tiles {
@@ -12,6 +13,16 @@ namespace {
 
 Slot SlotOf(Slot::Role role, int index, const Type& type) {
   return {role, index, RowAxis(type).value_or(-1)};
+}
+
+// As floats, large ones are only near their values. Those that a derivative counts are small.
+void CheckHasNoIntegers(const Invocation& call) {
+  for (const Arg& arg : call.args()) {
+    arg.ForEachRef([&](Ref ref) {
+      if (CategoryOf(call.scope().type(ref).dtype) == Category::kInteger)
+        GiveUp("the runtime takes integers only as indices");
+    });
+  }
 }
 
 }  // namespace
@@ -46,6 +57,7 @@ Arg TileBuilder::Emit(const Op& op, Args args) {
   const Results types = Infer(call);
   if (lowering == nullptr) return op.expansion()(*this, call);
   if (lowering->expansion) return lowering->expansion(*this, call);
+  if (!is_in_backward_ && !IsView(op) && !op.is(Trait::kGathers)) CheckHasNoIntegers(call);
 
   const Views views = lowering->emit(Site(call, *this, types));
   Args results;

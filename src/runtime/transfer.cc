@@ -31,6 +31,8 @@ template <class Work>
 void WithElements(const TensorView& tensor, const Work& work) {
   if (tensor.element == Element::kFloat32) return work(static_cast<float*>(tensor.data));
   if (tensor.element == Element::kBool) return work(static_cast<Bool*>(tensor.data));
+  if (tensor.element == Element::kInt32) return work(static_cast<int32_t*>(tensor.data));
+  if (tensor.element == Element::kInt64) return work(static_cast<int64_t*>(tensor.data));
   work(static_cast<BFloat16*>(tensor.data));
 }
 

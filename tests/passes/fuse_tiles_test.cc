@@ -63,6 +63,18 @@ TEST_F(FuseTilesTest, EndsAtAWrite) {
               testing::IsSupersetOf({"linear", "zero_", kRegion}));
 }
 
+TEST_F(FuseTilesTest, TakesLookupsUnlessTheirGradientIsSparse) {
+  const auto lookups = [](std::string_view last) {
+    return fmt::format(R"(graph(ids: i64[n, 2], t: f32[5, 4] grad @parameter,
+      u: f32[7, 4] grad @parameter) {{
+      i, j = unbind(ids, 1)  a = embedding(t, i, 1)  b = embedding(u, j{})  c = mul(a, b)
+      y = tanh(c)  return y }})",
+                       last);
+  };
+  ExpectOps(lookups(""), {kRegion});
+  EXPECT_THAT(Ops(lookups(", -1, False, True")), testing::IsSupersetOf({"embedding", kRegion}));
+}
+
 TEST_F(FuseTilesTest, AViewThatIsReadOutsideStaysAView) {
   EXPECT_THAT(Ops(Network("c = permute(b, [0, 1])", "n", "z = slice(y, 1, 0, 2)  return y, z")),
               testing::Contains("slice.Tensor"));

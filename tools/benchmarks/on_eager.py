@@ -40,10 +40,11 @@ SUITES: dict[str, dict[str, Build]] = {
 
 def speed_up(build: Build, trains: bool, seconds: float) -> float:
     model, inputs = build()
+    is_dense = not any(getattr(each, "sparse", False) for each in model.modules())  # For Adam.
     with torch.set_grad_enabled(trains):
         ours = graphopt.optimize_module(model.train(trains), inputs)
         steps = [
-            training_step(each, model, inputs, updates=True)
+            training_step(each, model, inputs, updates=is_dense)
             if trains
             else functools.partial(each, *inputs)
             for each in (model, ours)

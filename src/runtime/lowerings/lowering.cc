@@ -19,6 +19,7 @@ const Lowering* FindLowering(const Op& op) {
     AddLayoutLowerings(*lowerings);
     AddReductionLowerings(*lowerings);
     AddMatmulLowerings(*lowerings);
+    AddEmbeddingLowerings(*lowerings);
     AddCompositeLowerings(*lowerings);
     return lowerings;
   }();

@@ -64,6 +64,7 @@ void AddPointwiseLowerings(Lowerings& lowerings);
 void AddLayoutLowerings(Lowerings& lowerings);
 void AddReductionLowerings(Lowerings& lowerings);
 void AddMatmulLowerings(Lowerings& lowerings);
+void AddEmbeddingLowerings(Lowerings& lowerings);
 void AddCompositeLowerings(Lowerings& lowerings);
 
 // Null if it has none. Its entry may still expand to ops that have.

@@ -76,9 +76,9 @@ Tile Compared(const Site& s, const char* name) {
 Tile Self(const Site& s) { return Compared(s, "self"); }
 Tile Rival(const Site& s) { return Compared(s, "other"); }
 
-class Table {
+class Formulas {
  public:
-  explicit Table(Lowerings& lowerings) : lowerings_(lowerings) {}
+  explicit Formulas(Lowerings& lowerings) : lowerings_(lowerings) {}
 
   // For arithmetic, which means something else on truth values and integers.
   void Add(std::string_view name, const Formula& formula) {
@@ -103,88 +103,90 @@ class Table {
   Lowerings& lowerings_;
 };
 
-void AddArithmetic(Table& table) {
-  table.Add("add.Tensor", [](const Site& s) { return s("self") + Scaled(s, "other", "alpha"); });
-  table.Add("sub.Tensor", [](const Site& s) { return s("self") - Scaled(s, "other", "alpha"); });
-  table.Add("mul.Tensor", kMul);
-  table.Add("div.Tensor", kDiv);
-  table.Add("maximum", kMax);
-  table.Add("minimum", kMin);
-  table.Add("addcmul", [](const Site& s) {
+void AddArithmetic(Formulas& formulas) {
+  formulas.Add("add.Tensor", [](const Site& s) { return s("self") + Scaled(s, "other", "alpha"); });
+  formulas.Add("sub.Tensor", [](const Site& s) { return s("self") - Scaled(s, "other", "alpha"); });
+  formulas.Add("mul.Tensor", kMul);
+  formulas.Add("div.Tensor", kDiv);
+  formulas.Add("maximum", kMax);
+  formulas.Add("minimum", kMin);
+  formulas.Add("addcmul", [](const Site& s) {
     return MulAdd(Scaled(s, "tensor1", "value"), s("tensor2"), s("self"));
   });
-  table.Add("pow.Tensor_Scalar", Power);
-  table.Add("neg", [](const Site& s) { return s("self") * -1; });
-  table.Add("abs", kAbs);
-  table.Add("sgn", [](const Site& s) { return (0 < s("self")) - (s("self") < 0); });
-  table.Add("reciprocal", [](const Site& s) { return 1 / s("self"); });
-  table.Add("sqrt", kSqrt);
-  table.Add("rsqrt", kRsqrt);
-  table.Add("exp", kExp);
-  table.Add("expm1", kExpm1);
-  table.Add("log", kLog);
-  table.Add("log1p", kLog1p);
+  formulas.Add("pow.Tensor_Scalar", Power);
+  formulas.Add("neg", [](const Site& s) { return s("self") * -1; });
+  formulas.Add("abs", kAbs);
+  formulas.Add("sgn", [](const Site& s) { return (0 < s("self")) - (s("self") < 0); });
+  formulas.Add("reciprocal", [](const Site& s) { return 1 / s("self"); });
+  formulas.Add("sqrt", kSqrt);
+  formulas.Add("rsqrt", kRsqrt);
+  formulas.Add("exp", kExp);
+  formulas.Add("expm1", kExpm1);
+  formulas.Add("log", kLog);
+  formulas.Add("log1p", kLog1p);
   for (const char* name : {"clamp", "clamp_min", "clamp_max"}) {
-    table.Add(name, [](const Site& s) {
+    formulas.Add(name, [](const Site& s) {
       const Tile raised = s.has("min") ? Apply(kMax, {s("self"), s("min")}) : s("self");
       return s.has("max") ? Apply(kMin, {raised, s("max")}) : raised;
     });
   }
 }
 
-void AddActivations(Table& table) {
-  table.Add("relu", kRelu);
-  table.Add("tanh", kTanh);
-  table.Add("sigmoid", kSigmoid);
-  table.Add("silu", [](const Site& s) { return s("self") * Sigmoid(s("self")); });
-  table.Add("gelu", [](const Site& s) { return s("self") * GeluGate(s); });
-  table.Add("mish", [](const Site& s) { return s("self") * Tanh(Softplus(s("self"))); });
-  table.Add("hardtanh", [](const Site& s) { return Clamp(s("self"), s("min_val"), s("max_val")); });
-  table.Add("hardsigmoid", [](const Site& s) { return Clamp(s("self") + 3, 0, 6) / 6; });
-  table.Add("hardswish", [](const Site& s) { return s("self") * Clamp(s("self") + 3, 0, 6) / 6; });
-  table.Add("leaky_relu", [](const Site& s) {
+void AddActivations(Formulas& formulas) {
+  formulas.Add("relu", kRelu);
+  formulas.Add("tanh", kTanh);
+  formulas.Add("sigmoid", kSigmoid);
+  formulas.Add("silu", [](const Site& s) { return s("self") * Sigmoid(s("self")); });
+  formulas.Add("gelu", [](const Site& s) { return s("self") * GeluGate(s); });
+  formulas.Add("mish", [](const Site& s) { return s("self") * Tanh(Softplus(s("self"))); });
+  formulas.Add("hardtanh",
+               [](const Site& s) { return Clamp(s("self"), s("min_val"), s("max_val")); });
+  formulas.Add("hardsigmoid", [](const Site& s) { return Clamp(s("self") + 3, 0, 6) / 6; });
+  formulas.Add("hardswish",
+               [](const Site& s) { return s("self") * Clamp(s("self") + 3, 0, 6) / 6; });
+  formulas.Add("leaky_relu", [](const Site& s) {
     return Select(0 < s("self"), s("self"), s("self") * s("negative_slope"));
   });
-  table.Add("elu", [](const Site& s) {
+  formulas.Add("elu", [](const Site& s) {
     const Tile below =
         Apply(kExpm1, {Scaled(s, "self", "input_scale")}) * (s.number("alpha") * s.number("scale"));
     return Select(0 < s("self"), Scaled(s, "self", "scale"), below);
   });
-  table.Add("softplus", [](const Site& s) {
+  formulas.Add("softplus", [](const Site& s) {
     const Tile x = Scaled(s, "self", "beta");
     return Select(s("threshold") < x, s("self"), Softplus(x) / s("beta"));
   });
 }
 
-void AddGradients(Table& table) {
-  table.Add("threshold_backward", [](const Site& s) {
+void AddGradients(Formulas& formulas) {
+  formulas.Add("threshold_backward", [](const Site& s) {
     return Apply(kZeroIfAtMost, {s("grad_output"), s("self"), s("threshold")});
   });
-  table.Add("sigmoid_backward",
-            [](const Site& s) { return s("grad_output") * (1 - s("output")) * s("output"); });
-  table.Add("tanh_backward",
-            [](const Site& s) { return s("grad_output") * (1 - s("output") * s("output")); });
-  table.Add("silu_backward", [](const Site& s) {
+  formulas.Add("sigmoid_backward",
+               [](const Site& s) { return s("grad_output") * (1 - s("output")) * s("output"); });
+  formulas.Add("tanh_backward",
+               [](const Site& s) { return s("grad_output") * (1 - s("output") * s("output")); });
+  formulas.Add("silu_backward", [](const Site& s) {
     const Tile gate = Sigmoid(s("self"));
     return s("grad_output") * gate * MulAdd(s("self"), 1 - gate, 1);
   });
-  table.Add("gelu_backward", GeluBackward);
-  table.Add("elu_backward", EluBackward);
-  table.Add("leaky_relu_backward", [](const Site& s) {
+  formulas.Add("gelu_backward", GeluBackward);
+  formulas.Add("elu_backward", EluBackward);
+  formulas.Add("leaky_relu_backward", [](const Site& s) {
     return s("grad_output") * Select(0 < s("self"), 1, s("negative_slope"));
   });
-  table.Add("hardtanh_backward", [](const Site& s) {
+  formulas.Add("hardtanh_backward", [](const Site& s) {
     return Select((s("min_val") < s("self")) * (s("self") < s("max_val")), s("grad_output"), 0);
   });
-  table.Add("softplus_backward", [](const Site& s) {
+  formulas.Add("softplus_backward", [](const Site& s) {
     const Tile x = Scaled(s, "self", "beta");
     return s("grad_output") * Select(s("threshold") < x, 1, Sigmoid(x));
   });
 }
 
-void AddLogic(Table& table) {
+void AddLogic(Formulas& formulas) {
   const auto add = [&](std::initializer_list<std::string_view> names, const Formula& formula) {
-    for (const std::string_view name : names) table.AddForAnyDType(name, formula);
+    for (const std::string_view name : names) formulas.AddForAnyDType(name, formula);
   };
   add({"lt.Tensor", "lt.Scalar"}, [](const Site& s) { return Self(s) < Rival(s); });
   add({"le.Tensor", "le.Scalar"}, [](const Site& s) { return Self(s) <= Rival(s); });
@@ -197,9 +199,9 @@ void AddLogic(Table& table) {
   add({"logical_and"}, [](const Site& s) { return Not(Select(s("self"), s("other"), 0)) < 1; });
   add({"logical_or"}, [](const Site& s) { return Not(Select(s("self"), 1, s("other"))) < 1; });
   for (const char* name : {"where.self", "where.ScalarOther", "where.ScalarSelf", "where.Scalar"})
-    table.Add(name, [](const Site& s) { return Select(s("condition"), s("self"), s("other")); });
-  table.Add("masked_fill.Scalar",
-            [](const Site& s) { return Select(s("mask"), s("value"), s("self")); });
+    formulas.Add(name, [](const Site& s) { return Select(s("condition"), s("self"), s("other")); });
+  formulas.Add("masked_fill.Scalar",
+               [](const Site& s) { return Select(s("mask"), s("value"), s("self")); });
   add({"_to_copy"}, [](const Site& s) {
     if (CategoryOf(s.results[0].dtype) == Category::kInteger) GiveUp("its result is an integer");
     return IsFloat(s.results[0].dtype) ? Apply(kCopy, {s("self")}) : Not(Not(s("self")));
@@ -209,11 +211,11 @@ void AddLogic(Table& table) {
 }  // namespace
 
 void AddPointwiseLowerings(Lowerings& lowerings) {
-  Table table(lowerings);
-  AddArithmetic(table);
-  AddActivations(table);
-  AddGradients(table);
-  AddLogic(table);
+  Formulas formulas(lowerings);
+  AddArithmetic(formulas);
+  AddActivations(formulas);
+  AddGradients(formulas);
+  AddLogic(formulas);
 }
 
 }  // namespace graphopt::tiles
