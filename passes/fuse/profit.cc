@@ -23,7 +23,7 @@ constexpr double kMinSecondsPerThread = 10e-6;
 // A region hides its calls from the other passes, so it must win clearly.
 constexpr double kMargin = 1.08;
 
-double WorkSeconds(const Graph& graph, NodeId id, const Cost& cost) {
+double WorkSeconds(const Target& target, const Graph& graph, NodeId id, const Cost& cost) {
   const MatmulForm* form = MatmulFormOf(graph, id);
   if (form == nullptr) return cost.work_seconds;
   const NodeCall call(graph, id);
@@ -32,8 +32,13 @@ double WorkSeconds(const Graph& graph, NodeId id, const Cost& cost) {
   // The backend counts a bias as a second large gradient.
   const bool is_first_layer =
       call.has("bias") && call.mode().grad && right.requires_grad && !left.requires_grad;
-  return cost.work_seconds * (is_first_layer ? 2.0 / 3 : 1) /
-         (std::ranges::all_of(right.shape, is_wide) ? kGainWithoutPacking : 1);
+  // BLAS and the bias each start a loop for every row of a narrow result.
+  const Type& result = graph.type(graph.result(id));
+  const double columns = result.rank() > 1 ? result.shape.back().Estimate() : 1;
+  const bool is_narrow = columns > 1 && columns < static_cast<double>(target.narrow_columns);
+  return (is_narrow ? 2 * target.row_seconds * result.numel().Estimate() / columns : 0) +
+         cost.work_seconds * (is_first_layer ? 2.0 / 3 : 1) /
+             (std::ranges::all_of(right.shape, is_wide) ? kGainWithoutPacking : 1);
 }
 
 // Siblings share their overhead, as they would in a batch.
@@ -53,7 +58,7 @@ Cost PriceBatched(const Backend& backend, int threads, Unit& unit, const Candida
                             .insert({graph[id].call, &graph.type(result), depth,
                                      unit.facts.gradient_paths()[result]})
                             .second;
-    const double work = WorkSeconds(graph, id, cost);
+    const double work = WorkSeconds(backend.target, graph, id, cost);
     total.seconds += work / std::clamp<double>(work / kMinSecondsPerThread, 1, threads);
     // Each further sibling has its operands stacked, and their gradients taken apart.
     const double items = graph.type(result).requires_grad && graph[id].mode.grad ? 10 : 2;

@@ -69,6 +69,27 @@ TEST_F(RegionTest, SeveralThreadsMayCallOneRegion) {
   EXPECT_THAT(found, testing::Each(Step({})));
 }
 
+TEST_F(RegionTest, LooksUpRowsAndRefusesAnIndexOutOfRange) {
+  const Region lookup =
+      Region::Compile("graph(t: f32[3, 2], i: i64[n]) { y = embedding(t, i)  return y }").value();
+  std::array<float, 6> table = {0, 1, 2, 3, 4, 5}, found = {}, gradient = {};
+  std::array<int64_t, 3> indices = {2, 0, 2};
+  const std::array<int64_t, 2> shape = {3, 2}, strides = {2, 1};
+  const auto matrix = [&](std::array<float, 6>& floats) {
+    return TensorView{floats.data(), TensorView::Element::kFloat32, 2, shape.data(),
+                      strides.data()};
+  };
+  const std::array in = {matrix(table), TensorView{indices.data(), TensorView::Element::kInt64, 1,
+                                                   shape.data(), &strides[1]}};
+  ASSERT_TRUE(lookup.Forward(in, {matrix(found)}).ok());
+  EXPECT_THAT(found, testing::ElementsAre(4, 5, 0, 1, 4, 5));
+  ASSERT_TRUE(lookup.Backward(in, {matrix(table)}, {matrix(gradient), {}}).ok());
+  EXPECT_THAT(gradient, testing::ElementsAre(2, 3, 0, 0, 4, 6));
+  indices[1] = 3;
+  EXPECT_THAT(std::string(lookup.Forward(in, {matrix(found)}).message()),
+              HasSubstr("out of range"));
+}
+
 TEST_F(RegionTest, RefusesTensorsThatDoNotFit) {
   std::vector<Floats> results = {{{kManyRows - 1, 2}, rng}};
   const auto error = [&] {
