@@ -112,6 +112,7 @@ CHANGES = {
     "tensor": lambda m: setattr(m, "tensor", torch.zeros(8)),
     "more layers": lambda m: m.layers.append(nn.Linear(8, 8)),
     "order of layers": lambda m: m.tail._modules.update({"0": m.tail._modules.pop("0")}),
+    "shadowed parameter": lambda m: vars(m.layers[1]).update(bias=torch.ones(8)),
     "no bias": lambda m: setattr(m.layers[1], "bias", None),
     "tied weights": lambda m: setattr(m.layers[1], "weight", m.layers[0].weight),
     "hook": lambda m: m.layers[1].register_forward_hook(lambda *call: call[2] * 2),
@@ -132,6 +133,17 @@ def test_a_change_in_python_is_noticed(change, weights):
     ours = graphopt.optimize_module(model, x, weights=weights, options={"strict": True})
     before = ours(x)
     CHANGES[change](model)
+    assert not torch.allclose(model(x), before)
+    assert_close(ours(x), model(x))
+
+
+def test_a_layer_that_is_moved_to_the_end_is_noticed():
+    model, x = nn.Sequential(*(nn.Linear(8, 8) for _ in range(3))), rows()
+    del model[2]  # That puts the others in an OrderedDict.
+    ours = graphopt.optimize_module(model, x, options={"strict": True})
+    before = ours(x)
+    assert ours.summary().count("with gradients") == 1
+    model._modules.move_to_end("0")
     assert not torch.allclose(model(x), before)
     assert_close(ours(x), model(x))
 

@@ -1,5 +1,6 @@
 """Traces one call with Dynamo, which also supplies the guards and the code around the graph."""
 
+import collections
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,7 @@ from graphopt._torch import (
     dynamo_config,
     dynamo_timed,
     get_metrics_context,
+    sources,
     tree_leaves,
 )
 
@@ -90,6 +92,8 @@ class Capture:
         output = self._output.graph_capture_output
         output.output_graph.guards.inner -= set(filter(_is_redundant, output.output_graph.guards))
         read_model = self.tree.take_guards(output.output_graph)
+        for source in output.output_graph.guard_on_key_order:
+            output.output_graph.guards.inner.add(source.make_guard(_keep_order))
         with dynamo_config.patch(_SETTINGS), get_metrics_context(), dynamo_timed("guards"):
             guards = _Guards(output.output_graph)
         # Dynamo would take the two for separate objects, and miss a write to the one in the other.
@@ -132,6 +136,16 @@ def _is_redundant(guard: Any) -> bool:
     """A hook that takes keywords is among the other hooks too."""
     is_on_hooks = guard.create_fn is GuardBuilder.EMPTY_NN_MODULE_HOOKS_DICT
     return is_on_hooks and guard.name.endswith("_with_kwargs")
+
+
+def _keep_order(builder: Any, guard: Any) -> None:
+    """Dynamo checks the order in which keys were added, and so misses `move_to_end`."""
+    if isinstance(value := builder.get(guard), collections.OrderedDict) and len(value) > 1:
+        # The dict itself takes no guard of ours, so its method does.
+        method, order = sources.AttrSource(guard.originating_source, "keys"), list(value.keys())
+        builder.get_guard_manager_from_source(method).add_lambda_guard(
+            lambda keys: list(keys()) == order, [f"order of {guard.name}"], None
+        )
 
 
 def tensors_of(call: Call) -> list[Tensor]:

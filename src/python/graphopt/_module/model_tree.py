@@ -23,6 +23,7 @@ Parameters = tuple[Parameter, ...]
 _SCALARS = (type(None), bool, int, float, str)
 _DICTS = (dict, collections.OrderedDict)
 _SEQUENCES = (list, tuple)
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
 _ATTRIBUTES = (sources.AttrSource, sources.UnspecializedParamBufferSource)
 
 
@@ -89,6 +90,7 @@ class ModelTree:
         for source in output_graph.guard_on_key_order:
             if (part := self._find(source)) and type(part.value) is dict:
                 self._fix_keys(part)
+        self._forbid_shadows()
         # Each side checks that its own tensors differ, so a parameter must not be on both.
         on_tensors = [guard for guard in guards if guard.create_fn_name() == "TENSOR_MATCH"]
         if any(map(_may_be_on_a_parameter, set(on_tensors) - taken)):
@@ -127,6 +129,16 @@ class ModelTree:
             case _:
                 return False
         return True
+
+    def _forbid_shadows(self) -> None:
+        """An own attribute would hide what is registered. Older releases of Dynamo miss that."""
+        parts = list(self._parts.values())
+        for part in parts:
+            registry = parts[part.parent]
+            own = parts[registry.parent]
+            is_registered = own.access is Access.VARS and registry.key in _REGISTRIES
+            if is_registered and part.key not in own.value:
+                self._add(own, Access.NO_KEY, part.key, None)
 
     def _fix_keys(self, part: _Part) -> bool:
         if not all(type(key) in _SCALARS for key in part.value):
