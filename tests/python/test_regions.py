@@ -57,6 +57,16 @@ def test_a_whole_model_is_one_region(name, weights):
     assert not ops_of(ours, *inputs).keys() & {"addmm", "mm", "bmm", "stack", "cat"}
 
 
+def test_a_write_to_one_weights_gradient_is_none_to_another():
+    def run(model, x):
+        model(x).sum().backward()
+        saliency = (model[0].weight.grad * model[0].weight).sum()
+        model[2].weight.grad.mul_(2)
+        return torch.autograd.grad(saliency, model[0].weight), gradients(model)
+
+    assert_close(*both(run, nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8))))
+
+
 def test_a_module_calls_its_regions_without_the_dispatcher():
     ours = fused(network(), x := torch.randn(5, 8))
     with torch.profiler.profile() as profile:

@@ -137,7 +137,8 @@ class Adjoint:
         self._reached = list(itertools.compress(region.operands, self.is_reached))
         places = collections.defaultdict(list)
         for i, signature in enumerate(self._reached):
-            places[signature, i if signature.row_axis is not None else None].append(i)
+            is_weight = signature.row_axis is None and signature.sizes and all(signature.sizes)
+            places[signature, None if is_weight else i].append(i)
         self._groups = [(signature, len(each)) for (signature, _), each in places.items()]
         order = list(itertools.chain(*places.values()))
         self._order = sorted(range(len(order)), key=order.__getitem__)
@@ -150,12 +151,13 @@ class Adjoint:
         return [like.new_empty(each.shape(rows), dtype=each.dtype) for each in self._reached]
 
     def allocate(self, like: Tensor, rows: int) -> list[Tensor]:
-        """Sooner than that, since weights of one shape get the slices of a stack."""
+        """Sooner than that, since weights of one shape get the parts of one tensor."""
         found: list[Tensor] = []
         for each, count in self._groups:
-            shape = each.shape(rows) if count == 1 else (count, *each.sizes)
+            shape = each.shape(rows) if count == 1 else (count * each.sizes[0], *each.sizes[1:])
             whole = like.new_empty(shape, dtype=each.dtype)
-            found += (whole,) if count == 1 else whole.unbind()
+            # Unlike views, these parts do not count a write to one as a write to all.
+            found += (whole,) if count == 1 else whole.unsafe_chunk(count)
         return list(map(found.__getitem__, self._order))
 
     def run(
