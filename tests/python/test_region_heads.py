@@ -33,7 +33,9 @@ def both(run, model=None, weights="keep"):
 
 
 def count_nodes(model):
-    return len({result.grad_fn for result in model(torch.randn(5, 8))})
+    with torch.profiler.profile() as profile:
+        model(torch.randn(5, 8))
+    return sum(event.name == "Region" for event in profile.events())
 
 
 @pytest.mark.smoke
@@ -107,6 +109,41 @@ def test_a_hook_on_a_head_that_is_left_out_is_not_called():
     both(run)
 
 
+def test_nor_is_one_that_runs_after_accumulation():
+    def run(model, x):
+        seen = []
+        with model.heads[1][0][0].weight.register_post_accumulate_grad_hook(seen.append):
+            model(x)[0].sum().backward()
+        return len(seen)
+
+    both(run)
+
+
+def test_a_hook_on_a_result_sees_only_its_own_backward():
+    def run(model, x):
+        results = model(x)
+        for result in results:
+            result.register_hook(lambda gradient: gradient * 2)
+        for result in results:
+            result.sum().backward()
+        return gradients(model)
+
+    assert count_nodes(both(run)) == 1
+
+
+def test_a_result_may_be_written_to_or_dropped_before_its_backward():
+    def run(model, x):
+        losses = [result.mul_(2).sum() for result in model(x)]
+        while losses:
+            losses.pop().backward()
+        return gradients(model)
+
+    model = Tasks()
+    for head in model.heads:
+        head[1] = nn.Identity()
+    assert count_nodes(both(run, model)) == 1
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_and_second_derivatives(reentrant):
     def run(model, x):
@@ -128,4 +165,15 @@ def test_the_last_backward_frees_what_was_saved():
         gc.collect()
         assert memory() is not None
         result.sum().backward()
+    assert memory() is None
+
+
+def test_a_loss_that_is_kept_holds_nothing_for_the_heads_that_were_dropped():
+    x = torch.randn(5, 8)
+    loss = optimized(Tasks(), x, weights="keep", options=REGIONS)(x)[0].sum()
+    memory = weakref.ref(x.untyped_storage())
+    del x
+    gc.collect()
+    assert memory() is not None
+    loss.backward()
     assert memory() is None

@@ -64,8 +64,9 @@ class RegionCall:
         edges = [] if is_traced else list(compress(operands, training.is_wanted_but_unsaved))
         if not all(map(_is_leaf, edges)):
             edges = [each if each.is_leaf else _edge_of(each) for each in edges]
-        results: Sequence[Tensor] = Region.apply((self, training, edges), *operands)
-        return results
+        shared = None if self.parameters is None else SharedSaves(training)
+        results: Sequence[Tensor] = Region.apply((self, training, edges, shared), *operands)
+        return shared.separate(results) if shared else results
 
 
 def _edge_of(tensor: Tensor) -> Tensor:
@@ -93,12 +94,15 @@ def _is_plain(gradient: Tensor) -> bool:
     return has_data and not (gradient.is_neg() or gradient._is_zerotensor())
 
 
+_State = tuple[RegionCall, Training, list[Tensor], SharedSaves | None]
+
+
 class Region(torch.autograd.Function):
     """Its name is what profiles and errors show."""
 
     @staticmethod
-    def forward(ctx: Any, state: tuple[RegionCall, Training, Any], *operands: Tensor) -> Any:
-        call, training, _ = ctx.state = state
+    def forward(ctx: Any, state: _State, *operands: Tensor) -> Any:
+        call, training, _, shared = ctx.state = state
         region = training.region
         if call.is_traced:
             flags = spell_flags(training.is_wanted)
@@ -106,29 +110,29 @@ class Region(torch.autograd.Function):
         else:
             *results, snapshot = region.forward(operands, training)
         saved = list(compress(operands, training.is_saved))
-        # The results are saved only so that a write to them raises, as it does in eager PyTorch.
-        watched = list(compress(results, training.is_result_saved))
-        if call.parameters is None:
+        if shared:
+            shared.keep(snapshot, saved)
+        else:
+            # The results are saved only so that a write to them raises, as in eager PyTorch.
+            watched = list(compress(results, training.is_result_saved))
             ctx.save_for_backward(snapshot, *saved, *watched)
             ctx.watched = len(watched)
-        else:
-            ctx.shared = SharedSaves(training, snapshot, saved, watched)
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*compress(results, map(operator.not_, training.takes_gradient)))
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor | None) -> Any:
-        call, training, edges = ctx.state
+        call, training, edges, shared = ctx.state
         given = [each for each in gradients if each is not None]
         if not given:
             return (None,) * (1 + len(training.is_wanted))
         is_given = tuple(each is not None for each in gradients)
-        if call.parameters is None:
+        if shared:
+            snapshot, *saved = shared.take(is_given)
+        else:
             snapshot, *saved = ctx.saved_tensors
             del saved[len(saved) - ctx.watched :]
-        else:
-            snapshot, saved = ctx.shared.take(is_given)
         adjoint = training.adjoint(is_given)
         if call.is_traced:
             texts = training.region.text, spell_flags(training.is_wanted), spell_flags(is_given)

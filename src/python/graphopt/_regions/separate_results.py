@@ -7,6 +7,7 @@ results depend on. `fuse_tiles` sees to it that these are parameters, to which n
 import operator
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +15,8 @@ from torch import Tensor
 from graphopt._regions.region import Flags, Training
 from graphopt._torch import keeps_current_graph, top_saved_tensors_hooks
 
-_version, _is_leaf, _hooks = map(operator.attrgetter, ("_version", "is_leaf", "_backward_hooks"))
+_version, _is_leaf = operator.attrgetter("_version"), operator.attrgetter("is_leaf")
+_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def is_distributed() -> bool:
@@ -25,36 +27,51 @@ def can_share_a_node(parameters: Sequence[Tensor]) -> bool:
     """Hooks would see those `None`s, DDP's among them, and would miss what the node keeps."""
     if is_distributed() or top_saved_tensors_hooks(False) is not None:
         return False
-    return all(map(_is_leaf, parameters)) and not any(map(_hooks, parameters))
+    return all(map(_is_leaf, parameters)) and not any(map(any, map(_hooks, parameters)))
 
 
 class SharedSaves:
     """What `save_for_backward` would be, if it kept apart what each result needs."""
 
-    def __init__(
-        self, training: Training, snapshot: Tensor, saved: list[Tensor], results: list[Tensor]
-    ) -> None:
-        self._training, self._snapshot, self._saved = training, snapshot, saved
-        # A result itself would keep its node alive for ever.
-        self._watched = [*saved, *map(Tensor.detach, results)]
-        self._versions = list(map(_version, self._watched))
-        self._is_pending = list(training.takes_gradient)
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        self._pending = set(_positions(training.takes_gradient))
 
-    def take(self, is_given: Flags) -> tuple[Tensor, list[Tensor]]:
+    def keep(self, snapshot: Tensor, saved: list[Tensor]) -> None:
+        self._kept = [snapshot, *saved]
+
+    def separate(self, joint_results: Sequence[Tensor]) -> list[Tensor]:
+        """Gives each result a small node of its own. So its hooks see only its own backward, and
+        nothing is kept for it once no backward can start from it."""
+        results = list(joint_results)
+        for i in _positions(self._training.takes_gradient):
+            results[i] = results[i].clone()  # A write in place would replace a view's node.
+            node: Any = results[i].grad_fn
+            node.metadata["graphopt"] = _Claim(self, i)
+        # A result itself would keep its node alive for ever.
+        detached = map(Tensor.detach, compress(results, self._training.is_result_saved))
+        self._watched = [*self._kept[1:], *detached]
+        self._versions = list(map(_version, self._watched))
+        return results
+
+    def take(self, is_given: Flags) -> list[Tensor]:
         """The snapshot and the saved operands, for a backward from these results."""
-        if not all(compress(self._is_pending, is_given)):
+        if not self._pending.issuperset(given := _positions(is_given)):
             raise RuntimeError(
                 "Trying to backward through the graph a second time, after its saved tensors have "
                 "been freed. Pass retain_graph=True to the first backward."
             )
         if (versions := list(map(_version, self._watched))) != self._versions:
             self._check_unwritten(is_given, versions)
-        taken = self._snapshot, self._saved
+        taken = self._kept
         if not keeps_current_graph():
-            self._is_pending = list(map(operator.gt, self._is_pending, is_given))
-            if not any(self._is_pending):
-                del self._snapshot, self._saved, self._watched
+            self.release(*given)
         return taken
+
+    def release(self, *results: int) -> None:
+        self._pending.difference_update(results)
+        if not self._pending:
+            self._kept, self._watched = [], []
 
     def _check_unwritten(self, is_given: Flags, versions: list[int]) -> None:
         training = self._training
@@ -71,3 +88,17 @@ class SharedSaves:
                     f"inplace operation: a tensor of shape {list(tensor.shape)} is at version "
                     f"{version}; expected version {expected} instead"
                 )
+
+
+class _Claim:
+    """Lives as long as one result's node."""
+
+    def __init__(self, saves: SharedSaves, result: int) -> None:
+        self._saves, self._result = saves, result
+
+    def __del__(self) -> None:
+        self._saves.release(self._result)
+
+
+def _positions(flags: Sequence[bool]) -> list[int]:
+    return list(compress(range(len(flags)), flags))
