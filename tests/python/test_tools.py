@@ -26,7 +26,6 @@ from write_example import example_programs
             ["Optimus,", "graphopt,"],
         ),
         ("provenance_cost.py", "--nodes 300 --repeats 1", ["towers", "flat", "chain"]),
-        ("models.py", "--models critics --batches 2 --seconds 0", ["critics"]),
         ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
         ("fp8_storage.py", "--models vit --stock-kernels --rounds 1", ["vit"]),
         (

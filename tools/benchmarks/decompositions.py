@@ -11,7 +11,6 @@ from torch import Tensor
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
-from models import bind
 from timing import median_seconds
 
 Shapes = list[tuple[int, ...]]
@@ -53,7 +52,8 @@ def measure(function: Callable[..., Tensor], inputs: list[Any], seconds: float) 
     decomposed = graphopt.optimize(program)
     if str(decomposed) == str(whole):
         return f"{'kept':>10}"
-    before, after = median_seconds([bind(whole), bind(decomposed)], seconds)
+    steps = [functools.partial(each.to_fx(), *each.example_inputs) for each in (whole, decomposed)]
+    before, after = median_seconds(steps, seconds)
     return f"{before / after:9.2f}x"
 
 

@@ -22,7 +22,7 @@ listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 def run_logged(
     json_text: str, options: list[tuple[str, str]], plugins: Plugins, is_traced: bool
 ) -> _core.Run:
-    """Runs the pipeline, which words only the records that some logger wants."""
+    """Runs the pipeline, which formats only the records that some logger wants."""
     plugins.check_schemas()
     loggers = (log.getChild(component) for component in plugins.context.log_components())
     wanted = min(logger.getEffectiveLevel() for logger in loggers)
@@ -40,11 +40,6 @@ def run_logged(
     if log.isEnabledFor(logging.INFO):
         log.info("%s", run.summary().rstrip())
     return run
-
-
-def run_silently(json_text: str, options: list[tuple[str, str]], plugins: Plugins) -> _core.Run:
-    """For a variation on a traced graph whose run has been logged."""
-    return plugins.context.run(json_text, options, len(_LEVELS) - 1, True)
 
 
 @functools.cache
