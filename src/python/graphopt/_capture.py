@@ -9,10 +9,11 @@ import torch
 
 from graphopt import _core
 from graphopt._aot import trace_inference, trace_training
-from graphopt._dynamo import Trace, positional_names, trace_model
+from graphopt._dynamo import Trace, trace_model
 from graphopt._export import Export, export_graph, export_pair
 from graphopt._inlining import inline_composites
 from graphopt._input_guards import placeholders
+from graphopt._inputs import positional_names
 from graphopt._model_notes import note_signature, note_weights
 from graphopt._modes import ModeState
 from graphopt._nonstrict import trace_by_running

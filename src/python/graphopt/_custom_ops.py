@@ -51,7 +51,7 @@ def find_schemas(target: str) -> list[str]:
 
 def _is_pure(op: OpOverload) -> bool:
     schema = read_schema(op)
-    # ATen's composites may hide a view or a draw. A library's own are taken at their word.
+    # ATen's composites may hide a view or randomness. A library's schemas are trusted.
     is_unsure = op.namespace == "aten" and schema.is_composite
     is_seeded = torch.Tag.nondeterministic_seeded in op.tags
     has_effects = op._schema.is_mutable or schema.is_ordered or get_effect(op) is not None
@@ -73,9 +73,20 @@ def run_op(
     """
     op = find_target(target)
     assert isinstance(op, OpOverload)
-    if any(elements is not None for *_, elements in operands):
-        return _run_eagerly(op, arguments, operands, autocast, tangents)
-    return _infer_types(op, json.dumps([arguments, operands]), autocast)
+    if all(elements is None for *_, elements in operands):
+        return _infer_types(op, json.dumps([arguments, operands]), autocast)
+    with _as_in_eager_mode():
+        try:
+            return _run(op, arguments, operands, autocast, tangents)
+        except NotImplementedError:
+            if not torch.cuda.is_available():
+                raise
+            on_gpu: list[Operand] = [(*each[:3], "cuda", *each[4:]) for each in operands]
+            return _run(op, arguments, on_gpu, autocast, tangents)
+        except RuntimeError as error:
+            if tangents is not None:
+                raise NotImplementedError(str(error).partition(". ")[0]) from error
+            raise
 
 
 @functools.lru_cache(maxsize=1024)
@@ -88,27 +99,6 @@ def _infer_types(op: OpOverload, call: str, autocast: str) -> list[Operand | Non
         except RuntimeError as error:
             if "no fake impl" in str(error).lower():
                 raise NotImplementedError(f"{op} has no fake implementation") from error
-            raise
-
-
-def _run_eagerly(
-    op: OpOverload,
-    arguments: list[Any],
-    operands: list[Operand],
-    autocast: str,
-    tangents: list[list[float]] | None,
-) -> list[Operand | None]:
-    with _as_in_eager_mode():
-        try:
-            return _run(op, arguments, operands, autocast, tangents)
-        except NotImplementedError:
-            if not torch.cuda.is_available():
-                raise
-            on_gpu: list[Operand] = [(*each[:3], "cuda", *each[4:]) for each in operands]
-            return _run(op, arguments, on_gpu, autocast, tangents)
-        except RuntimeError as error:
-            if tangents is not None:
-                raise NotImplementedError(str(error).partition(". ")[0]) from error
             raise
 
 

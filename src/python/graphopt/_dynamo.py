@@ -1,8 +1,6 @@
 """Traces a model with Dynamo, into a graph whose inputs and results are flat tensors."""
 
-import inspect
 import logging
-import re
 import types
 import warnings
 from collections.abc import Callable
@@ -14,36 +12,31 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from graphopt._example_values import example_value, restore_example_values
+from graphopt._inputs import (
+    Input,
+    argument_inputs,
+    separate_repeats,
+    source_of,
+    weight_input,
+    weight_inputs,
+    weight_paths,
+)
 from graphopt._signature import outline_result
 from graphopt._size_guards import leaving_reshapes_unguarded
 from graphopt._torch import (
     BackendInput,
     CaptureOutput,
     FakeTensorMode,
-    RandomValueSource,
     TensorProperty,
-    TensorPropertySource,
     TorchDynamoException,
     dynamo_config,
     fullgraph_capture,
     get_metrics_context,
-    keystr,
     shape_config,
-    tree_flatten_with_path,
     tree_leaves,
-    tree_map_only,
 )
 
 _LOG_LEVELS = ("debug", "info", "warning", "error", "exception", "critical", "log")
-
-
-@dataclass(frozen=True)
-class Input:
-    """The value of one placeholder, and where it came from."""
-
-    tensor: Tensor
-    path: str
-    role: str
 
 
 @dataclass(frozen=True)
@@ -76,7 +69,7 @@ def trace_model(
     (before,) = graph.find_nodes(op="call_function", target=_mark)
     arguments = dict(zip(before.all_input_nodes, marked, strict=True))
     graph.erase_node(before)
-    inputs = _weight_inputs(examples, arguments, root) | arguments
+    inputs = weight_inputs(examples, arguments, root) | arguments
     _move_to_front(graph, list(inputs))
     _read_sizes_from_tensors(graph, [node for node in examples if node not in inputs], list(inputs))
     return replace(_finish(traced, inputs, root), returns=returns)
@@ -91,12 +84,12 @@ def _message_functions() -> set[Callable[..., Any]]:
 def trace_as_it_is(traced: BackendInput, model: torch.nn.Module) -> Trace:
     """Keeps Dynamo's own inputs, sizes among them, and its results."""
     placeholders = traced.graph_module.graph.find_nodes(op="placeholder")
-    paths = _weight_paths(model)
+    paths = weight_paths(model)
     inputs = {}
     for node, example in zip(placeholders, traced.example_inputs, strict=True):
-        is_argument = _source(node).name.startswith(("L['args']", "L['kwargs']"))
+        is_argument = source_of(node).name.startswith(("L['args']", "L['kwargs']"))
         if isinstance(example, Tensor) and (id(example) in paths or not is_argument):
-            inputs[node] = _weight_input(node, example, paths)
+            inputs[node] = weight_input(node, example, paths)
         else:
             inputs[node] = Input(example, node.name.removeprefix("l_").strip("_"), "input")
     return _finish(traced, inputs, model)
@@ -150,18 +143,6 @@ def run_dynamo(
             raise ValueError(f"cannot capture {name} as one graph: {error}") from error
 
 
-def separate_repeats(tree: Any) -> Any:
-    """Dynamo merges a tensor passed twice, so the graph would ignore one of the two inputs."""
-    seen: set[int] = set()
-
-    def separate(tensor: Tensor) -> Tensor:
-        repeated = id(tensor) in seen
-        seen.add(id(tensor))
-        return tensor.view_as(tensor) if repeated else tensor
-
-    return tree_map_only(Tensor, separate, tree)
-
-
 def _return_marked_results(graph: Graph) -> Any:
     """Returns their outline."""
     _, after = graph.find_nodes(op="call_function", target=_mark)
@@ -178,63 +159,6 @@ def _return_marked_results(graph: Graph) -> Any:
     return outline
 
 
-def argument_inputs(model: Any, args: Any, kwargs: Any) -> list[Input]:
-    named = {**dict(zip(positional_names(model, len(args)), args, strict=True)), **kwargs}
-    return [
-        Input(leaf, name + keystr(path), "input")
-        for name, argument in named.items()
-        for path, leaf in tree_flatten_with_path(argument)[0]
-        if isinstance(leaf, Tensor)
-    ]
-
-
-def positional_names(model: Any, count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(getattr(model, "forward", model)).parameters
-    except ValueError:  # A function written in C.
-        return [f"args[{i}]" for i in range(count)]
-    names: list[str] = []
-    for name, parameter in parameters.items():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            names += [f"{name}[{i}]" for i in range(count)]
-        names.append(name)
-    return names[:count]
-
-
-def _weight_inputs(
-    examples: dict[Node, Any], arguments: dict[Node, Input], root: torch.nn.Module
-) -> dict[Node, Input]:
-    """The tensors that the model reads from itself, a closure or a global."""
-    paths, weights = _weight_paths(root), {}
-    for node, example in examples.items():
-        source = _source(node)
-        if node in arguments or isinstance(source, TensorPropertySource):
-            continue
-        if not isinstance(example, Tensor) or isinstance(source, RandomValueSource):
-            raise ValueError(f"the model reads {source.name}, which is no tensor or constant")
-        weights[node] = _weight_input(node, example, paths)
-    return weights
-
-
-def _weight_paths(root: torch.nn.Module) -> dict[int, str]:
-    return {id(t): path for path, t in (*root.named_buffers(), *root.named_parameters())}
-
-
-def _weight_input(node: Node, example: Tensor, paths: dict[int, str]) -> Input:
-    role = "parameter" if isinstance(example, torch.nn.Parameter) else "buffer"
-    return Input(example, paths.get(id(example)) or _readable(_source(node).name), role)
-
-
-def _source(placeholder: Node) -> Any:
-    return placeholder._dynamo_source  # type: ignore[attr-defined]
-
-
-def _readable(source_name: str) -> str:
-    """`L['model']._modules['a'].scale` becomes `a.scale`."""
-    path = re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", r".\1", source_name)
-    return re.sub(r"^L\['model'\]\.?|G\['__import_\w+'\]\.", "", path) or "self"
-
-
 def _move_to_front(graph: Graph, nodes: list[Node]) -> None:
     for node in reversed(nodes):
         first = next(iter(graph.nodes))
@@ -244,9 +168,9 @@ def _move_to_front(graph: Graph, nodes: list[Node]) -> None:
 
 def _read_sizes_from_tensors(graph: Graph, sizes: list[Node], tensors: list[Node]) -> None:
     """Replaces integer placeholders, so that a caller passes tensors only."""
-    by_source = {_source(node): node for node in tensors}
+    by_source = {source_of(node): node for node in tensors}
     for size in sizes:
-        source = _source(size)
+        source = source_of(size)
         if size.users:
             axis = () if source.prop is TensorProperty.STORAGE_OFFSET else (source.idx,)
             with graph.inserting_after(tensors[-1]):

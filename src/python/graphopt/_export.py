@@ -10,9 +10,9 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from graphopt._aot import Pair
-from graphopt._dynamo import Input
 from graphopt._example_values import example_value
 from graphopt._graph_writer import GraphWriter, Json, Tables, alias_groups
+from graphopt._inputs import Input
 from graphopt._modes import ModeState
 from graphopt._types import is_dense
 

@@ -8,9 +8,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from graphopt._capture import to_program
-from graphopt._dynamo import Input
 from graphopt._example_values import example_value
 from graphopt._export import export_graph
+from graphopt._inputs import Input
 from graphopt._model_notes import note_signature, note_tensors
 from graphopt._modes import ModeState
 from graphopt._program import Program

@@ -19,8 +19,9 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 from torch.overrides import TorchFunctionMode
 
-from graphopt._dynamo import Input, Trace, argument_inputs, separate_repeats
+from graphopt._dynamo import Trace
 from graphopt._example_values import example_value
+from graphopt._inputs import Input, argument_inputs, separate_repeats
 from graphopt._signature import outline_result
 from graphopt._torch import FakeTensor, tree_leaves, tree_map_only
 

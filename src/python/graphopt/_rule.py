@@ -50,8 +50,8 @@ def rule(
         if each.default is each.empty and each.kind != each.VAR_KEYWORD
     ]
     stated = {each.name: each.annotation for each in parameters if each.annotation != each.empty}
-    if strangers := set(types or ()) - {each.name for each in parameters}:
-        raise ValueError(f"types names {sorted(strangers)}, which the pattern does not take")
+    if unknown := set(types or ()) - {each.name for each in parameters}:
+        raise ValueError(f"types names {sorted(unknown)}, which the pattern does not take")
     stated |= types or {}
     before, after = _Writer(pattern, parameters), _Writer(replacement, parameters)
     lists = before.list_names() | after.list_names()
