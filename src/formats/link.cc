@@ -1,6 +1,5 @@
 // Builds graphs from records.
 #include <absl/container/flat_hash_map.h>
-#include <absl/container/flat_hash_set.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 #include "formats/history.h"
 #include "formats/names.h"
 #include "formats/record.h"
-#include "formats/whole_numbers.h"
+#include "formats/record_typer.h"
 #include "ir/limits.h"
 #include "ir/long_sizes.h"
 #include "ops/binding.h"
@@ -20,7 +19,7 @@ namespace graphopt {
 namespace {
 
 // What a name stands for: one value, or a tuple of consecutive results of one node.
-struct Meaning {
+struct Referent {
   ValueId first;
   uint32_t count = 1;
   bool is_tuple = false;
@@ -73,10 +72,6 @@ int64_t ToIndex(const Arg& arg) {
   return *index;
 }
 
-bool Contradict(const Type& a, const Type& b) {
-  return a.kind != b.kind || a.dtype != b.dtype || !MayBeEqual(a.shape, b.shape);
-}
-
 void CheckConstant(const Args& elements, const Type& type) {
   if (!type.is_tensor() || type.numel() != static_cast<int64_t>(elements.size()))
     Fail("it has {} values, but its type is {}", elements.size(), ToString(type));
@@ -90,18 +85,27 @@ void CheckConstant(const Args& elements, const Type& type) {
   if (!std::ranges::all_of(elements, is_number)) Fail("its value must be a flat list of numbers");
 }
 
-// Passes go by a plugin's word, which must then cover the file's.
-void CheckDeclaredEffects(const Effects& stated, const Effects& known) {
-  const auto covers = [](const auto& all, const auto& some) {
-    const absl::flat_hash_set<uint32_t> covered(all.begin(), all.end());
-    return std::ranges::all_of(some, [&](uint32_t each) { return covered.contains(each); });
-  };
-  if (known.barrier ||
-      (covers(known.writes, stated.writes) && covers(known.aliases, stated.aliases) &&
-       known.random >= stated.random && known.ordered >= stated.ordered)) {
+void CheckForm(const NodeRecord& record) {
+  const Syntax& syntax = *record.syntax;
+  const bool has_arguments = !syntax.args.empty() || !syntax.kwargs.empty();
+  if (!syntax.members.empty() && syntax.kind != NodeKind::kPlaceholder)
+    Fail("only a placeholder has members");
+  if (syntax.value && syntax.kind != NodeKind::kGetAttr) Fail("only a get_attr has a value");
+  if (syntax.kind == NodeKind::kOutput) {
+    if (syntax.args.size() != 1 || !syntax.kwargs.empty()) {
+      Fail("an output has one argument: what the graph returns");
+    }
     return;
   }
-  Fail("the graph states effects that the op's plugin does not declare");
+  if (syntax.kind != NodeKind::kPlaceholder && syntax.target.empty()) Fail("it needs a target");
+  if (syntax.kind == NodeKind::kCallMethod && syntax.args.empty())
+    Fail("a method needs a receiver");
+  if (syntax.kind >= NodeKind::kCallFunction) return;
+  if (has_arguments || record.is_tuple) Fail("only a call has arguments, or several results");
+  if (record.types.empty() && (syntax.kind == NodeKind::kPlaceholder || syntax.value)) {
+    Fail("it needs a type");
+  }
+  if (syntax.value) CheckConstant(*syntax.value, *record.types.front().type);
 }
 
 // How many more results and operands a file may ask for.
@@ -140,10 +144,10 @@ class Linker {
       : record_(record),
         module_(module),
         pool_(*module.pool),
-        typer_(typer),
+        typer_(typer, pool_, record.is_traced),
         budget_(budget),
         graph_(graph) {
-    meanings_.reserve(record.nodes.size());
+    referents_.reserve(record.nodes.size());
     for (size_t i = 0; i < record.nodes.size(); ++i) {
       if (i + kLookAhead < record.nodes.size()) Prefetch(record.nodes[i + kLookAhead]);
       const NodeRecord& node = record.nodes[i];
@@ -161,8 +165,8 @@ class Linker {
   }
 
   ValueId FindValue(std::string_view name) const {
-    const auto found = meanings_.find(name);
-    if (found == meanings_.end() || found->second.is_tuple) Fail("no value is named '{}'", name);
+    const auto found = referents_.find(name);
+    if (found == referents_.end() || found->second.is_tuple) Fail("no value is named '{}'", name);
     return found->second.first;
   }
 
@@ -175,7 +179,7 @@ class Linker {
  private:
   // In a large graph, each name would otherwise be a cache miss.
   static constexpr size_t kLookAhead = 4;
-  void Prefetch(const NodeRecord& record) const { meanings_.prefetch(record.label.name); }
+  void Prefetch(const NodeRecord& record) const { referents_.prefetch(record.label.name); }
 
   void Add(const NodeRecord& record) {
     if (graph_.last() && graph_[graph_.last()].kind() == NodeKind::kOutput) {
@@ -191,25 +195,25 @@ class Linker {
     }
     label.origin = module_.origins.Add({.node = label.name, .location = location},
                                        {&record.label.origin, label.origin ? 1U : 0U});
-    std::optional<Meaning> meaning = FoldGetItem(record, label);
-    if (!meaning) meaning = AddNode(record, label);
-    if (!meanings_.emplace(label.name, *meaning).second) {
+    std::optional<Referent> referent = FoldGetItem(record, label);
+    if (!referent) referent = AddNode(record, label);
+    if (!referents_.emplace(label.name, *referent).second) {
       Fail("duplicate name: an earlier node has it too");
     }
     // The operand's old type no longer holds, so its name goes to the result, the same tensor.
-    if (ChangesMetadataInPlace(*record.syntax) && !meaning->is_tuple) {
-      meanings_[record.operands[record.syntax->args[0].get<Ref>().index]] = *meaning;
+    if (ChangesMetadataInPlace(*record.syntax) && !referent->is_tuple) {
+      referents_[record.operands[record.syntax->args[0].get<Ref>().index]] = *referent;
     }
   }
 
-  std::optional<Meaning> FoldGetItem(const NodeRecord& record, const Label& label) {
+  std::optional<Referent> FoldGetItem(const NodeRecord& record, const Label& label) {
     const Syntax& syntax = *record.syntax;
     if (record.operands.size() != 1 || syntax.args.size() != 2 || !syntax.args[0].is<Ref>() ||
         !syntax.target.ends_with(kGetItem) ||
         CanonicalTarget(syntax.kind, syntax.target) != kGetItem) {
       return std::nullopt;
     }
-    const Meaning tuple = Resolve(record, record.operands[0]);
+    const Referent tuple = Resolve(record, record.operands[0]);
     if (!tuple.is_tuple) return std::nullopt;
     const Arg& key = syntax.args[1];
     if (key.is(Compound::Kind::kSlice)) return SliceOf(tuple, key.items());
@@ -226,10 +230,10 @@ class Linker {
       current.origin = module_.origins.Add({.made_by = pool_.Intern(Cause{"read", "same-result"})},
                                            {current.origin, label.origin});
     }
-    return Meaning{value};
+    return Referent{value};
   }
 
-  static std::optional<Meaning> SliceOf(const Meaning& tuple, const Args& bounds) {
+  static std::optional<Referent> SliceOf(const Referent& tuple, const Args& bounds) {
     if (!bounds[2].is_none() && bounds[2] != Arg(1)) return std::nullopt;
     const int64_t count = tuple.count;
     const auto bound = [&](const Arg& arg, int64_t otherwise) {
@@ -238,10 +242,10 @@ class Linker {
           std::clamp<int64_t>(index < 0 ? index + count : index, 0, count));
     };
     const uint32_t start = bound(bounds[0], 0), stop = std::max(start, bound(bounds[1], count));
-    return Meaning{{tuple.first.index + start}, stop - start, true};
+    return Referent{{tuple.first.index + start}, stop - start, true};
   }
 
-  Meaning AddNode(const NodeRecord& record, const Label& label) {
+  Referent AddNode(const NodeRecord& record, const Label& label) {
     Node node{.syntax = record.syntax, .mode = record.mode, .label = label};
     CheckForm(record);
     const Values operands = ResolveOperands(record, node.syntax);
@@ -250,9 +254,9 @@ class Linker {
       node.mode = ambient_.Apply(record.mode);
       ambient_.Follow(*node.syntax);
       results = At([&] { return record.syntax->target; },
-                   [&] { return TypeCall(record, TypesOf(graph_, operands), node); });
+                   [&] { return typer_.TypeCall(record, TypesOf(graph_, operands), node); });
     } else if (node.kind() != NodeKind::kOutput) {
-      results = StatedTypes(record);
+      results = typer_.StatedTypes(record);
     }
     budget_.Spend(results);
     // Placeholders lead, so that a new node can use any of them.
@@ -262,47 +266,24 @@ class Linker {
     return {graph_.result(id), graph_.num_results(id), node.returns_tuple};
   }
 
-  static void CheckForm(const NodeRecord& record) {
-    const Syntax& syntax = *record.syntax;
-    const bool has_arguments = !syntax.args.empty() || !syntax.kwargs.empty();
-    if (!syntax.members.empty() && syntax.kind != NodeKind::kPlaceholder)
-      Fail("only a placeholder has members");
-    if (syntax.value && syntax.kind != NodeKind::kGetAttr) Fail("only a get_attr has a value");
-    if (syntax.kind == NodeKind::kOutput) {
-      if (syntax.args.size() != 1 || !syntax.kwargs.empty()) {
-        Fail("an output has one argument: what the graph returns");
-      }
-      return;
-    }
-    if (syntax.kind != NodeKind::kPlaceholder && syntax.target.empty()) Fail("it needs a target");
-    if (syntax.kind == NodeKind::kCallMethod && syntax.args.empty())
-      Fail("a method needs a receiver");
-    if (syntax.kind >= NodeKind::kCallFunction) return;
-    if (has_arguments || record.is_tuple) Fail("only a call has arguments, or several results");
-    if (record.types.empty() && (syntax.kind == NodeKind::kPlaceholder || syntax.value)) {
-      Fail("it needs a type");
-    }
-    if (syntax.value) CheckConstant(*syntax.value, *record.types.front().type);
-  }
-
   // A tuple that is passed whole becomes a tuple of its results, which takes a new `syntax`.
   Values ResolveOperands(const NodeRecord& record, const Syntax*& syntax) {
-    absl::InlinedVector<Meaning, 4> places;
+    absl::InlinedVector<Referent, 4> places;
     for (const std::string_view name : record.operands)
       budget_.Spend(places.emplace_back(Resolve(record, name)).count);
     Values operands;
-    for (Meaning& place : places) {
+    for (Referent& place : places) {
       const ValueId first = std::exchange(place.first, {static_cast<uint32_t>(operands.size())});
       for (uint32_t i = 0; i < place.count; ++i) operands.push_back({first.index + i});
     }
-    if (std::ranges::any_of(places, &Meaning::is_tuple))
+    if (std::ranges::any_of(places, &Referent::is_tuple))
       syntax = pool_.Intern(Spread(*syntax, places));
     return operands;
   }
 
-  static Syntax Spread(Syntax syntax, absl::Span<const Meaning> places) {
+  static Syntax Spread(Syntax syntax, absl::Span<const Referent> places) {
     const auto spread = [&](Ref ref) -> Arg {
-      const Meaning& place = places[ref.index];
+      const Referent& place = places[ref.index];
       Compound tuple{Compound::Kind::kTuple};
       for (uint32_t i = 0; i < place.count; ++i)
         tuple.items.emplace_back(Ref{place.first.index + i});
@@ -319,89 +300,17 @@ class Linker {
     return syntax;
   }
 
-  Types StatedTypes(const NodeRecord& record) {
-    Types types;
-    for (const StatedType& stated : record.types) types.push_back(stated.type);
-    if (types.empty() && !record.is_tuple) types.push_back(pool_.Intern(Type()));
-    return types;
-  }
-
-  Types TypeCall(const NodeRecord& record, const Types& operands, Node& node) {
-    try {
-      return TypeByRule(record, operands, node);
-    } catch (const Invalid&) {
-      if (!record_.is_traced) throw;
-      node.call = nullptr;
-      return TypeAsStated(record, node);
-    }
-  }
-
-  Types TypeAsStated(const NodeRecord& record, Node& node) {
-    node.has_recorded_types = true;
-    node.returns_tuple = record.is_tuple;
-    return StatedTypes(record);
-  }
-
-  Types TypeByRule(const NodeRecord& record, const Types& operands, Node& node) {
-    node.call = typer_.Bind(node.syntax, operands);
-    if (node.call != nullptr && !record_.is_traced)
-      node.syntax = WithIntegers(node.syntax, node.call, operands, typer_, pool_);
-    if (node.call != nullptr && node.call->op->is(Trait::kCustom) && node.syntax->effects)
-      CheckDeclaredEffects(*node.syntax->effects, typer_.EffectsOf(node.call, operands));
-    const Typing* typing =
-        node.call != nullptr ? &typer_.Infer(node.call, node.mode, operands) : nullptr;
-    if (typing == nullptr || !typing->undecided.empty()) return TypeAsStated(record, node);
-    node.returns_tuple = node.call->op->schema.returns_tuple;
-    Types types = typing->results;
-    // `x.shape` and `x.T` are one op, which returns a tuple only sometimes.
-    node.returns_tuple |= types.size() != 1;
-    if (record.types.empty() && !record.is_tuple) return types;
-    if (record.types.size() != types.size()) {
-      if (!record.is_tuple && record.types[0].type->kind == Type::Kind::kUnknown) return types;
-      Fail("it has {} results, but the file gives {} types", types.size(), record.types.size());
-    }
-    node.returns_tuple |= record.is_tuple;
-    for (size_t i = 0; i < types.size(); ++i) {
-      // What a fused attention keeps for its backward differs between releases and vendors.
-      const bool is_own_state = i > 0 && node.call->op->is(Trait::kAttention) &&
-                                Contradict(*record.types[i].type, *types[i]);
-      types[i] =
-          is_own_state ? record.types[i].type : Reconcile(record.types[i], types[i], node.mode);
-    }
-    node.has_recorded_types = types != typing->results;
-    return types;
-  }
-
   void Restate(ValueId value, const StatedType& stated) {
     Node& producer = graph_[graph_.producer(value)];
-    const Type* type = Reconcile(stated, &graph_.type(value), producer.mode);
+    const Type* type = typer_.Reconcile(stated, &graph_.type(value), producer.mode);
     if (type == &graph_.type(value) || graph_.has_uses(value)) return;
     graph_.set_type(value, type);
     producer.has_recorded_types = true;
   }
 
-  // The inferred type, unless the file knows better.
-  const Type* Reconcile(const StatedType& stated, const Type* inferred, Mode mode) {
-    if (stated.type == inferred || stated.type->kind == Type::Kind::kUnknown) return inferred;
-    if (inferred->kind == Type::Kind::kUnknown) return stated.type;
-    Type type = *stated.type;
-    // Autocast's lists differ by device and by release, so there the file's dtype counts.
-    const DType dtype = std::exchange(type.dtype, mode.autocast ? inferred->dtype : type.dtype);
-    if (Contradict(type, *inferred)) {
-      Fail("the file says {}, but it gives {}", ToString(*stated.type), ToString(*inferred));
-    }
-    type.dtype = dtype;
-    if (!stated.has_strides) type.strides = inferred->strides;
-    if (!stated.has_device) type.device = inferred->device;
-    if (!stated.has_requires_grad) type.requires_grad = inferred->requires_grad;
-    if (!type.value) type.value = inferred->value;
-    const bool agree = SameButForStrides(type, *inferred) && SameStrides(type, *inferred);
-    return agree ? inferred : pool_.Intern(type);
-  }
-
-  Meaning Resolve(const NodeRecord& user, std::string_view name) const {
-    const auto found = meanings_.find(name);
-    if (found == meanings_.end()) ExplainMissing(user.label.name, name);
+  Referent Resolve(const NodeRecord& user, std::string_view name) const {
+    const auto found = referents_.find(name);
+    if (found == referents_.end()) ExplainMissing(user.label.name, name);
     return found->second;
   }
 
@@ -432,10 +341,10 @@ class Linker {
   const GraphRecord& record_;
   Module& module_;
   Pool& pool_;
-  Typer& typer_;
+  RecordTyper typer_;
   ValueBudget& budget_;
   Graph& graph_;
-  absl::flat_hash_map<std::string_view, Meaning> meanings_;
+  absl::flat_hash_map<std::string_view, Referent> referents_;
   AmbientMode ambient_;
   NodeId first_of_body_;
 };

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
+#include "ops/entries/attention_kernels.h"
 #include "ops/entries/common/lanes.h"
 #include "ops/entries/common/matmuls.h"
 #include "ops/entries/common/optional_tensors.h"
@@ -14,35 +14,6 @@
 
 namespace graphopt {
 namespace {
-
-constexpr double kMasked = -std::numeric_limits<double>::infinity();
-
-Shape WithLast(Shape shape, const Size& last) {
-  shape.back() = last;
-  return shape;
-}
-
-// With fewer key heads than query heads, each serves a run of consecutive ones.
-Shape OutputShape(const Invocation& call) {
-  const Type& query = call.tensor("query");
-  Shape key = call.tensor("key").shape, value = call.tensor("value").shape;
-  if (query.rank() < 2 || key.size() < 2 || value.size() < 2) Fail("its operands need two axes");
-  CheckMatmulOperands(query, call.tensor("key"));
-  CheckMatmulOperands(query, call.tensor("value"));
-  if (!call.has("enable_gqa") || call.flag("enable_gqa")) {
-    for (Shape* shape : {&key, &value}) {
-      if (query.rank() < 3 || shape->size() < 3) Fail("its operands need an axis of heads");
-      const Size& heads = query.shape.end()[-3];
-      if (!AssumeEqual(Mod(heads, std::exchange(shape->end()[-3], heads)), 0)) {
-        Fail("the {} query heads do not divide into groups", heads);
-      }
-    }
-  }
-  std::swap(key.end()[-2], key.back());
-  const Shape scores = MatmulShape(query.shape, key);
-  if (call.has("attn_mask")) CheckExpands(call.tensor("attn_mask").shape, scores);
-  return MatmulShape(scores, value);
-}
 
 bool AreEqual(const Size& a, const Size& b) {
   const Truth truth = ProveEqual(a, b);
@@ -80,14 +51,14 @@ Type PositionsFirst(const Invocation& call, DType dtype, const Shape& shape) {
 }
 
 Type LikeQuery(const Invocation& call) {
-  Type output = call.Fresh(call.tensor("query").dtype, OutputShape(call));
+  Type output = call.Fresh(call.tensor("query").dtype, AttentionShape(call));
   if (output.shape != call.tensor("query").shape) GiveUp("the output is not shaped like the query");
   output.strides = PreservedStrides(call.tensor("query"));
   return output;
 }
 
 Results AttentionType(const Invocation& call) {
-  Type output = call.Fresh(call.tensor("query").dtype, OutputShape(call));
+  Type output = call.Fresh(call.tensor("query").dtype, AttentionShape(call));
   if (output.device == "cpu") return {RunsFlash(call) ? LikeQuery(call) : output};
   // Where PyTorch chose otherwise, the strides that it recorded count, and the call stays as it is.
   const CudaKernel kernel = ChooseCudaKernel(call);
@@ -118,115 +89,6 @@ Results FlashBackwardType(const Invocation& call) {
   return results;
 }
 
-// The operands as rows, and which of them meet. Query rows are numbered across all heads.
-class Attention {
- public:
-  explicit Attention(const Evaluation& call)
-      : queries(Rows(call.data("query"))),
-        keys(Rows(call.data("key"))),
-        values(Rows(call.data("value"))),
-        is_causal_(call.flag("is_causal")) {
-    const Dims query = call.data("query").shape, key = call.data("key").shape;
-    const auto batch = [](const Dims& shape) {
-      return Dims(shape.begin(), shape.end() - std::min<ptrdiff_t>(std::ssize(shape), 3));
-    };
-    if (query.size() != key.size() || batch(query) != batch(key) || keys.size() != values.size() ||
-        ToDims(OutputShape(call)).size() != query.size() ||
-        (query.size() > 2 && query.end()[-3] < key.end()[-3])) {
-      GiveUp("the evaluator does not broadcast attention's operands");
-    }
-    length_ = query.end()[-2];
-    span = key.end()[-2];
-    group_ = query.size() > 2 ? query.end()[-3] / std::max<int64_t>(key.end()[-3], 1) : 1;
-    scale = call.has("scale") ? call.number("scale") : 1 / std::sqrt(query.back());
-    if (!call.has("attn_mask")) return;
-    const Tensor mask = call.data("attn_mask");
-    masks_ = Rows(mask.BroadcastTo(ToDims(WithLast(call.tensor("query").shape, span))));
-    for (Elements& row : masks_) {
-      for (double& x : row) x = mask.dtype != DType::kBool ? x : x != 0 ? 0 : kMasked;
-    }
-  }
-
-  static std::vector<int> LastAxis(const Tensor& tensor) {
-    return {static_cast<int>(tensor.shape.size()) - 1};
-  }
-  static Lanes Rows(const Tensor& tensor) { return ReadLanes(tensor, LastAxis(tensor)); }
-
-  // The first of the `span` rows of keys and values that a query row attends to.
-  size_t FirstKey(size_t row) const { return row / length_ / group_ * span; }
-
-  Elements Scores(size_t row) const {
-    Elements scores(span, kMasked);
-    const size_t visible = is_causal_ ? std::min(span, row % length_ + 1) : span;
-    for (size_t j = 0; j < visible; ++j) {
-      scores[j] = Dot(queries[row], keys[FirstKey(row) + j]) * scale;
-      if (!masks_.empty()) scores[j] += masks_[row][j];
-    }
-    return scores;
-  }
-
-  const Lanes queries, keys, values;
-  size_t span;
-  double scale;
-
- private:
-  bool is_causal_;
-  size_t length_, group_;
-  Lanes masks_;
-};
-
-void AddScaled(Elements& sum, double factor, const Elements& term) {
-  for (size_t i = 0; i < sum.size(); ++i) sum[i] += factor * term.at(i);
-}
-
-void Attend(const Evaluation& call, absl::Span<Tensor> results) {
-  const Attention attention(call);
-  const double p = call.number("dropout_p");
-  const auto count = static_cast<int64_t>(attention.queries.size() * attention.span);
-  const Elements kept = p > 0 ? call.machine().DrawDropoutMask(count, p) : Elements(count, 1);
-  Lanes outputs = Attention::Rows(results[0]);
-  Elements totals(outputs.size());
-  for (size_t row = 0; row < outputs.size(); ++row) {
-    Elements scores = attention.Scores(row);
-    // A row that is masked out altogether gives zeros.
-    if (std::ranges::count(scores, kMasked) == std::ssize(scores)) continue;
-    totals[row] = LogSumExp(scores);
-    Softmax(scores);
-    for (size_t j = 0; j < attention.span; ++j) {
-      if (kept[row * attention.span + j] == 0) continue;
-      AddScaled(outputs[row], scores[j] / (1 - p), attention.values[attention.FirstKey(row) + j]);
-    }
-  }
-  WriteLanes(results[0], Attention::LastAxis(results[0]), outputs);
-  if (results.size() > 1) results[1].Write(totals);
-}
-
-void AttendBackward(const Evaluation& call, absl::Span<Tensor> results) {
-  const Attention attention(call);
-  const Lanes grads = Attention::Rows(call.data("grad_out"));
-  const Lanes outputs = Attention::Rows(call.data("out"));
-  const Elements totals = call.data("logsumexp").Read();
-  Lanes query_grads = Attention::Rows(results[0]), key_grads = Attention::Rows(results[1]);
-  Lanes value_grads = Attention::Rows(results[2]);
-  Elements mask_grads;
-  for (size_t row = 0; row < query_grads.size(); ++row) {
-    const Elements scores = attention.Scores(row);
-    const double expected = Dot(grads.at(row), outputs.at(row));
-    for (size_t j = 0, key = attention.FirstKey(row); j < attention.span; ++j, ++key) {
-      const double weight = std::exp(scores[j] - totals.at(row));
-      mask_grads.push_back(weight * (Dot(grads[row], attention.values[key]) - expected));
-      const double score_grad = mask_grads.back() * attention.scale;
-      AddScaled(value_grads[key], weight, grads[row]);
-      AddScaled(query_grads[row], score_grad, attention.keys[key]);
-      AddScaled(key_grads[key], score_grad, attention.queries[row]);
-    }
-  }
-  WriteLanes(results[0], {3}, query_grads);
-  WriteLanes(results[1], {3}, key_grads);
-  WriteLanes(results[2], {3}, value_grads);
-  if (results.size() > 3) WriteIfWanted(results[3], mask_grads);
-}
-
 constexpr std::string_view kFlash = "_scaled_dot_product_flash_attention_for_cpu";
 constexpr std::string_view kFlashBackward = "_scaled_dot_product_flash_attention_for_cpu_backward";
 
@@ -254,7 +116,7 @@ Arg AdditiveMask(Builder& builder, const Invocation& call) {
   if (!call.has("attn_mask") || call.tensor("attn_mask").dtype != DType::kBool)
     return call["attn_mask"];
   const Term mask(builder, call["attn_mask"]);
-  return mask.Call("where.Scalar", 0.0, kMasked).Cast(call.tensor("query").dtype);
+  return mask.Call("where.Scalar", 0.0, kMaskedScore).Cast(call.tensor("query").dtype);
 }
 
 // Gives each query head the key or value head of its group.
@@ -315,7 +177,8 @@ Arg BatchAttention(Builder& builder, const Siblings& siblings) {
     return EmitWith(builder, siblings,
                     {{"query", query}, {"key", key}, {"value", value}, {"attn_mask", mask}});
   };
-  return AttendTogether(builder, siblings, "attn_mask", std::ssize(OutputShape(siblings)), attend);
+  return AttendTogether(builder, siblings, "attn_mask", std::ssize(AttentionShape(siblings)),
+                        attend);
 }
 
 void DrawsForDropout(const Invocation& call, Effects& effects) {
@@ -327,6 +190,28 @@ double AttentionCost(const Invocation& call, const Type& /*result*/) {
 }
 
 }  // namespace
+
+// With fewer key heads than query heads, each serves a run of consecutive ones.
+Shape AttentionShape(const Invocation& call) {
+  const Type& query = call.tensor("query");
+  Shape key = call.tensor("key").shape, value = call.tensor("value").shape;
+  if (query.rank() < 2 || key.size() < 2 || value.size() < 2) Fail("its operands need two axes");
+  CheckMatmulOperands(query, call.tensor("key"));
+  CheckMatmulOperands(query, call.tensor("value"));
+  if (!call.has("enable_gqa") || call.flag("enable_gqa")) {
+    for (Shape* shape : {&key, &value}) {
+      if (query.rank() < 3 || shape->size() < 3) Fail("its operands need an axis of heads");
+      const Size& heads = query.shape.end()[-3];
+      if (!AssumeEqual(Mod(heads, std::exchange(shape->end()[-3], heads)), 0)) {
+        Fail("the {} query heads do not divide into groups", heads);
+      }
+    }
+  }
+  std::swap(key.end()[-2], key.back());
+  const Shape scores = MatmulShape(query.shape, key);
+  if (call.has("attn_mask")) CheckExpands(call.tensor("attn_mask").shape, scores);
+  return MatmulShape(scores, value);
+}
 
 // In float32 at least.
 Arg AttendStepwise(Builder& builder, const Invocation& call) {
@@ -345,7 +230,7 @@ Arg AttendStepwise(Builder& builder, const Invocation& call) {
     const Shape& shape = scores.type().shape;
     const Term all =
         scores.Call("new_ones", Arg::List({shape.end()[-2], shape.back()}), DType::kBool);
-    scores = scores.Call("masked_fill.Scalar", all.Call("triu", 1), kMasked);
+    scores = scores.Call("masked_fill.Scalar", all.Call("triu", 1), kMaskedScore);
   }
   const Term weights = scores.Call("_safe_softmax", -1).Call("dropout", call["dropout_p"], true);
   return weights.Call("matmul", ForEachQueryHead(call, widened("value"))).Cast(query.dtype);
@@ -361,7 +246,7 @@ Shape PositionsFirstStrides(const Shape& shape) {
 Arg AttendTogether(Builder& builder, const Siblings& siblings, const char* mask, int rank,
                    const Attender& attend) {
   if (siblings.number("dropout_p") != 0) GiveUp("it draws random numbers");
-  const Shape output = OutputShape(siblings);
+  const Shape output = AttentionShape(siblings);
   const auto concat = [&](const char* name) -> Term {
     if (!siblings.has(name)) return {builder, Arg()};
     if (siblings.tensor(name).rank() <= 2 && output.size() > 2 && siblings.shared(name))
@@ -388,7 +273,7 @@ void AddAttentionOps(OpTable& table) {
           "float? scale=None, bool enable_gqa=False) -> Tensor")
       .Spelled("torch.nn.functional.scaled_dot_product_attention")
       .Typed(AttentionType, StrideUse::kObserved)
-      .Evaluated(Attend)
+      .Evaluated(AttentionKernel)
       .TrainedAs(ChooseKernel)
       .Is(Trait::kAttention)
       .WithOverhead(3.5)
@@ -402,7 +287,7 @@ void AddAttentionOps(OpTable& table) {
       "Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
       "float? scale=None) -> (Tensor, Tensor)");
   flash.Typed(FlashType, StrideUse::kObserved)
-      .Evaluated(Attend)
+      .Evaluated(AttentionKernel)
       .WithEffects(DrawsForDropout)
       .Costing(AttentionCost)
       .Differentiable(1, {"query", "key", "value"})
@@ -417,7 +302,7 @@ void AddAttentionOps(OpTable& table) {
       "bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
       "(Tensor, Tensor, Tensor)");
   backward.Typed(FlashBackwardType, StrideUse::kObserved)
-      .Evaluated(AttendBackward)
+      .Evaluated(AttentionBackwardKernel)
       .WithEffects(DrawsForDropout)
       .Costing([](const Invocation& call, const Type& result) {
         return 2.5 * AttentionCost(call, result);  // Five products instead of two.

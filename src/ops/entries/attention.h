@@ -1,10 +1,13 @@
-// What attention.cc, which has the composite op and the CPU's kernel, shares with
+// What attention.cc, which has the composite op and the CPU's fused one, shares with
 // cuda_attention.cc, which has PyTorch's fused kernels for CUDA.
 #pragma once
 
 #include "ops/op_table.h"
 
 namespace graphopt {
+
+// The shape of the result. It fails on operands that do not fit.
+Shape AttentionShape(const Invocation& call);
 
 // `scaled_dot_product_attention` as PyTorch computes it without a fused kernel.
 Arg AttendStepwise(Builder& builder, const Invocation& call);

@@ -248,17 +248,8 @@ Arg BatchConvolution(Builder& builder, const Siblings& siblings) {
                     Shape(siblings.count(), is_transposed ? weight[1] * groups : weight[0]));
 }
 
-void AddForward(OpTable& table, int rank, std::string_view overload, std::string_view padding) {
-  table
-      .Add(fmt::format(
-          "aten.conv{0}d.{1}(Tensor input, Tensor weight, Tensor? bias=None, "
-          "SymInt[{0}] stride=1, {2}, SymInt[{0}] dilation=1, SymInt groups=1) -> Tensor",
-          rank, overload, padding))
-      .Spelled(fmt::format("torch.nn.functional.conv{}d", rank))
-      .LoweredAs([rank](Builder& builder, const Invocation& call) {
-        return LowerConvolution(builder, call, rank);
-      })
-      .Strides(StrideUse::kPropagated)
+Op& AddConvolution(OpTable& table, std::string_view schema) {
+  return table.Add(schema)
       .Is(Trait::kConvolution, Trait::kAccumulates)
       .WithOverhead(20)
       .Batched(Family::kConvolution, BatchConvolution)
@@ -266,6 +257,19 @@ void AddForward(OpTable& table, int rank, std::string_view overload, std::string
       .Costing(ConvolutionCost)
       .UnderAutocast(Autocast::kLower)
       .BearsRounding({"input", "weight", "bias"});
+}
+
+void AddForward(OpTable& table, int rank, std::string_view overload, std::string_view padding) {
+  AddConvolution(
+      table,
+      fmt::format("aten.conv{0}d.{1}(Tensor input, Tensor weight, Tensor? bias=None, "
+                  "SymInt[{0}] stride=1, {2}, SymInt[{0}] dilation=1, SymInt groups=1) -> Tensor",
+                  rank, overload, padding))
+      .Spelled(fmt::format("torch.nn.functional.conv{}d", rank))
+      .LoweredAs([rank](Builder& builder, const Invocation& call) {
+        return LowerConvolution(builder, call, rank);
+      })
+      .Strides(StrideUse::kPropagated);
 }
 
 // Code that goes by Trait::kConvolution learns from `transposed` how the weight is laid out, so
@@ -287,21 +291,13 @@ void AddTransposed(OpTable& table, int rank) {
 }  // namespace
 
 void AddConvolutionOps(OpTable& table) {
-  table
-      .Add(
-          "aten.convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, "
-          "SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, "
-          "SymInt groups) -> Tensor")
+  AddConvolution(table,
+                 "aten.convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, "
+                 "SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, "
+                 "SymInt groups) -> Tensor")
       .Typed(ConvolutionType, StrideUse::kPropagated)
       .Evaluated(Convolve)
-      .Derived("input weight bias", ConvolutionGradients)
-      .Is(Trait::kConvolution, Trait::kAccumulates)
-      .WithOverhead(20)
-      .Batched(Family::kConvolution, BatchConvolution)
-      .Widened(WidenConvolution, {{"weight", 0}, {"bias", 0}})
-      .Costing(ConvolutionCost)
-      .UnderAutocast(Autocast::kLower)
-      .BearsRounding({"input", "weight", "bias"});
+      .Derived("input weight bias", ConvolutionGradients);
   table
       .Add(
           "aten.convolution_backward(Tensor grad_output, Tensor input, Tensor weight, "
