@@ -6,6 +6,7 @@ from unittest import mock
 
 import torch
 
+import graphopt
 from calls import calls_in
 from graphopt._live.optimizer import Optimizer
 
@@ -49,3 +50,17 @@ def watching():
     no_caches = torch._inductor.config.patch(fx_graph_cache=False)
     with watch(Optimizer.optimize), watch(Optimizer.optimize_pair, "pair"), no_caches:
         yield seen
+
+
+def calls_left(model, inputs, options=None):
+    """The names of the calls in Dynamo's graph, after our passes."""
+    names = []
+
+    def backend(module, _inputs):
+        optimized = graphopt.optimize(module, {"strict": True, **(options or {})})
+        names.extend(getattr(t, "__name__", t).split(".")[0] for t in calls_in(optimized))
+        return optimized
+
+    torch.compiler.reset()
+    torch.compile(model, backend=backend, fullgraph=True)(*inputs)
+    return names

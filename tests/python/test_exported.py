@@ -12,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import graphopt
 from calls import calls_in
 from compiling import ALWAYS
+from modules import Calling
 from support import run_command
 from workloads.agreement import expect_agreement
 from workloads.families import FAMILIES
@@ -20,15 +21,6 @@ from workloads.models import MODELS
 from workloads.recommenders import RECOMMENDERS
 
 aten = torch.ops.aten
-
-
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 class Heads(torch.nn.Module):
