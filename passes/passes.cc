@@ -33,7 +33,7 @@ static Registry MakeRegistry() {
   Registry registry;
   Define(registry,
          {.name = "cleanup",
-          .summary = "The passes that only take away, until none finds anything",
+          .summary = "Removes redundant calls, until nothing changes",
           .repeats = true},
          {
              PASS(RemoveDeadCode),
@@ -43,10 +43,10 @@ static Registry MakeRegistry() {
          });
   std::vector<Step> batch = {PASS(BatchDropout)};
   std::ranges::move(MakeBatchPasses(), std::back_inserter(batch));
-  Define(registry, {"batch", "Dropout, and then every selection of the batching engine in one run"},
+  Define(registry, {"batch", "Batches dropouts, and then all other ops in one run"},
          std::move(batch));
 
-  Define(registry, {"canonicalize", "Phase 1: one spelling for each call, and no needless writes"},
+  Define(registry, {"canonicalize", "Phase 1: canonical calls, and no needless in-place ops"},
          {
              "batch_dropout",  // Later on, grad mode has shaped the graph, and must not shape what
                                // is drawn.
@@ -90,7 +90,8 @@ static Registry MakeRegistry() {
              PASS(PackMasks),
              "cleanup",
          });
-  Define(registry, {"fit_kernels", "Phase 5: the views and layouts that stock kernels run fastest"},
+  Define(registry,
+         {"fit_kernels", "Phase 5: the views and layouts that PyTorch's kernels run fastest"},
          {
              PASS(MergeCuts),
              PASS(FuseBias),
@@ -101,7 +102,7 @@ static Registry MakeRegistry() {
                               "fit_kernels"};
   Define(registry,
          {.name = "settle",
-          .summary = "Repeats the phases, until none finds what another has exposed",
+          .summary = "Repeats the phases, until nothing changes",
           .repeats = true,
           .is_rerun = true},
          phases);

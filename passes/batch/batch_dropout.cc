@@ -185,7 +185,7 @@ std::map<std::string_view, int64_t> FindSizeBounds(const Module& module, const S
 
 Pass MakeBatchDropout() {
   std::vector<Option> options = Restrictions::Declared();
-  options.push_back({"any_size", false, "Take large masks too, though they are slower in one"});
+  options.push_back({"any_size", false, "Batch large masks too, though that is slower"});
   return {.name = std::string(kBatchDropout),
           .summary = "Draws the masks of sibling dropouts in one call",
           .stages = {Stage::kPreGrad},

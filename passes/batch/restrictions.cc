@@ -9,7 +9,7 @@ namespace graphopt {
 std::vector<Option> Restrictions::Declared() {
   return {{"devices", "", "If given, only on these types of device"},
           {"min_siblings", int64_t{2}, "Fewer calls are not batched"},
-          {"max_siblings", int64_t{0}, "More calls are batched in parts; 0 is no bound"},
+          {"max_siblings", int64_t{0}, "Larger groups are split; 0 is no limit"},
           {"same_producer", false, "Only calls whose first operands come from the same op"},
           {"same_users", false, "Only calls whose results go to the same ops"}};
 }

@@ -22,8 +22,8 @@ namespace {
 
 constexpr std::string_view kName = "legalize_ops";
 constexpr Reason kNoLegalForm{
-    "no-legal-form", "No way to write the op uses only those that the host takes.",
-    "Add the op, or the one that it needs, to the host's list; or have a plugin define it."};
+    "no-legal-form", "The op has no decomposition into the allowed ops.",
+    "Add the op, or the one that it needs, to the allowed ops; or have a plugin define it."};
 
 // Arithmetic on sizes and its assertions belong to no set of ops, and go with each.
 bool IsAboutNumbers(const Op& op) {
@@ -63,7 +63,7 @@ Arg ComputeAndStore(Builder& builder, const Invocation& call) {
   return builder.Emit("copy_", {args.front(), builder.Emit(*call.op().functional, args)});
 }
 
-// Stages only what the host takes.
+// Stages only the allowed ops.
 class Legalizer final : public Builder {
  public:
   Legalizer(Rewriter& rewriter, const OpSet& taken, const Node& root)

@@ -221,7 +221,7 @@ Pass MakeApplyRules() {
       .summary = "Applies your own rules, those that the option `rules` names",
       .numerics = Numerics::kReassociating,
       .options = {{"max_explained", int64_t{32},
-                   "With more rules than this, nearest misses are sought only for artifacts"}},
+                   "With more rules than this, near misses are reported only in artifacts"}},
       .reasons = {rules::kNearMiss, rules::kIntermediateUsed, rules::kFailsHere, rules::kRulesLoop},
       .instantiate =
           [recent = rules::RecentSets()](const OpTable& ops, const Settings& settings) mutable {

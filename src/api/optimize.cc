@@ -19,7 +19,7 @@ Report ToReport(const Job& job, const Module& module) {
 absl::StatusOr<Report> RunPasses(Program& program, const Options& options,
                                  const std::stop_token& stop) {
   return Guarded<absl::StatusOr<Report>>([&] {
-    // Works on a copy, so that even a fault of ours leaves the program as it was.
+    // Works on a copy, so that even an internal error leaves the program as it was.
     Module module = ProgramAccess::Unwrap(program);
     const Catalog& catalog = ProgramAccess::CatalogOf(program);
     Report report =

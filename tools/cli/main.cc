@@ -85,7 +85,7 @@ CLI::App* AddRun(CLI::App& app, RunArguments& arguments) {
   run->add_option("--written", arguments.written,
                   "Write the weights and inputs that the graph updates")
       ->type_name("FILE");
-  run->add_option("--seed", arguments.seed, "For dropout and other draws (default: 0)");
+  run->add_option("--seed", arguments.seed, "For dropout and other random ops (default: 0)");
   run->add_option("--threads", arguments.threads, "For regions (default: 1)")
       ->check(CLI::Range(1, 1024));
   AddConfigs(*run, arguments.flags);
@@ -217,7 +217,7 @@ int Run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.footer(
       "Exit status: 0 success, 1 a difference or an incomplete check, 2 bad input or usage, "
-      "3 a fault of ours.");
+      "3 an internal error.");
 
   OptArguments opt_arguments;
   const CLI::App* opt = AddOpt(app, opt_arguments);
