@@ -32,7 +32,7 @@ struct Check {
   nb::handle key, type, expected;
 };
 
-// They have one type. The two zeros differ.
+// Of two scalars of one type. Zeros of opposite signs differ.
 bool Equals(nb::handle value, nb::handle expected) {
   if (value.is(expected)) return true;
   if (!PyFloat_CheckExact(value.ptr())) return value.equal(expected);
@@ -40,7 +40,7 @@ bool Equals(nb::handle value, nb::handle expected) {
          std::bit_cast<uint64_t>(nb::cast<double>(expected));
 }
 
-// It has as many.
+// In that order. The dict's length has been checked.
 bool HasKeys(PyObject* dict, nb::handle keys) {
   PyObject* found = nullptr;
   for (Py_ssize_t position = 0, i = 0; PyDict_Next(dict, &position, &found, nullptr) != 0; ++i) {

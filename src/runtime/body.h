@@ -56,7 +56,6 @@ class Body {
   const std::vector<Type>& results() const { return results_; }
   const Schedule& forward() const { return forward_; }
   const std::vector<Signature>& operand_signatures() const { return operand_signatures_; }
-  const std::vector<Signature>& result_signatures() const { return result_signatures_; }
 
   const Training& Train(const Flags& is_wanted) const;
   // Without a stash, the backward computes the whole forward again.

@@ -11,7 +11,7 @@ namespace graphopt::tiles {
 
 class Prefetcher {
  public:
-  explicit Prefetcher(size_t instructions) : instructions_(instructions) {}
+  explicit Prefetcher(size_t instructions) : instructions_(std::max<size_t>(instructions, 1)) {}
 
   void Add(std::span<const std::byte> bytes) {
     if (bytes.empty() || total_ + bytes.size() > kMaxBytes) return;

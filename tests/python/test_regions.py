@@ -106,6 +106,13 @@ def test_one_symbolic_graph_takes_any_number_of_rows_and_any_strides():
         torch.ops.graphopt.region([wide, *weights], call.args[1])
 
 
+def test_a_backward_with_nothing_to_do():
+    body = "graph(x: f32[n, 2], y: f32[n, 2]) { a = tanh(x)  b = tanh(y)  return a, b }"
+    x, y = torch.randn(2, 70, 2)
+    *_, snapshot = torch.ops.graphopt.region_forward([x, y], body, "10")
+    assert torch.ops.graphopt.region_backward(snapshot, [], [y], body, "10", "01") == []
+
+
 def test_a_saved_region_loads_and_runs(tmp_path):
     model, x = network(), torch.randn(5, 8)
     program = graphopt.capture(model, x)

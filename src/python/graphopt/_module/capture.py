@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,6 +36,8 @@ _ALL_GUARDS = {
 }
 _SETTINGS = {**_ALL_GUARDS, "use_numpy_random_stream": True, "record_runtime_overhead": False}
 
+DYNAMO_LOCK = threading.RLock()  # Its state is global.
+
 _LEAF_TYPES = frozenset({Tensor, type(None), bool, int, float, str})
 
 # The first four arguments of `run_eagerly`, by name.
@@ -58,7 +61,7 @@ class Capture:
     def __init__(self, call: Call, *, dynamic: bool) -> None:
         arguments, self.tree = (*call.values(), ()), ModelTree(call["model"])
         supplying = self.tree.supplying_parameters(run_eagerly.__code__)
-        with as_reason(), dynamo_config.patch(_SETTINGS), supplying:
+        with DYNAMO_LOCK, as_reason(), dynamo_config.patch(_SETTINGS), supplying:
             self._output, self._globals = run_dynamo(run_eagerly, arguments, dynamic=dynamic)
         if self._output.backend_input is None:
             raise ValueError("it calls no op")

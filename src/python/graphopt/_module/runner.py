@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import threading
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import Any, cast
 import torch
 from torch.nn import Module
 
-from graphopt._module.capture import Call, Capture, as_reason, run_eagerly, tensors_of
+from graphopt._module.capture import DYNAMO_LOCK, Call, Capture, as_reason, run_eagerly, tensors_of
 from graphopt._module.exporters import run_for_exporter
 from graphopt._module.graph import Graph
 from graphopt._module.model_tree import Parameters
@@ -42,8 +41,6 @@ _TRACED_TOO_OFTEN = (
     "it has been traced too often; an argument or attribute that changes from call to call needs "
     "a new graph each time, unless it is a tensor"
 )
-
-_lock = threading.RLock()  # Dynamo's state is global.
 
 
 @dataclass(eq=False)
@@ -103,7 +100,7 @@ class Runner:
             self._give_reason(call["model"], ValueError(_TRACED_TOO_OFTEN))
             _optimize_children(call["model"], self)
             return None
-        with _lock:
+        with DYNAMO_LOCK:
             try:
                 return self._find(call) or self._compile(call, self._sizes[kind], sizes)
             except ValueError as error:
