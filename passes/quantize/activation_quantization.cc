@@ -8,12 +8,14 @@
 //           back as they were (fp8_codec.h).
 // Pays:     if it frees the original: no input, weight or result shares its storage, and each saved
 //           view of it is quantized too. Views of one tensor are stored once.
-// Numerics: lossy. A norm's input is centred (centring.h), and probabilities keep their sums.
+// Numerics: lossy. The inputs of norms (centring.h) and of convolutions (channel_centring.h) are
+//           centred, and probabilities keep their sums.
 #include "passes/quantize/activation_quantization.h"
 
 #include <algorithm>
 
 #include "passes/quantize/centring.h"
+#include "passes/quantize/channel_centring.h"
 #include "passes/quantize/scores.h"
 #include "passes/quantize/selection.h"
 #include "passes/quantize/storage_options.h"
@@ -51,6 +53,12 @@ struct Activation {
   std::vector<SavedView> views;
   ValueId substitute;  // Of the backward, if that is stored in its place.
   Outcome refusal;
+
+  Values Received() const {
+    Values received;
+    for (const SavedView& view : views) received.push_back(view.link.received);
+    return received;
+  }
 };
 
 // A view that the backward can make again from its operand, which is no larger.
@@ -233,7 +241,20 @@ class Quantizer {
           kNeedsPrecision,
           "saved as it is: it may hold a mask's huge constant, which would set its scale");
     }
+    const ChannelUses uses = ChannelUsesOf(activation);
+    const bool is_rectified = OpName(forward_, forward_.producer(activation.base)) == "relu";
+    if (uses.axis && (uses.is_nonlinear || (uses.reads_signs && !is_rectified))) {
+      return Missed(kNeedsPrecision,
+                    "saved as it is: a convolution needs its channels centred, which would spoil "
+                    "its small elements for another call");
+    }
     return {};
+  }
+
+  ChannelUses ChannelUsesOf(const Activation& activation) {
+    if (std::ranges::any_of(activation.views, &SavedView::saturates)) return {};
+    return FindChannelUses(backward_, tolerance_, activation.Received(),
+                           forward_.type(activation.base));
   }
 
   void Judge() {
@@ -278,6 +299,12 @@ class Quantizer {
                     wide.type().dtype);
   }
 
+  Arg ChannelCentredRoundTrip(const Term& wide, int axis, bool is_rectified, NodeId reader) {
+    const auto [rest, means] = CentreChannels(wide, axis, is_rectified);
+    return UncentreChannels(editor_.backward(), {RoundTrip(rest, reader), editor_.Save(means)},
+                            wide.type().dtype, is_rectified);
+  }
+
   // A softmax's backward cancels an offset of its gradient only if the probabilities add up.
   Arg RoundTripWithSums(const Term& wide, int axis, NodeId reader) {
     const auto sums_of = [&](const Term& x) {
@@ -310,8 +337,7 @@ class Quantizer {
   }
 
   Outcome Store(const Activation& activation) {
-    Values received;
-    for (const SavedView& view : activation.views) received.push_back(view.link.received);
+    const Values received = activation.Received();
     editor_.forward().InsertBefore(editor_.AfterLastUse(activation.base),
                                    forward_.producer(activation.base));
     const Term wide(editor_.forward(), ToArg(activation.base));
@@ -324,6 +350,8 @@ class Quantizer {
     } else if (std::ranges::none_of(activation.views, &SavedView::saturates) &&
                ShouldCentre(wide.type(), received)) {
       base = CentredRoundTrip(wide, reader);
+    } else if (const ChannelUses uses = ChannelUsesOf(activation); uses.axis) {
+      base = ChannelCentredRoundTrip(wide, *uses.axis, uses.reads_signs, reader);
     } else {
       base = RoundTrip(wide, reader);
     }

@@ -73,6 +73,10 @@ bool Cancellations::Magnifies(NodeId node, ValueId operand) {
          (operand == left && ((facts_[right].was_centred | result.gets_centred) & kRows) != 0);
 }
 
+bool Cancellations::IsCentredOverBatch(ValueId gradient) {
+  return (facts_[gradient].was_centred & BitsOf(graph_.type(gradient), {0})) != 0;
+}
+
 Values Cancellations::GradientsOf(NodeId id) {
   Values gradients;
   std::ranges::copy_if(graph_.operands(id), std::back_inserter(gradients),

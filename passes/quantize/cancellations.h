@@ -16,6 +16,8 @@ class Cancellations {
 
   // Whether the node must read this operand exact.
   bool Magnifies(NodeId node, ValueId operand);
+  // Whether it adds up to about zero along its first axis, as after a batch norm's backward.
+  bool IsCentredOverBatch(ValueId gradient);
 
  private:
   using Axes = uint64_t;  // The lowest bit is the last axis.

@@ -11,15 +11,6 @@ namespace {
 
 constexpr double kMinSide = 16;
 
-bool IsLinear(const Graph& graph, NodeId id) {
-  return OnlyMoves(graph, id) || IsLoweredMatmul(graph, id) || IsRowNormBackward(graph, id) ||
-         (OpName(graph, id) == "pow.Tensor_Scalar" &&
-          NodeCall(graph, id)["exponent"] == Arg(1.0)) ||
-         IsOneOf(graph, id,
-                 {"mul.Tensor", "mul.Scalar", "add.Tensor", "sub.Tensor", "div.Tensor",
-                  "div.Scalar", "neg", "addcmul", "prims.fma"});
-}
-
 // A norm that is spelled out sums the products with its input along each row, and over all rows.
 bool IsSummedAsInNorm(const Graph& graph, ValueId product, bool may_be_batched = true) {
   for (const Graph::UseId use : graph.uses(product)) {
@@ -35,8 +26,6 @@ bool IsSummedAsInNorm(const Graph& graph, ValueId product, bool may_be_batched =
   }
   return false;
 }
-
-Term ZeroUnlessFinite(const Term& x) { return x.Call("nan_to_num", 0.0, 0.0, 0.0); }
 
 Term AsRow(Builder& builder, const Arg& centre) {
   return Term(builder, centre).Reshape({builder.tensor(centre).shape.front()});
@@ -72,7 +61,7 @@ bool IsWorthCentring(const Type& type) {
 // What is not finite stays in the rest, and adds to no length and no centre.
 Centred Centre(const Term& x) {
   const int rank = x.type().rank();
-  const Term wide = x.type().dtype == DType::kFloat16 ? x.Cast(DType::kFloat32) : x;
+  const Term wide = WithRoomToCentre(x);
   const Term lengths =
       ZeroUnlessFinite(wide.Call("linalg_vector_norm", 2, Arg::List({rank - 1}), true));
   const Term directions = wide * ZeroUnlessFinite(lengths.Call("reciprocal"));
@@ -85,7 +74,16 @@ Centred Centre(const Term& x) {
 
 Term Uncentre(Builder& builder, const Centred& parts, DType dtype) {
   const Term rest(builder, parts.rest);
-  const Term x = rest.Call("addcmul", parts.lengths, AsRow(builder, parts.centre));
+  return Narrowed(rest.Call("addcmul", parts.lengths, AsRow(builder, parts.centre)), rest, dtype);
+}
+
+Term ZeroUnlessFinite(const Term& x) { return x.Call("nan_to_num", 0.0, 0.0, 0.0); }
+
+Term WithRoomToCentre(const Term& x) {
+  return x.type().dtype == DType::kFloat16 ? x.Cast(DType::kFloat32) : x;
+}
+
+Term Narrowed(const Term& x, const Term& rest, DType dtype) {
   if (dtype != DType::kFloat16) return x;
   const Term is_finite =
       rest.Call("abs").Call("ne.Scalar", std::numeric_limits<double>::infinity());

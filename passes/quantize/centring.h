@@ -35,4 +35,9 @@ bool IsWorthCentring(const Type& type);
 Centred Centre(const Term& x);
 Term Uncentre(Builder& builder, const Centred& parts, DType dtype);
 
+Term ZeroUnlessFinite(const Term& x);
+// A difference could overflow float16. `Narrowed` casts back, and is infinite only where `rest` is.
+Term WithRoomToCentre(const Term& x);
+Term Narrowed(const Term& x, const Term& rest, DType dtype);
+
 }  // namespace graphopt

@@ -87,6 +87,9 @@ void Tolerance::JudgeOperands(NodeId id, Cancellations& cancellations) {
     return;
   }
   const NodeCall call(graph_, id);
+  cancels_channel_offsets_[id] = HasParameter(graph_, id, "groups") &&
+                                 HasParameter(graph_, id, "grad_output") &&
+                                 cancellations.IsCentredOverBatch(call.operand("grad_output"));
   // A mask, or a statistic that is taken of the rounded operands, is exact for those.
   NodeId downstream;
   for (const ValueId result : graph_.results(id)) {

@@ -20,6 +20,8 @@ class Tolerance {
   // A node of the backward that needs the value exact, or none.
   NodeId ExactUse(ValueId value) { return exact_uses_[value]; }
   bool IsGradient(NodeId node) { return is_gradient_[node]; }
+  // Whether it is a convolution's backward, in which the offsets of the input's channels cancel.
+  bool CancelsChannelOffsets(NodeId node) { return cancels_channel_offsets_[node]; }
   // For a value on a curve, the curve's argument is what is judged.
   bool IsOnCurve(ValueId value) { return static_cast<bool>(arguments_[value]); }
   // Whether it is fused attention that reads no rounded operand. Its backward takes the difference
@@ -33,7 +35,7 @@ class Tolerance {
 
   const Graph& graph_;
   const bool repeats_attention_;
-  SideTable<NodeId, bool> is_gradient_;
+  SideTable<NodeId, bool> is_gradient_, cancels_channel_offsets_;
   SideTable<ValueId, ValueId> arguments_;
   SideTable<ValueId, bool> is_steep_;
   SideTable<ValueId, NodeId> exact_uses_;

@@ -167,6 +167,21 @@ def linear_before_batch_norm():
     return lambda x, w: F.batch_norm(x @ w.T, None, None, training=True), inputs
 
 
+def convolution_before_batch_norm(activate):
+    """Most channels lie far from zero, and are still cut off here and there."""
+
+    def build():
+        x = torch.randn(4, 8, 12, 12) + 30 * torch.rand(8, 1, 1).round()
+        x[:, :, 0, 0] = -1
+
+        def function(x, w):
+            return F.batch_norm(F.conv2d(activate(x), w), None, None, training=True)
+
+        return function, leaves(x, torch.randn(8, 8, 1, 1))
+
+    return build
+
+
 def masked(apply):
     def build():
         mask = torch.rand(16, 64) < 0.3
@@ -193,6 +208,11 @@ CANCELLING = {
     "layer_norm_with_shared_channels": shared_channels(F.layer_norm),
     "rms_norm_with_shared_channels": shared_channels(F.rms_norm),
     "linear_before_batch_norm": linear_before_batch_norm,
+    "convolution_before_batch_norm": convolution_before_batch_norm(lambda x: x.cumsum(0)),
+    "relu_before_convolution": convolution_before_batch_norm(F.relu),
+    "leaky_relu_before_convolution": convolution_before_batch_norm(
+        lambda x: F.leaky_relu_(x.clone())
+    ),
     "constant_mask": masked(lambda x, w, mask, _: (x.masked_fill(mask, -1e9) * w).relu()),
     "mask_as_input": masked(lambda x, w, _, mask: ((x + mask) * w).softmax(-1)),
     "cosine": nearly_equal(F.cosine_similarity),
@@ -228,6 +248,24 @@ def test_centring_lets_no_odd_row_spoil_another(dtype):
     assert shapes_in_fp8(y.grad_fn.saved_tensors) == [[32, 64]]
     (sums,) = torch.autograd.grad(y, w, torch.ones_like(y))
     torch.testing.assert_close(sums, x.sum(0), rtol=0.01, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_convolutions_centred_input_keeps_its_zeros_and_signs(dtype):
+    def function(x, w):
+        y = F.conv2d(x.relu(), w)
+        return y - y.mean(0, keepdim=True)
+
+    x = torch.randn(4, 4, 8, 8) + 30
+    x[0, 0, 0, :3], x[0, 1, 0, 0] = torch.tensor([1e-4, 0, -1]), torch.inf
+    inputs = leaves(x, torch.rand(8, 4, 1, 1) + 1, dtype=dtype)
+    gradient, saved = step(own_pair(fp8() | {"recompute_saved": False})(function), inputs)
+    sizes = [each.numel() for each in inputs]
+    (of_x, of_w), exact = gradient.split(sizes), step(function, inputs)[0].split(sizes)
+    assert shapes_in_fp8(saved) == [[4, 4, 8, 8]]
+    assert torch.equal(of_x == 0, exact[0] == 0)
+    assert torch.equal(of_w.isfinite(), exact[1].isfinite())
+    assert relative_error(of_w.view(8, 4)[:, 2:], exact[1].view(8, 4)[:, 2:]) < 0.1
 
 
 def test_a_norms_input_that_also_gives_a_sign_is_not_centred():
