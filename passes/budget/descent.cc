@@ -37,11 +37,11 @@ void KeepBottlenecks(const TrainingStep& step, Plan& plan) {
 struct Move {
   int buffer;
   Carry carry;
-  double gain = 0;             // The bytes that it frees at the peak.
-  double seconds = 0;          // That it adds.
-  double stretch = 0;          // The bytes that the backward would then make again in one go.
-  int time = 0;                // When.
-  std::vector<int> relies_on;  // Kept buffers, and calls as -1 - index.
+  double gain = 0;                  // The bytes that it frees at the peak.
+  double seconds = 0;               // That it adds.
+  double stretch = 0;               // The bytes that the backward would then make again in one go.
+  int time = 0;                     // When.
+  TrainingStep::Indices relies_on;  // Kept buffers, and calls as -1 - index.
 };
 
 // Estimates what each move would do to a timeline.
@@ -68,8 +68,8 @@ class Judge {
       return std::nullopt;
     return Move{.buffer = index,
                 .carry = Carry::kEncode,
-                .gain = buffer.bytes - buffer.codec.bytes,
-                .seconds = buffer.codec.seconds,
+                .gain = buffer.bytes - step_.codecs[index].bytes,
+                .seconds = step_.codecs[index].seconds,
                 .time = journey.first_in_backward};
   }
 
@@ -82,7 +82,8 @@ class Judge {
               .time = std::min(timeline_.journeys[index].first_in_backward,
                                timeline_.repeat_times[buffer.maker])};
     if (move.time <= timeline_.peak_time) return std::nullopt;
-    if (timeline_.journeys[index].carry == Carry::kEncode) move.seconds -= buffer.codec.seconds;
+    if (timeline_.journeys[index].carry == Carry::kEncode)
+      move.seconds -= step_.codecs[index].seconds;
     for (open_ = {index}; !open_.empty();) {
       const int made = open_.back();
       open_.pop_back();
@@ -90,14 +91,14 @@ class Judge {
     }
     if (move.gain < 0 || timeline_.live[move.time] + move.stretch > timeline_.peak())
       return std::nullopt;
-    if (move.stretch > 0) move.stretch += timeline_.recomputed[move.time];
+    if (move.stretch > 0) move.stretch += timeline_.RecomputedAt(move.time);
     return move;
   }
 
  private:
   double StoredBytes(int index) const {
-    const TrainingStep::Buffer& buffer = step_.buffers[index];
-    return timeline_.journeys[index].carry == Carry::kEncode ? buffer.codec.bytes : buffer.bytes;
+    return timeline_.journeys[index].carry == Carry::kEncode ? step_.codecs[index].bytes
+                                                             : step_.buffers[index].bytes;
   }
 
   // Has the maker of a buffer run by the move's time, and opens what that needs in turn.
@@ -132,7 +133,7 @@ class Judge {
     if (journey.last_in_backward < timeline_.peak_time || !journey.is_needed()) {
       move.gain -= source.bytes;
     } else if (journey.carry == Carry::kEncode && !source.encodes_exactly()) {
-      move.gain -= source.bytes - source.codec.bytes;
+      move.gain -= source.bytes - step_.codecs[index].bytes;
     }
   }
 

@@ -6,6 +6,7 @@
 
 #include "passes/memory/pack_masks.h"
 #include "passes/quantize/activation_quantization.h"
+#include "passes/quantize/calls.h"
 #include "pipeline/registry.h"
 
 namespace graphopt {
@@ -21,15 +22,6 @@ auto RunAsFp8Pass(PassContext& context) {
   };
   context.SetRunning({context.registry().FindPass(kFp8Pass)});
   return restore;
-}
-
-// As a ReLU's backward does.
-bool AsksOnlyIfPositive(const Graph& graph, const Use& use) {
-  const std::string_view name = OpName(graph, use.user);
-  if (name != "threshold_backward" && name != "le.Scalar") return false;
-  const NodeCall call(graph, use.user);
-  const Arg& bound = call.args().back();
-  return call["self"] == Arg(Ref{use.operand}) && (bound == Arg(0) || bound == Arg(0.0));
 }
 
 std::optional<Encoding> ExactEncoding(const Graph& backward, ValueId received) {
@@ -54,7 +46,7 @@ void OfferBits(PassContext& context, TrainingStep& step, const std::vector<int>&
         MeasureCodec(editor, [&] { return SaveAsBits(editor, link); });
     if (!codec) continue;
     buffer.encoding = encoding;
-    buffer.codec = *codec;
+    step.codecs[index] = *codec;
   }
 }
 
@@ -69,7 +61,7 @@ void OfferQuantized(PassContext& context, TrainingStep& step, std::vector<int> l
       if (buffer.encoding) continue;
       if (--link_counts[index] == 0) buffer.encoding = Encoding::kFp8;
       if (!counted.insert(index).second) continue;
-      Codec& sum = buffer.codec;
+      Codec& sum = step.codecs[index];
       sum = {sum.bytes + codec.bytes, sum.seconds + codec.seconds,
              sum.encoding_bytes + codec.encoding_bytes, sum.decoding_bytes + codec.decoding_bytes};
     }

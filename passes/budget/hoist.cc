@@ -44,6 +44,7 @@ void HoistFreeingCalls(TrainingStep& step) {
     calls.push_back(std::move(step.calls[index]));
   }
   step.calls = std::move(calls);
+  step.FindReaders();
 }
 
 }  // namespace graphopt

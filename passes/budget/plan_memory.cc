@@ -11,9 +11,11 @@
 
 #include <algorithm>
 
+#include "passes/budget/early_matmuls.h"
 #include "passes/budget/encodings.h"
 #include "passes/budget/hoist.h"
 #include "passes/budget/in_place.h"
+#include "passes/budget/measure.h"
 #include "passes/budget/planner.h"
 #include "passes/budget/recompute.h"
 #include "passes/budget/unused.h"
@@ -40,13 +42,15 @@ std::string DescribePeak(PassContext& context, const TrainingStep& step, const T
     const Timeline::Journey& journey = timeline.journeys[index];
     if (buffer.is_held || journey.carry == Carry::kRecompute || !journey.is_needed()) continue;
     if (journey.last_in_forward < time && time <= journey.last_in_backward)
-      kept += journey.carry == Carry::kEncode ? buffer.codec.bytes : buffer.bytes;
+      kept += journey.carry == Carry::kEncode ? step.codecs[index].bytes : buffer.bytes;
   }
+  const TrainingStep::Indices& returned = step.calls.back().reads;
+  const absl::flat_hash_set<int> is_returned(returned.begin(), returned.end());
   for (const auto& [kind, subject] : timeline.events | std::views::take(time + 1)) {
     if (kind != Kind::kCall) continue;
     for (const int made : step.calls[subject].makes) {
       if (step.buffers[made].is_held) held += step.buffers[made].bytes;
-      if (!step.in_forward(made) && std::ranges::count(step.calls.back().reads, made) > 0)
+      if (!step.in_forward(made) && is_returned.contains(made))
         gradients += step.buffers[made].bytes;
     }
   }
@@ -75,7 +79,7 @@ void ExplainKept(PassContext& context, const TrainingStep& step, const Timeline&
     const TrainingStep::Buffer& buffer = step.buffers[index];
     const Timeline::Journey& journey = timeline.journeys[index];
     if (journey.carry != Carry::kKeep || !journey.is_needed() || buffer.bytes == 0) continue;
-    const Repetition& repetition = step.calls[buffer.maker].repetition;
+    const Repetition& repetition = step.repetitions[buffer.maker];
     const std::string size = SpellBytes(buffer.bytes);
     Outcome outcome;
     if (buffer.is_held) {
@@ -143,7 +147,8 @@ void PlanMemory(PassContext& context) {
   HoistFreeingCalls(step);
   const Timeline timeline(step, choice.plan());
   const double share = std::ceil(100 * choice.peak / planner.unplanned_peak()) / 100;
-  if (choice.peak > bytes) {
+  // The backends add up the parts of a step, and so can tell the least for the whole.
+  if (choice.peak > bytes && !(is_part && context.backend().host.is_torch_compile)) {
     Fail("memory_budget {} cannot be met: the least that can is {}, or {} of the unplanned {}. {}",
          text, SpellBytes(choice.peak), share, SpellBytes(planner.unplanned_peak()),
          DescribePeak(context, step, timeline));
@@ -159,16 +164,15 @@ void PlanMemory(PassContext& context) {
   RemoveUnused(context);
   Encode(context, step, timeline);
   RemoveUnused(context);
-  if (!step.is_fused) RunInPlace(context);
+  step.is_fused ? KeepMatmulsEarly(context) : RunInPlace(context);
 }
 
 }  // namespace
 
 Pass MakePlanMemory() {
   return {
-      .name = "plan_memory",
+      .name = std::string(kPlanMemory),
       .summary = "Recomputes, packs and chunks until a training step fits memory_budget",
-
       .numerics = Numerics::kReassociating,
       .options = {{"is_part_of_step", false,
                    "Other graphs run in the same step, so take the least plan; PyTorch detects it"},

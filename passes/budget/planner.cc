@@ -16,18 +16,18 @@ constexpr int kChunkSizes = 3;
 // The last of the peak would cost much time, and is within the error of the estimate.
 constexpr double kNegligible = 0.02;
 
+double LeastPeak(const Descent& descent) { return descent.stops().back().peak; }
+
+}  // namespace
+
 // Without a budget, stock kernels get their masks as bits.
-Plan Unplanned(const TrainingStep& step) {
+Timeline UnplannedTimeline(const TrainingStep& step) {
   Plan plan = step.PresentPlan();
   for (int index = 0; index < step.forward_buffers; ++index) {
     if (step.buffers[index].encodes_exactly() && !step.is_fused) plan[index] = Carry::kEncode;
   }
-  return plan;
+  return {step, plan, Timeline::Reuse::kNone};
 }
-
-double LeastPeak(const Descent& descent) { return descent.stops().back().peak; }
-
-}  // namespace
 
 TrainingStep PrepareStep(PassContext& context, double chunk_limit) {
   if (std::isfinite(chunk_limit)) RunInChunks(context, chunk_limit);
@@ -51,7 +51,7 @@ MemoryPlanner::MemoryPlanner(PassContext& context) {
     trial.SetRunning(context.selections());
     TrainingStep step = PrepareStep(trial, limit);
     if (round == 0) {
-      const Timeline unplanned(step, Unplanned(step), Timeline::Reuse::kNone);
+      const Timeline unplanned = UnplannedTimeline(step);
       unplanned_peak_ = unplanned.peak();
       unplanned_seconds_ = unplanned.seconds;
     }

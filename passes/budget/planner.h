@@ -9,6 +9,8 @@
 
 namespace graphopt {
 
+Timeline UnplannedTimeline(const TrainingStep& step);
+
 // Runs the activations of over `chunk_limit` bytes in chunks, and describes the pair that results.
 TrainingStep PrepareStep(PassContext& context, double chunk_limit);
 

@@ -78,9 +78,10 @@ class Recomputer {
   Outcome Repeat(int index) {
     const TrainingStep::Call& call = step_.calls[index];
     editor_.backward().InsertBefore(backward_.last());
+    const Repetition& repetition = step_.repetitions[index];
     Values operands;
-    for (const ValueId operand : call.repetition.operands) operands.push_back(InBackward(operand));
-    const Values results = EmitRepetition(editor_.backward(), call.node, call.repetition, operands);
+    for (const ValueId operand : repetition.operands) operands.push_back(InBackward(operand));
+    const Values results = EmitRepetition(editor_.backward(), call.node, repetition, operands);
     repeats_[index] = backward_.producer(results.front());
     double freed = 0;
     for (const int made : call.makes) {

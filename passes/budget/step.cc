@@ -14,14 +14,29 @@ using Buffer = TrainingStep::Buffer;
 using Index = TrainingStep::Index;
 constexpr int kNone = TrainingStep::kNone;
 
-void AddOnce(TrainingStep::Indices& indices, int index) {
-  if (index != kNone && std::ranges::count(indices, index) == 0) indices.push_back(index);
-}
-
 bool IsElementwise(const Graph& graph, NodeId id) {
   return Is(graph, id, Trait::kPointwise) || Is(graph, id, Trait::kCast) ||
          Is(graph, id, Trait::kCopy) || Is(graph, id, Trait::kReadsOnlyShape) ||
          (graph[id].call != nullptr && graph.num_operands(id) == 0);
+}
+
+// Whether it scatters into a constant, which a code generator writes straight into the result.
+bool ScattersIntoFill(const Graph& graph, NodeId id) {
+  const std::string_view target = TargetOf(graph[id]);
+  const auto mentions = [&](std::string_view word) { return target.find(word) != target.npos; };
+  if (graph.num_operands(id) == 0 || !(mentions("index_put") || mentions("scatter"))) return false;
+  const NodeId base = graph.producer(graph.operand(id, 0));
+  return graph.num_operands(base) == 0 && IsElementwise(graph, base);
+}
+
+// Each once.
+TrainingStep::Indices BuffersOf(auto&& values, SideTable<ValueId, Index>& indices) {
+  TrainingStep::Indices buffers;
+  absl::flat_hash_set<int> seen = {kNone};
+  for (const ValueId value : values) {
+    if (seen.insert(indices[value].buffer).second) buffers.push_back(indices[value].buffer);
+  }
+  return buffers;
 }
 
 class Reader {
@@ -38,6 +53,7 @@ class Reader {
     for (const NodeId id : forward_.nodes()) ReadForward(id);
     step_.forward_buffers = static_cast<int>(step_.buffers.size());
     step_.forward_calls = static_cast<int>(step_.calls.size());
+    step_.codecs.resize(step_.buffers.size());
     ReadLinks();
     FindRepeatable();
     for (const NodeId id : backward_.nodes()) ReadBackward(id);
@@ -72,7 +88,8 @@ class Reader {
                                .is_written = storage.IsWritten(result)});
     }
     if (!is_call || (viewed && call.is_pure)) return;
-    for (const ValueId operand : graph.operands(id)) AddOnce(call.reads, indices[operand].buffer);
+    const int skipped = step_.is_fused && call.is_pure && ScattersIntoFill(graph, id);
+    call.reads = BuffersOf(graph.operands(id) | std::views::drop(skipped), indices);
     for (const uint32_t position : OverwritableOperands(graph, id))
       call.overwritable.push_back(indices[graph.operand(id, position)].buffer);
     call.seconds = context_.backend().Price(graph, id).seconds;
@@ -96,9 +113,8 @@ class Reader {
     if (repetition.results > 0 && repetition.call == nullptr)
       expressions_.try_emplace({KeyOf(forward_[id]), repetition.operands}, id);
     if (!is_view) {
-      for (const ValueId operand : repetition.operands)
-        AddOnce(step_.calls.back().sources, step_.of_forward[operand].buffer);
-      step_.calls.back().repetition = std::move(repetition);
+      step_.calls.back().sources = BuffersOf(repetition.operands, step_.of_forward);
+      step_.repetitions.push_back(std::move(repetition));
     } else if (repetition.results == 0 || repetition.operands.size() > 1) {
       // The backward could not get from the buffer to this view, so it may rely on neither.
       if (const int buffer = step_.of_forward[forward_.result(id)].buffer; buffer != kNone)
@@ -143,7 +159,7 @@ class Reader {
       for (const int made : call.makes) {
         Buffer& buffer = step_.buffers[made];
         buffer.can_repeat = has_sources && !buffer.is_written &&
-                            forward_.result_index(buffer.value) < call.repetition.results;
+                            forward_.result_index(buffer.value) < step_.repetitions[index].results;
         // What a kernel allocates for a result that the caller gets, it allocates afresh.
         if (buffer.is_held) step_.calls[index].overwritable.clear();
       }
@@ -219,6 +235,21 @@ class Reader {
 TrainingStep::TrainingStep(PassContext& context)
     : is_fused(context.backend().behaviour.fuses_pointwise) {
   Reader(context, *this).Read();
+  FindReaders();
+}
+
+void TrainingStep::FindReaders() {
+  last_readers.assign(forward_buffers, 0);
+  first_readers.assign(forward_buffers, kNever);
+  for (int index = 0; index < std::ssize(calls); ++index) {
+    for (const int read : calls[index].reads) {
+      if (index < forward_calls) {
+        last_readers[read] = index;
+      } else if (in_forward(read)) {
+        first_readers[read] = std::min(first_readers[read], index);
+      }
+    }
+  }
 }
 
 Plan TrainingStep::PresentPlan() const {

@@ -3,6 +3,7 @@
 // that the backward already makes again.
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -17,7 +18,7 @@ using Plan = std::vector<Carry>;  // By buffer.
 
 struct TrainingStep {
   using Indices = absl::InlinedVector<int, 4>;
-  static constexpr int kNone = -1;
+  static constexpr int kNone = -1, kNever = std::numeric_limits<int>::max();
 
   enum class Encoding : uint8_t { kBits, kSigns, kFp8 };
 
@@ -31,7 +32,6 @@ struct TrainingStep {
     bool can_repeat = false;
     bool is_written = false;
     std::optional<Encoding> encoding;
-    Codec codec;
 
     // Whether the backward may make other values again from what it decodes.
     bool encodes_exactly() const { return encoding == Encoding::kBits; }
@@ -39,19 +39,16 @@ struct TrainingStep {
 
   struct Call {
     NodeId node;
+    NodeId twin;  // The backward's own repetition of it, as under the user's checkpoint.
     Indices reads, makes;
     Indices overwritable;  // The buffers in which its result can lie, if they die here.
-    bool is_pure = false;
+    Indices sources;       // What its repetition reads.
     double seconds = 0;
     double scratch = 0;  // The bytes that its kernel allocates for itself.
+    bool is_pure = false;
     // For a code generator: whether it can be a part of its readers, and its operands' makers of
     // it.
     bool fuses_into_readers = false, fuses_operands = false;
-
-    // Of the forward only.
-    Repetition repetition;
-    Indices sources;  // What the repetition reads.
-    NodeId twin;      // The backward's own repetition, as under the user's checkpoint.
   };
 
   explicit TrainingStep(PassContext& context);
@@ -59,9 +56,17 @@ struct TrainingStep {
   bool in_forward(int buffer) const { return buffer < forward_buffers; }
   // What the pair does as it stands.
   Plan PresentPlan() const;
+  // After calls have changed places.
+  void FindReaders();
 
   std::vector<Buffer> buffers;  // The forward's first.
   std::vector<Call> calls;      // Likewise. The last is the backward's output.
+  // Of the forward's buffers and calls. They stand apart so that a timeline's data fit the cache.
+  std::vector<Codec> codecs;
+  std::vector<Repetition> repetitions;
+  // By buffer of the forward, the last call of the forward and the first of the backward to read
+  // it.
+  std::vector<int> last_readers, first_readers;
   int forward_buffers = 0, forward_calls = 0;
   bool is_fused = false;
   double elsewhere = 0;  // The bytes that other graphs make between the forward and the backward.

@@ -9,22 +9,28 @@ using Event = Timeline::Event;
 using Kind = Timeline::Event::Kind;
 constexpr int kNever = Timeline::kNever;
 
+// Puts each extra event before its call. Those before one call keep their order.
+void Interleave(const TrainingStep& step, const std::vector<std::pair<int, Event>>& extras,
+                Timeline& timeline) {
+  std::vector<int> times(step.calls.size());
+  for (const auto& [call, event] : extras) ++times[call];
+  timeline.events.resize(step.calls.size() + extras.size());
+  for (int call = 0, time = 0; call < std::ssize(times); ++call) {
+    time += std::exchange(times[call], time);
+    timeline.events[time++] = {Kind::kCall, call};
+  }
+  for (const auto& [call, event] : extras) {
+    if (event.kind == Kind::kBetween) timeline.turn = times[call];
+    if (event.kind == Kind::kRepeat) timeline.repeat_times[event.subject] = times[call];
+    timeline.events[times[call]++] = event;
+  }
+}
+
 // Decides which events there are, and in which order.
 void Schedule(const TrainingStep& step, const Plan& plan, Timeline& timeline) {
   std::vector<Timeline::Journey>& journeys = timeline.journeys;
-  std::vector<int> first_readers(step.forward_buffers, kNever);
-  std::vector<int> last_readers(step.forward_buffers, 0);
-  for (int index = 0; index < std::ssize(step.calls); ++index) {
-    for (const int read : step.calls[index].reads) {
-      if (index < step.forward_calls) {
-        last_readers[read] = index;
-      } else if (step.in_forward(read)) {
-        first_readers[read] = std::min(first_readers[read], index);
-      }
-    }
-  }
-
-  std::vector<std::pair<int, Event>> extras;  // Each with the call that it comes before.
+  std::vector<int> first_readers = step.first_readers;
+  std::vector<std::pair<int, Event>> extras, decodings, repeats;  // With the call that follows.
   for (int index = step.forward_calls; index-- > 0;) {
     const TrainingStep::Call& call = step.calls[index];
     int reader = kNever;
@@ -35,7 +41,7 @@ void Schedule(const TrainingStep& step, const Plan& plan, Timeline& timeline) {
       must_be_exact |= journeys[made].must_be_exact;
     }
     if (reader == kNever) continue;
-    extras.push_back({reader, {Kind::kRepeat, index}});
+    repeats.push_back({reader, {Kind::kRepeat, index}});
     for (const int source : call.sources) {
       first_readers[source] = std::min(first_readers[source], reader);
       journeys[source].must_be_exact |= must_be_exact;
@@ -50,22 +56,14 @@ void Schedule(const TrainingStep& step, const Plan& plan, Timeline& timeline) {
       journey.carry = Carry::kKeep;
       continue;
     }
-    extras.push_back({std::max(last_readers[index], buffer.maker) + 1, {Kind::kEncode, index}});
-    extras.push_back({first_readers[index], {Kind::kDecode, index}});
+    extras.push_back(
+        {std::max(step.last_readers[index], buffer.maker) + 1, {Kind::kEncode, index}});
+    decodings.push_back({first_readers[index], {Kind::kDecode, index}});
   }
   extras.push_back({step.forward_calls, {Kind::kBetween}});
-
-  std::ranges::sort(extras, {}, [](const std::pair<int, Event>& each) {
-    return std::tuple(each.first, each.second.kind, each.second.subject);
-  });
-  auto extra = extras.begin();
-  for (int index = 0; index < std::ssize(step.calls); ++index) {
-    for (; extra != extras.end() && extra->first == index; ++extra) {
-      if (extra->second.kind == Kind::kBetween) timeline.turn = std::ssize(timeline.events);
-      timeline.events.push_back(extra->second);
-    }
-    timeline.events.push_back({Kind::kCall, index});
-  }
+  extras.insert(extras.end(), decodings.begin(), decodings.end());
+  extras.insert(extras.end(), repeats.rbegin(), repeats.rend());
+  Interleave(step, extras, timeline);
 }
 
 // Counts allocations. A buffer of the forward has up to three: itself, its code and its copy.
@@ -75,7 +73,8 @@ class Counter {
       : step_(step),
         timeline_(timeline),
         end_(static_cast<int>(timeline.events.size()) - 1),
-        allocations_(step.buffers.size() + 2 * static_cast<size_t>(step.forward_buffers)) {}
+        allocations_(step.buffers.size() + 2 * static_cast<size_t>(step.forward_buffers)),
+        freed_(timeline.events.size()) {}
 
   void FindLifetimes() {
     for (int time = end_, kernel_end = end_; time >= 0; --time) {
@@ -85,7 +84,8 @@ class Counter {
         // A code generator computes it inside a lone reader, or inside the kernel at hand.
         ForEachMade(time, [&](Allocation& made, int buffer) {
           made.is_fused = !made.is_stored && !step_.buffers[buffer].is_held &&
-                          (made.readers == 1 || call->reads.empty() || made.death <= kernel_end);
+                          ((made.is_read && !made.has_several_readers) || call->reads.empty() ||
+                           made.death <= kernel_end);
           if (made.is_fused) needed_until = std::max(time, made.death);
         });
       }
@@ -94,44 +94,48 @@ class Counter {
       ForEachRead(time, [&](Allocation& read, int buffer) {
         read.death = std::max(read.death, needed_until);
         read.is_stored |= !fuses || Crosses(time, buffer);
-        ++read.readers;
+        read.has_several_readers |= std::exchange(read.is_read, true);
         if (step_.in_forward(buffer)) NoteRead(time, timeline_.journeys[buffer]);
       });
     }
   }
 
   void AddUp(Timeline::Reuse reuse) {
-    std::vector<double> freed(end_ + 1), largest_freed(end_ + 1);
+    timeline_.live.reserve(end_ + 1);
     double live = 0;
     for (int time = 0; time <= end_; ++time) {
       double made_bytes = 0;
       ForEachMade(time, [&](Allocation& made, int buffer) {
         if (made.is_fused) return;
-        made.bytes = timeline_.events[time].kind == Kind::kEncode
-                         ? step_.buffers[buffer].codec.bytes
-                         : step_.buffers[buffer].bytes;
+        const double bytes = timeline_.events[time].kind == Kind::kEncode
+                                 ? step_.codecs[buffer].bytes
+                                 : step_.buffers[buffer].bytes;
         if (step_.buffers[buffer].is_held && &made == &allocations_[buffer]) made.death = end_ + 1;
-        made_bytes += made.bytes;
+        made_bytes += bytes;
         if (made.death > end_) return;
-        freed[std::max(made.death, time)] += made.bytes;
-        if (made.death > time)
-          largest_freed[made.death] = std::max(largest_freed[made.death], made.bytes);
+        Freed& freed = freed_[std::max(made.death, time)];
+        freed.bytes += bytes;
+        if (made.death > time) freed.largest = std::max(freed.largest, bytes);
       });
       live += made_bytes;
-      const bool reuses = step_.is_fused ? IsFusedInPlace(time, made_bytes, largest_freed[time])
+      const bool reuses = step_.is_fused ? IsFusedInPlace(time, made_bytes, freed_[time].largest)
                                          : reuse != Timeline::Reuse::kNone && IsInPlace(time);
       timeline_.live.push_back(live + Transient(time) - (reuses ? made_bytes : 0));
-      live -= freed[time];
+      live -= freed_[time].bytes;
+      NoteEvent(time);
     }
   }
 
  private:
   struct Allocation {
-    double bytes = 0;
     int death = 0;
-    int readers = 0;
+    bool is_read = false, has_several_readers = false;
     bool is_stored = false;  // A reader needs it in memory.
     bool is_fused = false;   // It never is.
+  };
+
+  struct Freed {
+    double bytes = 0, largest = 0;
   };
 
   const TrainingStep::Call* CallAt(int time) const {
@@ -190,12 +194,31 @@ class Counter {
     if (time > timeline_.turn) journey.first_in_backward = time;
   }
 
+  void NoteEvent(int time) {
+    const auto [kind, subject] = timeline_.events[time];
+    if (kind == Kind::kEncode) timeline_.seconds += step_.codecs[subject].seconds;
+    if (CallAt(time) != nullptr) timeline_.seconds += step_.calls[subject].seconds;
+    if (kind != Kind::kCall) return;
+    if (time < timeline_.turn) {
+      for (const int made : step_.calls[subject].makes) NoteRead(time, timeline_.journeys[made]);
+    }
+    Timeline::Run run{.first = std::exchange(run_start_, time + 1), .call = time};
+    for (int earlier = run.first; earlier < time; ++earlier) {
+      if (timeline_.events[earlier].kind != Kind::kRepeat) continue;
+      for (const int made : CallAt(earlier)->makes) {
+        if (timeline_.journeys[made].last_in_backward >= time)
+          run.bytes += step_.buffers[made].bytes;
+      }
+    }
+    if (run.bytes > 0) timeline_.runs.push_back(run);
+  }
+
   bool IsInPlace(int time) {
     const TrainingStep::Call* call = CallAt(time);
     return call != nullptr && std::ranges::any_of(call->overwritable, [&](int buffer) {
              const Allocation& operand = AllocationAt(time, buffer);
              return operand.death == time && !Crosses(time, buffer) &&
-                    operand.bytes == step_.buffers[call->makes.front()].bytes;
+                    step_.buffers[buffer].bytes == step_.buffers[call->makes.front()].bytes;
            });
   }
 
@@ -209,10 +232,9 @@ class Counter {
     const auto [kind, subject] = timeline_.events[time];
     if (kind == Kind::kBetween) return step_.elsewhere;
     if (kind == Kind::kEncode)
-      return step_.buffers[subject].codec.encoding_bytes - step_.buffers[subject].codec.bytes;
+      return step_.codecs[subject].encoding_bytes - step_.codecs[subject].bytes;
     if (kind == Kind::kDecode)
-      return std::max(step_.buffers[subject].codec.decoding_bytes - step_.buffers[subject].bytes,
-                      0.);
+      return std::max(step_.codecs[subject].decoding_bytes - step_.buffers[subject].bytes, 0.);
     const TrainingStep::Call& call = step_.calls[subject];
     double bytes = time == end_ ? step_.handover : call.scratch;
     if (kind == Kind::kCall) return bytes;
@@ -227,6 +249,8 @@ class Counter {
   Timeline& timeline_;
   const int end_;
   std::vector<Allocation> allocations_;
+  std::vector<Freed> freed_;  // By event.
+  int run_start_ = 0;
 };
 
 }  // namespace
@@ -238,29 +262,11 @@ Timeline::Timeline(const TrainingStep& step, const Plan& plan, Reuse reuse)
   counter.FindLifetimes();
   counter.AddUp(reuse);
   peak_time = static_cast<int>(std::ranges::max_element(live) - live.begin());
+}
 
-  recomputed.resize(events.size());
-  for (int time = 0, run_start = 0; time < std::ssize(events); ++time) {
-    const auto [kind, subject] = events[time];
-    if (kind == Kind::kEncode) seconds += step.buffers[subject].codec.seconds;
-    if (kind == Kind::kCall || kind == Kind::kRepeat) seconds += step.calls[subject].seconds;
-    if (kind == Kind::kRepeat) repeat_times[subject] = time;
-    if (kind != Kind::kCall) continue;
-    for (const int made : step.calls[subject].makes) {
-      if (time < turn)
-        journeys[made].last_in_forward = std::max(journeys[made].last_in_forward, time);
-    }
-    double bytes = 0;
-    for (const auto& [earlier, call] :
-         absl::MakeSpan(events).subspan(run_start, time - run_start)) {
-      if (earlier != Kind::kRepeat) continue;
-      for (const int made : step.calls[call].makes) {
-        if (journeys[made].last_in_backward >= time) bytes += step.buffers[made].bytes;
-      }
-    }
-    std::fill(recomputed.begin() + run_start, recomputed.begin() + time + 1, bytes);
-    run_start = time + 1;
-  }
+double Timeline::RecomputedAt(int time) const {
+  const auto run = std::ranges::lower_bound(runs, time, {}, &Run::call);
+  return run != runs.end() && run->first <= time ? run->bytes : 0;
 }
 
 }  // namespace graphopt

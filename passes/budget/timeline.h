@@ -3,14 +3,12 @@
 // A buffer is decoded or recomputed once, right before the backward first needs it.
 #pragma once
 
-#include <limits>
-
 #include "passes/budget/step.h"
 
 namespace graphopt {
 
 struct Timeline {
-  static constexpr int kNever = std::numeric_limits<int>::max();
+  static constexpr int kNever = TrainingStep::kNever;
 
   struct Event {
     enum class Kind : uint8_t { kCall, kEncode, kBetween, kDecode, kRepeat };
@@ -28,17 +26,25 @@ struct Timeline {
     bool is_needed() const { return first_in_backward != kNever; }
   };
 
+  // The repetitions that come right before a call, with the bytes that they leave.
+  struct Run {
+    int first = 0, call = 0;
+    double bytes = 0;
+  };
+
   enum class Reuse : uint8_t { kAsPlanned, kNone };
   Timeline(const TrainingStep& step, const Plan& plan, Reuse reuse = Reuse::kAsPlanned);
 
   double peak() const { return live[peak_time]; }
+  // All that is made again for the same call as the event is.
+  double RecomputedAt(int time) const;
 
   std::vector<Event> events;
-  std::vector<double> live;        // Bytes, by event.
-  std::vector<double> recomputed;  // By event, all that is made again for the same call.
-  std::vector<Journey> journeys;   // By buffer.
-  std::vector<int> repeat_times;   // By call of the forward.
-  int turn = 0;                    // Between the forward and the backward.
+  std::vector<double> live;       // Bytes, by event.
+  std::vector<Run> runs;          // In order.
+  std::vector<Journey> journeys;  // By buffer.
+  std::vector<int> repeat_times;  // By call of the forward.
+  int turn = 0;                   // Between the forward and the backward.
   int peak_time = 0;
   double seconds = 0;
 };

@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 
 #include <array>
 #include <cmath>
@@ -38,7 +39,8 @@ double PositiveNumber(std::string_view text) {
 
 MemoryBudget MemoryBudget::Parse(std::string_view text) {
   if (text.empty()) return {};
-  std::string word(text);
+  // Documents put a no-break space before a unit.
+  std::string word = absl::StrReplaceAll(std::string(text), {{"\u00a0", " "}, {"\u202f", " "}});
   absl::StripAsciiWhitespace(&word);
   if (absl::EqualsIgnoreCase(word, "min")) return {Kind::kLeast};
   for (const auto& [suffix, bytes] : kMultiples) {

@@ -90,6 +90,7 @@ TEST(MemoryBudgetTest, ReadsSizesAndFractionsAsPeopleWriteThem) {
   for (const auto& [text, kind, amount] :
        std::vector<std::tuple<std::string, Kind, double>>{{"600MB", Kind::kBytes, 6e8},
                                                           {" 1.5 gib ", Kind::kBytes, 1.5 * 0x1p30},
+                                                          {"6\u00a0GB", Kind::kBytes, 6e9},
                                                           {"4096", Kind::kBytes, 4096},
                                                           {"0.4", Kind::kFraction, 0.4},
                                                           {"40%", Kind::kFraction, 0.4},
