@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -225,16 +226,81 @@ def test_it_warns_of_what_it_cannot_count():
         graphopt.optimize_module(nn.LSTM(8, 8), x, options={"memory_budget": "1kB"})
 
 
-def test_with_graph_breaks_each_graph_takes_its_least():
-    def after_break(block, x):
-        torch._dynamo.graph_break()
-        return block(x)
+def after_break(block, x):
+    torch._dynamo.graph_break()
+    return block(x)
 
+
+@pytest.mark.parametrize("backend", ["graphopt_eager", "graphopt"])
+def test_with_graph_breaks_the_sum_holds_or_is_refused(backend):
     model, x = Language(8, around=after_break), tokens()
-    eager = peak_of(model, model, x)
+    for _ in range(1 + (backend == "graphopt")):  # The second could come from Inductor's cache.
+        with (
+            pytest.warns(UserWarning, match="graph break"),
+            pytest.raises(ValueError, match=r"the sum over the \d+ graphs") as error,
+        ):
+            planned(model, "1MB", backend)(x).backward()
+    assert all(weight.grad is None for weight in model.parameters())
+    least = float(re.search(r"can is (\S+)MB", str(error.value))[1]) * 1e6
     with pytest.warns(UserWarning, match="graph break"):
-        call = planned(model, f"{0.7 * eager:.0f}")
-        assert peak_of(call, model, x) <= 0.7 * eager
+        call = planned(model, round(least), backend)
+        peak = peak_of(call, model, x)
+    assert 0.75 * least < peak <= min(1.05 * least, 0.7 * peak_of(model, model, x))
+    expect_like(call, model, model, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*graph break")
+def test_what_runs_eagerly_between_graphs_counts():
+    @torch.compiler.disable
+    def widen(x):
+        return x.repeat(1, 100).sin()[:, :8].clone()
+
+    def loss(x):
+        return model(widen(model(x).tanh())).tanh().sum()
+
+    model, x = nn.Linear(8, 8), torch.randn(1000, 8)
+    with pytest.raises(ValueError, match=r"memory_budget 0\.5 cannot be met"):
+        planned(loss, 0.5)(x).backward()
+    with pytest.raises(ValueError, match="memory_budget 8MB cannot be met"):
+        planned(loss, "8MB")(x).backward()
+    assert 8e6 < peak_of(planned(loss, "14MB"), model, x) <= 14e6
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="a backend cannot yet prepare Dynamo")
+def test_a_one_time_message_breaks_no_graph_and_is_still_logged(monkeypatch):
+    def loss(x):
+        logits = model(x)
+        log.warning_once("assuming a loss")
+        return F.cross_entropy(logits, torch.arange(len(x)))
+
+    said, log = [], logging.getLogger("library")
+    once = functools.cache(lambda _, message: said.append(message))
+    monkeypatch.setattr(logging.Logger, "warning_once", once, raising=False)
+    model, x = nn.Linear(8, 1000), torch.randn(1000, 8)
+    assert peak_of(planned(loss, "2MB"), model, x) <= 1.05 * 2e6
+    assert said == ["assuming a loss"]
+
+
+def test_logits_that_are_returned_beside_the_loss_still_gain():
+    def both(ids):
+        logits = model.logits(ids)
+        return F.cross_entropy(logits.flatten(0, 1), ids.flatten()), logits
+
+    def loss_of(call):
+        return lambda ids: (results := call(ids))[0] + results[1][0, 0, 0]
+
+    model, x = Language(), tokens()
+    call = loss_of(planned(both, "min"))
+    assert peak_of(call, model, x) < 0.55 * peak_of(loss_of(both), model, x)
+    expect_like(call, loss_of(both), model, x)
+
+
+def test_inductor_does_not_hold_a_tied_embeddings_logits_to_the_end(caplog):
+    model, x = Language(layers=1), tokens()
+    with caplog.at_level(logging.DEBUG, "graphopt.plan_memory"):
+        call = planned(model, "1GB", "graphopt")
+        gradients(call, model, x)
+    assert caplog.text.count("the sum stays apart from its matmul") == 1
     expect_like(call, model, model, x)
 
 
@@ -319,11 +385,27 @@ def test_a_budget_that_cannot_be_met_raises_with_the_least():
 def test_the_command_checks_and_explains_a_plan(tmp_path):
     graphopt.capture(Language(layers=2), tokens(4, 16)).save(tmp_path / "model.json")
     command = ("opt", tmp_path / "model.json", "-o", tmp_path / "pair.json", "--training")
-    run_command(*command, "--set=memory_budget=min", "--check", "--artifacts", tmp_path / "art")
+    files = ("--artifacts", tmp_path / "art", "--stats", tmp_path / "stats.json")
+    run_command(*command, "--set=memory_budget=60%", "--check", *files)
+    figures = json.loads((tmp_path / "stats.json").read_text())
+    assert 0 < figures["peak_bytes_after"] <= 0.6 * figures["peak_bytes_before"]
+    summary = run_command(*command, "--set=memory_budget=min", "--check", *files)
+    assert re.search(r"planned peak of the step: [\d.]+[kM]B -> [\d.]+kB", summary.stderr)
     assert "the backward makes it again" in explain(tmp_path / "art", "blocks.0.up")
     remarks = map(json.loads, (tmp_path / "art/remarks.jsonl").read_text().splitlines())
     assert any("the step peaks at" in remark.get("message", "") for remark in remarks)
     assert "the least that can is" in error_of(*command, "--set=memory_budget=1kB")
+
+
+def test_a_graph_without_a_backward_leaves_the_allocator_alone(monkeypatch):
+    calls = []
+    monkeypatch.setattr("graphopt._backends.return_freed_tensors", lambda: calls.append(1))
+    model, x = nn.Linear(8, 8), torch.randn(4, 8)
+    with torch.no_grad():
+        planned(model, "min")(x)
+    assert not calls
+    planned(model, "min")(x)
+    assert calls
 
 
 def test_the_process_returns_what_the_plan_frees():

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.fx import Graph, GraphModule
 
 from graphopt import _core
 from graphopt._compat import InferenceAwarePass
+from graphopt._graph_breaks import is_summed
 from graphopt._live.optimizer import Optimizer, is_one_of_several_ranks
 from graphopt._live.returned_copies import protect_returned_copies, protect_saved_copies
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
@@ -25,8 +25,6 @@ from graphopt._torch import (
     inductor_config,
 )
 from graphopt._torch.inductor import compile_fx_inner, select_decomp_table
-
-aten = torch.ops.aten
 
 _OPTIMIZED = "graphopt_optimized"  # In the `meta` of a graph that was optimized as part of a pair.
 _TRACE = "graphopt_trace"  # In that of a backward, under `TORCH_TRACE`: the pair's artifacts.
@@ -74,7 +72,8 @@ class _Hook:
     def uuid(self) -> Any:
         """Keys Inductor's caches. None turns them off, as a hook without a key demands."""
         others = [getattr(hook, "uuid", lambda: None)() for hook in self._previous]
-        if None in others or self._options.budget.is_limited:  # A hit would not be counted.
+        # A hit would count neither its rewrites, nor its share of a step's memory.
+        if None in others or self._options.budget.is_limited or is_summed(self._options):
             return None
         ours = (self._options.settings, self._options.pairs, self._options.artifacts)
         code = (_library_hash(), *self._options.plugins.digests)
@@ -121,21 +120,8 @@ class _Partitioner(_Hook, CustomPartitionerFn):
             self._options, functools.partial(backward.meta.__setitem__, _TRACE)
         )
         optimizer.optimize_pair(forward, backward, kwargs)
-        if self._options.has_memory_budget:
-            _keep_matmuls_from_waiting(backward)
         forward.meta[_OPTIMIZED] = backward.meta[_OPTIMIZED] = True
         return forward, backward
-
-
-def _keep_matmuls_from_waiting(module: GraphModule) -> None:
-    """Inductor makes `mm + x` one addmm where the sum is, which holds the factors until then. For a
-    tied embedding those are as large as the logits. It leaves this spelling of the sum alone."""
-    for add in module.graph.find_nodes(op="call_function", target=aten.add.Tensor):
-        if len(add.all_input_nodes) == 2 and not add.kwargs:
-            earlier, later = sorted(add.all_input_nodes)
-            if earlier.target is aten.mm.default:
-                add.target, add.args, add.kwargs = aten.sub.Tensor, (later, earlier), {"alpha": -1}
-    module.recompile()
 
 
 def _after_autograd(
