@@ -7,7 +7,9 @@ does under a budget. `--default-malloc` leaves that to each contender.
 import argparse
 import concurrent.futures
 import ctypes
+import io
 import json
+import logging
 import multiprocessing
 import re
 import statistics
@@ -70,10 +72,18 @@ def measure(contender: Contender, steps: int, reference: Path) -> dict[str, Any]
     if contender.checkpoints:
         _task.checkpoint_layers()
     forward, runs = compiled(_task.model, contender.settings), []
-    with torch._functorch.config.patch(contender.functorch):
-        for _ in range(1 + steps):  # The first compiles.
-            _task.model.zero_grad()
-            runs.append(peak_and_seconds(lambda: forward(*_task.inputs).backward()))
+    logging.getLogger("graphopt").setLevel(logging.INFO)
+    logging.getLogger("graphopt").addHandler(logging.StreamHandler(log := io.StringIO()))
+    try:
+        with torch._functorch.config.patch(contender.functorch):
+            for _ in range(1 + steps):  # The first compiles.
+                _task.model.zero_grad()
+                runs.append(peak_and_seconds(lambda: forward(*_task.inputs).backward()))
+    except Exception as error:  # Dynamo wraps it.
+        if not (refusal := re.search(r"cannot be met: .*?, or [\d.]+", str(error))):
+            raise
+        return {"refusal": refusal[0]}
+    plan = re.search(r"planned peak of the step: (.*)", log.getvalue())
     named = _task.model.named_parameters()
     gradients = [w.grad for name, w in named if not name.endswith(_KEY_BIASES)]
     if not reference.exists():
@@ -82,6 +92,7 @@ def measure(contender: Contender, steps: int, reference: Path) -> dict[str, Any]
     errors, norms = torch.tensor([[(ours - exact).norm(), exact.norm()] for ours, exact in pairs]).T
     return {
         "name": contender.name,
+        "plan": plan[1] if plan else "",
         "peak": max(peak for peak, _ in runs[1:]),
         "seconds": statistics.median(seconds for _, seconds in runs[1:]),
         "error": float(errors.norm() / norms.norm()),
@@ -113,7 +124,7 @@ def contenders(options: argparse.Namespace) -> list[Contender]:
 def compare(model: str, options: argparse.Namespace) -> list[dict[str, Any]]:
     global _task
     torch.manual_seed(0)
-    _task, rows = TASKS[model](), []
+    _task, rows = TASKS[model](*options.batch), []
     for weight in _task.model.parameters():  # Or its file would be paged in during a step.
         weight.data = weight.data.clone()
     with tempfile.TemporaryDirectory() as folder:
@@ -126,11 +137,14 @@ def compare(model: str, options: argparse.Namespace) -> list[dict[str, Any]]:
                 row = pool.submit(
                     measure, contender, options.steps, Path(folder) / "gradients"
                 ).result()
+            if "refusal" in row:
+                print(f"{model:12}{contender.name:32}{row['refusal']}", flush=True)
+                continue
             rows.append(row)
             print(
                 f"{model:12}{row['name']:32}{row['peak'] / 1e6:6.0f} MB{row['seconds']:7.1f} s"
                 f"{row['seconds'] / rows[0]['seconds']:6.2f}x"
-                f"{row['error']:9.1e}{row['worst_error']:9.1e}",
+                f"{row['error']:9.1e}{row['worst_error']:9.1e}  {row['plan']}",
                 flush=True,
             )
     return rows
@@ -152,10 +166,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--backend", default="graphopt_eager", choices=list(_PYTORCHS_BACKEND))
-    parser.add_argument("--budgets", nargs="*", default=["0.9", "0.75", "0.6", "min"])
+    parser.add_argument("--budgets", nargs="*", default=["0.9", "0.75", "0.6", "0.45", "min"])
     parser.add_argument("--fp8", nargs="*", default=["0.6"], help="budgets to meet with FP8 too")
     parser.add_argument("--pytorch", nargs="*", type=float, default=[0.5, 0.2])
     parser.add_argument("--only", default="", help="a pattern for the contenders' names")
+    parser.add_argument(
+        "--batch", nargs=1, type=int, default=[], help="in place of the model's own"
+    )
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--default-malloc", action="store_true")
     parser.add_argument("--json", type=Path, help="where to write the figures too")

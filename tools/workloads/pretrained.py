@@ -48,7 +48,6 @@ def _language(name: str, batch: int) -> Task:
     for module in net.modules():  # So that all draw alike. Checkpointing needs training mode.
         if isinstance(module, nn.Dropout):
             module.p = 0
-    net.loss_type = "ForCausalLM"  # GPT-2 would log that it assumes so, which breaks the graph.
     model = WithLoss(net, lambda net, ids: net(ids, labels=ids).loss)
     return Task(model.train(), (manual_in_tokens(name, 256)[:batch],), _checkpointer(net))
 
@@ -75,9 +74,10 @@ def _resnet(batch: int) -> Task:
     return Task(model.train(), _images(batch), net.set_grad_checkpointing)
 
 
-TASKS: dict[str, Callable[[], Task]] = {
-    "distilgpt2": lambda: _language("distilbert/distilgpt2", 8),
-    "smollm2": lambda: _language("HuggingFaceTB/SmolLM2-135M", 8),
-    "vit": lambda: _vit(8),
-    "resnet50": lambda: _resnet(16),
+# Each takes a batch size, or has its own.
+TASKS: dict[str, Callable[..., Task]] = {
+    "distilgpt2": lambda batch=8: _language("distilbert/distilgpt2", batch),
+    "smollm2": lambda batch=8: _language("HuggingFaceTB/SmolLM2-135M", batch),
+    "vit": lambda batch=8: _vit(batch),
+    "resnet50": lambda batch=16: _resnet(batch),
 }
