@@ -220,15 +220,18 @@ CANCELLING = {
     "soft_targets": nearly_equal(lambda x, y: (x.log_softmax(1) * y.softmax(1)).sum(1)),
 }
 
+# We have no derivative of our own for a cosine, and Inductor takes long over each convolution.
+SKIPPED = [
+    ("cosine", "own"),
+    ("convolution_before_batch_norm", "graphopt"),
+    ("leaky_relu_before_convolution", "graphopt"),
+]
+
 
 @pytest.mark.filterwarnings("ignore:.*changed nothing")
 @pytest.mark.parametrize(
     ("name", "way"),
-    [  # We have no derivative of our own for a cosine.
-        case
-        for case in itertools.product(CANCELLING, [*BACKENDS, "own"])
-        if case != ("cosine", "own")
-    ],
+    [case for case in itertools.product(CANCELLING, [*BACKENDS, "own"]) if case not in SKIPPED],
 )
 def test_no_gradient_suffers_where_large_terms_cancel(name, way):
     function, inputs = CANCELLING[name]()

@@ -122,6 +122,7 @@ def test_it_holds_under_inductor():
     call = planned(model, "3MB", "graphopt")
     assert peak_of(call, model, x) <= 1.1 * 3e6 < 0.25 * peak_of(model, model, x)
     expect_like(call, model, model, x)
+    assert graphopt.inductor_options({"memory_budget": "3MB"})["allow_buffer_reuse"] is False
 
 
 def test_running_statistics_are_updated_once():
@@ -295,13 +296,11 @@ def test_logits_that_are_returned_beside_the_loss_still_gain():
     expect_like(call, loss_of(both), model, x)
 
 
-def test_inductor_does_not_hold_a_tied_embeddings_logits_to_the_end(caplog):
+def test_inductor_does_not_hold_a_tied_embeddings_logits_to_the_end(tmp_path):
     model, x = Language(layers=1), tokens()
-    with caplog.at_level(logging.DEBUG, "graphopt.plan_memory"):
-        call = planned(model, "1GB", "graphopt")
-        gradients(call, model, x)
-    assert caplog.text.count("the sum stays apart from its matmul") == 1
-    expect_like(call, model, model, x)
+    expect_like(planned(model, "1GB", "graphopt", artifacts=tmp_path), model, model, x)
+    (remarks,) = tmp_path.glob("*/*/remarks.jsonl")
+    assert remarks.read_text().count("the sum stays apart from its matmul") == 1
 
 
 def test_one_graph_is_not_taken_for_several():

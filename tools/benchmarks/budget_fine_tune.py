@@ -42,7 +42,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--length", type=int, default=64, help="tokens in each step")
-    parser.add_argument("--budget", default="0.2")
+    parser.add_argument("--budget", default="0.5")
     options = parser.parse_args()
     model = TASKS["distilgpt2"]().model
     for name, weight in model.named_parameters():

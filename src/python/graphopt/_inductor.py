@@ -40,6 +40,8 @@ def make_inductor_options(options: Options) -> dict[str, Any]:
     checked = TorchCompileInductorWrapper(None, options.inductor, None).config
     if is_tracing() and not inductor_config.trace.provenance_tracking_level:  # For tlparse's view.
         checked.setdefault("trace.provenance_tracking_level", 1)
+    if options.has_memory_budget:  # It would hold a dead buffer until another of that size is due.
+        checked.setdefault("allow_buffer_reuse", False)
     return checked | {
         key: hook(options, options.inductor.get(key, getattr(inductor_config, key)))
         for key, hook in hooks.items()
