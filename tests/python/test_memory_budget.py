@@ -296,11 +296,17 @@ def test_logits_that_are_returned_beside_the_loss_still_gain():
     expect_like(call, loss_of(both), model, x)
 
 
-def test_inductor_does_not_hold_a_tied_embeddings_logits_to_the_end(tmp_path):
-    model, x = Language(layers=1), tokens()
-    expect_like(planned(model, "1GB", "graphopt", artifacts=tmp_path), model, model, x)
-    (remarks,) = tmp_path.glob("*/*/remarks.jsonl")
-    assert remarks.read_text().count("the sum stays apart from its matmul") == 1
+@pytest.mark.parametrize(("rows", "is_apart"), [(64, True), (4, False)])
+def test_a_sum_stays_apart_from_an_early_matmul_with_large_factors(rows, is_apart, tmp_path):
+    (tmp_path / "pair.txt").write_text(f"""graphopt 1 post_grad
+      forward(a: f32[8, {rows}], b: f32[{rows}, 8], w: f32[8, 8] @parameter) {{
+        y = cumsum(w, 0)  return y }}
+      backward(a: f32[8, {rows}], b: f32[{rows}, 8], dy: f32[8, 8]) {{
+        early = mm(a, b)  late = cumsum(dy, 0)  dw = add(early, late)  return None, None, dw }}
+      saved a -> a  saved b -> b  tangents(dy)""")
+    settings = ("--set=memory_budget=1GB", "--set=assume_fusion=true", "--set=passes=plan_memory")
+    run = run_command("opt", tmp_path / "pair.txt", *settings, "--check", "--remarks")
+    assert ("the sum stays apart" in run.stdout + run.stderr) == is_apart
 
 
 def test_one_graph_is_not_taken_for_several():

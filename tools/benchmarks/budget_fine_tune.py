@@ -25,7 +25,8 @@ def report_fp8(saved: Sequence[torch.Tensor]) -> None:
 
 
 def losses(model: torch.nn.Module, settings: Any, batches: list[torch.Tensor]) -> list[float]:
-    forward, found = compiled(model, settings), []
+    forward = compiled(model, settings)
+    found: list[float] = []
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4, fused=True)
     for batch in batches:
         optimizer.zero_grad()

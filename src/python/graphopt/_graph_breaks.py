@@ -90,9 +90,9 @@ class _Part:
 
     def __init__(self, budget: str, figures: dict[str, Any]) -> None:
         self.budget, self.is_checked = budget, False
-        self._bytes = figures.get("budget_bytes")
-        self._fraction = figures.get("budget_fraction")
-        self._needs = [
+        self._bytes = figures.get("budget_bytes", 0)
+        self._fraction = figures.get("budget_fraction", 0)
+        self._planned, self._unplanned = [
             Needs(figures[f"peak_bytes_{when}"], figures[f"saved_bytes_{when}"])
             for when in ("after", "before")
         ]
@@ -103,7 +103,9 @@ class _Part:
             return
         given = (x for x in inputs if isinstance(x, Tensor) and x.grad_fn is None and is_dense(x))
         node.graphopt_part = self
-        node.graphopt_call = GraphCall(*self._needs, given=frozenset(map(storage_id, given)))
+        node.graphopt_call = GraphCall(
+            self._planned, self._unplanned, frozenset(map(storage_id, given))
+        )
         held = weakref.ref(node)  # The node holds its hook.
         node.register_prehook(lambda _: self._check(held()))
 
