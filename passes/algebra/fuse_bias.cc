@@ -6,22 +6,21 @@
 // Legal:    nothing else reads the matmul, and the bias neither widens nor promotes it.
 // Pays:     on stock kernels, by a call and an allocation. A code generator fuses the addition.
 // Numerics: reassociating.
+#include "passes/algebra/fuse_bias.h"
+
 #include "analysis/node_call.h"
 #include "rewrite/rewriter.h"
 
 namespace graphopt {
-namespace {
 
-// After autograd, a matmul that waits for its bias keeps its operands alive in place of its result.
-bool WouldHoldMore(Rewriter& rewriter, NodeId matmul, ValueId bias) {
-  const Graph& graph = rewriter.graph();
-  if (rewriter.context().module().stage == Stage::kPreGrad ||
-      graph.Precedes(graph.producer(bias), matmul))
-    return false;
-  return std::ranges::any_of(graph.operands(matmul), [&](ValueId operand) {
-    return graph.type(operand).bytes() > graph.type(graph.result(matmul)).bytes();
-  });
+bool WaitingHoldsMore(const Graph& graph, NodeId matmul, ValueId addend) {
+  return graph.Precedes(matmul, graph.producer(addend)) &&
+         std::ranges::any_of(graph.operands(matmul), [&](ValueId operand) {
+           return graph.type(operand).bytes() > graph.type(graph.result(matmul)).bytes();
+         });
 }
+
+namespace {
 
 Outcome FuseBias(Rewriter& rewriter, NodeId id) {
   const Graph& graph = rewriter.graph();
@@ -31,6 +30,7 @@ Outcome FuseBias(Rewriter& rewriter, NodeId id) {
       rewriter.context().backend().behaviour.fuses_pointwise)
     return {};
   const Type& result = graph.type(graph.result(id));
+  const bool is_after_autograd = rewriter.context().module().stage != Stage::kPreGrad;
   for (const uint32_t side : {0, 1}) {
     const NodeId matmul = graph.producer(graph.operand(id, side));
     const ValueId bias = graph.operand(id, 1 - side);
@@ -46,7 +46,7 @@ Outcome FuseBias(Rewriter& rewriter, NodeId id) {
     if (!is_plain || graph.type(graph.result(matmul)).shape != result.shape ||
         left.dtype != result.dtype || graph.type(bias).dtype != result.dtype ||
         graph.type(bias).device != result.device || !graph.type(bias).is_tensor() ||
-        WouldHoldMore(rewriter, matmul, bias))
+        (is_after_autograd && WaitingHoldsMore(graph, matmul, bias)))
       continue;
     rewriter.RelyOn(matmul);
     const Args args = rewriter.ArgumentsOf(matmul);

@@ -10,6 +10,7 @@
 #include "analysis/liveness.h"
 #include "api/logs.h"
 #include "explain/narrate.h"
+#include "passes/budget/measure.h"
 #include "passes/lower/legalize.h"
 #include "passes/pack/pack_weights.h"
 #include "passes/passes.h"
@@ -82,11 +83,34 @@ std::string ReasonsOf(const Job& job, const Pass* pass) {
   return fmt::to_string(fmt::join(reasons, ", "));
 }
 
+class PeakRecorder final : public PassObserver {
+ public:
+  PeakRecorder(const Catalog& catalog, const Settings& settings, Job& job)
+      : catalog_(catalog), settings_(settings), job_(job) {}
+
+  void BeforePass(std::string_view name, const Module& module) override {
+    if (name != kPlanMemory || !module.backward || !HasMemoryBudget(settings_)) return;
+    job_.planned = {MemoryBudget::Parse(settings_.Get<std::string>("memory_budget")),
+                    UnplannedPeak(module, *catalog_.ops, catalog_.registry, settings_)};
+  }
+  void AfterPass(const PassRun& run) override {
+    if (run.name == kPlanMemory && job_.planned)
+      job_.planned->peak_after =
+          PresentPeak(run.module, *catalog_.ops, catalog_.registry, settings_);
+  }
+
+ private:
+  const Catalog& catalog_;
+  const Settings& settings_;
+  Job& job_;
+};
+
 Job Record(Module& module, const Catalog& catalog, const Settings& settings,
            PassObservers observers, std::stop_token stop) {
   Job job;
   Recorder recorder(module, settings, job);
-  observers.push_back(&recorder);
+  PeakRecorder peaks(catalog, settings, job);
+  observers.insert(observers.end(), {&recorder, &peaks});
   job.pipeline =
       RunPipeline(module, *catalog.ops, catalog.registry, settings, observers, std::move(stop));
   recorder.ClosePhase(module);
@@ -159,6 +183,10 @@ std::string Summarize(const Job& job) {
       text += fmt::format(" ({:.2f}x)", before.saved_bytes / after.saved_bytes);
     text += '\n';
   }
+  if (job.planned) {
+    text += fmt::format("planned peak of the step: {} -> {}\n",
+                        SpellBytes(job.planned->peak_before), SpellBytes(job.planned->peak_after));
+  }
   for (const std::string& warning : job.pipeline.warnings)
     text += fmt::format("warning: {}\n", warning);
   return text;
@@ -175,6 +203,13 @@ std::string WriteStatistics(const Job& job) {
     json[fmt::format("estimate_{}", when)] = {{"bytes", measures.cost.bytes},
                                               {"flops", measures.cost.flops},
                                               {"seconds", measures.cost.seconds}};
+  }
+  if (job.planned) {
+    const auto [kind, amount] = job.planned->budget;
+    if (kind == MemoryBudget::Kind::kBytes) json["budget_bytes"] = amount;
+    if (kind == MemoryBudget::Kind::kFraction) json["budget_fraction"] = amount;
+    json["peak_bytes_before"] = job.planned->peak_before;
+    json["peak_bytes_after"] = job.planned->peak_after;
   }
   nlohmann::ordered_json& passes = json["passes"] = nlohmann::ordered_json::array();
   for (const PassStatistics& each : job.pipeline.passes) {

@@ -6,15 +6,23 @@
 #include "eval/check.h"
 #include "explain/optimization_record.h"
 #include "plugin/catalog.h"
+#include "rewrite/memory_budget.h"
 
 namespace graphopt {
 
 struct Report;
 
+// Under a memory budget. The peaks are in bytes.
+struct PlannedStep {
+  MemoryBudget budget;
+  double peak_before = 0, peak_after = 0;
+};
+
 struct Job {
   std::vector<Phase> phases;  // One, or two if it differentiated.
   bool has_backward = false;
   std::optional<MemoryProfile> differentiated;  // Of the pair that it made, as it first was.
+  std::optional<PlannedStep> planned;
   PipelineResult pipeline;
   int64_t rewrites = 0;
   std::optional<std::string> reached_limit;  // A warning that names the last rewrite allowed.

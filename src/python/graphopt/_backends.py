@@ -6,13 +6,15 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from graphopt._allocator import return_freed_tensors
 from graphopt._compat import FREEZING_DROPS_SHAPES
 from graphopt._draws import Draws
-from graphopt._graph_breaks import noting_graph_breaks
+from graphopt._example_values import has_backward
+from graphopt._graph_breaks import checking_the_sum, log_without_breaks, noting_graph_breaks
 from graphopt._live.optimizer import Optimizer
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
-from graphopt._options import parse_options
+from graphopt._options import Options, parse_options
 from graphopt._partition import partition
 from graphopt._rewrite_limit import shared_budget
 from graphopt._torch import aot_autograd, boxed_nop
@@ -33,6 +35,8 @@ def inductor_options(options: Mapping[str, Any] | None = None) -> dict[str, Any]
             "'graphopt', or export them with `graphopt tune --inductor`",
             stacklevel=2,
         )
+    if parsed.has_memory_budget:  # On a hit in its cache, Inductor shows us no graph.
+        return_freed_tensors()
     return make_inductor_options(parsed)
 
 
@@ -49,7 +53,7 @@ def compile_with_inductor(
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
-    parsed = noting_graph_breaks(parsed, module)
+    parsed = _under_budget(parsed, module)
     if not parsed.inductor.get("cpp_wrapper", inductor_config.cpp_wrapper):  # It avoids Python.
         parsed = parsed.with_regions()
     patches = make_inductor_options(parsed)
@@ -61,7 +65,8 @@ def compile_with_inductor(
 
         inner = with_matmul_settings(inner, parsed)
     naming: dict[str, Any] = {"compile_region_name": name} if name else {}  # Not in older releases.
-    return compile_fx(module, example_inputs, inner, config_patches=patches, **naming)
+    compiled: Any = compile_fx(module, example_inputs, inner, config_patches=patches, **naming)
+    return checking_the_sum(parsed, compiled)
 
 
 def compile_eagerly(
@@ -75,7 +80,7 @@ def compile_eagerly(
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options, make_budget=shared_budget).with_regions()
-    parsed = noting_graph_breaks(parsed, module)
+    parsed = _under_budget(parsed, module)
     if parsed.read_files().has_matmuls():
         warnings.warn(
             "the tuning table's matmul settings are unused: 'graphopt_eager' generates no kernels",
@@ -95,12 +100,19 @@ def compile_eagerly(
         after_autograd.optimize(graph, ModeState())
         return boxed_nop(graph, inputs)
 
-    return aot_autograd(
+    compiled = aot_autograd(
         fw_compiler=boxed_nop,
         inference_compiler=compile_for_inference,
         partition_fn=partition_and_optimize,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
+    return checking_the_sum(parsed, compiled)
+
+
+def _under_budget(options: Options, module: GraphModule) -> Options:
+    if options.has_memory_budget and has_backward(module):
+        return_freed_tensors()
+    return noting_graph_breaks(options, module)
 
 
 def _reset() -> None:
@@ -108,5 +120,6 @@ def _reset() -> None:
     Draws.forget()
 
 
-for _backend in (compile_with_inductor, compile_eagerly):  # For `torch.compiler.reset()`.
-    _backend.reset = _reset  # type: ignore[union-attr]
+for _backend in (compile_with_inductor, compile_eagerly):
+    # `torch.compiler.reset` calls the one, and `torch.compile` the other.
+    vars(_backend).update(reset=_reset, _dynamo_backend_init=log_without_breaks)

@@ -26,6 +26,11 @@ def guard_sizes(nodes: Mapping[str, Node], bounds: Mapping[str, int]) -> None:
         bool(example_value(nodes[name]).numel() <= bound)  # Asking adds the guard.
 
 
+def ends_in_break(module: GraphModule) -> bool:
+    reason = getattr(module, "compile_subgraph_reason", None)
+    return bool(reason and reason.graph_break)
+
+
 class Draws:
     """The dropouts of one of Dynamo's graphs, by the user's lines.
 
@@ -37,8 +42,7 @@ class Draws:
 
     def __init__(self, module: GraphModule) -> None:
         self._lines = tuple(users_line(node) for node in module.graph.nodes if _is_dropout(node))
-        reason = getattr(module, "compile_subgraph_reason", None)
-        self._ends_in_break = bool(reason and reason.graph_break)
+        self._ends_in_break = ends_in_break(module)
         self._is_batched = False
         alike = (graphs.get(self._lines) for graphs in self._earlier.values() if self._lines)
         # Where the user has stated a range, no guard may be added.

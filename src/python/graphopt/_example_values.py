@@ -140,3 +140,9 @@ class _NonLeaf(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor) -> Tensor:
         return tensor.detach()
+
+
+def has_backward(module: GraphModule) -> bool:
+    results = module.graph.output_node().all_input_nodes
+    values = leaves([example_value(result) for result in results])
+    return any(getattr(value, "requires_grad", False) for value in values)

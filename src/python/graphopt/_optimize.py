@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ExportGraphSignature, InputKind, InputSpec, TensorArgument
 from torch.fx import GraphModule, Node
 
+from graphopt._allocator import return_freed_tensors
 from graphopt._example_values import example_value
 from graphopt._input_guards import placeholders
 from graphopt._live.description import is_guarded
@@ -55,6 +56,8 @@ def _optimize_program(program: Program, options: Options) -> Program:
     run = run_logged(program._json_text, options.pairs, options.plugins, is_traced=False)
     options.save_artifacts(run)
     text, inputs, names = run.graph(True), program.example_inputs, program._names
+    if options.has_memory_budget and "peak_bytes_after" in json.loads(run.statistics()):
+        return_freed_tensors()
     if options.settings["pack_weights"] and inputs:
         given = program._values()
         values = {

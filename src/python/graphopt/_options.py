@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from graphopt import _core
-from graphopt._allocator import return_freed_tensors
 from graphopt._gpu import allows_tf32, detect_gpu
 from graphopt._logs import follow_environment
 from graphopt._optimus import OPTIMUS_KEYS, translate_optimus
@@ -20,6 +19,7 @@ from graphopt._spelling import check_spelling
 from graphopt._torch import inductor_config
 
 _OWN_KEYS = ("artifacts", "config", "plugins")
+_PART_OF_STEP = ("plan_memory.is_part_of_step", "true")
 
 
 class BudgetError(ValueError):
@@ -54,11 +54,15 @@ class Options:
     def has_memory_budget(self) -> bool:
         return bool(self.settings["memory_budget"])
 
+    @property
+    def is_part_of_step(self) -> bool:
+        return _PART_OF_STEP in self.pairs
+
     def as_part_of_step(self) -> "Options":
         """For a graph that shares the memory budget with others."""
         if not self.has_memory_budget:
             return self
-        return replace(self, pairs=[("plan_memory.is_part_of_step", "true"), *self.pairs])
+        return replace(self, pairs=[_PART_OF_STEP, *self.pairs])
 
     def with_regions(self, *, across_results: bool = False) -> "Options":
         """For graphs that run in this process. What the user has set still wins."""
@@ -123,8 +127,6 @@ def parse_options(
     settings = plugins.context.resolve_options(pairs, bool(artifacts))
     if settings["activation_quantization"] and settings["until"] == "pre_grad":
         warnings.warn("activation_quantization changes nothing with until=pre_grad", stacklevel=2)
-    if settings["memory_budget"] and not torch.cuda.is_initialized():
-        return_freed_tensors()
     follow_environment(plugins)
     budget = make_budget(int(settings["rewrite_limit"]))
     return Options(

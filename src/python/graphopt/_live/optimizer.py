@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from graphopt import _core
 from graphopt._draws import Draws, ReplayError, guard_sizes
+from graphopt._graph_breaks import note_plan
 from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
 from graphopt._live.description import Description, is_guarded
@@ -142,20 +143,23 @@ class Optimizer:
         """`partitioning` holds the keyword arguments that PyTorch gave the partitioner."""
         if not self._is_wanted:
             return
-        with self._attempt(None, forward, backward) as artifacts:
+        has_budget = self._options.has_memory_budget
+        with self._attempt(None, forward, backward, must_succeed=has_budget) as artifacts:
             tables = Tables(self._stage, {})
             descriptions = [Description(tables, m, ModeState()) for m in (forward, backward)]
             for description in descriptions:
                 self._optimize_subgraphs(description, artifacts)
             overrides = [_UNDER_DYNAMO]
-            if self._options.has_memory_budget:
+            if has_budget:
                 overrides += must_save_options(forward)
                 # The plan may save weights that PyTorch did not.
                 for position in partitioning.get("static_lifetime_input_indices") or ():
                     descriptions[0].nodes[position]["role"] = "parameter"
             saved = SavedValues(descriptions[0], descriptions[1], partitioning["num_fwd_outputs"])
             document = tables.document(saved.describe())
-            run, optimized, edits = self._run(document, artifacts, overrides)
+            # A budget is each rank's own, so its plan goes by that rank's sizes.
+            run, optimized, edits = self._run(document, artifacts, overrides, uses_sizes=has_budget)
+            note_plan(self._options, run)
             graphs = {"forward": forward.graph, "backward": backward.graph}
             editors = [
                 Editor(descriptions[i], optimized[part], edits[i], self._decompositions)
@@ -171,9 +175,6 @@ class Optimizer:
                 self._seen.add(subgraph)
                 self.optimize(subgraph, state, artifacts)
 
-    def _has_budget(self, is_pair: bool) -> bool:
-        return is_pair and self._options.has_memory_budget
-
     def _allow_small_sizes(self, document: Json) -> None:
         """Export traces as if sizes were at least 2, and then lets a program run at 0 and 1."""
         for facts in document.get("symbols", {}).values():
@@ -181,10 +182,15 @@ class Optimizer:
                 facts["min"] = 0
 
     def _run(
-        self, document: Json, artifacts: Artifacts, overrides: Sequence[tuple[str, str]]
+        self,
+        document: Json,
+        artifacts: Artifacts,
+        overrides: Sequence[tuple[str, str]],
+        *,
+        uses_sizes: bool = False,
     ) -> tuple[_core.Run, Json, list[Json]]:
-        # Each rank sees other sizes, and all must decide alike. But a budget is each one's own.
-        if is_one_of_several_ranks() and not self._has_budget("forward" in document):
+        # Each rank sees other sizes, and all must decide alike.
+        if is_one_of_several_ranks() and not uses_sizes:
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         text = json.dumps(document, allow_nan=False, check_circular=False)
@@ -195,7 +201,9 @@ class Optimizer:
         return run, json.loads(run.graph(False)), json.loads(run.edits())
 
     @contextlib.contextmanager
-    def _attempt(self, caller: Artifacts | None, *modules: GraphModule) -> Iterator[Artifacts]:
+    def _attempt(
+        self, caller: Artifacts | None, *modules: GraphModule, must_succeed: bool = False
+    ) -> Iterator[Artifacts]:
         root = self._options.artifacts
         is_last = self._stage == self._options.settings["until"]
         artifacts = (
@@ -209,8 +217,7 @@ class Optimizer:
             log.info("%s: left the graph as it was, since %s", self._stage, refusal)
         except Exception as error:
             artifacts.write_failure(modules)
-            is_over_budget = self._has_budget(is_pair=len(modules) == 2)
-            if self._options.strict or is_over_budget or isinstance(error, ReplayError):
+            if self._options.strict or must_succeed or isinstance(error, ReplayError):
                 raise
             _warn_once(error, artifacts)
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from graphopt._allocator import return_freed_tensors
 from graphopt._aot import trace_training
 from graphopt._dynamo import trace_as_it_is
-from graphopt._example_values import example_value, leaves
+from graphopt._example_values import has_backward
 from graphopt._export import export_pair
 from graphopt._logs import run_logged
 from graphopt._module.graph import before_backward
@@ -21,9 +22,7 @@ from graphopt._training import TrainingModule
 
 
 def needs_plan(traced: BackendInput, options: Options) -> bool:
-    results = traced.graph_module.graph.output_node().all_input_nodes
-    values = leaves([example_value(result) for result in results])
-    return options.has_memory_budget and any(getattr(v, "requires_grad", False) for v in values)
+    return options.has_memory_budget and has_backward(traced.graph_module)
 
 
 class PlannedGraph:
@@ -43,6 +42,7 @@ class PlannedGraph:
         except ValueError as error:
             raise BudgetError(str(error)) from None
         options.save_artifacts(run)
+        return_freed_tensors()
         self.summary = run.summary().rstrip()
         self._pair = TrainingModule(json.loads(run.graph(False)), export.supplied)
 

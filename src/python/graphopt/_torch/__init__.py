@@ -7,7 +7,9 @@ from graphopt._torch.releases import refusing_other_releases
 # Private members of public classes, which are used where they are.
 _MEMBERS = """
     Tensor.__dlpack_c_exchange_api__ Tensor._cdata Tensor._is_zerotensor Tensor._use_count
-    Tensor._backward_hooks Tensor._version UntypedStorage._cdata autograd.forward_ad._current_level
+    Tensor._backward_hooks Tensor._post_accumulate_grad_hooks Tensor._version UntypedStorage._cdata
+    autograd.forward_ad._current_level autograd.function.BackwardCFunction._input_metadata
+    autograd.function.BackwardCFunction._sequence_nr
     export.ExportedProgram._update fx.experimental.symbolic_shapes.ShapeEnv._check_frozen
     nn.Module._call_impl nn.Module._compiled_call_impl nn.Module._replicate_for_data_parallel
 """.split()
