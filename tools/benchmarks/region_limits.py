@@ -9,17 +9,18 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from peers import Step, training_step
-from regions import build, kept
+from regions import build, kept, packed
 from timing import take_turns
 from workloads.models import MODELS
 
 _ROUNDS = 15
-_LARGE_BATCH = 4096
+_SMALL_BATCH, _LARGE_BATCH = 32, 4096
 
 
 def load_peak() -> Callable[[], float]:
@@ -67,6 +68,30 @@ def gain_of_two_threads(name: str, trains: bool, seconds: float) -> float:
     return gain
 
 
+class _Idle(torch.autograd.Function):
+    """Computes nothing, and hands each parameter the gradient that it had."""
+
+    @staticmethod
+    def forward(ctx: Any, gradients: list[torch.Tensor], *parameters: Any) -> torch.Tensor:
+        ctx.gradients = gradients
+        return torch.zeros(1)
+
+    @staticmethod
+    def backward(ctx: Any, *_: torch.Tensor) -> Any:
+        return None, *map(torch.Tensor.detach, ctx.gradients)
+
+
+def share_of_idle_step(name: str, optimize: Callable[..., Any], seconds: float) -> float:
+    """How much of a small step autograd and the optimizer would take for any forward."""
+    model, inputs = build(name, _SMALL_BATCH)
+    ours = optimize(model, inputs)
+    step = training_step(ours, ours, inputs, updates=True)
+    idle = optimize(model, inputs)
+    idle(*inputs).sum().backward()
+    operands = [each.grad for each in idle.parameters()], *idle.parameters()
+    return ratio(training_step(_Idle.apply, idle, operands, updates=True), step, seconds)
+
+
 def step_bytes(model: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> int:
     """What a first step adds to the process's resident memory, at its peak."""
 
@@ -92,6 +117,7 @@ def main() -> None:
     peak = load_peak()
     print(
         "model          peak at 512, 4096   two threads: inference, training   step MB: eager, ours"
+        "   idle step: kept, packed"
     )
     for name in options.models:
         model, inputs = build(name, _LARGE_BATCH)
@@ -101,7 +127,8 @@ def main() -> None:
         print(
             f"{name:14}{shares[0]:12.0%}{shares[1]:6.0%}{gains[0]:24.2f}x{gains[1]:9.2f}x", end=""
         )
-        print(f"{memory[0]:17.1f}{memory[1]:6.1f}", flush=True)
+        idle = [share_of_idle_step(name, each, options.seconds) for each in (kept, packed)]
+        print(f"{memory[0]:17.1f}{memory[1]:6.1f}{idle[0]:18.0%}{idle[1]:8.0%}", flush=True)
 
 
 if __name__ == "__main__":
