@@ -23,14 +23,15 @@ std::vector<Candidate> FindCandidates(Steps steps, size_t forward_steps) {
   std::vector<bool> is_forward(steps.buffers.size());
   for (size_t i = 0; i < forward_steps; ++i) {
     const Step& step = steps.list[i];
- is_forward[step.out.buffer] = true;
- if (step.kind == Step::Kind::kMatmul)
+    is_forward[step.out.buffer] = true;
+    if (step.kind == Step::Kind::kMatmul)
       depths[step.out.buffer] = step.out.count() / steps.buffers[step.out.buffer].count;
   }
   RemoveDeadSteps(steps);
   const std::vector<int> mentions = steps.CountMentions();
   for (const Step& step : steps.list) {
-    if (step.Maps(Function::kRelu) && is_forward[step.out.buffer] && mentions[step.in[0].buffer] == 2 && steps.IsWhole(step.in[0]))
+    if (step.Maps(Function::kRelu) && is_forward[step.out.buffer] &&
+        mentions[step.in[0].buffer] == 2 && steps.IsWhole(step.in[0]))
       std::swap(depths[step.out.buffer], depths[step.in[0].buffer]);
   }
   std::vector<Candidate> candidates;

@@ -47,7 +47,7 @@ def test_objects_that_outlive_the_interpreter_print_nothing():
 def test_stub_lists_the_extensions_functions():
     stub = (build_tree.REPOSITORY / "src/python/graphopt/_core.pyi").read_text()
     public = {name for name in dir(_core) if not name.startswith("_")}
-    assert set(re.findall(r"^(?:def|class) (\w+)", stub, re.MULTILINE)) == public
+    assert set(re.findall(r"^(?:def |class |(?=[A-Z_]+:))(\w+)", stub, re.MULTILINE)) == public
 
 
 def test_the_checkout_trains_on_the_runtime_under_a_budget(capsys):
