@@ -32,26 +32,28 @@ def test_optimized_pair_agrees_with_eager(name):
     expect_agreement(CASES[name], rewrite, resize=dynamic)
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", CASES)
-def test_compiled_function_agrees_with_eager(name, backend):
-    dynamic, fp8 = name.startswith("dynamic_"), name.startswith("fp8_")
-    options = ALWAYS | ({"activation_quantization": {"size_in_mb": 0}} if fp8 else {})
-    rewrite = compiled(backend, options, dynamic=dynamic)
+def expect_agreement_or_inductors_fault(name, way, rewrite, **keywords):
     try:
-        expect_agreement(CASES[name], rewrite, resize=dynamic, lossy=fp8)
+        expect_agreement(CASES[name], rewrite, **keywords)
     except AssertionError as error:
-        if backend != "graphopt" or name not in INDUCTORS_OWN_FAULTS:
+        if way != "graphopt" or name not in INDUCTORS_OWN_FAULTS:
             raise
         with pytest.raises(AssertionError, match=re.escape(str(error))):
             expect_agreement(CASES[name], compiled("inductor", None))
         pytest.xfail("plain Inductor is wrong in the same way")
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", CASES)
+def test_compiled_function_agrees_with_eager(name, backend):
+    dynamic, fp8 = name.startswith("dynamic_"), name.startswith("fp8_")
+    options = ALWAYS | ({"activation_quantization": {"size_in_mb": 0}} if fp8 else {})
+    rewrite = compiled(backend, options, dynamic=dynamic)
+    expect_agreement_or_inductors_fault(name, backend, rewrite, resize=dynamic, lossy=fp8)
+
+
 @pytest.mark.filterwarnings("ignore:graphopt changed nothing")
-@pytest.mark.parametrize(
-    "way", ["module", "graphopt_eager", pytest.param("graphopt", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("way", ["module", *BACKENDS])
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fp8_")])
 def test_regions_agree_with_eager(name, way):
     def as_module(function, inputs):
@@ -60,4 +62,4 @@ def test_regions_agree_with_eager(name, way):
 
     dynamic = name.startswith("dynamic_")
     rewrite = as_module if way == "module" else compiled(way, REGIONS, dynamic=dynamic)
-    expect_agreement(CASES[name], rewrite, resize=dynamic)
+    expect_agreement_or_inductors_fault(name, way, rewrite, resize=dynamic)
