@@ -185,6 +185,8 @@ class Finder {
   void AddCall(NodeId id, uint32_t leader) {
     CheckCanMove(id);
     if (graph_[id].mode.autocast) GiveUp("it runs under autocast");
+    if (!IsCopy(graph_, id) && !EffectsOf(graph_, id).aliases.empty())
+      GiveUp("it may return its operand itself");
     auto [call, rows] = FitAnyGuess(id, leader);
     const Key key{rows, graph_[id].mode.grad,
                   formation_.keeps_apart(id) ? paths_[id] : GradientPaths::kEmpty};

@@ -152,6 +152,15 @@ def test_frozen_and_detached_weights_get_no_gradient():
     assert [each is None for each in gradients(ours).values()] == [False, True, True]
 
 
+def test_a_dropout_that_draws_nothing_still_returns_its_operand():
+    def twice(x):
+        y = x.tanh().exp()
+        return y, nn.functional.dropout(y, 0.0)
+
+    first, second = fused(Calling(twice), x := torch.randn(5, 8))(x)
+    assert first.data_ptr() == second.data_ptr()
+
+
 def test_second_derivatives():
     def penalty(model, x):
         (slope,) = torch.autograd.grad(model(x * 2).sum(), x, create_graph=True)
