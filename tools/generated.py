@@ -10,17 +10,28 @@ import torch
 from tqdm import tqdm
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
+from generator.entry_points import judge_backend, judge_module
+from generator.model import source_of
 from generator.motifs import generate
 from generator.options import choose_options
-from generator.oracles import ORACLES
+from generator.oracles import judge_by_eager, judge_by_evaluator
 from generator.tally import Tally
+
+ORACLES = {
+    "evaluator": judge_by_evaluator,
+    "eager": judge_by_eager,
+    "backend": judge_backend,
+    "module": judge_module,
+}
 
 
 def save(seed: int, for_evaluator: bool, folder: Path) -> str:
     """Returns the arguments for `graphopt opt`, `bisect` or `reduce`."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{seed}.json"
-    path.write_text(generate(seed, for_evaluator).to_json())
+    program = generate(seed, for_evaluator)
+    path.write_text(program.to_json())
+    path.with_suffix(".py").write_text(source_of(program))
     flags = (f"--set={key}={value}" for key, value in choose_options(seed, for_evaluator))
     return shlex.join([str(path), *flags])
 

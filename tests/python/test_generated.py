@@ -7,13 +7,17 @@ import sys
 import pytest
 
 import build_tree
+from generator.entry_points import judge_backend, judge_module
 from generator.oracles import judge_by_eager, judge_by_evaluator
 from generator.tally import Tally
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.mark.parametrize(("judge", "count"), [(judge_by_evaluator, 1500), (judge_by_eager, 400)])
+@pytest.mark.parametrize(
+    ("judge", "count"),
+    [(judge_by_evaluator, 3000), (judge_by_eager, 400), (judge_backend, 25), (judge_module, 25)],
+)
 def test_generated_programs_agree(judge, count):
     tally = Tally()
     for seed in range(count):

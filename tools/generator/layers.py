@@ -5,11 +5,10 @@ from typing import Any
 
 import torch
 
-from generator import views
+from generator import rare_layers, views
 from generator.builder import Builder, UnfitError, Value
-from generator.program import Size
+from generator.program import F, Size
 
-F = "torch.nn.functional."
 Layer = Callable[[Builder, Value], Any]
 
 _UNARY: list[tuple[Any, ...]] = [
@@ -202,4 +201,5 @@ LAYERS: dict[Layer, int] = {
     _counted: 1,
     views.any_view: 12,
     views.cast: 2,
+    rare_layers.any_layer: 24,
 }

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from generator import layers, views
+from generator import layers, rare_layers, views
 from generator.builder import Builder, Value
-from generator.program import Program, Rows, Size
+from generator.program import F, Program, Rows, Size
 
 # More choices than any layer makes.
 _SCRIPT_LENGTH = 64
@@ -151,7 +151,7 @@ def wide_cat(b: Builder) -> None:
     x = b.call("torch.cat", parts, b.choose([1, -1]))
     width = b.choose([1, 2, 16])
     weight = b.operand([width, x.length(1)], b.dtype, scale=0.1)
-    b.call(f"{layers.F}linear", x, weight, b.operand([width], b.dtype) if b.chance(0.5) else None)
+    b.call(f"{F}linear", x, weight, b.operand([width], b.dtype) if b.chance(0.5) else None)
 
 
 def normed_towers(b: Builder) -> None:
@@ -161,7 +161,7 @@ def normed_towers(b: Builder) -> None:
             x = b.add_input([4, width], b.dtype)
             traits = {"role": "buffer", "requires_grad": False, "layout": "dense", "bound": 1}
             statistics = [b.add_input([width], b.dtype, **traits) for _ in range(2)]
-            b.call(".tanh", b.call(f"{layers.F}batch_norm", x, *statistics, training=True))
+            b.call(".tanh", b.call(f"{F}batch_norm", x, *statistics, training=True))
 
 
 def frozen_linear(b: Builder) -> None:
@@ -172,15 +172,15 @@ def frozen_linear(b: Builder) -> None:
         b.operand(shape, b.dtype, scale=0.2, requires_grad=b.chance(0.1))
         for shape in ([width, inner], [width])
     )
-    b.call(f"{layers.F}linear", x, weight, bias if b.chance(0.5) else None)
+    b.call(f"{F}linear", x, weight, bias if b.chance(0.5) else None)
 
 
 def normed_layer(b: Builder) -> None:
     x = b.add_input([*b.any_shape()[:1], 4], b.dtype)
     frozen = {"role": "buffer", "requires_grad": False, "layout": "dense", "bound": 1}
     weight, mean, variance = (b.add_input(s, b.dtype, **frozen) for s in ([3, 4], [3], [3]))
-    hidden = b.call(f"{layers.F}linear", x, weight)
-    b.call(f"{layers.F}batch_norm", hidden, mean, b.call(".exp", variance), eps=0.1)
+    hidden = b.call(f"{F}linear", x, weight)
+    b.call(f"{F}batch_norm", hidden, mean, b.call(".exp", variance), eps=0.1)
 
 
 def batched_product(b: Builder) -> None:
@@ -195,6 +195,25 @@ def batched_product(b: Builder) -> None:
     else:
         shapes: list[list[Size]] = [[count, 1, width], [width], [rows, width]]
         b.call("torch.baddbmm", b.operand(b.choose(shapes), b.dtype, requires_grad=False), *factors)
+
+
+def network(b: Builder) -> None:
+    """Wide layers, which a region runs in tiles and a budget in chunks, often with their loss."""
+    rows = [Rows() if b.is_symbolic else b.choose([8, 12]), *[2] * b.chance(0.25)]
+    x = b.add_input([*rows, 4], b.dtype)
+    between = [layers.unary, layers.binary, layers.masked, layers.layer_norm, layers.dropout]
+    between += [rare_layers.activation, rare_layers.formula, rare_layers.statistic]
+    for _ in range(b.choose([1, 2, 3])):
+        width, earlier = b.choose([4, 16, 24]), x
+        weight = b.operand([width, x.length(-1)], x.dtype, scale=0.25)
+        x = b.call(f"{F}linear", x, weight, b.operand([width], x.dtype) if b.chance(0.6) else None)
+        for _ in range(b.choose([0, 1, 1, 2])):
+            with b.attempt():
+                x = b.choose(between)(b, x)
+        if earlier.shape == x.shape and b.chance(0.5):
+            x = b.call("operator.add", x, earlier)
+    if b.chance(0.6):
+        rare_layers.loss(b, b.call("torch.flatten", x, 0, -2) if b.chance(0.8) else x)
 
 
 def oddity(b: Builder) -> None:
@@ -224,6 +243,7 @@ _MOTIFS = {
     frozen_linear: 2,
     normed_layer: 1,
     batched_product: 2,
+    network: 8,
     oddity: 6,
 }
 

@@ -20,7 +20,7 @@ _OPT_IN = (
 )
 
 # No pass makes these patterns, so a second run finds none.
-_RULES = """rule gelu(x) { return gelu(x) } -> { return x * (1 + erf(x * math.sqrt(0.5))) / 2 }
+_RULES = """rule gelu(x) { return gelu(x) } -> { return x * erfc(x * -math.sqrt(0.5)) / 2 }
 rule silu(x) { return silu(x) } -> { return x * sigmoid(x) }
 """
 
@@ -41,6 +41,10 @@ def choose_options(seed: int, for_evaluator: bool) -> Pairs:
         pairs.extend(more * is_chosen)
         return is_chosen
 
+    if seed % 8 == 5:  # The defaults, as the command and the backends have them.
+        maybe(0.3, ("training", "true"))
+        maybe(0.5, ("fuse_tiles", "true"))
+        return pairs
     maybe(0.8, ("profit", "always"))
     maybe(0.2, ("assume_fusion", "true"))
     maybe(0.3, ("decompose_matmul.min_rows", "2"))

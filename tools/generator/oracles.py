@@ -108,16 +108,23 @@ def _is_special_at_0_or_1(statement: Statement) -> bool:
     return statement.target in (".contiguous", "torch.nn.functional.batch_norm")
 
 
+def backward_runs(results: Sequence[Tensor]) -> bool:
+    roots = [result for result in results if result.requires_grad]
+    try:
+        torch.autograd.backward(roots, [*map(torch.ones_like, roots)])
+    except RuntimeError:  # A write has spoilt what it needs, or a root is a view under no_grad.
+        return False
+    return True
+
+
 def _compare(program: Program, optimized: Function, rows: int, loss: int | None) -> bool:
     """False if the original does not run."""
     original, optimized = _for_loss(program, loss), _for_loss(optimized, loss)
     try:
-        roots = [root for root in original(*program.make_inputs(rows)) if root.requires_grad]
+        results = original(*program.make_inputs(rows))
     except (RuntimeError, IndexError, ValueError):
         return False
-    try:
-        torch.autograd.backward(roots, [*map(torch.ones_like, roots)])
-    except RuntimeError:  # A write has spoilt what it needs, or a root is a view under no_grad.
+    if not backward_runs(results):
         original, optimized = _without_backward(original), _without_backward(optimized)
     expect_agreement(
         lambda: (original, program.make_inputs(rows)),
@@ -168,6 +175,3 @@ def _as_function(program: Program, text: str) -> Function:
         return module(*(pack(n) if "members" in n else given[n["name"]] for n in nodes))
 
     return call
-
-
-ORACLES = {"evaluator": judge_by_evaluator, "eager": judge_by_eager}

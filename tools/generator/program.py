@@ -17,7 +17,8 @@ from graphopt._arguments import constant_name, encode_argument
 
 # The sizes at which a symbolic program is generated. No static axis is as long as either.
 ROWS = (11, 13)
-_ROOTS = {"torch": torch, "operator": operator, "aten": torch.ops.aten}
+F = "torch.nn.functional."
+ROOTS = {"torch": torch, "operator": operator, "aten": torch.ops.aten}
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Statement:
 @functools.cache
 def _function(target: str) -> Callable[..., Any]:
     root, _, path = target.partition(".")
-    return operator.attrgetter(path)(_ROOTS[root])
+    return operator.attrgetter(path)(ROOTS[root])
 
 
 @dataclass

@@ -48,6 +48,7 @@ class Tally:
             lines.append(f"{title}:")
             for (name, code, applied), count in sorted(self.remarks.items()):
                 lines += [f"{count:9} {name}: {code}"] * (applied == wanted)
-        lines.append(f"Never applied: {', '.join(self.unfired()) or 'none'}")
+        if self.remarks:
+            lines.append(f"Never applied: {', '.join(self.unfired()) or 'none'}")
         lines += [f"{count} skipped: {reason}" for reason, count in self.skipped.items()]
         return "\n".join([*lines, f"{self.agreed} agree, and {len(self.faulty)} do not"])
