@@ -9,6 +9,15 @@
 #include "ops/geometry.h"
 
 namespace graphopt {
+namespace {
+
+bool IsExpanded(const Type& type) {
+  return std::ranges::any_of(std::views::iota(0, type.rank()), [&](int axis) {
+    return type.strides[axis] == 0 && type.shape[axis] != 1;
+  });
+}
+
+}  // namespace
 
 Arg TensorObjects::AddFresh(ValueId value) {
   const auto index = static_cast<uint32_t>(objects_.size());
@@ -103,6 +112,8 @@ Arg TensorObjects::Record(const Invocation& call, bool may_view) {
 void TensorObjects::Write(const Arg& target, const Arg& source) {
   Object& root = RootOf(target);
   if (root.is_pinned) GiveUp("it writes to storage that another input or an unknown view shares");
+  if (IsExpanded(*root.type) && tensor(target).numel() != root.type->numel())
+    GiveUp("it writes to a part of an expanded tensor, which changes other parts too");
   Arg value = ToArg(Read(source));
   bool is_tracked = mode_.grad;
   for (const Object* each = &Of(target); each->view; each = &Of(each->view->args.front())) {

@@ -38,11 +38,8 @@ void MarkHiddenGradients(Graph& graph) {
 
 // For channels-last operands, the strides that PyTorch traces for some ops, such as group norm, are
 // not those that its kernels return. So a `contiguous` after an op without a rule may be needed.
+// Where a rule disagrees with the trace, as for a batch norm of a transpose, any layout is suspect.
 void MarkTracedStrides(Graph& graph) {
-  const auto is_channels_last = [&](ValueId value) {
-    const Type& type = graph.type(value);
-    return type.rank() >= 4 && type.strides[1] == 1 && !type.is_contiguous();
-  };
   SideTable<NodeId, bool> is_unreliable;
   const auto has_unreliable_strides = [&](ValueId value) {
     return is_unreliable[graph.producer(value)];
@@ -52,8 +49,13 @@ void MarkTracedStrides(Graph& graph) {
     const bool ignores_strides =
         node.call != nullptr && node.call->op->stride_use == StrideUse::kIgnored;
     if (!node.is_call() || ignores_strides) continue;
+    const auto is_suspect = [&](ValueId value) {
+      const Type& type = graph.type(value);
+      return type.is_tensor() && !type.is_contiguous() &&
+             (node.call != nullptr || (type.rank() >= 4 && type.strides[1] == 1));
+    };
     if (std::ranges::any_of(graph.operands(id), has_unreliable_strides) ||
-        (node.has_recorded_types && std::ranges::any_of(graph.operands(id), is_channels_last))) {
+        (node.has_recorded_types && std::ranges::any_of(graph.operands(id), is_suspect))) {
       node.has_recorded_types = true;
       is_unreliable[id] = OpName(graph, id) != "contiguous";
     }

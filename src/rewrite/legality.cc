@@ -3,6 +3,20 @@
 #include "rewrite/rewriter.h"
 
 namespace graphopt {
+namespace {
+
+// A reshape that has to copy may yet be a view where a symbol is one, and so have other strides.
+bool HasUncertainStrides(const Graph& graph, ValueId value) {
+  const NodeId id = graph.producer(value);
+  const auto may_be_one = [](const Size& size) {
+    return !size.is_constant() && !SurelyLessEqual(2, size);
+  };
+  return graph[id].call != nullptr && graph[id].call->op->stride_use == StrideUse::kViewOrCopy &&
+         !ViewedOperand(graph, id) &&
+         std::ranges::any_of(graph.type(graph.operand(id, 0)).shape, may_be_one);
+}
+
+}  // namespace
 
 Rewriter::Obstacle Rewriter::FindObstacle(NodeId node, NodeId other) {
   if (graph_[node].mode != graph_[other].mode) return {&kNotProvable};
@@ -93,26 +107,30 @@ bool Rewriter::IsFresh(ValueId new_value) {
 void Rewriter::ReplaceUses(ValueId old_value, const Arg& new_value) {
   const ValueId value = ToValue(new_value);
   const Type &was = graph_.type(old_value), &now = graph_.type(value);
+  const auto change = [&] {
+    return &was == &now ? std::string("a reshape is a view where a size is one")
+                        : fmt::format("{} would become {}", ToString(was), ToString(now));
+  };
   if (&was != &now) {
-    const auto change = [&] {
-      return fmt::format("{} would become {}", ToString(was), ToString(now));
-    };
     Type expected = was;
     expected.requires_grad |= reveals_gradients_ && now.requires_grad;
     if (!SameButForStrides(expected, now)) throw Declined(kTypeChanges, change());
-    if (ChangesVisibleStrides(old_value, new_value)) {
-      throw Declined(kStridesVisible, fmt::format("{} would see another layout: {}",
-                                                  blame().Observer(old_value), change()));
-    }
+  }
+  if (ChangesVisibleStrides(old_value, new_value)) {
+    throw Declined(kStridesVisible, fmt::format("{} would see another layout: {}",
+                                                blame().Observer(old_value), change()));
   }
   replacements_.push_back({old_value, value});
   current_[old_value] = value;
 }
 
 bool Rewriter::ChangesVisibleStrides(ValueId old_value, const Arg& new_value) {
-  const Type &was = graph_.type(old_value), &now = type(new_value.get<Ref>());
-  return &was != &now && was.shape == now.shape && !SameStrides(was, now) &&
-         facts().visible_strides()[old_value];
+  const ValueId value = ToValue(new_value);
+  const Type &was = graph_.type(old_value), &now = graph_.type(value);
+  const bool changes =
+      (&was != &now && was.shape == now.shape && !SameStrides(was, now)) ||
+      (HasUncertainStrides(graph_, value) && !HasUncertainStrides(graph_, old_value));
+  return changes && facts().visible_strides()[old_value];
 }
 
 void Rewriter::ReplaceWithFresh(ValueId old_value, const Arg& new_value) {

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import graphopt
+from explaining import error_of
 from support import run_command
 
 
@@ -237,3 +238,46 @@ def test_a_second_run_changes_nothing(case, tmp_path):
     text, flags = UNSETTLED[case]
     first = optimized(text, tmp_path, *flags)[0].read_text()
     assert json.loads(optimized(first, tmp_path, *flags)[0].read_text()) == json.loads(first)
+
+
+def test_a_roll_keeps_its_symbolic_length_and_takes_an_empty_tensor(tmp_path):
+    text = "graph(x: f32[n, 2]) { r = .roll(x, 1, 0)  y = add(r, x)  z = .roll(y, 1)  return z }"
+    for x in (torch.ones(0, 2), torch.randn(3, 2)):
+        torch.testing.assert_close(run(text, tmp_path, x), ((x.roll(1, 0) + x).roll(1),))
+
+
+def test_a_cat_of_columns_is_still_contiguous_with_one_row(tmp_path):
+    text = """graph(x: f32[n, 2, 2]) {
+      s = sin(x)  a, b = unbind(s, 2)  c = cat([a, b], 0)  y = relu(c)  return y }"""
+    assert run(text, tmp_path, torch.ones(1, 2, 2))[0].is_contiguous()
+
+
+def test_a_batch_norm_of_a_transpose_has_the_kernels_strides_and_not_the_tracers():
+    class Pair(torch.nn.ModuleList):
+        def forward(self, x, y):
+            return self[0](x).tanh(), self[1](y).tanh()
+
+    model = Pair(torch.nn.BatchNorm1d(4, affine=False) for _ in range(2))
+    inputs = torch.randn(4, 4).T, torch.randn(4, 4)
+    fast = graphopt.optimize_module(model, inputs, options={"profit": "always"})
+    assert fast(*inputs)[0].stride() == model(*inputs)[0].stride()
+
+
+@pytest.mark.filterwarnings("ignore:graphopt changed nothing")
+def test_a_view_under_no_grad_needs_no_memory_plan():
+    model, x = torch.nn.Flatten(), torch.randn(2, 3, 4, requires_grad=True)
+    with torch.no_grad():
+        fast = graphopt.optimize_module(model, x, options={"memory_budget": "min"})
+        assert fast(x).requires_grad == model(x).requires_grad
+
+
+def test_a_write_to_one_row_of_an_expanded_input_is_not_differentiated(tmp_path):
+    (tmp_path / "graph.txt").write_text("""graph(x: f32[3, 4]{0, 1}, w: f32[4] grad) {
+      row = select(x, 0, 1)  z = .add_(row, 1)  y = mul(x, w)  return y }""")
+    assert "a part of an expanded tensor" in error_of("opt", tmp_path / "graph.txt", "--training")
+
+
+def test_a_dropout_of_nothing_is_its_input_in_a_pair_too(tmp_path):
+    text = "graph(x: f32[0] grad) { y = dropout(x, 0.5, True) @no_grad  return y }"
+    result, _ = optimized(text, tmp_path, "--training", "--allow-unchecked")
+    assert graphopt.load(result).to_fx()(torch.ones(0, requires_grad=True))[0].requires_grad

@@ -159,11 +159,14 @@ Arg RepeatGradient(const Pullback& p) {
 }
 
 Arg RollAxis(Builder& builder, const Arg& x, const Size& shift, int axis) {
-  const Size length = builder.tensor(x).shape[axis];
-  const Size cut = Mod(length - shift, length);
+  const Shape shape = builder.tensor(x).shape;
+  const Size& length = shape[axis];
+  const Size cut = Mod(length - shift, Max(length, 1));
   const Arg tail = builder.Emit("slice.Tensor", {x, axis, cut, length});
   const Arg head = builder.Emit("slice.Tensor", {x, axis, 0, cut});
-  return builder.Emit("cat", {Arg::List({tail, head}), axis});
+  const Arg rolled = builder.Emit("cat", {Arg::List({tail, head}), axis});
+  if (builder.tensor(rolled).shape == shape) return rolled;
+  return builder.Emit("reshape", {rolled, Arg::List(shape)});  // The lengths add up to the whole.
 }
 
 Arg Roll(Builder& builder, const Invocation& call) {

@@ -14,7 +14,9 @@ double Rate(const Invocation& call) {
   return p;
 }
 
-bool IsOff(const Invocation& call) { return !call.flag("train") || call.number("p") == 0; }
+bool IsOff(const Invocation& call) {
+  return !call.flag("train") || call.number("p") == 0 || call.input().numel() == 0;
+}
 
 // For native_dropout, None means training.
 bool Draws(const Invocation& call) { return !call.has("train") || call.flag("train"); }

@@ -145,4 +145,8 @@ class _NonLeaf(torch.autograd.Function):
 def has_backward(module: GraphModule) -> bool:
     results = module.graph.output_node().all_input_nodes
     values = leaves([example_value(result) for result in results])
-    return any(getattr(value, "requires_grad", False) for value in values)
+    # Under `no_grad`, a view of a weight requires a gradient but passes none on.
+    return any(
+        isinstance(x, Tensor) and x.requires_grad and (torch.is_grad_enabled() or x._base is None)
+        for x in values
+    )
