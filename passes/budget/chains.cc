@@ -9,13 +9,10 @@
 namespace graphopt {
 namespace {
 
-constexpr int64_t kMaxChunks = 32;
 // A chain takes in what has this share of its widest value's elements: either half of a gated MLP,
 // but not the MLP's input.
 constexpr double kWide = 0.4;
-// These bound the work, and the calls that chunks add to a graph.
-constexpr size_t kMaxSeeds = 256, kMaxWindow = 2000;
-constexpr int64_t kMaxAddedCalls = 4000;
+constexpr size_t kMaxWindow = 2000;  // It bounds the work.
 // A call takes a code generator, or PyTorch's reasoning about symbolic sizes, that much longer.
 constexpr int64_t kCompileFactor = 4;
 
@@ -227,22 +224,14 @@ double Benefit(const Sides& sides, const RowChain& chain) {
   return bytes;
 }
 
-std::vector<ValueId> WidestFirst(const Graph& graph, double limit) {
-  std::vector<ValueId> seeds;
-  for (const NodeId id : graph.nodes()) {
-    if (!graph[id].is_call() || ViewedOperand(graph, id)) continue;
-    std::ranges::copy_if(graph.results(id), std::back_inserter(seeds),
-                         [&](ValueId result) { return graph.type(result).bytes() > limit; });
-  }
-  std::ranges::stable_sort(seeds, std::greater(),
-                           [&](ValueId seed) { return graph.type(seed).bytes(); });
-  seeds.resize(std::min(seeds.size(), kMaxSeeds));
-  return seeds;
+bool HasMatmul(const Graph& graph, const RowChain::Part& part) {
+  return std::ranges::any_of(part.nodes, [&](NodeId id) { return IsLoweredMatmul(graph, id); });
 }
 
 }  // namespace
 
-std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor, double limit) {
+std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor,
+                                 const std::vector<Seed>& seeds, double limit, int64_t& room) {
   const Graph& forward = context.module().graph;
   Sides sides = {Side{forward, editor.forward().facts().storage()},
                  Side{editor.backward().graph(), editor.backward().facts().storage()}};
@@ -253,26 +242,27 @@ std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor, doubl
   }
   sides[kForward].taken = MustSaveCalls(context);
   std::vector<RowChain> chains;
-  int64_t room =
-      kMaxAddedCalls / (context.backend().behaviour.fuses_pointwise ? kCompileFactor : 1);
-  for (const ValueId seed : WidestFirst(forward, limit)) {
+  const int64_t generated = context.backend().behaviour.fuses_pointwise ? kCompileFactor : 1;
+  for (const auto& [seed, max_chunks, axes] : seeds) {
     if (sides[kForward].taken.contains(forward.producer(seed))) continue;
     const Type& type = forward.type(seed);
     std::optional<RowChain> best;
     double most = type.bytes() / 2;
-    for (int axis = 0; axis < type.rank(); ++axis) {
+    for (int axis = 0; axis < axes; ++axis) {
       std::optional<RowChain> chain = Grower(sides, seed, axis).Finish();
       if (!chain || Benefit(sides, *chain) <= most) continue;
       most = Benefit(sides, *chain);
       best = std::move(chain);
     }
-    if (!best) continue;
+    // A code generator would make one kernel of all the chunks, unless matmuls stand between them.
+    if (!best || (generated > 1 && !HasMatmul(forward, best->parts[kForward]))) continue;
     const int64_t symbolic = best->rows.is_constant() ? 1 : kCompileFactor;
-    const int64_t calls = symbolic * (std::ssize(best->parts[kForward].nodes) +
-                                      std::ssize(best->parts[kBackward].nodes));
+    const int64_t calls =
+        generated * symbolic *
+        (std::ssize(best->parts[kForward].nodes) + std::ssize(best->parts[kBackward].nodes));
     const double wanted = std::min(
-        {std::ceil(type.bytes() / limit), best->rows.Estimate(), static_cast<double>(kMaxChunks)});
-    best->chunks = std::min({static_cast<int64_t>(wanted), kMaxChunks / symbolic, room / calls});
+        {std::ceil(type.bytes() / limit), best->rows.Estimate(), static_cast<double>(max_chunks)});
+    best->chunks = std::min(static_cast<int64_t>(wanted), room / calls);
     if (best->chunks < 2) continue;
     room -= best->chunks * calls;
     for (const int side : {kForward, kBackward})

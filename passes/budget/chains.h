@@ -25,8 +25,16 @@ struct RowChain {
   int64_t chunks = 0;
 };
 
-// Those with an activation of more than `limit` bytes, in chunks that come near that. No two chains
-// share a call.
-std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor, double limit);
+// A wide value of the forward.
+struct Seed {
+  ValueId value;
+  int64_t max_chunks = 0;
+  int axes = 0;  // How many of its first ones may be cut.
+};
+
+// The chains around the seeds, in chunks that come near `limit` bytes. No two share a call. `room`
+// is the number of calls that chunks may still add.
+std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor,
+                                 const std::vector<Seed>& seeds, double limit, int64_t& room);
 
 }  // namespace graphopt

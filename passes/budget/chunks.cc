@@ -5,12 +5,18 @@
 #include <algorithm>
 #include <deque>
 
+#include "ops/entries/common/lanes.h"
 #include "passes/budget/chains.h"
 #include "passes/budget/unused.h"
 #include "rewrite/memory_budget.h"
 
 namespace graphopt {
 namespace {
+
+constexpr int64_t kMaxChunks = 32;
+// These bound the work, and the calls that chunks add to a graph.
+constexpr size_t kMaxSeeds = 256;
+constexpr int64_t kMaxAddedCalls = 4000;
 
 // Equal if the rows are known. Otherwise the last takes what remains, at any number of rows.
 Shape ChunkLengths(const Size& rows, int64_t chunks) {
@@ -82,11 +88,25 @@ class Unroller {
            NodeCall(graph_, id).integer("reduction") == kMeanReduction;
   }
 
+  bool IsMeanOfRows(NodeId id) const {
+    return Is(graph_, id, Trait::kMean) && part_.maps.at(id).results.front() == RowMap::kSummed;
+  }
+
   Arg EmitCall(NodeId id, Args args, const Shape& shape) {
     const Op& op = *graph_[id].call->op;
     if (op.layout_kind == LayoutKind::kReshape && !op.is(Trait::kCopy))
       return rewriter_.Reshape(args.front(), shape);
-    if (const int size = op.schema.Find("size"); size >= 0) args[size] = Arg::List(shape);
+    for (const char* name : {"size", "input_sizes"}) {
+      if (const int index = op.schema.Find(name); index >= 0) args[index] = Arg::List(shape);
+    }
+    if (IsMeanOfRows(id)) {
+      const NodeCall call(graph_, id);
+      const DType dtype =
+          IsNarrow(graph_.result(id)) ? DType::kFloat32 : graph_.type(graph_.result(id)).dtype;
+      const bool keeps_rank = shape.size() == call.input().shape.size();
+      return rewriter_.Emit("sum.dim_IntList",
+                            {args.front(), Arg::List(WorkingAxes(call)), keeps_rank, dtype});
+    }
     if (IsMeanLoss(id)) {
       args[op.schema.Find("reduction")] = kSumReduction;
       for (Arg& arg : args) {  // The sum can overflow where the mean would not.
@@ -106,9 +126,11 @@ class Unroller {
       });
     }
     const ValueId first = graph_.result(id);
+    if (map.results.front() == RowMap::kWhole && chunk > 0) return;
     if (MatmulFormOf(graph_, id) != nullptr && sums_.contains(first) && !IsNarrow(first)) {
       const char* op = graph_.type(first).rank() == 2 ? "addmm" : "baddbmm";
-      sums_[first] = Credited(id, rewriter_.Emit(op, {sums_[first], args[0], args[1]}));
+      const size_t last = graph_.num_operands(id) - 1;
+      sums_[first] = Credited(id, rewriter_.Emit(op, {sums_[first], args[last - 1], args[last]}));
       return;
     }
     uint32_t index = 0;
@@ -161,6 +183,12 @@ class Unroller {
     if (axis >= 0) return Concatenate(result, axis);
     Term sum(rewriter_, sums_.at(result));
     if (IsMeanLoss(id) && result == graph_.result(id)) sum = sum / sums_.at(graph_.result(id, 1));
+    if (IsMeanOfRows(id)) {
+      const NodeCall call(graph_, id);
+      Size count = 1;
+      for (const int working : WorkingAxes(call)) count *= call.input().shape[working];
+      sum = sum / count;
+    }
     return sum.Cast(graph_.type(result).dtype);
   }
 
@@ -175,7 +203,8 @@ class Unroller {
   absl::flat_hash_map<ValueId, Arg> sums_;
 };
 
-Outcome Unroll(PairEditor& editor, const RowChain& chain) {
+// Gives the chunks of the widest value too.
+Outcome Unroll(PairEditor& editor, const RowChain& chain, Args& widest) {
   const Graph& graph = editor.forward().graph();
   Unroller forward(editor.forward(), chain, chain.parts[0]);
   forward.Run();
@@ -183,11 +212,16 @@ Outcome Unroll(PairEditor& editor, const RowChain& chain) {
   std::vector<std::pair<ValueId, ValueId>> links(chain.saved_in_chunks.begin(),
                                                  chain.saved_in_chunks.end());
   std::ranges::sort(links);
+  const auto axis_of = [&](ValueId value) {
+    const auto found = chain.parts[0].maps.find(graph.producer(value));
+    return found == chain.parts[0].maps.end() ? RowMap::kWhole
+                                              : found->second.results[graph.result_index(value)];
+  };
   for (const auto& [received, sent] : links) {
-    const int axis = chain.parts[0].maps.at(graph.producer(sent)).results[graph.result_index(sent)];
-    for (const Arg& chunk : forward.ChunksOf(sent, axis))
-      backward.ChunksOf(received, axis).push_back(editor.Save(chunk));
+    for (const Arg& chunk : forward.ChunksOf(sent, axis_of(sent)))
+      backward.ChunksOf(received, axis_of(sent)).push_back(editor.Save(chunk));
   }
+  widest = forward.ChunksOf(chain.widest, axis_of(chain.widest));
   backward.Run();
   editor.FollowReplacements();
   const Type& type = graph.type(chain.widest);
@@ -221,22 +255,58 @@ void RestoreOrder(Rewriter& rewriter) {
   rewriter.Reorder(order);
 }
 
-}  // namespace
-
-void RunInChunks(PassContext& context, double limit) {
+// Returns the chunks that have one row each, and are still too large.
+std::vector<Seed> RunRound(PassContext& context, const std::vector<Seed>& seeds, double limit,
+                           int64_t& room) {
   PairEditor editor(context);
   std::vector<NodeId> replaced;
-  for (const RowChain& chain : FindChains(context, editor, limit)) {
-    if (!editor.Try(chain.widest, [&] { return Unroll(editor, chain); })) continue;
-
+  std::vector<Seed> large;
+  for (const RowChain& chain : FindChains(context, editor, seeds, limit, room)) {
+    Args chunks;
+    if (!editor.Try(chain.widest, [&] { return Unroll(editor, chain, chunks); })) continue;
     std::ranges::copy(chain.parts[0].nodes, std::back_inserter(replaced));
+    if (chain.rows != chain.chunks) continue;
+    for (const Arg& chunk : chunks)
+      large.push_back(
+          {ToValue(chunk), kMaxChunks / chain.chunks, editor.forward().tensor(chunk).rank() - 1});
   }
-  if (replaced.empty()) return;
+  if (replaced.empty()) return {};
   RestoreOrder(editor.forward());
   RestoreOrder(editor.backward());
   editor.forward().Sweep([](NodeId) {});  // Brings types up to date with any new strides.
   editor.Finish();
   RemoveUnused(context, replaced);
+  const Graph& graph = context.module().graph;
+  std::erase_if(large, [&](const Seed& seed) {
+    return graph.is_erased(graph.producer(seed.value)) || graph.type(seed.value).bytes() <= limit ||
+           seed.max_chunks < 2;
+  });
+  return large;
+}
+
+std::vector<Seed> WidestFirst(const Graph& graph, double limit) {
+  std::vector<Seed> seeds;
+  for (const NodeId id : graph.nodes()) {
+    if (!graph[id].is_call() || ViewedOperand(graph, id)) continue;
+    for (const ValueId result : graph.results(id)) {
+      if (graph.type(result).bytes() > limit)
+        seeds.push_back({result, kMaxChunks, graph.type(result).rank()});
+    }
+  }
+  std::ranges::stable_sort(seeds, std::greater(),
+                           [&](const Seed& seed) { return graph.type(seed.value).bytes(); });
+  seeds.resize(std::min(seeds.size(), kMaxSeeds));
+  return seeds;
+}
+
+}  // namespace
+
+// A chain that has its rows both as [B, T] and as [B * T] can be cut only along B. A second round
+// cuts each of those chunks along T.
+void RunInChunks(PassContext& context, double limit) {
+  int64_t room = kMaxAddedCalls;
+  for (std::vector<Seed> seeds = WidestFirst(context.module().graph, limit); !seeds.empty();)
+    seeds = RunRound(context, seeds, limit, room);
 }
 
 }  // namespace graphopt

@@ -13,6 +13,9 @@ constexpr double kSharePerRound = 0.015;
 constexpr int kMaxTrials = 400;
 constexpr double kCapGrowth = 1.5;
 constexpr size_t kMaxLastResorts = 8;
+// A sum over large values frees next to nothing, and to recompute it would call for them all at
+// once.
+constexpr double kMaxSourceRatio = 4096;
 
 // Where most of what is live is one buffer with several readers, as between residual blocks. If the
 // backward comes to need it, recomputing it would pull in all that came before.
@@ -37,10 +40,11 @@ void KeepBottlenecks(const TrainingStep& step, Plan& plan) {
 struct Move {
   int buffer;
   Carry carry;
-  double gain = 0;                  // The bytes that it frees at the peak.
-  double seconds = 0;               // That it adds.
-  double stretch = 0;               // The bytes that the backward would then make again in one go.
-  int time = 0;                     // When.
+  double gain = 0;     // The bytes that it frees at the peak.
+  double seconds = 0;  // That it adds.
+  double stretch = 0;  // The bytes that the backward would then make again in one go.
+  int time = 0;        // When.
+  double largest_source = 0;
   TrainingStep::Indices relies_on;  // Kept buffers, and calls as -1 - index.
 };
 
@@ -89,6 +93,7 @@ class Judge {
       open_.pop_back();
       Repeat(made, move);
     }
+    if (move.largest_source > kMaxSourceRatio * buffer.bytes) return std::nullopt;
     if (move.gain < 0 || timeline_.live[move.time] + move.stretch > timeline_.peak())
       return std::nullopt;
     if (move.stretch > 0) move.stretch += timeline_.RecomputedAt(move.time);
@@ -112,6 +117,7 @@ class Judge {
       if (std::exchange(seen_[index], move.buffer) == move.buffer) continue;
       const TrainingStep::Buffer& source = step_.buffers[index];
       const Timeline::Journey& journey = timeline_.journeys[index];
+      move.largest_source = std::max(move.largest_source, source.bytes);
       if (journey.carry != Carry::kRecompute) {
         Keep(index, move);
         continue;

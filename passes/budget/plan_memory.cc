@@ -148,7 +148,11 @@ void PlanMemory(PassContext& context) {
   const Timeline timeline(step, choice.plan());
   const double share = std::ceil(100 * choice.peak / planner.unplanned_peak()) / 100;
   // The backends add up the parts of a step, and so can tell the least for the whole.
-  if (choice.peak > bytes && !(is_part && context.backend().host.is_torch_compile)) {
+  const bool is_summed = is_part && context.backend().host.is_torch_compile;
+  // The weights' gradients are a larger share of a small batch, which still needs fewer bytes.
+  const bool has_fitted =
+      budget.kind == MemoryBudget::Kind::kFraction && context.option<bool>("follows_larger_batch");
+  if (choice.peak > bytes && !is_summed && !has_fitted) {
     Fail("memory_budget {} cannot be met: the least that can is {}, or {} of the unplanned {}. {}",
          text, SpellBytes(choice.peak), share, SpellBytes(planner.unplanned_peak()),
          DescribePeak(context, step, timeline));
@@ -174,11 +178,14 @@ Pass MakePlanMemory() {
       .name = std::string(kPlanMemory),
       .summary = "Recomputes, packs and chunks until a training step fits memory_budget",
       .numerics = Numerics::kReassociating,
-      .options = {{"is_part_of_step", false,
-                   "Other graphs run in the same step, so take the least plan; PyTorch detects it"},
-                  {"must_save", std::string(),
-                   "The values that are neither recomputed nor chunked; PyTorch lists those that a "
-                   "selective checkpoint marks MUST_SAVE"}},
+      .options =
+          {{"is_part_of_step", false,
+            "Other graphs run in the same step, so take the least plan; PyTorch detects it"},
+           {"follows_larger_batch", false,
+            "A larger batch has met the budget, so a share is never refused; PyTorch detects it"},
+           {"must_save", std::string(),
+            "The values that are neither recomputed nor chunked; PyTorch lists those that a "
+            "selective checkpoint marks MUST_SAVE"}},
       .reasons = {kFitsBudget, kCannotRecompute},
       .run = PlanMemory,
       .kind = Pass::Kind::kStoringSavedValues,

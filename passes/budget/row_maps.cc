@@ -18,7 +18,7 @@ class Mapper {
     const Op& op = call_.op();
     const std::string& name = op.name;
     if (op.is(Trait::kPointwise) || op.is(Trait::kCast) || op.is(Trait::kCopy) ||
-        name == "expand") {
+        name == "expand" || name == "detach") {
       AddBroadcasting();
     } else if (op.schema.Find("size") >= 0 &&
                (graph_.num_operands(id_) == 0 || op.is(Trait::kReadsOnlyShape))) {
@@ -35,7 +35,7 @@ class Mapper {
     } else if (name == "nll_loss_forward" || name == "nll_loss_backward") {
       AddLoss();
     } else if (op.is(Trait::kReduction) || op.layout_kind == LayoutKind::kSlice || name == "cat" ||
-               name == "gather" || name.starts_with("scatter") ||
+               name == "gather" || name.starts_with("scatter") || name.starts_with("slice_") ||
                name.ends_with("softmax_backward_data")) {
       AddAlongAxes();
     }
@@ -68,6 +68,9 @@ class Mapper {
   // An operand gives only its dtype and device.
   void AddFilling() {
     if (call_.op().schema.Find("stride") >= 0) return;
+    if (result_.rank() == 0 && graph_.num_operands(id_) == 1) {
+      for (int axis = 0; axis < OperandType(0).rank(); ++axis) maps_.push_back({{axis}, {kWhole}});
+    }
     for (int axis = 0; axis < result_.rank(); ++axis) {
       RowMap map{.results = {axis}};
       for (const ValueId operand : graph_.operands(id_))
@@ -87,7 +90,10 @@ class Mapper {
     if (rows == 1) add(0, 0, 0);
     add(rows, kWhole, rows);
     add(kWhole, columns, columns);
-    if (!has_addend) add(columns, rows, kSummed);
+    if (!has_addend) return add(columns, rows, kSummed);
+    // The first chunk takes the addend, and each later one the sum so far.
+    if (call_["beta"] == Arg(1) && call_["alpha"] == Arg(1) && ByteWidth(result_.dtype) >= 4)
+      maps_.push_back({{kWhole, columns, rows}, {kSummed}});
   }
 
   // Two axes hold the same rows if as many elements come before each.
@@ -118,7 +124,8 @@ class Mapper {
   }
 
   void AddAlongAxes() {
-    if (call_.op().schema.Find("dim") < 0) return;
+    const bool adds_up = call_.op().is(Trait::kSum) || call_.op().is(Trait::kMean);
+    if (call_.op().schema.Find("dim") < 0 && !adds_up) return;
     const Shape& shape = call_.input().shape;
     const std::vector<int> working = WorkingAxes(call_);
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
@@ -130,7 +137,7 @@ class Mapper {
       };
       if (!std::ranges::all_of(graph_.operands(id_), has_the_rows)) continue;
       const bool is_working = std::ranges::count(working, axis) > 0;
-      if (is_working && !call_.op().is(Trait::kSum)) continue;
+      if (is_working && !adds_up) continue;
       const auto earlier = std::ranges::count_if(working, [&](int each) { return each < axis; });
       for (const ValueId result : graph_.results(id_)) {
         const bool keeps_rank = graph_.type(result).rank() == std::ssize(shape);

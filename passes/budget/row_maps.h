@@ -9,8 +9,8 @@ namespace graphopt {
 
 // For each operand and result, the axis that has the rows.
 struct RowMap {
-  static constexpr int kWhole = -1;   // An operand that every chunk reads.
-  static constexpr int kSummed = -2;  // A result that is the sum of the chunks'.
+  static constexpr int kWhole = -1;   // What every chunk reads, or gives alike.
+  static constexpr int kSummed = -2;  // A result that is the sum of the chunks', or their mean.
 
   absl::InlinedVector<int, 4> operands, results;
 };

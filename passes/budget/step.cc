@@ -6,6 +6,8 @@
 
 #include "backends/scratch.h"
 #include "passes/budget/in_place.h"
+#include "passes/budget/steady_weights.h"
+#include "passes/quantize/calls.h"
 
 namespace graphopt {
 namespace {
@@ -98,6 +100,14 @@ class Reader {
     call.fuses_operands =
         step_.is_fused && (IsElementwise(graph, id) || Is(graph, id, Trait::kReduction) ||
                            OpName(graph, id) == "gather");
+    call.is_reduction = Is(graph, id, Trait::kReduction);
+    const auto is_costly = [&](int read) {
+      const int maker = step_.buffers[read].maker;
+      return maker != kNone && step_.calls[maker].is_costly;
+    };
+    call.is_costly =
+        call.fuses_into_readers && graph.type(graph.result(id)).device == "cpu" &&
+        (IsOneOf(graph, id, {"sigmoid", "tanh"}) || std::ranges::any_of(call.reads, is_costly));
     step_.calls.push_back(std::move(call));
   }
 
@@ -140,15 +150,15 @@ class Reader {
     }
   }
 
-  // The caller may write to an input or a result that autograd does not save, but to no weight.
-  bool IsCallers(const Buffer& buffer) const {
-    const Node& node = forward_[forward_.producer(buffer.value)];
-    return buffer.is_held ||
-           (node.kind() == NodeKind::kPlaceholder && node.syntax->role == Role::kInput);
-  }
-
+  // The caller may write to whatever of its own the backward does not need.
   void FindRepeatable() {
-    for (Buffer& buffer : step_.buffers) buffer.can_keep = buffer.is_saved || !IsCallers(buffer);
+    const std::vector<bool> is_steady = FindSteadyWeights(context_.module(), step_);
+    for (int index = 0; index < step_.forward_buffers; ++index) {
+      Buffer& buffer = step_.buffers[index];
+      const bool is_given =
+          forward_[forward_.producer(buffer.value)].kind() == NodeKind::kPlaceholder;
+      buffer.can_keep = buffer.is_saved || (!buffer.is_held && (!is_given || is_steady[index]));
+    }
     const auto is_available = [&](int index) {
       const Buffer& source = step_.buffers[index];
       return !source.is_written && (source.can_keep || source.can_repeat);

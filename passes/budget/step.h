@@ -49,6 +49,8 @@ struct TrainingStep {
     // For a code generator: whether it can be a part of its readers, and its operands' makers of
     // it.
     bool fuses_into_readers = false, fuses_operands = false;
+    bool is_reduction = false;
+    bool is_costly = false;  // A CPU's code would sooner store it than compute it in two loops.
   };
 
   explicit TrainingStep(PassContext& context);

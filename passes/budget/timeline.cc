@@ -83,6 +83,7 @@ class Counter {
       if (call != nullptr && call->fuses_into_readers) {
         // A code generator computes it inside a lone reader, or inside the kernel at hand.
         ForEachMade(time, [&](Allocation& made, int buffer) {
+          made.is_stored |= call->is_costly && made.has_several_readers && made.is_reduced;
           made.is_fused = !made.is_stored && !step_.buffers[buffer].is_held &&
                           ((made.is_read && !made.has_several_readers) || call->reads.empty() ||
                            made.death <= kernel_end);
@@ -94,6 +95,7 @@ class Counter {
       ForEachRead(time, [&](Allocation& read, int buffer) {
         read.death = std::max(read.death, needed_until);
         read.is_stored |= !fuses || Crosses(time, buffer);
+        read.is_reduced |= call != nullptr && call->is_reduction;
         read.has_several_readers |= std::exchange(read.is_read, true);
         if (step_.in_forward(buffer)) NoteRead(time, timeline_.journeys[buffer]);
       });
@@ -129,7 +131,7 @@ class Counter {
  private:
   struct Allocation {
     int death = 0;
-    bool is_read = false, has_several_readers = false;
+    bool is_read = false, has_several_readers = false, is_reduced = false;
     bool is_stored = false;  // A reader needs it in memory.
     bool is_fused = false;   // It never is.
   };

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "analysis/node_call.h"
 #include "ops/rules.h"
@@ -22,6 +23,7 @@ constexpr auto kTemporaries = std::to_array<std::pair<std::string_view, double>>
 });
 
 constexpr double kCublasWorkspace = 32 << 20, kMaxPartialSums = 48 << 20, kLongSum = 256;
+constexpr double kChannelBlock = 8;
 
 // A CPU's loop first casts its operands to the dtype that it computes in.
 double BytesOfCasts(const Graph& graph, NodeId node) {
@@ -39,19 +41,60 @@ double BytesOfCasts(const Graph& graph, NodeId node) {
   return bytes;
 }
 
+struct Convolution {
+  Convolution(const Graph& graph, NodeId node)
+      : call(graph, node),
+        is_backward(call.has("grad_output")),
+        is_strided(
+            std::ranges::any_of(call.sizes("stride"), [](const Size& each) { return each != 1; })),
+        input(call.tensor("input")),
+        weight(call.tensor("weight")),
+        output(is_backward ? call.tensor("grad_output") : graph.type(graph.result(node))) {}
+
+  const NodeCall call;
+  const bool is_backward, is_strided;
+  const Type &input, &weight, &output;
+};
+
+// Of one group.
+double PatchBytes(const Convolution& convolution) {
+  const auto& [call, is_backward, is_strided, input, weight, output] = convolution;
+  const Type& positions = call.flag("transposed") ? input : output;
+  const double patch = weight.numel().Estimate() / weight.shape[0].Estimate();
+  const bool are_pixels = patch == weight.shape[1].Estimate() && !is_strided;
+  return are_pixels ? 0 : positions.bytes() / positions.shape[1].Estimate() * patch;
+}
+
+double BytesInBlocks(const Type& type) {
+  const double channels = type.shape[1].Estimate();
+  return type.bytes() / channels * std::ceil(channels / kChannelBlock) * kChannelBlock;
+}
+
 // oneDNN copies the weight to a blocked layout, and the rest too unless its channels are last.
-double BytesOfReorders(const Backend& backend, const Graph& graph, NodeId node) {
-  const NodeCall call(graph, node);
-  const Type& input = call.tensor("input");
-  const double weight = call.tensor("weight").bytes();
-  const bool is_backward = call.has("grad_output");
+double BytesOfReorders(const Backend& backend, const Convolution& convolution) {
+  const auto& [call, is_backward, is_strided, input, weight, output] = convolution;
   if (input.rank() == 4 && (backend.behaviour.picks_layouts || SuggestsChannelsLast(input)))
-    return is_backward ? 2 * weight : weight;
-  if (!is_backward) return std::max(input.bytes() + weight, graph.type(graph.result(node)).bytes());
-  const bool is_strided =
-      std::ranges::any_of(call.sizes("stride"), [](const Size& each) { return each != 1; });
-  return input.bytes() +
-         std::max(call.tensor("grad_output").bytes(), is_strided ? input.bytes() : 0);
+    return is_backward ? 2 * weight.bytes() : weight.bytes();
+  // An image's few channels are read as they are, unless they get a gradient.
+  const bool is_image = input.shape[1].Estimate() <= kChannelBlock / 2 &&
+                        !(is_backward && call["output_mask"].items().front() == Arg(true));
+  const double in = is_image ? input.bytes() : BytesInBlocks(input), out = BytesInBlocks(output);
+  if (is_strided && call.flag("transposed")) return 2 * out;
+  if (is_backward) {
+    // With groups, the weight's gradient may come from the patches of one sample at a time.
+    const double patches =
+        call["groups"] == Arg(1) ? 0 : PatchBytes(convolution) / input.shape[0].Estimate();
+    return in + std::max({out, is_strided ? in : 0, patches});
+  }
+  return std::max(in + weight.bytes() + out - output.bytes(), out);
+}
+
+double BytesOfConvolution(const Backend& backend, const Convolution& convolution) {
+  if (convolution.output.bytes() == 0 || convolution.weight.bytes() == 0) return 0;
+  const double reorders = BytesOfReorders(backend, convolution);
+  // oneDNN takes 16-bit floats on some CPUs only. Without it, the whole batch is cut into patches.
+  return convolution.input.dtype == DType::kFloat32 ? reorders
+                                                    : std::max(reorders, PatchBytes(convolution));
 }
 
 bool CopiesOperand(const Op& op, const Type& operand) {
@@ -68,7 +111,7 @@ double ScratchBytes(const Backend& backend, const Graph& graph, NodeId node) {
   const Type& first = graph.type(graph.operand(node, 0));
   const bool is_on_cpu = first.is_tensor() && first.device == "cpu";
   if (op != nullptr && (op->name == "convolution" || op->name == "convolution_backward"))
-    return is_on_cpu ? BytesOfReorders(backend, graph, node) : 0;
+    return is_on_cpu ? BytesOfConvolution(backend, {graph, node}) : 0;
   // It may copy the gradient, and on a GPU adds up the query's in float32.
   if (op != nullptr && op->name.starts_with("_scaled_dot_product") &&
       op->name.ends_with("backward"))
@@ -84,6 +127,8 @@ double ScratchBytes(const Backend& backend, const Graph& graph, NodeId node) {
   if (op->is(Trait::kSum) && !is_on_cpu &&
       graph.type(graph.result(node)).bytes() * kLongSum < first.bytes())
     return std::min(3 * first.bytes(), kMaxPartialSums);
+  if (op->is(Trait::kMean) && is_on_cpu && ByteWidth(first.dtype) == 2)
+    return 2 * first.bytes();  // A copy in float32.
   if (op->is(Trait::kPointwise) || op->is(Trait::kSum))
     return is_on_cpu ? BytesOfCasts(graph, node) : 0;
   double bytes = 0;

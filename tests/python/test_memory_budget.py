@@ -1,7 +1,6 @@
 """Steps keep to their budgets, by PyTorch's count of what it allocates, with eager's results."""
 
 import functools
-import itertools
 import json
 import logging
 import re
@@ -17,89 +16,9 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import build_tree
 import graphopt
+from budgets import Classifier, Language, Residual, expect_like, gradients, peak_of, planned, tokens
 from explaining import error_of, explain
 from support import callable_like, run_command
-
-
-class Block(nn.Module):
-    def __init__(self, width, dropout):
-        super().__init__()
-        self.norm, self.dropout = nn.LayerNorm(width), nn.Dropout(dropout)
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
-        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-
-    def forward(self, x):
-        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
-        x = x + F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        return x + self.down(self.dropout(F.gelu(self.up(x))))
-
-
-class Language(nn.Module):
-    def __init__(self, layers=3, dropout=0.0, around=lambda block, x: block(x)):
-        super().__init__()
-        self.table, self.around = nn.Embedding(1000, 32), around
-        self.blocks = nn.ModuleList(Block(32, dropout) for _ in range(layers))
-        nn.init.normal_(self.table.weight, std=0.2)
-
-    def logits(self, ids):
-        x = self.table(ids)
-        for block in self.blocks:
-            x = self.around(block, x)
-        return F.linear(x, self.table.weight)
-
-    def forward(self, ids):
-        return F.cross_entropy(
-            self.logits(ids).flatten(0, 1), ids.roll(1).flatten(), ignore_index=7
-        )
-
-
-class Residual(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(16, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU()
-            )
-            for _ in range(10)
-        )
-
-    def forward(self, x):
-        for layer in self.layers:
-            x = x + layer(x)
-        return x.mean((2, 3)).square().mean()
-
-
-def tokens(batch=16, length=64):
-    return torch.randint(1000, (batch, length))
-
-
-def gradients(call, model, x):
-    model.zero_grad()
-    torch.manual_seed(1)
-    loss = call(x)
-    loss.backward()
-    return [loss.detach(), *(weight.grad for weight in model.parameters())]
-
-
-def peak_of(call, model, x):
-    gradients(call, model, x)
-    model.zero_grad()
-    with torch.profiler.profile(profile_memory=True) as profile:
-        call(x).backward()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    return max(itertools.accumulate(e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())))
-
-
-def planned(model, budget, backend="graphopt_eager", dynamic=False, **options):
-    torch.compiler.reset()
-    options |= {"memory_budget": budget, "strict": True}
-    return torch.compile(model, backend=backend, options=options, dynamic=dynamic)
-
-
-def expect_like(call, reference, model, x):
-    torch.testing.assert_close(
-        gradients(call, model, x), gradients(reference, model, x), rtol=1e-3, atol=1e-5
-    )
 
 
 @pytest.mark.parametrize(
@@ -123,6 +42,26 @@ def test_it_holds_under_inductor():
     assert peak_of(call, model, x) <= 1.1 * 3e6 < 0.25 * peak_of(model, model, x)
     expect_like(call, model, model, x)
     assert graphopt.inductor_options({"memory_budget": "3MB"})["allow_buffer_reuse"] is False
+
+
+def test_inductor_does_not_gather_the_chunks_for_the_gradient_of_a_bias():
+    model, x = Classifier(), torch.randn(512, 16)
+    assert peak_of(planned(model, "1.5MB", "graphopt"), model, x) <= 1.1 * 1.5e6
+
+
+@pytest.mark.parametrize("is_module", [False, True])
+@pytest.mark.parametrize("budget", ["1.5MB", 0.3])
+def test_a_short_batch_is_taken_and_the_full_ones_still_fit(budget, is_module):
+    model, x = Classifier(), torch.randn(512, 16)
+    if is_module:
+        call = graphopt.optimize_module(model, x, options={"memory_budget": budget})
+    else:
+        call = planned(model, budget, dynamic=None)
+    first = peak_of(call, model, x)
+    for rows in (3, 4, 5, 150):  # The last makes optimize_module's graph symbolic too.
+        expect_like(call, model, model, x[:rows])
+    limit = 1.1 * max(first, 1.5e6)
+    assert max(peak_of(call, model, x), peak_of(call, model, x[:504])) <= limit
 
 
 def test_running_statistics_are_updated_once():
@@ -267,6 +206,28 @@ def test_what_runs_eagerly_between_graphs_counts():
     assert 8e6 < peak_of(planned(loss, "14MB"), model, x) <= 14e6
 
 
+@pytest.mark.filterwarnings("ignore:.*graph break")
+def test_what_runs_eagerly_before_the_first_graph_counts():
+    def loss(x):
+        return model(widen(x)).tanh().sum()
+
+    model, x = nn.Linear(8, 8), torch.randn(1000, 8)
+    widen = torch.compiler.disable(lambda x: model(x).repeat(1, 100).sin()[:, :8].clone())
+    with pytest.raises(ValueError, match="memory_budget 2MB cannot be met"):
+        planned(loss, "2MB")(x).backward()
+
+
+@pytest.mark.filterwarnings("ignore:graphopt cannot capture")
+def test_the_parts_of_a_module_are_added_up_with_its_eager_loss():
+    model, x = Language(4, around=after_break), tokens()
+    with pytest.raises(ValueError, match="the sum over the 4 graphs") as error:
+        graphopt.optimize_module(model, x, options={"memory_budget": "6MB"})(x)
+    least = re.search(r"can is (\S+)MB", str(error.value))[1]
+    optimized = graphopt.optimize_module(model, x, options={"memory_budget": f"{least}MB"})
+    assert 0.75 * float(least) < peak_of(optimized, model, x) / 1e6 <= 1.05 * float(least)
+    expect_like(optimized, model, model, x)
+
+
 @pytest.mark.skipif(torch.__version__ < "2.16", reason="a backend cannot yet prepare Dynamo")
 def test_a_one_time_message_breaks_no_graph_and_is_still_logged(monkeypatch):
     def loss(x):
@@ -326,6 +287,34 @@ def test_a_retained_graph_and_a_refilled_input_do_no_harm():
     for retains in (True, False):
         found = torch.autograd.grad(loss, list(model.parameters()), retain_graph=retains)
         torch.testing.assert_close(list(found), expected, rtol=1e-3, atol=1e-5)
+
+
+def test_nothing_is_recomputed_from_a_teacher_that_may_change_before_the_backward():
+    def loss(x):
+        with torch.no_grad():
+            made = teacher(x)
+        return model(made).square().mean()
+
+    teacher = nn.Linear(4, 256)
+    model = nn.Sequential(nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 256), nn.GELU())
+    x = torch.randn(512, 4)
+    expected = gradients(loss, model, x)[1:]
+    result = planned(loss, "min")(x)
+    teacher.weight.data.zero_()  # As with a fused optimizer, autograd cannot tell.
+    found = torch.autograd.grad(result, list(model.parameters()))
+    torch.testing.assert_close(list(found), expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("autocasts", [False, True])
+def test_frozen_layers_that_the_backward_passes_through_are_recomputed(autocasts):
+    def loss(x):
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
+            return frozen(model(x)).sum()
+
+    model, x = nn.Linear(8, 8), torch.randn(1024, 8)
+    frozen = nn.Sequential(*(m for _ in range(36) for m in (nn.Linear(8, 8), nn.GELU())))
+    frozen.requires_grad_(False)
+    assert peak_of(planned(loss, "min"), model, x) < 0.5 * peak_of(loss, model, x)
 
 
 def test_fp8_meets_a_budget_with_less_recomputation():
@@ -416,7 +405,7 @@ def test_a_graph_without_a_backward_leaves_the_allocator_alone(monkeypatch):
 def test_the_process_returns_what_the_plan_frees():
     script = """
 import re, torch, build_tree, graphopt
-from test_memory_budget import Language, tokens
+from budgets import Language, tokens
 resident = lambda key: int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 model, x = Language(), tokens(64, 256)
 call = graphopt.optimize_module(model, x, options={"memory_budget": "60MB"})
@@ -432,3 +421,24 @@ print(resident("VmHWM") - before)
         [sys.executable, "-c", prefix + script], capture_output=True, text=True, check=True
     )
     assert 30e6 < int(run.stdout.split()[-1]) * 1024 <= 1.05 * 60e6
+
+
+@pytest.mark.parametrize(
+    ("layer", "dtype"),
+    [
+        (lambda: nn.Conv2d(8, 8, 3), torch.float64),
+        (lambda: nn.Conv2d(3, 3, 3), torch.float32),
+        (lambda: nn.Conv2d(8, 8, 7, groups=8), torch.float32),
+        (lambda: nn.ConvTranspose2d(8, 8, 2, stride=2), torch.float32),
+    ],
+)
+def test_what_a_convolution_allocates_for_itself_counts(layer, dtype):
+    def step(x):
+        return model(x).sum()
+
+    model = nn.Sequential(layer(), nn.Tanh(), layer(), nn.Tanh()).to(dtype)
+    x = torch.randn(2, model[0].in_channels, 128, 128, dtype=dtype)
+    with pytest.raises(Exception, match="the least that can is") as error:
+        planned(step, "1kB")(x)
+    least = float(str(error.value).partition("can is ")[2].partition("MB")[0]) * 1e6
+    assert peak_of(planned(step, "min"), model, x) <= 1.05 * least

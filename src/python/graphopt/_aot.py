@@ -57,8 +57,8 @@ def trace_inference(trace: Trace) -> GraphModule:
     return module
 
 
-def trace_training(trace: Trace) -> Pair:
-    forward, backward = _run_aot_autograd(trace)
+def trace_training(trace: Trace, decompositions: dict[Any, Any] | None = None) -> Pair:
+    forward, backward = _run_aot_autograd(trace, decompositions)
     result_count = len(_results(trace.module.graph))
     if backward is None:  # No result needs a gradient.
         graph = Graph()
@@ -81,7 +81,9 @@ def trace_training(trace: Trace) -> Pair:
     return Pair(forward, backward, _copy_if_overwritten(forward.graph, saved), tangents)
 
 
-def _run_aot_autograd(trace: Trace) -> tuple[GraphModule, GraphModule | None]:
+def _run_aot_autograd(
+    trace: Trace, decompositions: dict[Any, Any] | None = None
+) -> tuple[GraphModule, GraphModule | None]:
     copied = _copy_aliased_results(trace.module)
     result_count = len(_results(trace.module.graph))
     with contextlib.ExitStack() as stack:
@@ -89,7 +91,11 @@ def _run_aot_autograd(trace: Trace) -> tuple[GraphModule, GraphModule | None]:
         # As in eager training loops, the backward runs outside the forward's autocast region.
         stack.enter_context(functorch_config.patch(backward_pass_autocast="off"))
         joint = aot_export_joint_with_descriptors(
-            stack, trace.module, tuple(trace.fake_inputs), keep_inference_input_mutations=True
+            stack,
+            trace.module,
+            tuple(trace.fake_inputs),
+            decompositions=decompositions,
+            keep_inference_input_mutations=True,
         ).graph_module
         _check_signature(joint.graph, trace)
         _remove_copies(joint.graph, copied)

@@ -7,6 +7,7 @@ from typing import Any
 from torch.fx import GraphModule
 
 from graphopt._allocator import return_freed_tensors
+from graphopt._batch_sizes import BatchSizes
 from graphopt._compat import FREEZING_DROPS_SHAPES
 from graphopt._draws import Draws
 from graphopt._example_values import has_backward
@@ -15,9 +16,11 @@ from graphopt._live.optimizer import Optimizer
 from graphopt._live.trace_log import is_tracing, log_for_tlparse
 from graphopt._modes import ModeState
 from graphopt._options import Options, parse_options
-from graphopt._partition import partition
+from graphopt._partition import losses_in_parts, partition
 from graphopt._rewrite_limit import shared_budget
-from graphopt._torch import aot_autograd, boxed_nop
+from graphopt._torch import CompileContext, aot_autograd, boxed_nop
+
+_batch_sizes = BatchSizes()
 
 
 def inductor_options(options: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -47,19 +50,21 @@ def compile_with_inductor(
     mode: str | None = None,
     name: str | None = None,
 ) -> Any:
-    from graphopt._inductor import compile_and_log, make_inductor_options
+    from graphopt._inductor import compile_and_log, make_inductor_options, storing_gradients
     from graphopt._torch import inductor_config
     from graphopt._torch.inductor import compile_fx, compile_fx_inner, list_mode_options
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
-    parsed = _under_budget(parsed, module)
+    parsed = _under_budget(parsed, module, example_inputs)
     if not parsed.inductor.get("cpp_wrapper", inductor_config.cpp_wrapper):  # It avoids Python.
         parsed = parsed.with_regions()
     patches = make_inductor_options(parsed)
     if FREEZING_DROPS_SHAPES and patches.get("freezing", inductor_config.freezing):
         patches["pre_grad_custom_pass"].optimize(module)
     inner: Callable[..., Any] = compile_and_log if is_tracing() else compile_fx_inner
+    if parsed.has_memory_budget:
+        inner = storing_gradients(inner)
     if parsed.read_files().has_matmuls():
         from graphopt._lookup_table import with_matmul_settings
 
@@ -80,7 +85,7 @@ def compile_eagerly(
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options, make_budget=shared_budget).with_regions()
-    parsed = _under_budget(parsed, module)
+    parsed = _under_budget(parsed, module, example_inputs)
     if parsed.read_files().has_matmuls():
         warnings.warn(
             "the tuning table's matmul settings are unused: 'graphopt_eager' generates no kernels",
@@ -104,20 +109,24 @@ def compile_eagerly(
         fw_compiler=boxed_nop,
         inference_compiler=compile_for_inference,
         partition_fn=partition_and_optimize,
+        decompositions=losses_in_parts() if parsed.has_memory_budget else None,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
     return checking_the_sum(parsed, compiled)
 
 
-def _under_budget(options: Options, module: GraphModule) -> Options:
+def _under_budget(options: Options, module: GraphModule, inputs: Sequence[Any]) -> Options:
     if options.has_memory_budget and has_backward(module):
         return_freed_tensors()
+        if compilation := CompileContext.current_compile_id():
+            options = _batch_sizes.note(compilation.frame_id, options, module, inputs)
     return noting_graph_breaks(options, module)
 
 
 def _reset() -> None:
     shared_budget.cache_clear()
     Draws.forget()
+    _batch_sizes.forget()
 
 
 for _backend in (compile_with_inductor, compile_eagerly):

@@ -21,6 +21,10 @@ InferenceAwarePass: Any = getattr(
     custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass
 )
 
+SchedulerPass: Any = getattr(
+    custom_graph_pass, "CustomSchedulerPass", custom_graph_pass.CustomGraphPass
+)
+
 # Older releases trace a graph again to freeze it, which drops its shapes before the pre-grad hook.
 FREEZING_DROPS_SHAPES = torch.__version__ < "2.14"
 

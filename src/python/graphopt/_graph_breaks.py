@@ -25,7 +25,7 @@ from graphopt import _core
 from graphopt._draws import ends_in_break
 from graphopt._options import BudgetError, Options
 from graphopt._step_peak import GraphCall, Needs, Node, ancestors, peaks_of_step
-from graphopt._torch import dynamo_config, storage_id
+from graphopt._torch import dynamo_config, storage_id, tree_leaves
 from graphopt._types import is_dense
 
 _PYTORCH = Path(torch.__file__).parent
@@ -60,6 +60,15 @@ def is_summed(options: Options) -> bool:
     """Whether the graph shares with others a budget that they could exceed."""
     is_least = str(options.settings["memory_budget"]).strip().lower() == "min"
     return options.is_part_of_step and not is_least
+
+
+def check_sum(results: Any) -> None:
+    """For the results of a step that ends in eager ops, which the last graph's check would miss."""
+    for result in tree_leaves(results):
+        if isinstance(result, Tensor) and result.grad_fn is not None:
+            nodes = ancestors(result.grad_fn)
+            if part := next((n.graphopt_part for n in nodes if hasattr(n, "graphopt_part")), None):
+                part.check(result.grad_fn)
 
 
 def note_plan(options: Options, run: _core.Run) -> None:
@@ -107,9 +116,9 @@ class _Part:
             self._planned, self._unplanned, frozenset(map(storage_id, given))
         )
         held = weakref.ref(node)  # The node holds its hook.
-        node.register_prehook(lambda _: self._check(held()))
+        node.register_prehook(lambda _: self.check(held()))
 
-    def _check(self, last: Node) -> None:
+    def check(self, last: Node) -> None:
         if self.is_checked:
             return
         nodes = ancestors(last)

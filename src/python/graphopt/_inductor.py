@@ -1,5 +1,6 @@
 """The hooks through which Inductor runs our passes."""
 
+import bisect
 import functools
 import hashlib
 import traceback
@@ -10,7 +11,7 @@ from typing import Any
 from torch.fx import Graph, GraphModule
 
 from graphopt import _core
-from graphopt._compat import InferenceAwarePass
+from graphopt._compat import InferenceAwarePass, SchedulerPass
 from graphopt._graph_breaks import is_summed
 from graphopt._live.optimizer import Optimizer, is_one_of_several_ranks
 from graphopt._live.returned_copies import protect_returned_copies, protect_saved_copies
@@ -42,10 +43,23 @@ def make_inductor_options(options: Options) -> dict[str, Any]:
         checked.setdefault("trace.provenance_tracking_level", 1)
     if options.has_memory_budget:  # It would hold a dead buffer until another of that size is due.
         checked.setdefault("allow_buffer_reuse", False)
+        hooks["_pre_fusion_custom_pass"] = _LocalFusion
     return checked | {
         key: hook(options, options.inductor.get(key, getattr(inductor_config, key)))
         for key, hook in hooks.items()
     }
+
+
+def storing_gradients(inner: Callable[..., Any]) -> Callable[..., Any]:
+    """Under a budget. Each reader of a residual's gradient would otherwise compute it again, which
+    keeps all its terms alive. In the forward the same setting would store a softmax."""
+
+    def compile_graph(*args: Any, **kwargs: Any) -> Any:
+        settings = {"realize_reads_threshold": 2} if kwargs.get("is_backward") else {}
+        with inductor_config.patch(settings):
+            return inner(*args, **kwargs)
+
+    return compile_graph
 
 
 def compile_and_log(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +91,12 @@ class _Hook:
         # A hit would count neither its rewrites, nor its share of a step's memory.
         if None in others or self._options.budget.is_limited or is_summed(self._options):
             return None
-        ours = (self._options.settings, self._options.pairs, self._options.artifacts)
+        ours = (
+            self._options.settings,
+            self._options.pairs,
+            self._options.artifacts,
+            self._options.example_sizes,
+        )
         code = (_library_hash(), *self._options.plugins.digests)
         files = self._options.read_files().contents(), *self._options.read_rules()
         return (*code, repr(ours), files, is_one_of_several_ranks(), *others)
@@ -124,6 +143,27 @@ class _Partitioner(_Hook, CustomPartitionerFn):
         optimizer.optimize_pair(forward, backward, kwargs)
         forward.meta[_OPTIMIZED] = backward.meta[_OPTIMIZED] = True
         return forward, backward
+
+
+class _LocalFusion(_Hook, SchedulerPass):  # type: ignore[misc]
+    """Fuses no loops across a library's kernel, which would undo the order of a memory plan: one
+    loop for the sums of all chunks needs them all at once."""
+
+    def __call__(self, nodes: list[Any]) -> list[Any]:
+        for hook in self._previous:
+            nodes = hook(nodes)
+        walls = sorted(node.min_order for node in nodes if node.is_extern())
+        if walls:
+            scheduler = nodes[0].scheduler
+            scheduler.can_fuse = functools.partial(_can_fuse_within, walls, scheduler.can_fuse)
+        return nodes
+
+
+def _can_fuse_within(
+    walls: list[int], can_fuse: Callable[..., bool], a: Any, b: Any, *args: Any, **kwargs: Any
+) -> bool:
+    is_local = bisect.bisect(walls, a.min_order) == bisect.bisect(walls, b.min_order)
+    return is_local and can_fuse(a, b, *args, **kwargs)
 
 
 def _after_autograd(

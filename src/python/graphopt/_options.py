@@ -45,6 +45,7 @@ class Options:
     inductor: dict[str, Any]
     plugins: Plugins
     budget: RewriteBudget = field(compare=False)
+    example_sizes: Mapping[str, int] = field(default_factory=dict)  # To plan at, by symbol.
 
     @property
     def strict(self) -> bool:
@@ -63,6 +64,9 @@ class Options:
         if not self.has_memory_budget:
             return self
         return replace(self, pairs=[_PART_OF_STEP, *self.pairs])
+
+    def after_larger_batch(self) -> "Options":
+        return replace(self, pairs=[("plan_memory.follows_larger_batch", "true"), *self.pairs])
 
     def with_regions(self, *, across_results: bool = False) -> "Options":
         """For graphs that run in this process. What the user has set still wins."""

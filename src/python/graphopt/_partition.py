@@ -13,7 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import CheckpointPolicy
 
 from graphopt._example_values import leaves
-from graphopt._torch import min_cut_rematerialization_partition
+from graphopt._torch import get_decompositions, min_cut_rematerialization_partition
 from graphopt._types import is_dense
 
 
@@ -34,6 +34,16 @@ def partition(
         if not unsaved.isdisjoint(_storages(node.all_input_nodes)) and not _is_view_or_size(node):
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)  # A checkpoint decides.
     return min_cut_rematerialization_partition(joint, inputs, **options)
+
+
+def losses_in_parts() -> dict[Any, Any]:
+    """Decompositions for the kernels that would keep a memory plan from chunking a loss."""
+    names = """
+        binary_cross_entropy_with_logits log_sigmoid_forward huber_loss huber_loss_backward
+        mse_loss mse_loss_backward nll_loss2d_forward nll_loss2d_backward
+        smooth_l1_loss smooth_l1_loss_backward xlogy
+    """
+    return dict(get_decompositions([getattr(torch.ops.aten, name) for name in names.split()]))
 
 
 def must_save_options(forward: GraphModule) -> list[tuple[str, str]]:

@@ -39,11 +39,11 @@ def ancestors(last: Node) -> list[Node]:
 
 
 def peaks_of_step(nodes: list[Node], calls: dict[Node, GraphCall]) -> tuple[float, float]:
-    """With and without the plans, from the first graph to the last with the eager ops between."""
+    """With and without the plans, of the graphs and the eager ops up to the last graph."""
     given = {storage_id(node.variable) for node in nodes if _is_leaf(node)}
     given = given.union(*(call.given for call in calls.values()))
     nodes = [node for node in nodes if not hasattr(node, "variable")]
-    nodes = nodes[: max(map(nodes.index, calls)) + 1]
+
     last_holders = {
         storage_id(tensor): (node, tensor.untyped_storage().nbytes())
         for node in nodes

@@ -157,6 +157,10 @@ class Optimizer:
                     descriptions[0].nodes[position]["role"] = "parameter"
             saved = SavedValues(descriptions[0], descriptions[1], partitioning["num_fwd_outputs"])
             document = tables.document(saved.describe())
+            for symbol, facts in document.get("symbols", {}).items():
+                size = self._options.example_sizes.get(symbol)
+                if size and facts.get("min", size) <= size <= facts.get("max", size):
+                    facts["example"] = size
             # A budget is each rank's own, so its plan goes by that rank's sizes.
             run, optimized, edits = self._run(document, artifacts, overrides, uses_sizes=has_budget)
             note_plan(self._options, run)

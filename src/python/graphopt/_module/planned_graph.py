@@ -13,10 +13,11 @@ from graphopt._aot import trace_training
 from graphopt._dynamo import trace_as_it_is
 from graphopt._example_values import has_backward
 from graphopt._export import export_pair
+from graphopt._graph_breaks import checking_the_sum, note_plan
 from graphopt._logs import run_logged
 from graphopt._module.graph import before_backward
 from graphopt._options import BudgetError, Options
-from graphopt._partition import must_save_options
+from graphopt._partition import losses_in_parts, must_save_options
 from graphopt._torch import BackendInput
 from graphopt._training import TrainingModule
 
@@ -33,7 +34,7 @@ class PlannedGraph:
 
     def __init__(self, traced: BackendInput, model: Module, options: Options) -> None:
         trace = trace_as_it_is(traced, model)
-        pair = trace_training(trace)
+        pair = trace_training(trace, losses_in_parts())
         export = export_pair(pair, trace.inputs, trace.module_paths)
         self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
         pairs = [("batch_dropout", "false"), *must_save_options(pair.forward), *options.pairs]
@@ -44,10 +45,12 @@ class PlannedGraph:
         options.save_artifacts(run)
         return_freed_tensors()
         self.summary = run.summary().rstrip()
-        self._pair = TrainingModule(json.loads(run.graph(False)), export.supplied)
+        note_plan(options, run)
+        module = TrainingModule(json.loads(run.graph(False)), export.supplied)
+        self._forward = checking_the_sum(options, module.forward)
 
     def __call__(self, *inputs: Any) -> Sequence[Tensor]:
-        results = self._pair.forward(*self._constants, *inputs)
+        results = self._forward(*self._constants, *inputs)
         before_backward(results, _refuse_second_derivative)
         return results
 

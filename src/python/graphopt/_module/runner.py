@@ -10,6 +10,7 @@ from typing import Any, cast
 import torch
 from torch.nn import Module
 
+from graphopt._graph_breaks import check_sum
 from graphopt._module.capture import DYNAMO_LOCK, Call, Capture, as_reason, run_eagerly, tensors_of
 from graphopt._module.exporters import run_for_exporter
 from graphopt._module.graph import Graph
@@ -56,7 +57,16 @@ class _Entry:
     def match(self, call: Call) -> "_Match | None":
         if (parameters := self.check(call)) is None:
             return None
-        return (self, parameters) if self.size is None or _is_near(self.size, _size(call)) else None
+        return (
+            (self, parameters)
+            if self.size is None or self._serves(self.size, _size(call))
+            else None
+        )
+
+    def _serves(self, own: int, size: int) -> bool:
+        """A memory plan holds up to its own size."""
+        largest = own if isinstance(self.graph, PlannedGraph) else _SIZE_RANGE * own
+        return own / _SIZE_RANGE <= size <= largest
 
 
 _Match = tuple[_Entry, Parameters]
@@ -71,6 +81,7 @@ class Runner:
         self._failures: dict[Hashable, set[Hashable]] = collections.defaultdict(set)
         self._last: _Entry | None = None
         self._traces, self._calls = 0, 0.0
+        self._largest_planned = 0
 
     def __call__(
         self, model: Module, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]
@@ -85,7 +96,16 @@ class Runner:
             return entry.run(model, forward, args, kwargs, parameters)
         else:
             self._check_no_masks_are_replayed()
+            if self.options.has_memory_budget and not self.options.is_part_of_step:
+                return self._run_parts(call)
         return run_eagerly(model, forward, args, kwargs)
+
+    def _run_parts(self, call: Call) -> Any:
+        results = run_eagerly(call["model"], call["forward"], call["args"], call["kwargs"])
+        if torch.is_grad_enabled() and _size(call) > self._largest_planned:
+            check_sum(results)
+            self._largest_planned = _size(call)
+        return results
 
     def prepare(self, call: Call) -> _Match | None:
         """Traces a call that has no graph, unless its like has failed before."""
@@ -139,7 +159,7 @@ class Runner:
         capture = Capture(call, dynamic=dynamic)
         with as_reason():
             graph = (
-                PlannedGraph(capture.traced, call["model"], self.options)
+                self._plan(capture, call)
                 if needs_plan(capture.traced, self.options)
                 else Graph(capture.traced, call["model"], self.options, self.layout)
             )
@@ -148,6 +168,13 @@ class Runner:
         run = capture.around(graph.as_function() if isinstance(graph, Graph) else graph)
         entry = _Entry(check, run, graph, _title(call, dynamic), size)
         return entry, capture.tree.parameters
+
+    def _plan(self, capture: Capture, call: Call) -> PlannedGraph:
+        is_smaller = _size(call) < self._largest_planned
+        options = self.options.after_larger_batch() if is_smaller else self.options
+        graph = PlannedGraph(capture.traced, call["model"], options)
+        self._largest_planned = max(self._largest_planned, _size(call))
+        return graph
 
     def _check_no_masks_are_replayed(self) -> None:
         is_in_backward = current_graph_task_id() != -1
@@ -226,10 +253,6 @@ def _outline(model: Module) -> tuple[object, ...]:
 
 def _size(call: Call) -> int:
     return sum(tensor.numel() for tensor in tensors_of(call))
-
-
-def _is_near(a: int, b: int) -> bool:
-    return max(a, b) <= _SIZE_RANGE * min(a, b)
 
 
 def _title(call: Call, dynamic: bool) -> str:

@@ -48,6 +48,7 @@ with refusing_other_releases():
     )
     from torch._C._dynamo.guards import TensorGuards
     from torch._C._functorch import is_functorch_wrapped_tensor
+    from torch._decomp import get_decompositions
     from torch._dispatch.python import enable_python_dispatcher
     from torch._dynamo import (
         OptimizedModule as CompiledModule,
