@@ -10,6 +10,8 @@ namespace {
 
 // A round frees this share of the peak, so the number of rounds does not grow with the graph.
 constexpr double kSharePerRound = 0.015;
+// A round of a larger graph misses the cache, so it takes a larger share, up to three times that.
+constexpr double kCachedCalls = 20000, kMaxCoarsening = 3;
 constexpr int kMaxTrials = 400;
 constexpr double kCapGrowth = 1.5;
 constexpr size_t kMaxLastResorts = 8;
@@ -230,6 +232,9 @@ Descent::Descent(const TrainingStep& step, bool allows_lossy) : start_(step.Pres
   Timeline timeline(step, plan);
   stops_.push_back({0, timeline.peak(), timeline.seconds});
   std::vector<bool> has_failed(2 * plan.size());
+  const double share =
+      kSharePerRound * std::clamp(std::sqrt(static_cast<double>(step.calls.size()) / kCachedCalls),
+                                  1.0, kMaxCoarsening);
   double cap = FirstCap(step);
   size_t limit = SIZE_MAX;
   int trials = 0;
@@ -255,7 +260,7 @@ Descent::Descent(const TrainingStep& step, bool allows_lossy) : start_(step.Pres
     }
     const double least = std::ranges::min_element(ranked, {}, &Move::stretch)->stretch;
     if (least > cap) cap = std::max(least, cap * kCapGrowth);
-    const std::vector<Move> chosen = Choose(ranked, kSharePerRound * timeline.peak(), cap, limit);
+    const std::vector<Move> chosen = Choose(ranked, share * timeline.peak(), cap, limit);
     limit = SIZE_MAX;
     if (take(chosen, timeline.peak())) continue;
     if (chosen.size() > 1) {

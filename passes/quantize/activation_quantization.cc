@@ -16,6 +16,7 @@
 
 #include "passes/quantize/centring.h"
 #include "passes/quantize/channel_centring.h"
+#include "passes/quantize/round_trip.h"
 #include "passes/quantize/scores.h"
 #include "passes/quantize/selection.h"
 #include "passes/quantize/storage_options.h"
@@ -283,50 +284,6 @@ class Quantizer {
     }
   }
 
-  // Restores it right before `reader`, so that only a few are ever wide at once.
-  Arg RoundTrip(const Arg& value, NodeId reader) {
-    const Term wide(editor_.forward(), value);
-    Args received;
-    for (const Arg& part : options_.codec.Encode(wide)) received.push_back(editor_.Save(part));
-    editor_.backward().InsertBefore(reader);
-    return options_.codec.Decode(editor_.backward(), received, wide.type());
-  }
-
-  Arg CentredRoundTrip(const Term& wide, NodeId reader) {
-    const auto [rest, lengths, centre] = Centre(wide);
-    return Uncentre(editor_.backward(),
-                    {RoundTrip(rest, reader), editor_.Save(lengths), editor_.Save(centre)},
-                    wide.type().dtype);
-  }
-
-  Arg ChannelCentredRoundTrip(const Term& wide, int axis, bool is_rectified, NodeId reader) {
-    const auto [rest, means] = CentreChannels(wide, axis, is_rectified);
-    return UncentreChannels(editor_.backward(), {RoundTrip(rest, reader), editor_.Save(means)},
-                            wide.type().dtype, is_rectified);
-  }
-
-  // A softmax's backward cancels an offset of its gradient only if the probabilities add up.
-  Arg RoundTripWithSums(const Term& wide, int axis, NodeId reader) {
-    const auto sums_of = [&](const Term& x) {
-      return x.Call("sum.dim_IntList", Arg::List({axis}), true, DType::kFloat32);
-    };
-    const Term sums(editor_.backward(), editor_.Save(sums_of(wide)));
-    const Term rounded(editor_.backward(), RoundTrip(wide, reader));
-    const Term factors = (sums / sums_of(rounded)).Call("nan_to_num", 1.0, 1.0, 1.0);
-    return (rounded * factors).Cast(wide.type().dtype);
-  }
-
-  // Likewise a batch norm's does only if the columns of its centred input keep their means.
-  Arg RoundTripWithMeans(const Term& wide, NodeId reader) {
-    const auto means_of = [](const Term& x) {
-      return x.Transposed().Call("mean.dim", Arg::List({1}), true, DType::kFloat32);
-    };
-    const Term means(editor_.backward(), editor_.Save(means_of(wide)));
-    const Term rounded(editor_.backward(), RoundTrip(wide, reader));
-    const Term shifts = (means - means_of(rounded)).Call("nan_to_num", 0.0, 0.0, 0.0);
-    return (rounded + shifts.Transposed()).Cast(wide.type().dtype);
-  }
-
   // `received` are the values of the backward that it stands for.
   bool ShouldCentre(const Type& type, absl::Span<const ValueId> received) {
     const auto is_wanted = [&](ValueId value) {
@@ -341,19 +298,19 @@ class Quantizer {
     editor_.forward().InsertBefore(editor_.AfterLastUse(activation.base),
                                    forward_.producer(activation.base));
     const Term wide(editor_.forward(), ToArg(activation.base));
-    const NodeId reader = editor_.FirstUser(received);
+    const RoundTrip trip{editor_, options_.codec, editor_.FirstUser(received)};
     Arg base;
     if (std::ranges::all_of(activation.views, &SavedView::saturates)) {
-      base = RoundTrip(wide.Call("clamp", -kSaturated, kSaturated), reader);
+      base = trip.Plain(wide.Call("clamp", -kSaturated, kSaturated));
     } else if (const std::optional<int> axis = AxisOfProbabilities(forward_, activation.base)) {
-      base = RoundTripWithSums(wide, *axis, reader);
+      base = trip.KeepingSums(wide, *axis);
     } else if (std::ranges::none_of(activation.views, &SavedView::saturates) &&
                ShouldCentre(wide.type(), received)) {
-      base = CentredRoundTrip(wide, reader);
+      base = trip.Centred(wide);
     } else if (const ChannelUses uses = ChannelUsesOf(activation); uses.axis) {
-      base = ChannelCentredRoundTrip(wide, *uses.axis, uses.reads_signs, reader);
+      base = trip.ChannelCentred(wide, *uses.axis, uses.reads_signs);
     } else {
-      base = RoundTrip(wide, reader);
+      base = trip.Plain(wide);
     }
     for (const SavedView& view : activation.views) {
       Arg restored = base;
@@ -384,10 +341,11 @@ class Quantizer {
     const Term value(
         editor_.forward(),
         substitutes_.ComputeInForward(activation.substitute, activation.views.front().link.sent));
+    const RoundTrip trip{editor_, options_.codec, maker};
     const auto restore = [&] {
-      if (SubtractsRow(backward_, maker)) return RoundTripWithMeans(value, maker);
-      return ShouldCentre(value.type(), {activation.substitute}) ? CentredRoundTrip(value, maker)
-                                                                 : RoundTrip(value, maker);
+      if (SubtractsRow(backward_, maker)) return trip.KeepingMeans(value);
+      return ShouldCentre(value.type(), {activation.substitute}) ? trip.Centred(value)
+                                                                 : trip.Plain(value);
     };
     editor_.backward().ReplaceWithFresh(activation.substitute, restore());
     return Applied(

@@ -198,8 +198,7 @@ const Training& Body::Train(const Flags& is_wanted) const {
   const Stash stash(std::move(joint.builder.steps), joint.forward_steps, saved_elements);
   Steps steps = ForwardSteps(module_.graph, operands_, is_wanted);
   stash.AddToForward(steps);
-  return trainings_.emplace(is_wanted, Training{is_wanted, stash, Schedule(std::move(steps))})
-      .first->second;
+  return trainings_.emplace(is_wanted, Training{stash, Schedule(std::move(steps))}).first->second;
 }
 
 std::shared_ptr<const Adjoint> Body::Differentiate(const Flags& is_wanted, const Flags& is_given,

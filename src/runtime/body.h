@@ -31,7 +31,6 @@ struct Signature {
 
 // A forward that leaves a stash.
 struct Training {
-  Flags is_wanted;
   Stash stash;
   Schedule forward;
 };

@@ -19,7 +19,7 @@ class Stash {
   void AddToBackward(Steps& steps) const;
 
   // Of one row.
-  int64_t elements() const { return elements_; }
+  
   // Where the elements of an operand with rows start. Empty if nothing reads it.
   std::optional<int64_t> PlaceOf(int operand) const;
 

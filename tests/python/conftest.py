@@ -1,3 +1,6 @@
+import runpy
+import sys
+
 import pytest
 import torch
 
@@ -13,3 +16,14 @@ def _start_afresh():
     if torch._dynamo.utils.counters:  # Resetting is too slow to do after thousands of other cases.
         torch.compiler.reset()
         torch._dynamo.utils.counters.clear()
+
+
+@pytest.fixture
+def main(monkeypatch):
+    """Runs `python -m graphopt`, in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["graphopt", *map(str, arguments)])
+        runpy.run_module("graphopt", run_name="__main__")
+
+    return run

@@ -1,7 +1,5 @@
 """`optimize` on exported programs and graph modules, and `python -m graphopt capture`."""
 
-import runpy
-import sys
 
 import pytest
 import torch
@@ -201,35 +199,26 @@ def test_plain_module_is_refused():
         graphopt.optimize(Heads())
 
 
-@pytest.fixture
-def run_module(monkeypatch):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["graphopt", *map(str, arguments)])
-        runpy.run_module("graphopt", run_name="__main__")
-
-    return run
-
-
-def test_archive_feeds_the_command(run_module, tmp_path, capsys):
+def test_archive_feeds_the_command(main, tmp_path, capsys):
     model, (x,) = MODELS["towers"](width=4)
     archive, graph, result = (tmp_path / name for name in ("model.pt2", "graph.json", "out.json"))
     torch.export.save(export(model, (x,), dynamic_shapes=({0: Dim("batch")},)), archive)
-    run_module("capture", archive, "-o", graph)
+    main("capture", archive, "-o", graph)
     run_command("opt", graph, "-o", result, "--check")
     module, x = graphopt.load(result).to_fx(), torch.cat([x, x + 1])
     assert len(calls_in(module)) < len(calls_in(graphopt.load(graph).to_fx()))
     torch.testing.assert_close(module(*model.parameters(), x), (model(x),))
 
-    run_module("capture", archive)
+    main("capture", archive)
     assert capsys.readouterr().out == graph.read_text()
 
 
 @pytest.mark.parametrize("content", [None, b"", b'{"version": 1}'])
-def test_bad_archive_is_named(run_module, tmp_path, capsys, content):
+def test_bad_archive_is_named(main, tmp_path, capsys, content):
     archive = tmp_path / "model.pt2"
     if content is not None:
         archive.write_bytes(content)
     with pytest.raises(SystemExit, match="2"):
-        run_module("capture", archive, "-o", tmp_path / "graph.json")
+        main("capture", archive, "-o", tmp_path / "graph.json")
     assert f"cannot load {archive}" in capsys.readouterr().err
     assert not (tmp_path / "graph.json").exists()

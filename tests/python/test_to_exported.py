@@ -1,7 +1,5 @@
 """`python -m graphopt export` writes an archive that is called as the model was."""
 
-import runpy
-import sys
 import threading
 import zlib
 
@@ -15,15 +13,6 @@ from torch.testing import assert_close
 import graphopt
 from tensor_files import Files, with_statistics
 from workloads.models import towers
-
-
-@pytest.fixture
-def main(monkeypatch):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["graphopt", *map(str, arguments)])
-        runpy.run_module("graphopt", run_name="__main__")
-
-    return run
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ does under a budget. `--default-malloc` leaves that to each contender.
 
 import argparse
 import concurrent.futures
+import contextlib
 import ctypes
 import io
 import json
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 from graphopt._allocator import return_freed_tensors
@@ -66,6 +68,15 @@ def peak_and_seconds(step: Callable[[], Any]) -> tuple[float, float]:
     return resident_bytes("VmHWM") - before, time.process_time() - start
 
 
+def backward_flops(loss: torch.Tensor, contender: Contender) -> int:
+    """Of matmuls and convolutions, recomputed ones included. Inductor's are not counted."""
+    counter = FlopCounterMode(display=False)
+    is_generated = (contender.settings or {}).get("backend") in ("graphopt", "inductor")
+    with contextlib.nullcontext() if is_generated else counter:
+        loss.backward()
+    return counter.get_total_flops()
+
+
 def measure(contender: Contender, steps: int, reference: Path) -> dict[str, Any]:
     """The first to run leaves its gradients as the reference."""
     torch.set_num_threads(1)  # After a fork, autograd's threads would race to make a new pool.
@@ -76,7 +87,8 @@ def measure(contender: Contender, steps: int, reference: Path) -> dict[str, Any]
     logging.getLogger("graphopt").addHandler(logging.StreamHandler(log := io.StringIO()))
     try:
         with torch._functorch.config.patch(contender.functorch):
-            for _ in range(1 + steps):  # The first compiles.
+            flops = backward_flops(forward(*_task.inputs), contender)  # This step compiles.
+            for _ in range(steps):
                 _task.model.zero_grad()
                 runs.append(peak_and_seconds(lambda: forward(*_task.inputs).backward()))
     except Exception as error:  # Dynamo wraps it.
@@ -93,8 +105,9 @@ def measure(contender: Contender, steps: int, reference: Path) -> dict[str, Any]
     return {
         "name": contender.name,
         "plan": plan[1] if plan else "",
-        "peak": max(peak for peak, _ in runs[1:]),
-        "seconds": statistics.median(seconds for _, seconds in runs[1:]),
+        "peak": max(peak for peak, _ in runs),
+        "seconds": statistics.median(seconds for _, seconds in runs),
+        "flops": flops,
         "error": float(errors.norm() / norms.norm()),
         "worst_error": float((errors / norms).nan_to_num(0).max()),
     }
@@ -144,6 +157,7 @@ def compare(model: str, options: argparse.Namespace) -> list[dict[str, Any]]:
             print(
                 f"{model:12}{row['name']:32}{row['peak'] / 1e6:6.0f} MB{row['seconds']:7.1f} s"
                 f"{row['seconds'] / rows[0]['seconds']:6.2f}x"
+                f"{row['flops'] / 1e9:6.0f} GFLOP"
                 f"{row['error']:9.1e}{row['worst_error']:9.1e}  {row['plan']}",
                 flush=True,
             )
@@ -166,8 +180,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=list(TASKS), choices=list(TASKS))
     parser.add_argument("--backend", default="graphopt_eager", choices=list(_PYTORCHS_BACKEND))
-    parser.add_argument("--budgets", nargs="*", default=["0.9", "0.75", "0.6", "0.45", "min"])
-    parser.add_argument("--fp8", nargs="*", default=["0.6"], help="budgets to meet with FP8 too")
+    parser.add_argument("--budgets", nargs="*", default=["0.9", "0.75", "0.55", "0.48", "min"])
+    parser.add_argument("--fp8", nargs="*", default=["0.55"], help="budgets to meet with FP8 too")
     parser.add_argument("--pytorch", nargs="*", type=float, default=[0.5, 0.2])
     parser.add_argument("--only", default="", help="a pattern for the contenders' names")
     parser.add_argument(
