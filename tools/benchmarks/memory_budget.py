@@ -70,7 +70,8 @@ def peak_and_seconds(step: Callable[[], Any]) -> tuple[float, float]:
 
 def backward_flops(loss: torch.Tensor, contender: Contender) -> int:
     """Of matmuls and convolutions, recomputed ones included. Inductor's are not counted."""
-    counter = FlopCounterMode(display=False)
+    in_place = {torch.ops.aten.addmm_: lambda _, a, b, **__: 2 * a[0] * a[1] * b[1]}
+    counter = FlopCounterMode(display=False, custom_mapping=in_place)
     is_generated = (contender.settings or {}).get("backend") in ("graphopt", "inductor")
     with contextlib.nullcontext() if is_generated else counter:
         loss.backward()
