@@ -239,7 +239,7 @@ _MOTIFS = {
     echo: 6,
     before_and_after: 3,
     wide_cat: 2,
-    normed_towers: 1,
+    normed_towers: 2,
     frozen_linear: 2,
     normed_layer: 1,
     batched_product: 2,

@@ -14,9 +14,7 @@ double Rate(const Invocation& call) {
   return p;
 }
 
-bool IsOff(const Invocation& call) {
-  return !call.flag("train") || call.number("p") == 0 || call.input().numel() == 0;
-}
+bool IsOff(const Invocation& call) { return !call.flag("train") || call.number("p") == 0; }
 
 // For native_dropout, None means training.
 bool Draws(const Invocation& call) { return !call.has("train") || call.flag("train"); }
@@ -79,7 +77,9 @@ void AddDropoutOps(OpTable& table) {
         if (!IsOff(call)) RequireNoEmptyGradient(call);
         return LowerDropout(builder, call);
       })
-      .TrainedAs(LowerDropout);
+      .TrainedAs([](Builder& builder, const Invocation& call) {
+        return call.input().numel() == 0 ? Operand(call) : LowerDropout(builder, call);
+      });
 
   table.Add("aten.dropout_(Tensor(a!) self, float p, bool train) -> Tensor(a!)")
       .Spelled("torch.nn.functional.dropout",
