@@ -1,6 +1,5 @@
 """`optimize` on exported programs and graph modules, and `python -m graphopt capture`."""
 
-
 import pytest
 import torch
 import torch.nn.functional as F

@@ -62,6 +62,14 @@ def test_a_short_batch_is_taken_and_the_full_ones_still_fit(budget, is_module):
     assert max(peak_of(call, model, x), peak_of(call, model, x[:504])) <= limit
 
 
+def test_a_batch_that_was_refused_does_not_count_against_a_smaller_one():
+    model, x = Classifier(), torch.randn(1000, 16)
+    call = planned(model, "300kB", dynamic=None)
+    with pytest.raises(Exception, match="cannot be met"):
+        call(x)
+    expect_like(call, model, model, x[:8])
+
+
 def test_running_statistics_are_updated_once():
     model, twin, x = Residual(), Residual(), torch.randn(8, 16, 32, 32)
     twin.load_state_dict(model.state_dict())

@@ -1,5 +1,6 @@
 """The backends of `torch.compile`, which finds them through the package's entry points."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -50,13 +51,20 @@ def compile_with_inductor(
     mode: str | None = None,
     name: str | None = None,
 ) -> Any:
-    from graphopt._inductor import compile_and_log, make_inductor_options, storing_gradients
-    from graphopt._torch import inductor_config
-    from graphopt._torch.inductor import compile_fx, compile_fx_inner, list_mode_options
+    from graphopt._torch.inductor import list_mode_options
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
-    parsed = _under_budget(parsed, module, example_inputs)
+    return _under_budget(parsed, module, lambda each: _generate(each, module, example_inputs, name))
+
+
+def _generate(
+    parsed: Options, module: GraphModule, example_inputs: Sequence[Any], name: str | None
+) -> Any:
+    from graphopt._inductor import compile_and_log, make_inductor_options, storing_gradients
+    from graphopt._torch import inductor_config
+    from graphopt._torch.inductor import compile_fx, compile_fx_inner
+
     if not parsed.inductor.get("cpp_wrapper", inductor_config.cpp_wrapper):  # It avoids Python.
         parsed = parsed.with_regions()
     patches = make_inductor_options(parsed)
@@ -70,8 +78,7 @@ def compile_with_inductor(
 
         inner = with_matmul_settings(inner, parsed)
     naming: dict[str, Any] = {"compile_region_name": name} if name else {}  # Not in older releases.
-    compiled: Any = compile_fx(module, example_inputs, inner, config_patches=patches, **naming)
-    return checking_the_sum(parsed, compiled)
+    return compile_fx(module, example_inputs, inner, config_patches=patches, **naming)
 
 
 def compile_eagerly(
@@ -85,7 +92,10 @@ def compile_eagerly(
     if mode:
         raise ValueError(f"mode '{mode}' is Inductor's; use the backend 'graphopt' for it")
     parsed = parse_options(options, make_budget=shared_budget).with_regions()
-    parsed = _under_budget(parsed, module, example_inputs)
+    return _under_budget(parsed, module, lambda each: _trace(each, module, example_inputs))
+
+
+def _trace(parsed: Options, module: GraphModule, example_inputs: Sequence[Any]) -> Any:
     if parsed.read_files().has_matmuls():
         warnings.warn(
             "the tuning table's matmul settings are unused: 'graphopt_eager' generates no kernels",
@@ -105,22 +115,25 @@ def compile_eagerly(
         after_autograd.optimize(graph, ModeState())
         return boxed_nop(graph, inputs)
 
-    compiled = aot_autograd(
+    return aot_autograd(
         fw_compiler=boxed_nop,
         inference_compiler=compile_for_inference,
         partition_fn=partition_and_optimize,
         decompositions=losses_in_parts() if parsed.has_memory_budget else None,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
-    return checking_the_sum(parsed, compiled)
 
 
-def _under_budget(options: Options, module: GraphModule, inputs: Sequence[Any]) -> Options:
-    if options.has_memory_budget and has_backward(module):
-        return_freed_tensors()
-        if compilation := CompileContext.current_compile_id():
-            options = _batch_sizes.note(compilation.frame_id, options, module, inputs)
-    return noting_graph_breaks(options, module)
+def _under_budget(
+    options: Options, module: GraphModule, compile_with: Callable[[Options], Any]
+) -> Callable[..., Any]:
+    with contextlib.ExitStack() as stack:
+        if options.has_memory_budget and has_backward(module):
+            return_freed_tensors()
+            function = getattr(CompileContext.current_compile_id(), "frame_id", None)
+            options = stack.enter_context(_batch_sizes.planning(function, options, module))
+        options = noting_graph_breaks(options, module)
+        return checking_the_sum(options, compile_with(options))
 
 
 def _reset() -> None:

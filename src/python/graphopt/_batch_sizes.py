@@ -4,54 +4,59 @@ That batch makes Dynamo compile a symbolic graph, which from then on serves the 
 it is planned for the largest sizes that its function has had, and not for those at hand.
 """
 
-from collections.abc import Hashable, Sequence
+import contextlib
+import math
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
 from graphopt._example_values import example_value
-from graphopt._inputs import source_of
 from graphopt._options import Options
+
+_Shapes = dict[str, tuple[int, ...]]  # By input.
 
 
 class BatchSizes:
     def __init__(self) -> None:
-        self._largest: dict[Hashable, list[Sequence[int]]] = {}
+        self._largest: dict[Hashable, _Shapes] = {}
 
-    def note(
-        self, function: Hashable, options: Options, module: GraphModule, inputs: Sequence[Any]
-    ) -> Options:
-        """Takes a graph as Dynamo gives it to a backend, and returns the options for its plan."""
-        placeholders = module.graph.find_nodes(op="placeholder")
-        given = zip(placeholders, inputs, strict=True)
-        tensors = {node: x for node, x in given if isinstance(x, Tensor)}
+    @contextlib.contextmanager
+    def planning(
+        self, function: Hashable, options: Options, module: GraphModule
+    ) -> Iterator[Options]:
+        """Gives the options for one of Dynamo's graphs. Its sizes count unless it is refused."""
+        values = {n.name: example_value(n) for n in module.graph.find_nodes(op="placeholder")}
+        tensors = {name: x for name, x in values.items() if isinstance(x, Tensor)}
+        shapes = {name: tuple(map(_hint, x.shape)) for name, x in tensors.items()}
         # Models of one class share their function.
-        outline = (
-            (source_of(node).name, x.shape if isinstance(x, torch.nn.Parameter) else x.ndim)
-            for node, x in tensors.items()
+        outline = frozenset(
+            (name, shapes[name] if isinstance(x, torch.nn.Parameter) else x.ndim)
+            for name, x in tensors.items()
         )
-        key = function, options.settings["memory_budget"], frozenset(outline)
-        ordered = sorted(tensors, key=lambda node: source_of(node).name)
-        shapes = [tensors[node].shape for node in ordered]
-        earlier = self._largest.get(key, shapes)
+        key = function, options.settings["memory_budget"], outline
         # A long batch and a wide one need not fit together, so one call's sizes stand for all.
-        is_smaller = _elements(shapes) < _elements(earlier)
-        self._largest[key] = largest = earlier if is_smaller else shapes
+        if _elements(shapes) < _elements(self._largest.get(key, {})):
+            shapes, options = self._largest[key], options.after_larger_batch()
         examples = {
             str(size): number
-            for node, shape in zip(ordered, largest, strict=True)
-            for size, number in zip(example_value(node).shape, shape, strict=True)
+            for name, x in tensors.items()
+            for size, number in zip(x.shape, shapes[name], strict=True)
             if isinstance(size, torch.SymInt)
         }
-        options = options.after_larger_batch() if is_smaller else options
-        return replace(options, example_sizes=examples)
+        yield replace(options, example_sizes=examples)
+        self._largest[key] = shapes
 
     def forget(self) -> None:
         self._largest.clear()
 
 
-def _elements(shapes: list[Sequence[int]]) -> int:
-    return sum(torch.Size(shape).numel() for shape in shapes)
+def _hint(size: int | torch.SymInt) -> int:
+    """Zero for a size that depends on data."""
+    return int(size.node.hint or 0) if isinstance(size, torch.SymInt) else size
+
+
+def _elements(shapes: _Shapes) -> int:
+    return sum(map(math.prod, shapes.values()))
