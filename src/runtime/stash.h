@@ -18,8 +18,6 @@ class Stash {
   void AddToForward(Steps& steps) const;
   void AddToBackward(Steps& steps) const;
 
-  // Of one row.
-  
   // Where the elements of an operand with rows start. Empty if nothing reads it.
   std::optional<int64_t> PlaceOf(int operand) const;
 

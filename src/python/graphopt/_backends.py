@@ -119,7 +119,7 @@ def _trace(parsed: Options, module: GraphModule, example_inputs: Sequence[Any]) 
         fw_compiler=boxed_nop,
         inference_compiler=compile_for_inference,
         partition_fn=partition_and_optimize,
-        decompositions=losses_in_parts() if parsed.has_memory_budget else None,
+        decompositions=losses_in_parts() if parsed.has_memory_budget else {},
         keep_inference_input_mutations=True,
     )(module, example_inputs)
 
