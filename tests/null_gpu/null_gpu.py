@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -64,6 +65,7 @@ def steady(call: Callable[[], object], warm_up: int = 3) -> Record:
 def held_bytes(call: Callable[[], object]) -> int:
     """What the result of a second call keeps allocated, such as the tensors that autograd saved."""
     call()  # What a first call allocates for good does not count.
+    gc.collect()  # Nor does older garbage that is freed meanwhile.
     before = torch.cuda.memory_allocated()
     _result = call()
     return torch.cuda.memory_allocated() - before
