@@ -281,3 +281,13 @@ def test_a_dropout_of_nothing_is_its_input_in_a_pair_too(tmp_path):
     text = "graph(x: f32[0] grad) { y = dropout(x, 0.5, True) @no_grad  return y }"
     result, _ = optimized(text, tmp_path, "--training", "--allow-unchecked")
     assert graphopt.load(result).to_fx()(torch.ones(0, requires_grad=True))[0].requires_grad
+
+
+def test_two_equal_results_stay_two_tensors_under_a_budget():
+    class Twice(torch.nn.BatchNorm1d):
+        def forward(self, x):
+            return super().forward(x), super().forward(x)
+
+    x = torch.randn(4, 3, requires_grad=True)
+    a, b = graphopt.optimize_module(Twice(3).eval(), x, options={"memory_budget": "min"})(x)
+    assert a.data_ptr() != b.data_ptr()
