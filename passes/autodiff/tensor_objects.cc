@@ -9,15 +9,6 @@
 #include "ops/geometry.h"
 
 namespace graphopt {
-namespace {
-
-bool IsExpanded(const Type& type) {
-  return std::ranges::any_of(std::views::iota(0, type.rank()), [&](int axis) {
-    return type.strides[axis] == 0 && type.shape[axis] != 1;
-  });
-}
-
-}  // namespace
 
 Arg TensorObjects::AddFresh(ValueId value) {
   const auto index = static_cast<uint32_t>(objects_.size());

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "analysis/recorded_types.h"
+#include "ops/geometry.h"
 #include "rewrite/op_set.h"
 #include "rewrite/rewriter.h"
 
@@ -38,12 +39,9 @@ bool MayShowThatItIsNoCopy(Rewriter& rewriter, NodeId id) {
   const Op& op = *graph[id].call->op;
   if (op.stride_use != StrideUse::kViewOrCopy || !op.is_no_op || op.is_no_op(NodeCall(graph, id)))
     return false;
-  const auto may_vanish = [](const Size& size) {
-    return !size.is_constant() && !SurelyLessEqual(2, size);
-  };
   const ValueId result = graph.result(id);
   Storage& storage = rewriter.facts().storage();
-  return std::ranges::any_of(graph.type(result).shape, may_vanish) &&
+  return std::ranges::any_of(graph.type(result).shape, MayVanish) &&
          (storage.IsWritten(result) || storage.Escapes(result));
 }
 

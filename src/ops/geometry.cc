@@ -87,6 +87,15 @@ bool IsViewable(const Type& source, const Shape& shape) {
   }
 }
 
+bool IsExpanded(const Type& type) {
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (type.strides[axis] == 0 && type.shape[axis] != 1) return true;
+  }
+  return false;
+}
+
+bool MayVanish(const Size& size) { return !size.is_constant() && !SurelyLessEqual(2, size); }
+
 Size WrapIndex(const Size& index, const Size& length) {
   if (SurelyLessEqual(0, index)) return index;
   if (SurelyLessEqual(index, -1)) return index + length;

@@ -16,6 +16,12 @@ std::optional<Shape> ViewStrides(const Type& source, const Shape& shape);
 // False where that is not known.
 bool IsViewable(const Type& source, const Shape& shape);
 
+// Whether a stride of zero may make several elements share a place.
+bool IsExpanded(const Type& type);
+
+// Whether a symbolic size may be one or less, where layouts follow other rules.
+bool MayVanish(const Size& size);
+
 // Counts a negative index from the end. Undecided if its sign is unknown.
 Size WrapIndex(const Size& index, const Size& length);
 

@@ -1,5 +1,6 @@
 // The checks that every rule gets, built in or a plugin's: types, strides, aliasing, writes, modes.
 #include "analysis/node_call.h"
+#include "ops/geometry.h"
 #include "rewrite/rewriter.h"
 
 namespace graphopt {
@@ -8,12 +9,9 @@ namespace {
 // A reshape that has to copy may yet be a view where a symbol is one, and so have other strides.
 bool HasUncertainStrides(const Graph& graph, ValueId value) {
   const NodeId id = graph.producer(value);
-  const auto may_be_one = [](const Size& size) {
-    return !size.is_constant() && !SurelyLessEqual(2, size);
-  };
   return graph[id].call != nullptr && graph[id].call->op->stride_use == StrideUse::kViewOrCopy &&
          !ViewedOperand(graph, id) &&
-         std::ranges::any_of(graph.type(graph.operand(id, 0)).shape, may_be_one);
+         std::ranges::any_of(graph.type(graph.operand(id, 0)).shape, MayVanish);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "ops/entries/common/movement.h"
 
+#include "ops/geometry.h"
 #include "ops/rules.h"
 
 namespace graphopt {
@@ -69,11 +70,8 @@ Type CopyOf(const Type& source, std::string_view format) {
 }
 
 Type StridedCopyOf(const Type& source) {
-  for (int axis = 0; axis < source.rank(); ++axis) {
-    // Elements that share a place could not take different values.
-    if (source.strides[axis] == 0 && source.shape[axis] != 1) return CopyOf(source);
-  }
-  return source;
+  // Elements that share a place could not take different values.
+  return IsExpanded(source) ? CopyOf(source) : source;
 }
 
 std::string DenseDevice(const Invocation& call, std::string_view otherwise) {
