@@ -106,7 +106,7 @@ Outcome ForSiblings(Outcome outcome, const Graph& graph, absl::Span<const NodeId
 Gain GainOfBatching(const PassContext& context, const Graph& graph, NodeId node, size_t calls) {
   const Target& target = context.target();
   const double overhead =
-      std::min(target.call_seconds, StockKernels(target).Price(graph, node).seconds);
+      std::min(target.call_seconds, EagerBackend(target).Price(graph, node).seconds);
   return {.seconds = overhead * static_cast<double>(calls)};
 }
 

@@ -143,22 +143,22 @@ class Classifier {
     Key key{graph_[id].call, graph_[id].mode};
     key.surroundings = RestrictionsOf(id).SurroundingsOf(graph_, id);
     const Op& op = *key.call->op;
-    const std::vector<Freedom>& freedoms =
-        round_ == Round::kWide ? op.wide_freedoms : op.batch_freedoms;
-    if (freedoms.empty() || !HasRule(id)) {
+    const std::vector<VaryingArgument>& varying =
+        round_ == Round::kWide ? op.wide_varying : op.batch_varying;
+    if (varying.empty() || !HasRule(id)) {
       for (const ValueId operand : graph_.operands(id)) AddOperand(operand, key);
       return key;
     }
     std::optional<Call> loose;
     for (size_t i = 0; i < key.call->args.size(); ++i) {
       const Arg& arg = key.call->args[i];
-      const auto freedom =
-          std::ranges::find(freedoms, op.schema.parameters[i].name, &Freedom::parameter);
-      if (freedom == freedoms.end()) {
+      const auto entry =
+          std::ranges::find(varying, op.schema.parameters[i].name, &VaryingArgument::parameter);
+      if (entry == varying.end()) {
         arg.ForEachRef([&](Ref ref) { AddOperand(graph_.operand(id, ref.index), key); });
       } else if (arg.is<Ref>()) {
-        AddFreeOperand(graph_.operand(id, arg.get<Ref>().index), freedom->axis, key);
-      } else if (!freedom->axis) {
+        AddFreeOperand(graph_.operand(id, arg.get<Ref>().index), entry->axis, key);
+      } else if (!entry->axis) {
         if (!loose) loose = *key.call;
         loose->args[i] = {};
       }

@@ -33,7 +33,7 @@ void KeepBottlenecks(const TrainingStep& step, Plan& plan) {
     for (const int made : call.makes) live += readers[made] > 0 ? step.buffers[made].bytes : 0;
     for (const int made : call.makes) {
       const TrainingStep::Buffer& buffer = step.buffers[made];
-      if (readers[made] > 1 && 2 * buffer.bytes > live && buffer.can_keep && !call.twin)
+      if (readers[made] > 1 && 2 * buffer.bytes > live && buffer.can_keep && !call.recomputation)
         plan[made] = Carry::kKeep;
     }
   }
@@ -202,7 +202,7 @@ std::vector<Move> LastResorts(const TrainingStep& step, const Timeline& timeline
   for (int index = 0; index < step.forward_buffers; ++index) {
     const TrainingStep::Buffer& buffer = step.buffers[index];
     const Timeline::Journey& journey = timeline.journeys[index];
-    if (!buffer.can_repeat || !buffer.can_keep || step.calls[buffer.maker].twin ||
+    if (!buffer.can_repeat || !buffer.can_keep || step.calls[buffer.maker].recomputation ||
         journey.first_in_backward > timeline.peak_time ||
         journey.last_in_backward < timeline.peak_time)
       continue;

@@ -108,7 +108,7 @@ void WarnOfUnknownSizes(PassContext& context) {
     };
     for (const NodeId id : graph.nodes()) {
       if (!graph[id].is_call() || std::ranges::none_of(graph.results(id), is_unknown)) continue;
-      return context.Warn(
+      return context.WarnOfUnmetRequest(
           fmt::format("memory_budget may be exceeded: it leaves out values of unknown size, such "
                       "as the result of {}",
                       Blame(context.module(), unit).Call(id)));

@@ -27,11 +27,12 @@ class Recomputer {
   void Run() {
     for (int index = 0; index < step_.forward_calls; ++index) {
       const TrainingStep::Call& call = step_.calls[index];
-      repeats_[index] = call.twin;
-      if (timeline_.repeat_times[index] == Timeline::kNever || call.twin) continue;
+      repeats_[index] = call.recomputation;
+      if (timeline_.repeat_times[index] == Timeline::kNever || call.recomputation) continue;
       // If it stops, as at rewrite_limit, what has been done by then stands by itself.
       if (!editor_.Try(SubjectOf(call), [&] { return Repeat(index); })) {
-        context_.Warn("memory_budget may be exceeded: only a part of its plan was applied");
+        context_.WarnOfUnmetRequest(
+            "memory_budget may be exceeded: only a part of its plan was applied");
         repeats_[index] = {};
         break;
       }

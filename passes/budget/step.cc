@@ -177,7 +177,7 @@ class Reader {
   }
 
   // Takes the node for the forward's equal one, if there is one whose results are not saved.
-  bool AddTwin(NodeId id) {
+  bool AddRecomputation(NodeId id) {
     Expression expression{KeyOf(backward_[id]), {}};
     for (const ValueId operand : backward_.operands(id))
       expression.second.push_back(in_forward_[operand]);
@@ -186,22 +186,23 @@ class Reader {
     const NodeId original = found->second;
     const bool is_view = static_cast<bool>(ViewedOperand(forward_, original));
     Storage& storage = editor_.backward().facts().storage();
-    const auto stands_for = [&](ValueId twin, ValueId value) {
-      if (&backward_.type(twin) != &forward_.type(value) || step_.of_forward[value].buffer == kNone)
+    const auto stands_for = [&](ValueId recomputed, ValueId value) {
+      if (&backward_.type(recomputed) != &forward_.type(value) ||
+          step_.of_forward[value].buffer == kNone)
         return false;
       const Buffer& buffer = BufferOf(value);
       return is_view || (buffer.can_repeat && !buffer.is_saved && !step_.in_backward[value] &&
-                         !storage.IsWritten(twin));
+                         !storage.IsWritten(recomputed));
     };
     if (!std::ranges::equal(backward_.results(id), forward_.results(original), stands_for))
       return false;
-    for (const ValueId twin : backward_.results(id)) {
-      const ValueId value = forward_.result(original, backward_.result_index(twin));
-      in_forward_[twin] = value;
-      step_.of_backward[twin] = step_.of_forward[value];
+    for (const ValueId recomputed : backward_.results(id)) {
+      const ValueId value = forward_.result(original, backward_.result_index(recomputed));
+      in_forward_[recomputed] = value;
+      step_.of_backward[recomputed] = step_.of_forward[value];
       if (is_view) continue;
-      step_.in_backward[value] = twin;
-      step_.calls[BufferOf(value).maker].twin = id;
+      step_.in_backward[value] = recomputed;
+      step_.calls[BufferOf(value).maker].recomputation = id;
     }
     return true;
   }
@@ -209,7 +210,7 @@ class Reader {
   void ReadBackward(NodeId id) {
     const Node& node = backward_[id];
     if (node.kind() == NodeKind::kPlaceholder && in_forward_[backward_.result(id)]) return;
-    if (node.is_call() && backward_.num_results(id) > 0 && AddTwin(id)) return;
+    if (node.is_call() && backward_.num_results(id) > 0 && AddRecomputation(id)) return;
     AddNode(backward_, id, step_.of_backward, editor_.backward().facts().storage());
     if (node.kind() != NodeKind::kPlaceholder) return;
     const ValueId tangent = backward_.result(id);

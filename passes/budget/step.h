@@ -39,7 +39,7 @@ struct TrainingStep {
 
   struct Call {
     NodeId node;
-    NodeId twin;  // The backward's own repetition of it, as under the user's checkpoint.
+    NodeId recomputation;  // The backward's own, as under the user's checkpoint.
     Indices reads, makes;
     Indices overwritable;  // The buffers in which its result can lie, if they die here.
     Indices sources;       // What its repetition reads.

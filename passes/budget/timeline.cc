@@ -34,7 +34,7 @@ void Schedule(const TrainingStep& step, const Plan& plan, Timeline& timeline) {
   for (int index = step.forward_calls; index-- > 0;) {
     const TrainingStep::Call& call = step.calls[index];
     int reader = kNever;
-    bool must_be_exact = !call.twin;  // What the backward repeats already has been judged.
+    bool must_be_exact = !call.recomputation;  // What the backward repeats already has been judged.
     for (const int made : call.makes) {
       if (plan[made] != Carry::kRecompute) continue;
       reader = std::min(reader, first_readers[made]);

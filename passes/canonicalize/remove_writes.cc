@@ -106,7 +106,7 @@ Outcome WriteRunOutOfPlace(Rewriter& rewriter, NodeId first) {
   const ValueId target = graph.operand(first, 0);
   const Type& type = graph.type(target);
   const NodeId maker = graph.producer(target);
-  // A twin takes over the first write's own use, so that all the others can move.
+  // A duplicate takes over the first write's own use, so that all the others can move.
   rewriter.InsertBefore(maker);
   Arg contents = rewriter.Emit(*graph[maker].call->op, rewriter.ArgumentsOf(maker));
 

@@ -134,7 +134,12 @@ class Merger {
                             AddSlices(graph_[*graph_.uses(slice.value)].user, slice, all);
       if (!is_inner && slice.drops_axis == drops_axis_) leaves.push_back(slice);
     }
-    std::ranges::stable_sort(leaves, {}, &Taken::start);
+    // The order of uses would not survive saving and loading.
+    std::ranges::stable_sort(leaves, [this](const Taken& a, const Taken& b) {
+      if (a.start != b.start) return a.start < b.start;
+      if (a.length != b.length) return a.length < b.length;
+      return graph_.Precedes(graph_.producer(a.value), graph_.producer(b.value));
+    });
     for (const Taken& slice : leaves) {
       if (slices.empty() || slices.back().start + slices.back().length <= slice.start)
         slices.push_back(slice);

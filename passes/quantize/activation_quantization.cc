@@ -3,7 +3,7 @@
 //   before:  forward saves h                after:  forward saves to_fp8(h / scale), scale
 //            backward reads h                       backward reads to_bf16(q * scale)
 //
-// Legal:    each use in the backward bears rounding (tolerance.h), or can move to the forward
+// Legal:    each use in the backward tolerates rounding (tolerance.h), or can move to the forward
 //           (substitutes.h). The forward's own results never change, and infinities and NaNs come
 //           back as they were (fp8_codec.h).
 // Pays:     if it frees the original: no input, weight or result shares its storage, and each saved

@@ -1,7 +1,7 @@
 // Tells by experiment whether a function of one number magnifies the rounding of its argument.
 //
 // PyTorch spells the derivative of GELU or SiLU as a dozen calls, among them `exp` and
-// `reciprocal`, which alone bear no rounding. So the calls are run on a grid of arguments, and
+// `reciprocal`, which alone tolerate no rounding. So the calls are run on a grid of arguments, and
 // judged together.
 #pragma once
 

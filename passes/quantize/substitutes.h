@@ -1,7 +1,8 @@
-// Finds a value of the backward that can be saved in place of one that bears no rounding.
+// Finds a value of the backward that can be saved in place of one that tolerates no rounding.
 //
 // If all that the backward does with x is `x - mean` or `cos(x)`, the forward can do that instead.
-// The result bears rounding where x does not, since a difference or a sine is what magnifies it.
+// The result tolerates rounding where x does not, since a difference or a sine is what magnifies
+// it.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>

@@ -103,7 +103,7 @@ void Tolerance::JudgeOperands(NodeId id, Cancellations& cancellations) {
   for (size_t i = 0; i < call.args().size(); ++i) {
     const std::string_view name = call.op().schema.parameters[i].name;
     const bool is_tolerant =
-        BearsRounding(call, name) && !IsExactAttention(id) && !mixes_with_gradient;
+        ToleratesRounding(call, name) && !IsExactAttention(id) && !mixes_with_gradient;
     call.args()[i].ForEachRef([&](Ref ref) {
       const ValueId operand = call.value(ref);
       Demand(operand, is_tolerant && !cancellations.Magnifies(id, operand) ? downstream : id);

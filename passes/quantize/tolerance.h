@@ -1,7 +1,7 @@
 // Which saved values the backward can take rounded.
 //
-// A value bears rounding if every parameter that it reaches does, by the op table: a factor, but
-// not a divisor or an operand of an equality. Values recomputed from it are followed until they
+// A value tolerates rounding if every parameter that it reaches does, by the op table: a factor,
+// but not a divisor or an operand of an equality. Values recomputed from it are followed until they
 // meet a gradient. From there on the backward is linear, so a small relative error stays small,
 // except where terms cancel (cancellations.h).
 // Elementwise calls that depend on one value alone are judged together, as a curve (curves.h).

@@ -36,7 +36,7 @@ void Artifacts::Add(const Module& before, const Module& after, const Job& job,
   for (const auto& [pass, text] : job.dumps)
     graphs_[fmt::format("passes/{:02}_{}.txt", ++dumps_, pass)] = text;
 
-  record_.AddRun(before, after, DecisionsOf(job, after), traces, StockKernels(*job.pipeline.target),
+  record_.AddRun(before, after, DecisionsOf(job, after), traces, EagerBackend(*job.pipeline.target),
                  job.differentiated);
   record_.target = job.pipeline.target->name;
   std::ranges::copy(job.phases, std::back_inserter(record_.phases));

@@ -51,7 +51,7 @@ class Recorder final : public PassObserver {
 
  private:
   Measures Measure(const Module& module) const {
-    return {StockKernels(target_).PriceAll(module), SavedBytes(module)};
+    return {EagerBackend(target_).PriceAll(module), SavedBytes(module)};
   }
 
   void OpenPhase(const Module& module) {

@@ -69,9 +69,9 @@ class Backend {
 };
 
 // PyTorch's own kernels, one for each call.
-class StockKernels final : public Backend {
+class EagerBackend final : public Backend {
  public:
-  explicit StockKernels(const Target& machine, Host around = {}) : Backend(machine, around, {}) {}
+  explicit EagerBackend(const Target& machine, Host around = {}) : Backend(machine, around, {}) {}
 
   Cost Price(const Graph& graph, NodeId node) const override;
   Cost PriceStridedRead(const Graph& graph, NodeId reader, const Type& operand) const override;
@@ -87,7 +87,7 @@ class CodeGenerator final : public Backend {
   std::optional<std::string> WhyNoGpuCast(DType format) const override;
 
  private:
-  StockKernels libraries_;
+  EagerBackend libraries_;
 };
 
 }  // namespace graphopt

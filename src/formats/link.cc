@@ -13,6 +13,7 @@
 #include "formats/record_typer.h"
 #include "ir/limits.h"
 #include "ir/long_sizes.h"
+#include "ops/ambient_mode.h"
 #include "ops/binding.h"
 
 namespace graphopt {
@@ -24,47 +25,6 @@ struct Referent {
   uint32_t count = 1;
   bool is_tuple = false;
 };
-
-// Follows the calls that switch grad mode and autocast, for files that spell those as Dynamo does.
-class AmbientMode {
- public:
-  Mode Apply(Mode stated) const {
-    if (!stated.autocast && !autocast_.empty()) stated.autocast = autocast_.back();
-    stated.grad &= grad_;
-    return stated;
-  }
-
-  void Follow(const Syntax& syntax) {
-    const auto argument = [&](size_t index) {
-      return index < syntax.args.size() ? syntax.args[index] : Arg();
-    };
-    if (syntax.target.ends_with("._set_grad_enabled")) {
-      grad_ = argument(0) != Arg(false);
-    } else if (syntax.target.ends_with("._enter_autocast")) {
-      const DType usual = argument(0) == Arg("cpu") ? DType::kBFloat16 : DType::kFloat16;
-      const DType dtype = argument(1).is<DType>() ? argument(1).get<DType>() : usual;
-      autocast_.push_back(argument(2) == Arg(false) ? std::nullopt : std::optional(dtype));
-    } else if (syntax.target.ends_with("._exit_autocast") && !autocast_.empty()) {
-      autocast_.pop_back();
-    }
-  }
-
- private:
-  bool grad_ = true;
-  std::vector<std::optional<DType>> autocast_;
-};
-
-bool ChangesMetadataInPlace(const Syntax& syntax) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {".t_", ".transpose_", ".swapaxes_", ".swapdims_", ".squeeze_", ".unsqueeze_", ".resize_",
-       ".resize_as_", ".as_strided_", ".set_", ".detach_", ".requires_grad_"});
-  if (syntax.args.empty() || !syntax.args[0].is<Ref>()) return false;
-  if (!syntax.target.ends_with('_') && syntax.target.find("_.") == std::string::npos) return false;
-  const std::string target = CanonicalTarget(syntax.kind, syntax.target);
-  const size_t dot = target.find('.');
-  if (dot != 0 && !target.starts_with("aten.") && !target.starts_with("torch.")) return false;
-  return std::ranges::count(kNames, target.substr(dot, target.find('.', dot + 1) - dot)) > 0;
-}
 
 int64_t ToIndex(const Arg& arg) {
   const std::optional<int64_t> index = AsWholeNumber(arg);

@@ -26,6 +26,14 @@ std::vector<Run> FindRuns(const Type& type) {
   return runs;
 }
 
+// Trailing axes of length one take the source's last stride, which can tip a later op's layout.
+Shape WithLastStride(const Type& source, const Shape& shape, Shape strides) {
+  if (source.rank() == 0 || source.numel() == 0) return strides;
+  for (size_t axis = shape.size(); axis-- > 0 && shape[axis] == 1;)
+    strides[axis] = source.strides.back();
+  return strides;
+}
+
 }  // namespace
 
 Shape ResolveShape(const Type& source, Shape request) {
@@ -57,7 +65,7 @@ Shape ResolveShape(const Type& source, Shape request) {
 
 std::optional<Shape> ViewStrides(const Type& source, const Shape& shape) {
   if (source.shape == shape) return source.strides;
-  if (source.is_contiguous()) return ContiguousStrides(shape);
+  if (source.is_contiguous()) return WithLastStride(source, shape, ContiguousStrides(shape));
   // Deals the new axes out to the runs. None may straddle two of them.
   const std::vector<Run> runs = FindRuns(source);
   Shape strides(shape.size());
@@ -71,7 +79,7 @@ std::optional<Shape> ViewStrides(const Type& source, const Shape& shape) {
     strides[axis] = covered * run->stride;
     covered *= shape[axis];
   }
-  if (run + 1 == runs.end()) return strides;
+  if (run + 1 == runs.end()) return WithLastStride(source, shape, std::move(strides));
   // The program then relies on some sizes being equal, and the runs might fit after all.
   if (Product(shape) != source.numel()) {
     GiveUp("how {} divides into {} is unknown", ToString(source), ToString(shape));

@@ -46,10 +46,10 @@ Op& Op::LoweredAs(Expansion rule) {
   return *this;
 }
 
-Op& Op::Batched(Family selection, BatchRule rule, std::vector<Freedom> freedoms) {
+Op& Op::Batched(Family selection, BatchRule rule, std::vector<VaryingArgument> varying) {
   family = selection;
   batch_rule = std::move(rule);
-  batch_freedoms = std::move(freedoms);
+  batch_varying = std::move(varying);
   return *this;
 }
 
@@ -58,9 +58,9 @@ Op& Op::BatchedOnlyIf(std::function<bool(const Invocation&)> condition) {
   return *this;
 }
 
-Op& Op::Widened(BatchRule rule, std::vector<Freedom> freedoms) {
+Op& Op::Widened(BatchRule rule, std::vector<VaryingArgument> varying) {
   wide_rule = std::move(rule);
-  wide_freedoms = std::move(freedoms);
+  wide_varying = std::move(varying);
   return *this;
 }
 
@@ -127,8 +127,8 @@ Op& Op::CheckedInPython(std::function<bool(const Invocation&)> check) {
   return *this;
 }
 
-Op& Op::BearsRounding(std::vector<std::string> parameters,
-                      std::function<bool(const Invocation&)> condition) {
+Op& Op::ToleratesRounding(std::vector<std::string> parameters,
+                          std::function<bool(const Invocation&)> condition) {
   rounding_tolerant = std::move(parameters);
   rounding_condition = std::move(condition);
   return *this;
@@ -161,7 +161,7 @@ bool Op::PassesGradientTo(size_t parameter) const {
          std::ranges::count(gradient_parameters, schema.parameters[parameter].name) > 0;
 }
 
-bool BearsRounding(const Invocation& call, std::string_view parameter) {
+bool ToleratesRounding(const Invocation& call, std::string_view parameter) {
   const Op& op = call.op();
   if (std::ranges::count(op.rounding_tolerant, parameter) == 0) return false;
   try {

@@ -55,7 +55,7 @@ class Siblings : public Invocation {
 };
 
 // What siblings may differ in: the length of one axis of an operand, or else a whole argument.
-struct Freedom {
+struct VaryingArgument {
   std::string parameter;
   std::optional<int> axis;
 };
@@ -189,11 +189,11 @@ struct Op {
   Expansion lowering;     // For a composite that `post_grad` graphs do not hold.
   BatchRule batch_rule;
   Family family = Family::kPointwise;
-  std::vector<Freedom> batch_freedoms;
+  std::vector<VaryingArgument> batch_varying;
   std::function<bool(const Invocation&)> batch_condition;  // If the rule is for some calls only.
-  // For calls of unequal width, which differ in these freedoms and pass the same things otherwise.
+  // For calls of unequal width, which differ in these arguments and pass the same things otherwise.
   BatchRule wide_rule;
-  std::vector<Freedom> wide_freedoms;
+  std::vector<VaryingArgument> wide_varying;
   std::vector<Derivative> derivatives;
   // For differentiating: the call in ops that have derivatives, and write only through `copy_`.
   Expansion training_form;
@@ -236,9 +236,9 @@ struct Op {
   Op& Evaluated(Kernel rule);
   Op& NormalizedAs(Expansion rule);
   Op& LoweredAs(Expansion rule);
-  Op& Batched(Family selection, BatchRule rule, std::vector<Freedom> freedoms = {});
+  Op& Batched(Family selection, BatchRule rule, std::vector<VaryingArgument> varying = {});
   Op& BatchedOnlyIf(std::function<bool(const Invocation&)> condition);
-  Op& Widened(BatchRule rule, std::vector<Freedom> freedoms);
+  Op& Widened(BatchRule rule, std::vector<VaryingArgument> varying);
   // `parameters` has spaces between the names. A later rule for the same ones replaces an earlier.
   Op& Derived(std::string_view parameters, DerivativeRule rule);
   Op& TrainedAs(Expansion rule);
@@ -252,8 +252,8 @@ struct Op {
   Op& UnderAutocast(Autocast policy);
   Op& Differentiable(size_t results, std::vector<std::string> parameters = {});
   Op& CheckedInPython(std::function<bool(const Invocation&)> check);
-  Op& BearsRounding(std::vector<std::string> parameters,
-                    std::function<bool(const Invocation&)> condition = {});
+  Op& ToleratesRounding(std::vector<std::string> parameters,
+                        std::function<bool(const Invocation&)> condition = {});
   Op& RoundedAs(Expansion rule);
   // Shorthands for effects that no argument changes.
   Op& Random();
@@ -274,7 +274,7 @@ struct Op {
 Effects EffectsOf(const Invocation& call);
 
 // Whether the call's operand for `parameter` may be rounded: see `Op::rounding_tolerant`.
-bool BearsRounding(const Invocation& call, std::string_view parameter);
+bool ToleratesRounding(const Invocation& call, std::string_view parameter);
 
 // The dtype that autocast gives an operand of `op` before the op sees it.
 DType AutocastDType(const Op& op, Mode mode, const Type& operand);

@@ -211,4 +211,16 @@ Syntax Spell(const Call& call) {
   return syntax;
 }
 
+bool ChangesMetadataInPlace(const Syntax& syntax) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {".t_", ".transpose_", ".swapaxes_", ".swapdims_", ".squeeze_", ".unsqueeze_", ".resize_",
+       ".resize_as_", ".as_strided_", ".set_", ".detach_", ".requires_grad_"});
+  if (syntax.args.empty() || !syntax.args[0].is<Ref>()) return false;
+  if (!syntax.target.ends_with('_') && syntax.target.find("_.") == std::string::npos) return false;
+  const std::string target = CanonicalTarget(syntax.kind, syntax.target);
+  const size_t dot = target.find('.');
+  if (dot != 0 && !target.starts_with("aten.") && !target.starts_with("torch.")) return false;
+  return std::ranges::count(kNames, target.substr(dot, target.find('.', dot + 1) - dot)) > 0;
+}
+
 }  // namespace graphopt

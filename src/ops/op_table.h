@@ -63,4 +63,7 @@ std::string CanonicalTarget(NodeKind kind, std::string_view target);
 // arguments where they differ from theirs.
 Syntax Spell(const Call& call);
 
+// As `t_` or `resize_` does. The table holds no such op, since a value has one type.
+bool ChangesMetadataInPlace(const Syntax& syntax);
+
 }  // namespace graphopt

@@ -255,7 +255,7 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
   runner.VerifyAfter<std::logic_error>("the pipeline");
   result.decisions = context.policies().decisions();
   if (context.policies().was_of_no_use()) {
-    result.idle_requests.push_back(fmt::format(
+    context.WarnOfUnmetRequest(fmt::format(
         "the tuning table lists none of this graph's decisions, such as \"{}\"; it may have been "
         "tuned for other shapes, another grad mode or another backend",
         result.decisions.begin()->first));
@@ -267,11 +267,11 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
   }
   for (const PassStatistics& each : result.passes) {
     if (each.pass->numerics != Numerics::kLossy || each.applied > 0 || context.is_spent()) continue;
-    result.idle_requests.push_back(fmt::format("{} changed nothing in this graph: {}",
-                                               each.pass->name, WhyIdle(result, each.pass)));
+    context.WarnOfUnmetRequest(fmt::format("{} changed nothing in this graph: {}", each.pass->name,
+                                           WhyIdle(result, each.pass)));
   }
   result.warnings = std::move(context.warnings());
-  std::ranges::copy(result.idle_requests, std::back_inserter(result.warnings));
+  result.unmet_requests = std::move(context.unmet_requests());
   result.seconds += SecondsSince(start);
   return result;
 }

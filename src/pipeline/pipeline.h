@@ -25,8 +25,7 @@ struct PipelineResult {
   std::deque<Remark> remarks;
   std::vector<std::string> warnings;
   Decisions decisions;  // With a tuning table: each that came up, and how it went.
-  // The warnings that a request had no effect: a lossy pass, or a table of other decisions.
-  std::vector<std::string> idle_requests;
+  std::vector<std::string> unmet_requests;  // Those of the warnings that a host must show.
 };
 
 // One run of a pass, or of an engine.

@@ -218,8 +218,7 @@ void DefineClasses(nanobind::module_& module) {
       .def("summary", [](const Run& run) { return Summarize(run.job); })
       .def("statistics", [](const Run& run) { return WriteStatistics(run.job); })
       .def("decisions", [](const Run& run) { return SpellPolicies(run.job.pipeline.decisions); })
-      .def("idle_requests", [](const Run& run) { return run.job.pipeline.idle_requests; })
-      .def("warnings", [](const Run& run) { return run.job.pipeline.warnings; })
+      .def("unmet_requests", [](const Run& run) { return run.job.pipeline.unmet_requests; })
       .def("rewrites", [](const Run& run) { return run.job.rewrites; })
       .def("reached_limit", [](const Run& run) { return run.job.reached_limit; })
       .def("logs", [](const Run& run) { return run.logs; });

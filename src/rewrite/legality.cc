@@ -14,6 +14,12 @@ bool HasUncertainStrides(const Graph& graph, ValueId value) {
          std::ranges::any_of(graph.type(graph.operand(id, 0)).shape, MayVanish);
 }
 
+// Where a symbol is one too, the strides of axes of length one may make a tensor look
+// channels-last.
+bool MayTipLayouts(const Type& was, const Type& now) {
+  return was.rank() >= 4 && was.strides != now.strides && std::ranges::any_of(was.shape, MayVanish);
+}
+
 }  // namespace
 
 Rewriter::Obstacle Rewriter::FindObstacle(NodeId node, NodeId other) {
@@ -126,7 +132,8 @@ bool Rewriter::ChangesVisibleStrides(ValueId old_value, const Arg& new_value) {
   const ValueId value = ToValue(new_value);
   const Type &was = graph_.type(old_value), &now = graph_.type(value);
   const bool changes =
-      (&was != &now && was.shape == now.shape && !SameStrides(was, now)) ||
+      (&was != &now && was.shape == now.shape &&
+       (!SameStrides(was, now) || MayTipLayouts(was, now))) ||
       (HasUncertainStrides(graph_, value) && !HasUncertainStrides(graph_, old_value));
   return changes && facts().visible_strides()[old_value];
 }

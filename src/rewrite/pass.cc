@@ -13,7 +13,7 @@ std::unique_ptr<const Backend> SelectBackend(const Settings& settings, const Mod
                   .is_torch_compile = settings.Get<bool>("assume_torch_compile")};
   const Target& target = *settings.TargetFor(module);
   if (settings.Get<bool>("assume_fusion")) return std::make_unique<CodeGenerator>(target, host);
-  return std::make_unique<StockKernels>(target, host);
+  return std::make_unique<EagerBackend>(target, host);
 }
 
 }  // namespace
@@ -65,6 +65,11 @@ bool PassContext::IsAtMost(const Size& a, const Size& b, std::string_view owner)
 
 void PassContext::Warn(std::string warning) {
   if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(std::move(warning));
+}
+
+void PassContext::WarnOfUnmetRequest(std::string warning) {
+  unmet_requests_.push_back(warning);
+  Warn(std::move(warning));
 }
 
 void PassContext::Report(const Pass& pass, const Label& node, Outcome outcome) {

@@ -175,6 +175,9 @@ class PassContext {
   // A pass that runs again need not say it again.
   void Warn(std::string warning);
   std::vector<std::string>& warnings() { return warnings_; }
+  // A warning that the user did not get what they asked for, which a host must show.
+  void WarnOfUnmetRequest(std::string warning);
+  std::vector<std::string>& unmet_requests() { return unmet_requests_; }
 
  private:
   void ListUnits();
@@ -194,7 +197,7 @@ class PassContext {
   std::deque<Unit> units_;
   std::vector<const Pass*> running_;
   std::deque<Remark> remarks_;
-  std::vector<std::string> warnings_;
+  std::vector<std::string> warnings_, unmet_requests_;
   absl::flat_hash_set<std::tuple<const Pass*, const char*, OriginId>> refusals_;
 };
 

@@ -79,7 +79,7 @@ bool Rewriter::Try(const Pass& pass, NodeId root, const std::function<Outcome()>
   applied ? Commit({pass.name, outcome.code}) : Discard();
   if (!applied && pass.removes_calls && outcome.code != kUnprofitable.code &&
       outcome.code != kTunedOff.code) {
-    outcome.gain.seconds = StockKernels(context_.target()).Price(graph_, root).seconds;
+    outcome.gain.seconds = EagerBackend(context_.target()).Price(graph_, root).seconds;
   }
   context_.Report(pass, label, std::move(outcome));
   return applied;

@@ -30,7 +30,7 @@ class LastCall {
   }
   Effects effects() const { return EffectsOf(module_.graph, id_); }
   bool bears_rounding(std::string_view parameter) const {
-    return BearsRounding(NodeCall(module_.graph, id_), parameter);
+    return ToleratesRounding(NodeCall(module_.graph, id_), parameter);
   }
   bool is_no_op() const {
     const NodeCall call(module_.graph, id_);

@@ -214,7 +214,7 @@ TEST(PlanMemoryTest, TheGreedyPlansAreNearTheBest) {
     std::vector<int> free;
     for (int index = 0; index < step.forward_buffers; ++index) {
       const TrainingStep::Buffer& buffer = step.buffers[index];
-      if (buffer.can_repeat && buffer.can_keep && !step.calls[buffer.maker].twin)
+      if (buffer.can_repeat && buffer.can_keep && !step.calls[buffer.maker].recomputation)
         free.push_back(index);
     }
     std::vector<std::pair<double, double>> all;

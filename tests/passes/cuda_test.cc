@@ -163,7 +163,7 @@ TEST(CudaTest, AProductIsPricedAtItsDtypesRate) {
                             const std::string& target = "sm_90") {
     const Module module = Parse(fmt::format(
         "graph(x: {}[65536, 65536] on cuda:0) {{ y = mm(x, x) {}  return y }}", dtype, mode));
-    const Cost cost = StockKernels(*LoadTarget(target), host)
+    const Cost cost = EagerBackend(*LoadTarget(target), host)
                           .Price(module.graph, module.graph.previous(module.graph.last()));
     return cost.flops / cost.seconds / 1e12;
   };

@@ -71,7 +71,7 @@ TEST_F(DecomposeTest, HalfPrecisionAccumulatesInFloat32AndIntegersStayNarrow) {
             {"unsqueeze", "mul.Tensor", "sum.dim_IntList"});
 }
 
-TEST_F(DecomposeTest, OnStockKernelsItMustPay) {
+TEST_F(DecomposeTest, InEagerModeItMustPay) {
   constexpr std::string_view kText =
       "graph(a: f32[1, 24], b: f32[24, 20]) { y = mm(a, b)  return y }";
   Set("profit", "estimate");

@@ -161,7 +161,7 @@ TEST_F(ProvenanceTest, MappingsGoBothWaysThroughMergingAndLowering) {
     return y
   })";
   OptimizationRecord record;
-  record.AddRun(Parse(kText), Optimize(kText), {}, {}, StockKernels(*LoadTarget("cpu")), {});
+  record.AddRun(Parse(kText), Optimize(kText), {}, {}, EagerBackend(*LoadTarget("cpu")), {});
   EXPECT_EQ(WriteNodeMappings(record), R"({"version": 2.0, "preToPost": {
   "x": ["x"],
   "w": ["w"],

@@ -283,11 +283,43 @@ def test_a_dropout_of_nothing_is_its_input_in_a_pair_too(tmp_path):
     assert graphopt.load(result).to_fx()(torch.ones(0, requires_grad=True))[0].requires_grad
 
 
-def test_two_equal_results_stay_two_tensors_under_a_budget():
-    class Twice(torch.nn.BatchNorm1d):
+@pytest.mark.parametrize(
+    "optimize",
+    [
+        lambda model, x: graphopt.optimize_module(model, x, options={"memory_budget": "min"}),
+        lambda model, _: torch.compile(model, backend="graphopt_eager"),
+        lambda model, x: graphopt.capture(model, (x,), training=True).to_fx(),
+    ],
+    ids=["budget", "backend", "capture"],
+)
+def test_two_equal_results_stay_two_tensors(optimize):
+    class Twice(torch.nn.Module):
         def forward(self, x):
-            return super().forward(x), super().forward(x)
+            return torch.layer_norm(x, [3]), torch.layer_norm(x, [3])
 
     x = torch.randn(4, 3, requires_grad=True)
-    a, b = graphopt.optimize_module(Twice(3).eval(), x, options={"memory_budget": "min"})(x)
+    a, b = optimize(Twice(), x)(x)
     assert a.data_ptr() != b.data_ptr()
+
+
+def test_a_view_keeps_the_stride_of_a_last_axis_of_length_one(tmp_path):
+    text = """graph(x: f32[2, 1]{1, 2}, w: f32[1, 2]) {
+      y = torch.einsum("ai,ij->aj", x, w)  return y }"""
+    x, w = torch.randn(1, 2).T, torch.randn(1, 2)
+    assert run(text, tmp_path, x, w)[0].stride() == torch.einsum("ai,ij->aj", x, w).stride()
+
+
+def test_a_batch_of_one_row_is_not_taken_for_channels_last(tmp_path):
+    text = """graph(x: f32[n, 4, 1, 2]{1, n, 4*n, 4*n}) {
+      a, b = split(x, 1, -1)  c = neg(a)  d = neg(b)  y = stack([d, c], 3)  return y }"""
+    x = torch.empty_strided((1, 4, 1, 2), (1, 1, 4, 4)).normal_()
+    expected = torch.stack([-each for each in reversed(x.split(1, -1))], 3)
+    assert run(text, tmp_path, x)[0].squeeze().stride() == expected.squeeze().stride()
+
+
+def test_gelus_that_share_a_gradient_do_not_broadcast_it(tmp_path):
+    text = """graph(g: f32[3, 5], x: f32[3, 5], y: f32[3, 5]) {
+      a = aten.gelu_backward(g, x)  b = aten.gelu_backward(g, y)  return a, b }"""
+    g, *xs = torch.randn(3, 3, 5)
+    expected = [torch.ops.aten.gelu_backward(g, x) for x in xs]
+    torch.testing.assert_close(list(run(text, tmp_path, g, *xs)), expected)

@@ -11,7 +11,8 @@ from torch._inductor.utils import fresh_cache
 
 import graphopt
 from compiling import ALWAYS, compiled, watching
-from graphopt import _core, _inductor
+from graphopt import _core
+from graphopt._inductor import hook
 from workloads.models import MODELS
 
 
@@ -126,19 +127,19 @@ def test_cache_hits_until_something_changes(towers, monkeypatch):
         assert counters["aot_autograd"]["autograd_cache_hit"] == 1
         assert not hits(ALWAYS | {"target": "sm_90"})
         assert not hits(ALWAYS | {"max_rounds": 7})
-        monkeypatch.setattr(_inductor, "_library_hash", lambda: "another build")
+        monkeypatch.setattr(hook, "_library_hash", lambda: "another build")
         assert not hits(ALWAYS)
 
 
 def test_library_hash_covers_the_extension_and_the_python(tmp_path, monkeypatch):
     package = shutil.copytree(graphopt.__path__[0], tmp_path / "graphopt")
     monkeypatch.setattr(_core, "__file__", shutil.copy(_core.__file__, package))
-    monkeypatch.setattr(_inductor, "__file__", package / "_inductor.py")
-    hashes = {_inductor._library_hash.__wrapped__()}
+    monkeypatch.setattr(hook, "__file__", package / "_inductor" / "hook.py")
+    hashes = {hook._library_hash.__wrapped__()}
     for path in (_core.__file__, package / "_live" / "editor.py"):
         with open(path, "ab") as file:
             file.write(b"\n")
-        hashes.add(_inductor._library_hash.__wrapped__())
+        hashes.add(hook._library_hash.__wrapped__())
     assert len(hashes) == 3
 
 

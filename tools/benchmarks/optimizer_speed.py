@@ -19,7 +19,7 @@ import build_tree  # noqa: F401  (makes the checkout's graphopt importable)
 import graphopt
 from calls import calls_in
 from command import run_optimizer
-from graphopt import _inductor
+from graphopt._inductor import hook, passes
 from graphopt._live.optimizer import Optimizer
 from workloads.models import towers
 from workloads.optimus import optimus_options
@@ -68,9 +68,9 @@ def time_backend(
     torch.compiler.reset()
     with (
         config.patch(fx_graph_cache=False),
-        timing(_inductor, "make_inductor_options", seconds),
-        timing(_inductor, "_library_hash", seconds),
-        timing(_inductor, "protect_returned_copies", seconds),
+        timing(passes, "make_inductor_options", seconds),
+        timing(hook, "_library_hash", seconds),
+        timing(passes, "protect_returned_copies", seconds),
         timing(Optimizer, "optimize", seconds),
         timing(Optimizer, "optimize_pair", seconds),
     ):

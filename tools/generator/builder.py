@@ -1,7 +1,9 @@
 """Grows a program one call at a time. Eager PyTorch runs each, so that only valid ones stay."""
 
+import bisect
 import contextlib
 import dataclasses
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -78,7 +80,8 @@ class Builder:
         return options[int(self._draw() * len(options))]
 
     def weighted(self, weights: dict[T, int]) -> T:
-        return self.choose([option for option, count in weights.items() for _ in range(count)])
+        ends = list(itertools.accumulate(weights.values()))
+        return list(weights)[bisect.bisect(ends, self._draw() * ends[-1])]
 
     def axis(self, rank: int) -> int:
         return self.choose(range(-rank, rank))

@@ -249,7 +249,7 @@ _MOTIFS = {
 
 
 def generate(seed: int, for_evaluator: bool) -> Program:
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     b = Builder(seed, draws=for_evaluator)
     b.add_input([Rows() if b.is_symbolic else 3, b.choose([4, 6])], b.dtype)
     length = b.choose([8, 15, 25, 40])

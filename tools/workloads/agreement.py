@@ -50,7 +50,7 @@ def expect_agreement(
         gradients: False runs both sides under `no_grad`.
         lossy: Allow the gradients the error of activations saved in FP8.
         autocast: Float32 values have passed through 16 bits, and get their tolerance.
-        shakes: Also allow what a last place of bfloat16 in the inputs does to eager's values.
+        shakes: Also allow what a last place of bfloat16 in the inputs and tangents does to eager.
     """
     expect_close = functools.partial(_expect_close, autocast=autocast)
     with torch.set_grad_enabled(gradients):
@@ -76,10 +76,22 @@ def expect_agreement(
 def _shaking(seed: int) -> Rewrite:
     def rewrite(function: Function, inputs: tuple[Any, ...]) -> Function:
         rng = torch.Generator().manual_seed(seed)
+
+        def shake(x: Tensor) -> Tensor:
+            return (x * (1 + (2 * torch.rand(x.shape, generator=rng) - 1) * 2**-7)).to(x.dtype)
+
         for tensor in filter(Tensor.is_floating_point, tensor_leaves(inputs)):
             elements = tensor.new_empty(0).set_(tensor.untyped_storage())
-            elements *= 1 + (2 * torch.rand(elements.shape, generator=rng) - 1) * 2**-7
-        return function
+            elements.copy_(shake(elements))
+
+        def call(*arguments: Any) -> Any:
+            results = function(*arguments)
+            for result in tensor_leaves(results):
+                if result.grad_fn is not None:
+                    result.register_hook(shake)
+            return results
+
+        return call
 
     return rewrite
 

@@ -55,7 +55,7 @@ void AddRectifiers(OpTable& table) {
       .Derived("self",
                [](const Pullback& p) { return p.grad().Call("threshold_backward", p.result(), 0); })
       .Is(Trait::kSavesNoOperand)
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
   WithInPlace(
       table,
       AddElementwise(table, "aten.leaky_relu(Tensor self, Scalar negative_slope=0.01) -> Tensor",
@@ -65,7 +65,7 @@ void AddRectifiers(OpTable& table) {
                [](const Pullback& p) {
                  return p.grad().Call("leaky_relu_backward", p["self"], p["negative_slope"], false);
                })
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
   WithInPlace(
       table,
       AddElementwise(table, "aten.threshold(Tensor self, Scalar threshold, Scalar value) -> Tensor",
@@ -137,7 +137,7 @@ void AddSmoothActivations(OpTable& table) {
   WithInPlace(table, AddElementwise(table, "aten.silu(Tensor self) -> Tensor", kFloating,
                                     [](double x) { return x * Sigmoid(x); }))
       .Derived("self", [](const Pullback& p) { return p.grad().Call("silu_backward", p["self"]); })
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
   WithInPlace(table, AddElementwise(table, "aten.mish(Tensor self) -> Tensor", kFloating,
                                     [](double x) { return x * std::tanh(Softplus(x)); }))
       .Derived("self", MishGradient);
@@ -150,7 +150,7 @@ void AddSmoothActivations(OpTable& table) {
                    [](const Pullback& p) {
                      return p.grad().Call("gelu_backward", p["self"], p["approximate"]);
                    })
-          .BearsRounding({"self"}));
+          .ToleratesRounding({"self"}));
   AddElementwise(table, "aten.softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor",
                  kFloating,
                  [](double x, double beta, double limit) {
@@ -195,14 +195,14 @@ void AddGradients(OpTable& table) {
   // These two cancel the output against one, so FP8 storage rounds the input that it comes from.
   AddElementwise(table, "aten.sigmoid_backward(Tensor grad_output, Tensor output) -> Tensor",
                  kFloating, [](double grad, double y) { return grad * (1 - y) * y; })
-      .BearsRounding({"grad_output", "output"});
+      .ToleratesRounding({"grad_output", "output"});
   AddElementwise(table, "aten.tanh_backward(Tensor grad_output, Tensor output) -> Tensor",
                  kFloating, [](double grad, double y) { return grad * (1 - y * y); })
-      .BearsRounding({"grad_output", "output"});
+      .ToleratesRounding({"grad_output", "output"});
   AddElementwise(
       table, "aten.silu_backward(Tensor grad_output, Tensor self) -> Tensor", kFloating,
       [](double grad, double x) { return grad * Sigmoid(x) * (1 + x * (1 - Sigmoid(x))); })
-      .BearsRounding({"grad_output", "self"});
+      .ToleratesRounding({"grad_output", "self"});
   AddElementwise(
       table,
       "aten.gelu_backward(Tensor grad_output, Tensor self, *, str approximate='none') -> Tensor",
@@ -210,20 +210,30 @@ void AddGradients(OpTable& table) {
         [](double grad, double x) { return grad * (NormalCdf(x) + x * NormalPdf(x)); }},
        {"tanh", kFloating,
         [](double grad, double x) { return grad * (TanhCdf(x) + x * TanhPdf(x)); }}})
-      .BearsRounding({"grad_output", "self"});
+      // On a CPU it runs in oneDNN, which does not broadcast.
+      .Batched(Family::kPointwise,
+               [](Builder& builder, const Siblings& siblings) {
+                 return builder.Emit(siblings.op(),
+                                     {siblings.Stacked("grad_output"), siblings.Stacked("self"),
+                                      siblings["approximate"]});
+               })
+      .BatchedOnlyIf([](const Invocation& call) {
+        return call.tensor("grad_output").shape == call.tensor("self").shape;
+      })
+      .ToleratesRounding({"grad_output", "self"});
   AddElementwise(
       table, "aten.threshold_backward(Tensor grad_output, Tensor self, Scalar threshold) -> Tensor",
       kCommon, [](double grad, double x, double limit) { return x <= limit ? 0 : grad; })
       .Typed(SelfFirstType, StrideUse::kPropagated)
-      .BearsRounding({"grad_output", "self"},
-                     [](const Invocation& call) { return call.number("threshold") == 0; });
+      .ToleratesRounding({"grad_output", "self"},
+                         [](const Invocation& call) { return call.number("threshold") == 0; });
   AddElementwise(table,
                  "aten.leaky_relu_backward(Tensor grad_output, Tensor self, Scalar negative_slope, "
                  "bool self_is_result) -> Tensor",
                  kFloating,
                  [](double grad, double x, double slope) { return x > 0 ? grad : grad * slope; })
       .Typed(SelfFirstType, StrideUse::kPropagated)
-      .BearsRounding({"grad_output", "self"});
+      .ToleratesRounding({"grad_output", "self"});
   AddElementwise(table,
                  "aten.hardtanh_backward(Tensor grad_output, Tensor self, Scalar min_val, "
                  "Scalar max_val) -> Tensor",
@@ -231,7 +241,7 @@ void AddGradients(OpTable& table) {
                  [](double grad, double x, double low, double high) {
                    return x <= low || x >= high ? 0 : grad;
                  })
-      .BearsRounding({"grad_output"});
+      .ToleratesRounding({"grad_output"});
   AddElementwise(
       table,
       "aten.elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, "
@@ -242,7 +252,7 @@ void AddGradients(OpTable& table) {
         return grad * input_scale *
                (is_result != 0 ? x + alpha * scale : alpha * scale * std::exp(x * input_scale));
       })
-      .BearsRounding({"grad_output"});
+      .ToleratesRounding({"grad_output"});
   AddElementwise(table,
                  "aten.softplus_backward(Tensor grad_output, Tensor self, Scalar beta, "
                  "Scalar threshold) -> Tensor",
@@ -250,7 +260,7 @@ void AddGradients(OpTable& table) {
                  [](double grad, double x, double beta, double limit) {
                    return x * beta > limit ? grad : grad * Sigmoid(x * beta);
                  })
-      .BearsRounding({"grad_output", "self"});
+      .ToleratesRounding({"grad_output", "self"});
 }
 
 }  // namespace

@@ -112,7 +112,7 @@ void AddSums(OpTable& table) {
           .Derived("self", PassGradient)
           .Derived("other", [](const Pullback& p) { return p.grad() * p["alpha"]; })
           .Is(Trait::kSavesNoOperand)
-          .BearsRounding({"self", "other"});
+          .ToleratesRounding({"self", "other"});
   BatchAsForeachAdd(table.AddInPlace(add).Spelled("operator.iadd", kTensorFirst));
   AddScalarOverload(table, add,
                     "aten.add.Scalar(Tensor self, Scalar other, Scalar alpha=1) -> Tensor");
@@ -157,7 +157,7 @@ void AddProductsAndQuotients(OpTable& table) {
                 .NoOpIf(by_one)
                 .Derived("self", [](const Pullback& p) { return p.grad() * p["other"]; })
                 .Derived("other", [](const Pullback& p) { return p.grad() * p["self"]; })
-                .BearsRounding({"self", "other"});
+                .ToleratesRounding({"self", "other"});
   Alias(mul, "multiply");
   table.AddInPlace(mul).Spelled("operator.imul", kTensorFirst);
   AddScalarOverload(table, mul, "aten.mul.Scalar(Tensor self, Scalar other) -> Tensor");
@@ -171,7 +171,7 @@ void AddProductsAndQuotients(OpTable& table) {
                 .Derived("self", DividendGradient)
                 .Derived("other", DivisorGradient)
                 .Takes(OperandRole::kPositive, "other")
-                .BearsRounding({"self"});
+                .ToleratesRounding({"self"});
   Alias(Alias(div, "divide"), "true_divide");
   table.AddInPlace(div).Spelled("operator.itruediv", kTensorFirst);
   AddScalarOverload(table, div, "aten.div.Scalar(Tensor self, Scalar other) -> Tensor");
@@ -266,7 +266,7 @@ void AddPowers(OpTable& table) {
               StrideUse::kPropagated)
           .NoOpIf([](const Invocation& call) { return IsNeutral(call, "exponent", 1); })
           // The exponent multiplies the relative error, and a negative one divides.
-          .BearsRounding({"self"}, [](const Invocation& call) {
+          .ToleratesRounding({"self"}, [](const Invocation& call) {
             return call.number("exponent") >= 0 && call.number("exponent") <= 4;
           });
   table.AddInPlace(fixed, "Scalar").Spelled("operator.ipow");
@@ -285,7 +285,7 @@ void AddPowers(OpTable& table) {
                          return builder.Emit("pow.Tensor_Scalar", {call["self"], 2});
                        })
                        .Strides(StrideUse::kPropagated)
-                       .BearsRounding({"self"}));
+                       .ToleratesRounding({"self"}));
 }
 
 void AddFusedArithmetic(OpTable& table) {
@@ -300,7 +300,7 @@ void AddFusedArithmetic(OpTable& table) {
                    [](const Pullback& p) { return p.grad() * p["value"] * p["tensor2"]; })
           .Derived("tensor2",
                    [](const Pullback& p) { return p.grad() * p["value"] * p["tensor1"]; })
-          .BearsRounding({"self", "tensor1", "tensor2"}));
+          .ToleratesRounding({"self", "tensor1", "tensor2"}));
   table.AddInPlace(
       AddElementwise(
           table,
@@ -314,14 +314,14 @@ void AddFusedArithmetic(OpTable& table) {
                    [](const Pullback& p) {
                      return -p.grad() * p["value"] * p["tensor1"] / p["tensor2"] / p["tensor2"];
                    })
-          .BearsRounding({"self", "tensor1"}));
+          .ToleratesRounding({"self", "tensor1"}));
   // PyTorch's compiler emits this with numbers too.
   AddElementwise(table, "prims.fma(TensorLike a, TensorLike b, TensorLike c) -> Tensor", kCommon,
                  [](double a, double b, double c) { return a * b + c; })
       .Derived("a", [](const Pullback& p) { return p.grad() * p["b"]; })
       .Derived("b", [](const Pullback& p) { return p.grad() * p["a"]; })
       .Derived("c", PassGradient)
-      .BearsRounding({"a", "b", "c"});
+      .ToleratesRounding({"a", "b", "c"});
   for (const char* schema :
        {"aten.lerp.Scalar(Tensor self, Tensor end, Scalar weight) -> Tensor",
         "aten.lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor"}) {

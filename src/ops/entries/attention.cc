@@ -281,7 +281,7 @@ void AddAttentionOps(OpTable& table) {
       .WithEffects(DrawsForDropout)
       .Costing(AttentionCost)
       .UnderAutocast(Autocast::kLower)
-      .BearsRounding({"query", "key", "value"});
+      .ToleratesRounding({"query", "key", "value"});
   Op& flash = table.Add(
       "aten._scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, "
       "Tensor value, float dropout_p=0.0, bool is_causal=False, *, Tensor? attn_mask=None, "
@@ -295,7 +295,7 @@ void AddAttentionOps(OpTable& table) {
                [](const Pullback& p) {
                  return EmitFlashBackward(p.builder(), p, p.grad(), {p.result(), p.result(1)});
                })
-      .BearsRounding({"query", "key", "value"});
+      .ToleratesRounding({"query", "key", "value"});
   Op& backward = table.Add(
       "aten._scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, "
       "Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, "
@@ -307,7 +307,7 @@ void AddAttentionOps(OpTable& table) {
       .Costing([](const Invocation& call, const Type& result) {
         return 2.5 * AttentionCost(call, result);  // Five products instead of two.
       })
-      .BearsRounding({"grad_out", "query", "key", "value", "out"})
+      .ToleratesRounding({"grad_out", "query", "key", "value", "out"})
       .RoundedAs(RepeatForward);
   AddCudaAttentionOps(table, flash, backward);
 }

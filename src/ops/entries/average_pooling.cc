@@ -129,7 +129,7 @@ void AddSlidingAverage(OpTable& table, int rank) {
                  return p.builder().Emit(backward, std::move(args));
                })
       .UnderAutocast(rank == 3 ? Autocast::kFloat32 : Autocast::kNone)
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
   Define(table,
          fmt::format("aten.{0}(Tensor grad_output, Tensor self, int[{1}] kernel_size, "
                      "int[{1}] stride, int[{1}] padding, bool ceil_mode, bool count_include_pad, "
@@ -144,7 +144,7 @@ void AddSlidingAverage(OpTable& table, int rank) {
                  return p.builder().Emit(name, std::move(args));
                })
       .Derived("self", NoGradient)
-      .BearsRounding({"grad_output", "self"});  // Of `self` it reads only the shape.
+      .ToleratesRounding({"grad_output", "self"});  // Of `self` it reads only the shape.
 }
 
 void AddAdaptiveAverage(OpTable& table, int rank) {
@@ -157,7 +157,7 @@ void AddAdaptiveAverage(OpTable& table, int rank) {
                               [kernel](const Pullback& p) {
                                 return p.grad().Call(kernel + "_backward", p["self"]);
                               })
-                     .BearsRounding({"self"});
+                     .ToleratesRounding({"self"});
   AddLike(table, op, "aten." + name + rest)
       .Spelled("torch.nn.functional." + name)
       .LoweredAs([&op, rank](Builder& builder, const Invocation& call) {
@@ -173,7 +173,7 @@ void AddAdaptiveAverage(OpTable& table, int rank) {
                  return p.grad().Call(kernel, Arg::List(Trailing(p.input().shape, rank)));
                })
       .Derived("self", NoGradient)
-      .BearsRounding({"grad_output", "self"});
+      .ToleratesRounding({"grad_output", "self"});
 }
 
 }  // namespace

@@ -192,7 +192,7 @@ Arg BatchBatchNorm(Builder& builder, const Siblings& siblings) {
       GiveUp("another call uses its running statistics");
   }
   Args args(siblings.args().begin(), siblings.args().end());
-  for (const auto& [name, axis] : siblings.op().batch_freedoms)
+  for (const auto& [name, axis] : siblings.op().batch_varying)
     args[siblings.op().schema.Find(name)] = siblings.Concatenated(name, *axis);
   if (!updates) return SplitAmong(builder, builder.Emit(siblings.op(), args), 1, channels);
 
@@ -294,7 +294,7 @@ void AddNativeForms(OpTable& table) {
           "bool train, float eps, bool[3] output_mask) -> (Tensor, Tensor, Tensor)")
       .Typed(BackwardType, StrideUse::kPropagated)
       .Evaluated(Backward)
-      .BearsRounding({"grad_out", "input"})
+      .ToleratesRounding({"grad_out", "input"})
       .RoundedAs(CenterBackward);
 }
 

@@ -27,7 +27,8 @@ void AddComparison(OpTable& table, std::string_view name, std::string_view mirro
     if (kind == "Scalar") op.Spelled(fmt::format("operator.{}", mirror), kReflected);
     // Rounding keeps a sign.
     if (kind == "Scalar" && mirror != name) {
-      op.BearsRounding({"self"}, [](const Invocation& call) { return call.number("other") == 0; });
+      op.ToleratesRounding({"self"},
+                           [](const Invocation& call) { return call.number("other") == 0; });
     }
     if (!alias.empty()) Alias(op, alias);
   }
@@ -198,7 +199,7 @@ void AddChoices(OpTable& table) {
                    [](const Pullback& p) {
                      return p["condition"].Call("where.ScalarSelf", 0, p.grad());
                    })
-          .BearsRounding({"self", "other"});
+          .ToleratesRounding({"self", "other"});
   const auto add_with_number = [&](std::string_view schema) -> Op& {
     return AddLike(table, where, schema).LoweredAs(LowerWhere);
   };
@@ -216,7 +217,7 @@ void AddChoices(OpTable& table) {
                             return p.grad().Call("masked_fill.Scalar", p["mask"], 0);
                           })
                  .Derived("value", [](const Pullback& p) { return p.grad().Where(p["mask"]); })
-                 .BearsRounding({"self"});
+                 .ToleratesRounding({"self"});
   table.AddInPlace(fill);
   table.AddInPlace(
       AddLike(table, fill,

@@ -256,7 +256,7 @@ Op& AddConvolution(OpTable& table, std::string_view schema) {
       .Widened(WidenConvolution, {{"weight", 0}, {"bias", 0}})
       .Costing(ConvolutionCost)
       .UnderAutocast(Autocast::kLower)
-      .BearsRounding({"input", "weight", "bias"});
+      .ToleratesRounding({"input", "weight", "bias"});
 }
 
 void AddForward(OpTable& table, int rank, std::string_view overload, std::string_view padding) {
@@ -311,7 +311,7 @@ void AddConvolutionOps(OpTable& table) {
       .Costing([](const Invocation& call, const Type&) {
         return 2 * ConvolutionCost(call, call.tensor("grad_output"));
       })
-      .BearsRounding({"grad_output", "input", "weight"});
+      .ToleratesRounding({"grad_output", "input", "weight"});
 
   for (const int rank : {1, 2, 3}) {
     AddForward(table, rank, "default", fmt::format("SymInt[{}] padding=0", rank));

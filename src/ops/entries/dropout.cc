@@ -117,7 +117,7 @@ void AddDropoutOps(OpTable& table) {
                [](const Pullback& p) {
                  return p.grad().Call("native_dropout_backward", p["mask"], p["scale"]);
                })
-      .BearsRounding({"grad_output"});
+      .ToleratesRounding({"grad_output"});
 }
 
 }  // namespace graphopt

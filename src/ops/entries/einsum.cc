@@ -222,7 +222,7 @@ void AddEinsumOps(OpTable& table) {
       .Is(Trait::kAccumulates)
       .Strides(StrideUse::kPropagated)
       .UnderAutocast(Autocast::kLowerOnGpu)
-      .BearsRounding({"tensors"});
+      .ToleratesRounding({"tensors"});
 }
 
 }  // namespace graphopt

@@ -130,7 +130,7 @@ void AddEmbeddingOps(OpTable& table) {
                      p["indices"].Call("ne.Scalar", p["padding_idx"]).Call("unsqueeze", -1);
                  return p.grad().Call("embedding", p["indices"]).Where(counts);
                })
-      .BearsRounding({"grad_output"});
+      .ToleratesRounding({"grad_output"});
 }
 
 }  // namespace graphopt

@@ -259,7 +259,7 @@ void AddBagOps(OpTable& table) {
           "Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, SymInt num_weights, "
           "bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, "
           "int padding_idx=-1) -> Tensor")
-      .BearsRounding({"grad", "per_sample_weights"});
+      .ToleratesRounding({"grad", "per_sample_weights"});
 }
 
 }  // namespace graphopt

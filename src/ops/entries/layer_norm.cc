@@ -290,7 +290,7 @@ void AddLayerNormOps(OpTable& table) {
       "bool[3] output_mask) -> (Tensor, Tensor, Tensor)");
   backward.Typed(BackwardType, StrideUse::kIgnored)
       .Evaluated(BackwardKernel)
-      .BearsRounding({"grad_out", "input"})
+      .ToleratesRounding({"grad_out", "input"})
       .RoundedAs([](Builder& builder, const Invocation& call) {
         return WithCenteredInput(builder, call, "mean", call.tensor("mean").shape);
       });

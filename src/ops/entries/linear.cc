@@ -121,7 +121,7 @@ void AddLinearOps(OpTable& table) {
       .Widened(WidenAlong(-1), {{"weight", 0}, {"bias", -1}})
       .Costing(MatmulFlops("input"))
       .UnderAutocast(Autocast::kLower)
-      .BearsRounding({"input", "weight", "bias"});
+      .ToleratesRounding({"input", "weight", "bias"});
 }
 
 }  // namespace graphopt

@@ -82,14 +82,14 @@ void AddTameFunctions(OpTable& table) {
   add(
       "erf", [](double x) { return std::erf(x); }, ErfGradient)
       .Spelled("torch.special.erf")
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
   add(
       "tanh", [](double x) { return std::tanh(x); },
       [](const Pullback& p) { return p.grad().Call("tanh_backward", p.result()); })
       .Is(Trait::kKeepsSign)
       .Is(Trait::kSavesNoOperand)
       .Spelled("torch.nn.functional.tanh")
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
   add(
       "sigmoid", [](double x) { return 1 / (1 + std::exp(-x)); },
       [](const Pullback& p) { return p.grad().Call("sigmoid_backward", p.result()); })
@@ -97,7 +97,7 @@ void AddTameFunctions(OpTable& table) {
       .Is(Trait::kSavesNoOperand)
       .Spelled("torch.nn.functional.sigmoid")
       .Spelled("torch.special.expit")
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
 }
 
 // Autocast keeps these in float32, as their results need its range.
@@ -188,7 +188,7 @@ void AddMathOps(OpTable& table) {
   Op& neg = AddUnary(
       table, "neg", kNumeric, [](double x) { return -x; },
       [](const Pullback& p) { return -p.grad(); });
-  Alias(neg, "negative").Spelled("operator.neg").BearsRounding({"self"});
+  Alias(neg, "negative").Spelled("operator.neg").ToleratesRounding({"self"});
   Op& abs = AddUnary(
       table, "abs", kNumeric, [](double x) { return std::abs(x); },
       [](const Pullback& p) { return p.grad() * p["self"].Call("sgn"); });

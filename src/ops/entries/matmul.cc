@@ -100,7 +100,7 @@ Op& AddMatmul(OpTable& table, std::string_view schema, Operand left, Operand rig
       .Derived(right.name, [=](const Pullback& p) { return RightGradient(p, left, right); })
       .Costing(MatmulFlops(left.name))
       .UnderAutocast(Autocast::kLower)
-      .BearsRounding({"self", left.name, right.name});
+      .ToleratesRounding({"self", left.name, right.name});
 }
 
 // For a trained matrix on the left, eager's matmul folds a batch on the right into the rows of a
@@ -266,13 +266,13 @@ void AddMatmulOps(OpTable& table) {
       .Widened(WidenAlong(-1), {{"other", -1}})
       .Costing(MatmulFlops("self"))
       .UnderAutocast(Autocast::kLower)
-      .BearsRounding({"self", "other"});
+      .ToleratesRounding({"self", "other"});
 
   table
       .Add(
           "aten._grouped_mm(Tensor self, Tensor mat2, Tensor? offs=None, Tensor? bias=None, "
           "ScalarType? out_dtype=None) -> Tensor")
-      .BearsRounding({"self", "mat2"});
+      .ToleratesRounding({"self", "mat2"});
 }
 
 }  // namespace graphopt

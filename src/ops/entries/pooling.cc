@@ -206,7 +206,7 @@ void AddMaxPools(OpTable& table) {
       .Evaluated(MaxPoolBackward)
       .Derived("grad_output", [](const Pullback& p) { return AtMaxima(p, p.grad(), p["indices"]); })
       .Derived("self", NoGradient)
-      .BearsRounding({"grad_output", "self"});  // Of `self` it reads only the shape.
+      .ToleratesRounding({"grad_output", "self"});  // Of `self` it reads only the shape.
 
   // Inductor saves a byte for each maximum, its place in the window, rather than an index.
   table

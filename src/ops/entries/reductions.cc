@@ -143,7 +143,7 @@ void AddSums(OpTable& table) {
           .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad()); })
           .Is(Trait::kSavesNoOperand)
           .UnderAutocast(Autocast::kFloat32OnGpu)
-          .BearsRounding({"self"});
+          .ToleratesRounding({"self"});
   AddWhole(table, sum, "aten.sum(Tensor self, *, ScalarType? dtype=None) -> Tensor");
   const Op& mean =
       AddReduction(table,
@@ -153,7 +153,7 @@ void AddSums(OpTable& table) {
           .Is(Trait::kMean, Trait::kAccumulates)
           .Derived("self", [](const Pullback& p) { return OverLanes(p, p.grad() / LaneLength(p)); })
           .Is(Trait::kSavesNoOperand)
-          .BearsRounding({"self"});
+          .ToleratesRounding({"self"});
   AddWhole(table, mean, "aten.mean(Tensor self, *, ScalarType? dtype=None) -> Tensor");
 
   AddReduction(
@@ -187,7 +187,7 @@ void AddSums(OpTable& table) {
       .WithOverhead(2)
       .Batched(Family::kReduction, BatchAlongAxes)
       .UnderAutocast(Autocast::kFloat32OnGpu)
-      .BearsRounding({"self"});
+      .ToleratesRounding({"self"});
 }
 
 double Multiplied(const Elements& lane) {

@@ -108,11 +108,11 @@ void AddSoftmaxOps(OpTable& table) {
   AddGradient(table, "_softmax_backward_data", [](Elements& grad, const Elements& output) {
     const double expected = Dot(grad, output);
     for (size_t i = 0; i < grad.size(); ++i) grad[i] = output[i] * (grad[i] - expected);
-  }).BearsRounding({"grad_output", "output"});
+  }).ToleratesRounding({"grad_output", "output"});
   AddGradient(table, "_log_softmax_backward_data", [](Elements& grad, const Elements& output) {
     const double total = Sum(grad);
     for (size_t i = 0; i < grad.size(); ++i) grad[i] -= std::exp(output[i]) * total;
-  }).BearsRounding({"grad_output"});
+  }).ToleratesRounding({"grad_output"});
 }
 
 }  // namespace graphopt

@@ -30,7 +30,7 @@ def inductor_options(options: Mapping[str, Any] | None = None) -> dict[str, Any]
     Pass them as `options` to `torch.compile` or `torch._inductor.compile`, or as `inductor_configs`
     to `aoti_compile_and_package`. `options` may hold Inductor's own, beside graphopt's.
     """
-    from graphopt._inductor import make_inductor_options  # Inductor takes seconds to import.
+    from graphopt._inductor.passes import make_inductor_options
 
     parsed = parse_options(options, generates_code=True)
     if parsed.read_files().has_matmuls():
@@ -61,7 +61,8 @@ def compile_with_inductor(
 def _generate(
     parsed: Options, module: GraphModule, example_inputs: Sequence[Any], name: str | None
 ) -> Any:
-    from graphopt._inductor import compile_and_log, make_inductor_options, storing_gradients
+    from graphopt._inductor.budget import storing_gradients
+    from graphopt._inductor.passes import compile_and_log, make_inductor_options
     from graphopt._torch import inductor_config
     from graphopt._torch.inductor import compile_fx, compile_fx_inner
 
@@ -74,7 +75,7 @@ def _generate(
     if parsed.has_memory_budget:
         inner = storing_gradients(inner)
     if parsed.read_files().has_matmuls():
-        from graphopt._lookup_table import with_matmul_settings
+        from graphopt._inductor.lookup_table import with_matmul_settings
 
         inner = with_matmul_settings(inner, parsed)
     naming: dict[str, Any] = {"compile_region_name": name} if name else {}  # Not in older releases.

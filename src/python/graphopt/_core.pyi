@@ -54,9 +54,9 @@ class Run:
     def decisions(self) -> dict[str, str]:
         """With a tuning table: each decision that came up, and its policy."""
 
-    def warnings(self) -> list[str]: ...
-    def idle_requests(self) -> list[str]:
-        """A warning for each lossy pass, or tuning table, that had no effect."""
+    def unmet_requests(self) -> list[str]:
+        """A warning for a lossy pass or tuning table without effect, or a budget in doubt."""
+
     def reached_limit(self) -> str | None:
         """A warning that names the last rewrite within `rewrite_limit`, if it was this run's."""
 

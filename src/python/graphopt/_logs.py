@@ -32,8 +32,7 @@ def run_logged(
     if hear := listener.get():
         hear(json_text, options, run)
     else:
-        overruns = [w for w in run.warnings() if w.startswith("memory_budget may be exceeded")]
-        for warning in (*run.idle_requests(), *overruns):
+        for warning in run.unmet_requests():
             warnings.warn(f"graphopt: {warning}", stacklevel=1)
     for component, level, message in run.logs():
         log.getChild(component).log(_LEVELS[level], "%s", message)

@@ -13,7 +13,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import CheckpointPolicy
 
 from graphopt._example_values import leaves
-from graphopt._torch import get_decompositions, min_cut_rematerialization_partition
+from graphopt._torch import (
+    functorch_config,
+    get_decompositions,
+    min_cut_rematerialization_partition,
+)
 from graphopt._types import is_dense
 
 
@@ -33,7 +37,10 @@ def partition(
     for node in calls:
         if not unsaved.isdisjoint(_storages(node.all_input_nodes)) and not _is_view_or_size(node):
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)  # A checkpoint decides.
-    return min_cut_rematerialization_partition(joint, inputs, **options)
+    results: Any = joint.graph.output_node().args[0]
+    is_unsafe = _may_merge(calls, results[: options["num_fwd_outputs"]])
+    with functorch_config.patch({"cse": False} if is_unsafe else {}):
+        return min_cut_rematerialization_partition(joint, inputs, **options)
 
 
 def losses_in_parts() -> dict[Any, Any]:
@@ -54,6 +61,19 @@ def must_save_options(forward: GraphModule) -> list[tuple[str, str]]:
 
 def is_backward(node: Node) -> bool:
     return node.meta.get("partitioner_tag") == "is_backward"
+
+
+def _may_merge(calls: list[Node], results: Sequence[Any]) -> bool:
+    """The partitioner keeps equal calls apart if both are returned, unless they return tuples."""
+    returned = _storages([result for result in results if isinstance(result, Node)])
+    targets = [
+        call.target
+        for call in calls
+        if isinstance(call.meta.get("val"), tuple | list)
+        and not _is_view_or_size(call)
+        and not returned.isdisjoint(_storages([call]))
+    ]
+    return len(set(targets)) < len(targets)
 
 
 def _storages(nodes: Sequence[Node]) -> set[StorageWeakRef]:

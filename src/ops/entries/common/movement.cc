@@ -12,7 +12,7 @@ Op& AddMovement(OpTable& table, std::string_view schema, std::vector<std::string
   };
   return table.Add(schema)
       .Costing([](const Invocation&, const Type&) { return 0.0; })
-      .BearsRounding(std::move(data), gives_floats);
+      .ToleratesRounding(std::move(data), gives_floats);
 }
 
 Op& AddView(OpTable& table, std::string_view schema) {

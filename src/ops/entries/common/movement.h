@@ -10,7 +10,7 @@
 namespace graphopt {
 
 // Adds an op that does no arithmetic, and hands on the elements of its `data` parameters. These
-// bear rounding unless the op turns them into integers.
+// tolerate rounding unless the op turns them into integers.
 Op& AddMovement(OpTable& table, std::string_view schema, std::vector<std::string> data = {"self"});
 
 // Adds an op whose results are views of `self`, with strides that follow from its own.

@@ -66,7 +66,7 @@ bool IsAlignedWidth(const Op& op, Mode mode, const Type& operand, const Size& wi
 }
 
 bool WideningMisaligns(const Siblings& siblings) {
-  const auto& [weight, axis] = siblings.op().wide_freedoms.front();
+  const auto& [weight, axis] = siblings.op().wide_varying.front();
   return !siblings.op().is(Trait::kConvolution) &&
          !IsAlignedWidth(siblings.op(), siblings.mode(), siblings.tensor(weight),
                          siblings.count()) &&
@@ -75,12 +75,12 @@ bool WideningMisaligns(const Siblings& siblings) {
 
 BatchRule WidenAlong(int result_axis) {
   return [result_axis](Builder& builder, const Siblings& siblings) {
-    const std::vector<Freedom>& freedoms = siblings.op().wide_freedoms;
-    if (siblings.tensor(freedoms[0].parameter).rank() < 2) GiveUp("the weight is a vector");
+    const std::vector<VaryingArgument>& varying = siblings.op().wide_varying;
+    if (siblings.tensor(varying[0].parameter).rank() < 2) GiveUp("the weight is a vector");
     if (WideningMisaligns(siblings)) GiveUp("the concatenated rows would not be aligned");
-    const Shape widths = LengthsOf(siblings, freedoms[0].parameter, *freedoms[0].axis);
+    const Shape widths = LengthsOf(siblings, varying[0].parameter, *varying[0].axis);
     std::vector<std::pair<std::string_view, Arg>> concatenated;
-    for (const auto& [name, axis] : freedoms) {
+    for (const auto& [name, axis] : varying) {
       if (!siblings.has(name)) continue;
       // One that broadcasts would spill into its neighbours' columns.
       const int rank = siblings.tensor(name).rank();

@@ -18,7 +18,7 @@ from graphopt._logs import run_logged
 from graphopt._module.graph import before_backward
 from graphopt._options import BudgetError, Options
 from graphopt._partition import losses_in_parts, must_save_options
-from graphopt._torch import BackendInput, functorch_config
+from graphopt._torch import BackendInput
 from graphopt._training import TrainingModule
 
 
@@ -34,8 +34,7 @@ class PlannedGraph:
 
     def __init__(self, traced: BackendInput, model: Module, options: Options) -> None:
         trace = trace_as_it_is(traced, model)
-        with functorch_config.patch(cse=False):  # It would make one tensor of two equal results.
-            pair = trace_training(trace, losses_in_parts())
+        pair = trace_training(trace, losses_in_parts())
         export = export_pair(pair, trace.inputs, trace.module_paths)
         self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
         pairs = [("batch_dropout", "false"), *must_save_options(pair.forward), *options.pairs]

@@ -3,7 +3,7 @@
 
 namespace graphopt {
 
-Cost StockKernels::Price(const Graph& graph, NodeId node) const {
+Cost EagerBackend::Price(const Graph& graph, NodeId node) const {
   if (!graph[node].is_call()) return {};
   if (const std::optional<Cost> view = PriceView(graph, node, 1, 1)) return *view;
   const Op* op = graph[node].call != nullptr ? graph[node].call->op : nullptr;
@@ -16,7 +16,7 @@ Cost StockKernels::Price(const Graph& graph, NodeId node) const {
                target.call_seconds * (op == nullptr || op->flops ? 2 : 1));
 }
 
-Cost StockKernels::PriceStridedRead(const Graph& graph, NodeId reader, const Type& operand) const {
+Cost EagerBackend::PriceStridedRead(const Graph& graph, NodeId reader, const Type& operand) const {
   if (!Is(graph, reader, Trait::kCopiesStrided) || operand.is_contiguous()) return {};
   const double rows = operand.numel().Estimate() / std::max(operand.shape.back().Estimate(), 1.0);
   Cost cost{.bytes = kTrafficOfStridedCopy * operand.bytes()};
