@@ -323,3 +323,28 @@ def test_gelus_that_share_a_gradient_do_not_broadcast_it(tmp_path):
     g, *xs = torch.randn(3, 3, 5)
     expected = [torch.ops.aten.gelu_backward(g, x) for x in xs]
     torch.testing.assert_close(list(run(text, tmp_path, g, *xs)), expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    """mse_loss l1_loss smooth_l1_loss huber_loss kl_div binary_cross_entropy
+    binary_cross_entropy_with_logits""".split(),
+)
+@pytest.mark.parametrize("x_strides", [(4, 1), (1, 3), (0, 1)])
+@pytest.mark.parametrize("y_strides", [(4, 1), (1, 3)])
+def test_unreduced_losses_have_eagers_layout(name, x_strides, y_strides, tmp_path):
+    x, y = (torch.rand(12).as_strided((3, 4), each) for each in (x_strides, y_strides))
+    text = f"""graph(x: f32[3, 4]{{{x_strides[0]}, {x_strides[1]}}} grad,
+                     y: f32[3, 4]{{{y_strides[0]}, {y_strides[1]}}}) {{
+      z = torch.nn.functional.{name}(x, y, reduction="none")  return z }}"""
+    pair = graphopt.load(optimized(text, tmp_path, "--training")[0]).to_fx()
+    expected = getattr(torch.nn.functional, name)(x, y, reduction="none")
+    torch.testing.assert_close(pair(x.requires_grad_(), y)[0], expected, check_stride=True)
+
+
+def test_an_instance_norm_takes_an_empty_batch_in_a_pair(tmp_path):
+    text = "graph(x: f32[n, 3, 5] grad) { y = torch.nn.functional.instance_norm(x)  return y }"
+    pair = graphopt.load(optimized(text, tmp_path, "--training")[0]).to_fx()
+    for rows in (0, 2):
+        x = torch.randn(rows, 3, 5, requires_grad=True)
+        torch.testing.assert_close(pair(x)[0], torch.nn.functional.instance_norm(x))

@@ -214,6 +214,12 @@ Arg InstanceNorm(Builder& builder, const Invocation& call) {
   const Shape shape = call.tensor("input").shape;
   if (shape.size() < 3) GiveUp("the input has no axes to normalize along");
   CheckNormOperands(call, {"weight", "bias", "running_mean", "running_var"}, {shape[1]});
+  // That would raise on an empty batch, which a group norm takes.
+  if (!SurelyLessEqual(1, shape[0]) && shape[1].is_constant() && !call.has("running_mean")) {
+    return Contiguous({builder, call["input"]})
+        .Call("group_norm", shape[1], call["weight"], call["bias"], call["eps"])
+        .Cast(call.input().dtype);
+  }
   Args args(call.args().begin(), call.args().end());
   args[0] = Contiguous({builder, args[0]})
                 .Reshape({1, shape[0] * shape[1], Product(Shape(shape.begin() + 2, shape.end()))});

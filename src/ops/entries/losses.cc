@@ -26,6 +26,13 @@ Term Reduce(const Invocation& call, const Term& losses) {
   return ReductionOf(call) == "none" ? losses : losses.Call(ReductionOf(call));
 }
 
+// PyTorch computes these losses in place, in a tensor like one of the operands.
+Term ReduceInPlaceOf(const Type& operand, const Invocation& call, const Term& losses) {
+  if (ReductionOf(call) != "none" || losses.type().shape != operand.shape)
+    return Reduce(call, losses);
+  return WithDenseStrides(losses, PreservedStrides(operand));
+}
+
 Term Weighted(const Invocation& call, const Term& losses) {
   return call.has("weight") ? losses * call["weight"] : losses;
 }
@@ -58,7 +65,7 @@ Term SmoothL1(const Term& prediction, const Invocation& call) {
 Term Huber(const Term& prediction, const Invocation& call) {
   const double delta = call.number("delta");
   if (delta == 0) Fail("its threshold is zero");
-  return Reduce(call, SmoothDistance(prediction, call, delta) * delta);
+  return ReduceInPlaceOf(call.input(), call, SmoothDistance(prediction, call, delta) * delta);
 }
 
 Term Divergence(const Term& log_prediction, const Invocation& call) {
@@ -84,7 +91,8 @@ Term BinaryCrossEntropyOfLogits(const Term& logits, const Invocation& call) {
   const Term target = BinaryTarget(logits, call);
   Term positive = (-logits).Call("softplus") * target;
   if (call.has("pos_weight")) positive = positive * call["pos_weight"];
-  return Reduce(call, Weighted(call, positive + logits.Call("softplus") * (1 - target)));
+  return ReduceInPlaceOf(call.tensor("target"), call,
+                         Weighted(call, positive + logits.Call("softplus") * (1 - target)));
 }
 
 Term BinaryCrossEntropy(const Term& chance, const Invocation& call) {
@@ -95,7 +103,7 @@ Term BinaryCrossEntropy(const Term& chance, const Invocation& call) {
   constexpr double kLowestLog = -100;
   const Term losses = (target - 1) * (-chance).Call("log1p").Call("clamp", kLowestLog) -
                       target * chance.Call("log").Call("clamp", kLowestLog);
-  return Reduce(call, Weighted(call, losses).Cast(chance.type().dtype));
+  return ReduceInPlaceOf(call.input(), call, Weighted(call, losses).Cast(chance.type().dtype));
 }
 
 // The gradient of each element's loss.
@@ -164,6 +172,7 @@ Term CrossEntropy(const Term& logits, const Invocation& call) {
   if (!(smoothing >= 0 && smoothing <= 1)) GiveUp("the smoothing is not between 0 and 1");
   if (logits.type().rank() == 0) GiveUp("the input has no axis for the classes");
   const int axis = ClassAxis(logits);
+  if (logits.type().shape[axis] == 0) GiveUp("it has no classes");
   const Term log_probabilities = logits.Call("log_softmax.int", axis);
   Term target(logits.builder(), call["target"]);
   if (!IsFloat(target.type().dtype) || target.type().shape != logits.type().shape)
