@@ -65,8 +65,8 @@ void MarkTracedStrides(Graph& graph) {
 }  // namespace
 
 void MarkUnreliableTypes(Graph& graph) {
-  MarkTracedStrides(graph);
   MarkHiddenGradients(graph);
+  MarkTracedStrides(graph);  // It goes by the other's marks.
 }
 
 void ReviewUnreliableTypes(Graph& graph, Typer& typer) {

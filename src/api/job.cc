@@ -106,13 +106,13 @@ class PeakRecorder final : public PassObserver {
 };
 
 Job Record(Module& module, const Catalog& catalog, const Settings& settings,
-           PassObservers observers, std::stop_token stop) {
+           PassObservers observers, std::stop_token stop, KeptRemarks kept) {
   Job job;
   Recorder recorder(module, settings, job);
   PeakRecorder peaks(catalog, settings, job);
   observers.insert(observers.end(), {&recorder, &peaks});
-  job.pipeline =
-      RunPipeline(module, *catalog.ops, catalog.registry, settings, observers, std::move(stop));
+  job.pipeline = RunPipeline(module, *catalog.ops, catalog.registry, settings, observers,
+                             std::move(stop), kept);
   recorder.ClosePhase(module);
   if (job.reached_limit) job.pipeline.warnings.push_back(*job.reached_limit);
   return job;
@@ -132,15 +132,15 @@ const Catalog& BuiltInCatalog() {
 }
 
 Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
-           PassObservers observers, std::stop_token stop) {
+           PassObservers observers, std::stop_token stop, KeptRemarks kept) {
   const OpSet taken(settings);
   if (taken.empty())
-    return Record(module, catalog, settings, std::move(observers), std::move(stop));
+    return Record(module, catalog, settings, std::move(observers), std::move(stop), kept);
   Settings spelled = settings;
   spelled.Set(kLegalizeOption, taken.spelled());  // Its file may be a pipe, which reads only once.
   const bool is_for_inference = !settings.Get<bool>(kDifferentiate);
   if (is_for_inference) FreezeForInference(module, *catalog.ops);
-  Job job = Record(module, catalog, spelled, std::move(observers), std::move(stop));
+  Job job = Record(module, catalog, spelled, std::move(observers), std::move(stop), kept);
   FreezeForInference(module, *catalog.ops);  // New calls too.
   // A search for a culprit stops halfway on purpose.
   if (job.rewrites == settings.Get<int64_t>("rewrite_limit")) return job;

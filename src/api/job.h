@@ -36,7 +36,8 @@ const Catalog& BuiltInCatalog();
 // The job points into the catalog. Legalizing makes a graph one for inference, unless it is
 // trained.
 Job RunJob(Module& module, const Catalog& catalog, const Settings& settings,
-           PassObservers observers = {}, std::stop_token stop = {});
+           PassObservers observers = {}, std::stop_token stop = {},
+           KeptRemarks kept = KeptRemarks::kAll);
 
 // Where only `actual` is a training program, `expected` is differentiated as it stands. It
 // gets the packs of `actual` likewise, and is frozen if that is for inference.

@@ -90,8 +90,13 @@ class Planner {
 
 class Runner {
  public:
-  Runner(PassContext& context, const PassObservers& observers, PipelineResult& result)
-      : context_(context), module_(context.module()), observers_(observers), result_(result) {
+  Runner(PassContext& context, const PassObservers& observers, KeptRemarks kept,
+         PipelineResult& result)
+      : context_(context),
+        module_(context.module()),
+        observers_(observers),
+        kept_(kept),
+        result_(result) {
     until_ = Stage(ParseChoice("stage", context.settings().Get<std::string>("until"), kStageNames));
     if (until_ < module_.stage) Fail("the graph is already past the stage pre_grad");
     if (until_ == Stage::kPreGrad && context.settings().Get<bool>("training")) {
@@ -112,23 +117,15 @@ class Runner {
 
   void Finish() {
     for (const auto& [pass, instance] : instances_) {
-      const std::deque<Remark>& remarks = context_.remarks();
-      const auto earlier = std::ssize(remarks);
+      const auto earlier = std::ssize(context_.remarks());
       context_.SetRunning({pass});
       instance->Finish(context_);
-      const PassRun run{pass->name, module_, false, 0, {remarks.begin() + earlier, remarks.end()}};
-      for (PassObserver* observer : observers_) observer->AfterPass(run);
+      Publish({pass->name, module_, false, 0}, earlier);
     }
   }
 
   void Run(const std::vector<Step>& steps) {
     for (const Step& step : steps) step.passes.empty() ? Repeat(step) : RunOnce(step);
-  }
-
-  PassStatistics& StatisticsOf(const Pass* pass) {
-    const auto found = std::ranges::find(result_.passes, pass, &PassStatistics::pass);
-    return found != result_.passes.end() ? *found
-                                         : result_.passes.emplace_back(PassStatistics{pass});
   }
 
   template <class Fault>
@@ -144,6 +141,27 @@ class Runner {
   PassInstance* InstanceOf(const Pass* pass) const {
     const auto found = std::ranges::find(instances_, pass, &Instance::first);
     return found != instances_.end() ? found->second.get() : nullptr;
+  }
+
+  PassStatistics& StatisticsOf(const Pass* pass) {
+    const auto found = std::ranges::find(result_.passes, pass, &PassStatistics::pass);
+    return found != result_.passes.end() ? *found
+                                         : result_.passes.emplace_back(PassStatistics{pass});
+  }
+
+  // The run's remarks are all but the `earlier` ones.
+  void Publish(PassRun run, ptrdiff_t earlier) {
+    std::deque<Remark>& remarks = context_.remarks();
+    const auto first = remarks.begin() + earlier;
+    run.remarks = {first, remarks.end()};
+    for (PassObserver* observer : observers_) observer->AfterPass(run);
+    for (const Remark& remark : run.remarks) {
+      PassStatistics& statistics = StatisticsOf(remark.pass);
+      ++(remark.applied ? statistics.applied : statistics.declined);
+    }
+    if (kept_ == KeptRemarks::kRefusals)
+      remarks.erase(std::remove_if(first, remarks.end(), std::mem_fn(&Remark::applied)),
+                    remarks.end());
   }
 
   void Repeat(const Step& step) {
@@ -174,8 +192,7 @@ class Runner {
 
     context_.ThrowIfCancelled();
     for (PassObserver* observer : observers_) observer->BeforePass(step.name, module_);
-    const std::deque<Remark>& remarks = context_.remarks();
-    const auto earlier = std::ssize(remarks);
+    const auto earlier = std::ssize(context_.remarks());
     const Clock::time_point start = Clock::now();
     context_.SetRunning(step.passes);
     pass.instantiate ? InstanceOf(&pass)->Run(context_) : pass.run(context_);
@@ -185,9 +202,7 @@ class Runner {
     for (const Pass* each : step.passes) {
       StatisticsOf(each).seconds += seconds / static_cast<double>(step.passes.size());
     }
-    const PassRun run{
-        step.name, module_, changed, seconds, {remarks.begin() + earlier, remarks.end()}};
-    for (PassObserver* observer : observers_) observer->AfterPass(run);
+    Publish({step.name, module_, changed, seconds}, earlier);
     if (!changed) {
       idle_at_[step.passes] = changes_;
       return;
@@ -211,6 +226,7 @@ class Runner {
   PassContext& context_;
   Module& module_;
   const PassObservers& observers_;
+  KeptRemarks kept_;
   PipelineResult& result_;
   using Instance = std::pair<const Pass*, std::unique_ptr<PassInstance>>;
   std::vector<Instance> instances_;
@@ -240,11 +256,11 @@ std::string PassRun::Print() const {
 
 PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
                            const Settings& settings, const PassObservers& observers,
-                           std::stop_token stop) {
+                           std::stop_token stop, KeptRemarks kept) {
   const std::vector<Step> steps = Planner(registry, settings).Plan();
   PassContext context(module, ops, registry, settings, std::move(stop));
   PipelineResult result{.target = settings.TargetFor(module)};
-  Runner runner(context, observers, result);
+  Runner runner(context, observers, kept, result);
   runner.Instantiate(steps);
   module.keeps_history &= settings.Get<bool>("provenance");
   runner.Run(steps);
@@ -261,10 +277,6 @@ PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& r
         result.decisions.begin()->first));
   }
   result.remarks = std::move(context.remarks());
-  for (const Remark& remark : result.remarks) {
-    PassStatistics& statistics = runner.StatisticsOf(remark.pass);
-    ++(remark.applied ? statistics.applied : statistics.declined);
-  }
   for (const PassStatistics& each : result.passes) {
     if (each.pass->numerics != Numerics::kLossy || each.applied > 0 || context.is_spent()) continue;
     context.WarnOfUnmetRequest(fmt::format("{} changed nothing in this graph: {}", each.pass->name,

@@ -49,9 +49,12 @@ class PassObserver {
 };
 using PassObservers = std::vector<PassObserver*>;
 
+// Which the result keeps. Observers see all, and a large graph has a rewrite for each node.
+enum class KeptRemarks : uint8_t { kAll, kRefusals };
+
 // Throws Invalid for bad settings, before changing anything.
 PipelineResult RunPipeline(Module& module, const OpTable& ops, const Registry& registry,
                            const Settings& settings, const PassObservers& observers = {},
-                           std::stop_token stop = {});
+                           std::stop_token stop = {}, KeptRemarks kept = KeptRemarks::kAll);
 
 }  // namespace graphopt

@@ -146,7 +146,9 @@ Arg Rewriter::EmitWithType(const Op& op, Args args, const Type& result) {
   Node node = template_;
   node.call = pool_.Intern(std::move(call));
   node.has_recorded_types = true;
-  return ToArg(graph_.result(Stage(node, operands, {pool_.Intern(result)}, anchor_)));
+  const NodeId id = Stage(node, operands, {pool_.Intern(result)}, anchor_);
+  ReviewRecordedTypes(id);
+  return ToArg(graph_.result(id));
 }
 
 NodeId Rewriter::Repeat(const Graph& home, NodeId node, const Values& operands) {

@@ -168,8 +168,10 @@ int Commands::Opt(const OptArguments& arguments) {
   GraphPrinter printer;
   PassObservers observers = {&logs_, &progress};
   if (arguments.print_after_each) observers.push_back(&printer);
+  const bool needs_rewrites = arguments.remarks || !arguments.artifacts.empty();
   const Job job = folds ? folding->Run(module, settings, observers)
-                        : RunJob(module, catalog_, settings, observers);
+                        : RunJob(module, catalog_, settings, observers, {},
+                                 needs_rewrites ? KeptRemarks::kAll : KeptRemarks::kRefusals);
   if (arguments.remarks) {
     for (const Remark& remark : job.pipeline.remarks)
       spdlog::info("{}", DescribeRemark(module, remark));

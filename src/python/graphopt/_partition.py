@@ -14,6 +14,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from graphopt._example_values import leaves
 from graphopt._torch import (
+    LazyGraphModule,
     functorch_config,
     get_decompositions,
     min_cut_rematerialization_partition,
@@ -40,7 +41,11 @@ def partition(
     results: Any = joint.graph.output_node().args[0]
     is_unsafe = _may_merge(calls, results[: options["num_fwd_outputs"]])
     with functorch_config.patch({"cse": False} if is_unsafe else {}):
-        return min_cut_rematerialization_partition(joint, inputs, **options)
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
+    # Like the forward, it then prints its Python code when that is needed, and not on each edit.
+    lazy = LazyGraphModule.from_graphmodule(backward)
+    lazy.meta = backward.meta
+    return forward, lazy
 
 
 def losses_in_parts() -> dict[Any, Any]:

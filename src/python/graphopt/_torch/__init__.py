@@ -102,6 +102,7 @@ with refusing_other_releases():
         _enter_inference_mode as enter_inference_mode,
         _exit_inference_mode as exit_inference_mode,
     )
+    from torch.fx._lazy_graph_module import _LazyGraphModule as LazyGraphModule
     from torch.fx.experimental import _config as shape_config
     from torch.fx.passes.shape_prop import _extract_tensor_metadata as extract_tensor_metadata
     from torch.nn.attention import _backend_from_string as backend_from_string
