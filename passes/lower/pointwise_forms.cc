@@ -125,10 +125,10 @@ constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kG
 
 Term GeluGate(const FormCall& c) {
   const Term x = c["self"];
-  const Term odd = c.text("approximate") == "tanh"
-                       ? ((x + x * x * x * kGeluCubic) * kGeluScale).Call("tanh")
-                       : (x / std::numbers::sqrt2).Call("erf");
-  return (odd + 1) * 0.5;
+  // One plus a tanh would cancel in the lower tail.
+  if (c.text("approximate") == "tanh")
+    return ((x + x * x * x * kGeluCubic) * (2 * kGeluScale)).Call("sigmoid");
+  return ((x / std::numbers::sqrt2).Call("erf") + 1) * 0.5;
 }
 
 Arg GeluBackward(const FormCall& c) {
