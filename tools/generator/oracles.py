@@ -57,6 +57,7 @@ def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.
     settles = not dict(options).keys() & {
         "passes",
         "pack_weights",
+        "fp8_linear.size_in_mb",
         "fuse_tiles",
         "legalize",
         "memory_budget",
