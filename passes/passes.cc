@@ -56,6 +56,7 @@ static Registry MakeRegistry() {
              PASS(PackWeights),
              PASS(Fp8Linear),
              "cleanup",
+             "remove_writes",  // A dead reader may have kept one, which would stop a rule.
              PASS(FoldBatchNorm),
              "apply_rules",
          });

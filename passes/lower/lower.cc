@@ -41,8 +41,10 @@ bool MayShowThatItIsNoCopy(Rewriter& rewriter, NodeId id) {
     return false;
   const ValueId result = graph.result(id);
   Storage& storage = rewriter.facts().storage();
+  const bool stops_gradient =
+      !graph[id].mode.grad && graph.type(graph.operand(id, 0)).requires_grad;
   return std::ranges::any_of(graph.type(result).shape, MayVanish) &&
-         (storage.IsWritten(result) || storage.Escapes(result));
+         (storage.IsWritten(result) || storage.Escapes(result) || stops_gradient);
 }
 
 Outcome Lower(Rewriter& rewriter, NodeId id) {

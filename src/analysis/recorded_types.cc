@@ -12,6 +12,9 @@ namespace {
 // one, which their types cannot say. And a file may leave the flag off an unknown op's result.
 void MarkHiddenGradients(Graph& graph) {
   const auto requires_grad = [&](ValueId value) { return graph.type(value).requires_grad; };
+  const auto is_unknown = [&](ValueId value) {
+    return graph.type(value).kind == Type::Kind::kUnknown;
+  };
   std::optional<Storage> storage;  // Most graphs never need it.
   SideTable<ValueId, bool> is_hidden;
   for (const NodeId id : graph.nodes()) {
@@ -26,12 +29,16 @@ void MarkHiddenGradients(Graph& graph) {
     if (!graph[id].mode.grad) continue;
     const auto hide = [&](ValueId value) {
       const Type& type = graph.type(value);
-      if (!type.is_tensor() || type.requires_grad || CategoryOf(type.dtype) < Category::kFloat)
-        return;
+      const bool is_float = type.is_tensor() && CategoryOf(type.dtype) >= Category::kFloat;
+      if (type.requires_grad || !(is_float || is_unknown(value))) return;
       if (!storage) storage.emplace(graph, /*is_subgraph=*/false);
       is_hidden[storage->Root(value)] = true;
     };
-    for (const uint32_t index : EffectsOf(graph, id).writes) hide(graph.operand(id, index));
+    const Effects effects = EffectsOf(graph, id);
+    for (const uint32_t index : effects.writes) hide(graph.operand(id, index));
+    // Where a file states a barrier's types, it states those after it too.
+    if (effects.barrier && std::ranges::any_of(graph.results(id), is_unknown))
+      std::ranges::for_each(graph.operands(id), hide);
     if (reads_hidden || graph[id].call == nullptr) std::ranges::for_each(graph.results(id), hide);
   }
 }

@@ -348,3 +348,20 @@ def test_an_instance_norm_takes_an_empty_batch_in_a_pair(tmp_path):
     for rows in (0, 2):
         x = torch.randn(rows, 3, 5, requires_grad=True)
         torch.testing.assert_close(pair(x)[0], torch.nn.functional.instance_norm(x))
+
+
+def test_an_unknown_write_gives_a_gradient_to_one_sibling_only(tmp_path):
+    text = """graph(w: f32[3] grad, x: f32[3], y: f32[3]) {
+      a = neg(x)  b = neg(y)  u = torch.special.i0e(w)  z = operator.iadd(a, u)
+      c = tanh(a)  d = tanh(b)  return c, d }"""
+    results = run(text, tmp_path, torch.ones(3, requires_grad=True), torch.ones(3), torch.ones(3))
+    assert [each.requires_grad for each in results] == [True, False]
+
+
+def test_contiguous_under_no_grad_returns_a_single_row_itself(tmp_path):
+    text = """graph(x: f32[n, 4] grad) {
+      a = select(x, 1, 0)  b = .contiguous(a) @no_grad  y = neg(b)  return y }"""
+    for rows in (1, 2):
+        assert run(text, tmp_path, torch.ones(rows, 4, requires_grad=True))[0].requires_grad == (
+            rows == 1
+        )

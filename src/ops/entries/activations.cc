@@ -20,9 +20,9 @@ double HardSigmoid(double x) { return Smaller(Larger(x + 3, 0), 6) / 6; }
 // GELU is x times the normal distribution function, or times an approximation of it by tanh.
 constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCubic = 0.044715;
-double NormalCdf(double x) { return (1 + std::erf(x / std::numbers::sqrt2)) / 2; }
+double NormalCdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
 double NormalPdf(double x) { return std::exp(-x * x / 2) * kGeluScale / 2; }
-double TanhCdf(double x) { return (1 + std::tanh(kGeluScale * (x + kGeluCubic * x * x * x))) / 2; }
+double TanhCdf(double x) { return Sigmoid(2 * kGeluScale * (x + kGeluCubic * x * x * x)); }
 double TanhPdf(double x) {
   return 2 * TanhCdf(x) * (1 - TanhCdf(x)) * kGeluScale * (1 + 3 * kGeluCubic * x * x);
 }
