@@ -44,8 +44,7 @@ bool IsForInference(const Module& module) {
                             : std::ranges::any_of(graph.results(id), requires_grad))
       return false;
   }
-  // A graph without calls shows nothing, unless it has been through the passes.
-  return !module.backward && (module.CountCalls() > 0 || module.stage == Stage::kPostGrad);
+  return !module.backward;
 }
 
 }  // namespace graphopt

@@ -152,6 +152,9 @@ std::vector<Value> Interpreter::Evaluate(const Graph& graph, NodeId id,
     }
     if (jitter_ != nullptr && effects.aliases.size() == effects.writes.size())
       jitter_->ShakeResult(result.tensor);
+    if (jitter_ != nullptr && op.matmul && op.matmul->transposes_right &&
+        !result.type.requires_grad)
+      jitter_->ShakeLinear(result.tensor);
   }
   const auto requires_grad = [](const Value& value) { return value.type.requires_grad; };
   // A write that returns nothing, as `x[i] = y` does, has only its operands to go by.

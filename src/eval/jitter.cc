@@ -24,6 +24,10 @@ double LastPlace(DType dtype) {
 
 void Jitter::ShakeResult(const Tensor& result) { Shake(result, LastPlace(result.dtype)); }
 
+void Jitter::ShakeLinear(const Tensor& result) {
+  if (quantizes_) Shake(result, kErrorOfE4M3 / 2);
+}
+
 void Jitter::ShakeSaved(Tensor& saved) {
   if (!quantizes_ || saved.storage == nullptr) return;
   saved.storage = std::make_shared<Elements>(*saved.storage);

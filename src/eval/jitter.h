@@ -14,6 +14,8 @@ class Jitter {
 
   // Moves each element by up to a last place.
   void ShakeResult(const Tensor& result);
+  // If it quantizes, adds what FP8 factors would do to a linear's result.
+  void ShakeLinear(const Tensor& result);
   // If it quantizes, gives the tensor a storage of its own, with the error of FP8.
   void ShakeSaved(Tensor& saved);
 

@@ -365,3 +365,10 @@ def test_contiguous_under_no_grad_returns_a_single_row_itself(tmp_path):
         assert run(text, tmp_path, torch.ones(rows, 4, requires_grad=True))[0].requires_grad == (
             rows == 1
         )
+
+
+def test_a_legalized_graph_without_calls_passes_its_check(tmp_path):
+    text = "graph(x: f32[3] grad) { y = neg(x)  return x }"
+    assert (
+        "check: passed" in optimized(text, tmp_path, "--legalize=core_aten", "--until=pre_grad")[1]
+    )
