@@ -30,7 +30,8 @@ OriginId OriginLog::Add(const Origin& origin, absl::Span<const OriginId> consume
 }
 
 OriginId OriginLog::FindSibling(OriginId id, size_t index, size_t count) const {
-  while (consumed(id).size() == 1) id = consumed(id).front();
+  // An earlier run's siblings are no nodes of this run's input.
+  while (!is_source(id) && consumed(id).size() == 1) id = consumed(id).front();
   return index < count && (*this)[id].slices == count ? consumed(id)[index] : OriginId();
 }
 

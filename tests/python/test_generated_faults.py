@@ -7,6 +7,7 @@ import torch
 
 import graphopt
 from explaining import error_of
+from graphopt import _core
 from support import run_command
 
 
@@ -372,3 +373,15 @@ def test_a_legalized_graph_without_calls_passes_its_check(tmp_path):
     assert (
         "check: passed" in optimized(text, tmp_path, "--legalize=core_aten", "--until=pre_grad")[1]
     )
+
+
+def test_a_second_run_credits_its_own_input_for_the_first_runs_batch(tmp_path):
+    layers = range(4)
+    inputs = ", ".join(f"x{i}: f32[2, 3], w{i}: f32[3] grad, b{i}: f32[3] grad" for i in layers)
+    calls = " ".join(f"y{i} = layer_norm(x{i}, [3], w{i}, b{i})" for i in layers)
+    text = f"graph({inputs}) {{ {calls} y = stack([y0, y1, y2, y3])  return y }}"
+    first = optimized(text, tmp_path, "--until=pre_grad", "--set=merge_vectors=false")[0]
+    trial = _core.Context([]).try_rewrite(
+        first.read_text(), [("profit", "always"), ("training", "true")]
+    )
+    assert trial.flaws() == []
