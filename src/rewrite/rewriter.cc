@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ops/rules.h"
+
 namespace graphopt {
 namespace {
 
@@ -20,6 +22,23 @@ void WrapAxes(Call& call, const Scope& scope) {
       leaf = WrapAxis(leaf.get<Size>().constant(), invocation.AxisRank(parameter.name));
     });
   }
+}
+
+// The forward may have changed the strides of a saved value's axes of length one, and with them
+// the layout that the backward's kernels choose. Returns the placeholders that have followed.
+Values FollowSavedLayouts(Module& module, Graph& graph) {
+  Values followers;
+  if (!module.backward || &graph != &module.backward->graph) return followers;
+  for (size_t i = 0; i < module.backward->saved.size(); ++i) {
+    const ValueId received = graph.result(module.backward->saved[i]);
+    const Type &was = graph.type(received), &now = module.graph.type(module.saved_value(i));
+    if (&was == &now || !SameButForStrides(was, now) || !SameStrides(was, now) ||
+        SuggestsChannelsLast(was) == SuggestsChannelsLast(now))
+      continue;
+    graph.set_type(received, &now);
+    followers.push_back(received);
+  }
+  return followers;
 }
 
 }  // namespace
@@ -40,6 +59,7 @@ Rewriter::Rewriter(PassContext& context, Unit& unit)
       pool_(*context.module().pool) {}
 
 void Rewriter::Sweep(const std::function<void(NodeId)>& visit) {
+  for (const ValueId value : FollowSavedLayouts(context_.module(), graph_)) MarkUsersStale(value);
   for (NodeId id = graph_.first(); id; id = graph_.next(id)) {
     context_.ThrowIfCancelled();
     unvisited_.clear();

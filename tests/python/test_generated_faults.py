@@ -385,3 +385,12 @@ def test_a_second_run_credits_its_own_input_for_the_first_runs_batch(tmp_path):
         first.read_text(), [("profit", "always"), ("training", "true")]
     )
     assert trial.flaws() == []
+
+
+def test_a_backward_follows_the_layout_of_a_saved_value():
+    text = """graph(x: f32[4, 4, 1] grad, w: f32[1, 2, 2, 2] grad) {
+      a = neg(x)  b = unsqueeze(a, 0)  c = permute(b, [0, 3, 1, 2])  d = aten.slice(c, 3, 3, 4)
+      e = relu_(d)  y = torch.nn.functional.conv_transpose2d(e, w, None, 2)  return y }"""
+    context = _core.Context([])
+    pair = context.try_rewrite(text, [("passes", "differentiate")]).graph()
+    assert context.try_rewrite(pair, []).differences() == []
