@@ -131,9 +131,12 @@ void Rewriter::ReplaceUses(ValueId old_value, const Arg& new_value) {
 bool Rewriter::ChangesVisibleStrides(ValueId old_value, const Arg& new_value) {
   const ValueId value = ToValue(new_value);
   const Type &was = graph_.type(old_value), &now = graph_.type(value);
+  // No more can be done about axes of length one than the copy that restores the other strides.
+  const bool is_copy =
+      IsStaged(graph_.producer(value)) && Is(graph_, graph_.producer(value), Trait::kCopy);
   const bool changes =
       (&was != &now && was.shape == now.shape &&
-       (!SameStrides(was, now) || MayTipLayouts(was, now))) ||
+       (!SameStrides(was, now) || (!is_copy && MayTipLayouts(was, now)))) ||
       (HasUncertainStrides(graph_, value) && !HasUncertainStrides(graph_, old_value));
   return changes && facts().visible_strides()[old_value];
 }
