@@ -14,10 +14,12 @@ bool HasUncertainStrides(const Graph& graph, ValueId value) {
          std::ranges::any_of(graph.type(graph.operand(id, 0)).shape, MayVanish);
 }
 
-// Where a symbol is one too, the strides of axes of length one may make a tensor look
-// channels-last.
+// Where a symbol of one leaves a single long axis, the strides of the others alone decide whether
+// the tensor looks channels-last.
 bool MayTipLayouts(const Type& was, const Type& now) {
-  return was.rank() >= 4 && was.strides != now.strides && std::ranges::any_of(was.shape, MayVanish);
+  const auto is_long = [](const Size& size) { return SurelyLessEqual(2, size); };
+  return was.rank() >= 4 && was.strides != now.strides &&
+         std::ranges::any_of(was.shape, MayVanish) && std::ranges::count_if(was.shape, is_long) < 2;
 }
 
 }  // namespace
