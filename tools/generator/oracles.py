@@ -62,8 +62,10 @@ def _optimize(finding: Finding, program: Program, for_evaluator: bool) -> _core.
         "legalize",
         "memory_budget",
     }
-    finding.faults += [f for f in trial.flaws() if settles or not f.startswith("a second run")]
     finding.remarks = trial.remarks()
+    # Each run may raise the peak of memory by the same share.
+    settles &= all(code != "needs-memory" for _, code, _ in finding.remarks)
+    finding.faults += [f for f in trial.flaws() if settles or not f.startswith("a second run")]
     finding.digest = hashlib.sha256(trial.graph().encode()).hexdigest()
     return trial
 
