@@ -15,6 +15,10 @@ void MarkHiddenGradients(Graph& graph) {
   const auto is_unknown = [&](ValueId value) {
     return graph.type(value).kind == Type::Kind::kUnknown;
   };
+  SideTable<ValueId, bool> is_suspect;  // Of unknown type, and made from what requires a gradient.
+  const auto may_require_grad = [&](ValueId value) {
+    return requires_grad(value) || is_suspect[value];
+  };
   std::optional<Storage> storage;  // Most graphs never need it.
   SideTable<ValueId, bool> is_hidden;
   for (const NodeId id : graph.nodes()) {
@@ -23,17 +27,18 @@ void MarkHiddenGradients(Graph& graph) {
           return !requires_grad(value) && is_hidden[storage->Root(value)];
         });
     if (!graph[id].is_call() ||
-        !(reads_hidden || std::ranges::any_of(graph.operands(id), requires_grad)))
+        !(reads_hidden || std::ranges::any_of(graph.operands(id), may_require_grad)))
       continue;
     graph[id].has_recorded_types |= reads_hidden;
     if (!graph[id].mode.grad) continue;
     const auto hide = [&](ValueId value) {
       const Type& type = graph.type(value);
-      const bool is_float = type.is_tensor() && CategoryOf(type.dtype) >= Category::kFloat;
-      if (type.requires_grad || !(is_float || is_unknown(value))) return;
+      if (!type.is_tensor() || type.requires_grad || CategoryOf(type.dtype) < Category::kFloat)
+        return;
       if (!storage) storage.emplace(graph, /*is_subgraph=*/false);
       is_hidden[storage->Root(value)] = true;
     };
+    for (const ValueId result : graph.results(id)) is_suspect[result] = is_unknown(result);
     const Effects effects = EffectsOf(graph, id);
     for (const uint32_t index : effects.writes) hide(graph.operand(id, index));
     // Where a file states a barrier's types, it states those after it too.
