@@ -80,8 +80,9 @@ Results GradientType(const Invocation& call) {
 }
 
 // `transform` turns a lane of the output's gradient into the input's, given the output's lane.
+// Where one class is all but certain the terms cancel, so it rounds them as PyTorch's kernels do.
 Op& AddGradient(OpTable& table, std::string_view name,
-                void (*transform)(Elements& grad, const Elements& output)) {
+                void (*transform)(Elements& grad, const Elements& output, DType working)) {
   return table
       .Add(fmt::format(
           "aten.{}(Tensor grad_output, Tensor output, Axis dim, ScalarType input_dtype) -> Tensor",
@@ -91,7 +92,8 @@ Op& AddGradient(OpTable& table, std::string_view name,
         const std::vector<int> axes = WorkingAxes(call);
         Lanes grads = ReadLanes(call.data("grad_output"), axes);
         const Lanes outputs = ReadLanes(call.data("output").BroadcastTo(results[0].shape), axes);
-        for (size_t i = 0; i < grads.size(); ++i) transform(grads[i], outputs[i]);
+        const DType working = std::max(results[0].dtype, DType::kFloat32);
+        for (size_t i = 0; i < grads.size(); ++i) transform(grads[i], outputs[i], working);
         WriteLanes(results[0], axes, grads);
       });
 }
@@ -105,14 +107,19 @@ void AddSoftmaxOps(OpTable& table) {
              SafeSoftmax)
       .Derived("self", GradientBy("_softmax_backward_data"));
 
-  AddGradient(table, "_softmax_backward_data", [](Elements& grad, const Elements& output) {
-    const double expected = Dot(grad, output);
-    for (size_t i = 0; i < grad.size(); ++i) grad[i] = output[i] * (grad[i] - expected);
-  }).ToleratesRounding({"grad_output", "output"});
-  AddGradient(table, "_log_softmax_backward_data", [](Elements& grad, const Elements& output) {
-    const double total = Sum(grad);
-    for (size_t i = 0; i < grad.size(); ++i) grad[i] -= std::exp(output[i]) * total;
-  }).ToleratesRounding({"grad_output"});
+  AddGradient(table, "_softmax_backward_data",
+              [](Elements& grad, const Elements& output, DType working) {
+                const double expected = RoundTo(working, Dot(grad, output));
+                for (size_t i = 0; i < grad.size(); ++i) grad[i] = output[i] * (grad[i] - expected);
+              })
+      .ToleratesRounding({"grad_output", "output"});
+  AddGradient(table, "_log_softmax_backward_data",
+              [](Elements& grad, const Elements& output, DType working) {
+                const double total = RoundTo(working, Sum(grad));
+                for (size_t i = 0; i < grad.size(); ++i)
+                  grad[i] -= RoundTo(working, RoundTo(working, std::exp(output[i])) * total);
+              })
+      .ToleratesRounding({"grad_output"});
 }
 
 }  // namespace graphopt
