@@ -52,6 +52,11 @@ double FloorOf(const Op& op, absl::Span<const Value> operands, const Value& resu
   return TypicalSize(source.tensor.Read()) * std::pow(terms, is_sum ? 0.5 : -0.5);
 }
 
+// Below it, the last place shrinks no further.
+double LeastNormal(DType dtype) {
+  return dtype == DType::kFloat64 ? 0x1p-1022 : dtype == DType::kFloat16 ? 0x1p-14 : 0x1p-126;
+}
+
 std::string DescribeElement(const Value& value, int64_t position) {
   Dims index = value.tensor.shape;
   if (index.empty()) return "the value";
@@ -116,7 +121,8 @@ std::optional<std::string> FindDisagreement(const Value& expected, const Value& 
   const bool gains_fp8_matmuls = actual.precision.fp8_matmuls > expected.precision.fp8_matmuls;
   if (closeness == Closeness::kRounded && gains_fp8_matmuls) closeness = Closeness::kQuantized;
   const double tolerance = std::max(expected.precision.tolerance, ToleranceOf(expected.type));
-  const double scale = std::max(TypicalSize(wanted), expected.precision.floor);
+  const double scale =
+      std::max({TypicalSize(wanted), expected.precision.floor, LeastNormal(expected.type.dtype)});
   const auto describe = [&](int64_t at) {
     return fmt::format("{} is {}, not {}", DescribeElement(expected, at), got[at], wanted[at]);
   };

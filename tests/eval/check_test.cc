@@ -47,6 +47,15 @@ TEST(CheckTest, NamesTheOutputTheElementAndBothValues) {
   EXPECT_THAT(verdict.differences, ElementsAre("output 1: element [0, 2] is 0, not 1"));
 }
 
+TEST(CheckTest, AllowsSubnormalNumbersTheirLastPlaces) {
+  const auto against_zero = [](std::string_view value) {
+    return Check("x: f32[2]", "y = full_like(x, 0.0)  return y",
+                 fmt::format("y = full_like(x, {})  return y", value), Numerics::kReassociating);
+  };
+  ExpectPass(against_zero("3e-45"));
+  ExpectDifference(against_zero("1e-38"), "not 0");
+}
+
 TEST(CheckTest, ComparesTypes) {
   const auto against_clone = [](std::string_view body) {
     return Check("x: f32[3, 3] grad", "y = clone(x)  return y", body);
