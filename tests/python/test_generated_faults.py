@@ -394,3 +394,9 @@ def test_a_backward_follows_the_layout_of_a_saved_value():
     context = _core.Context([])
     pair = context.try_rewrite(text, [("passes", "differentiate")]).graph()
     assert context.try_rewrite(pair, []).differences() == []
+
+
+def test_a_group_norm_takes_an_empty_input_of_any_dtype(tmp_path):
+    text = "graph(x: bool[0, 4]) { y = torch.nn.functional.group_norm(x, 2)  return y }"
+    x = torch.zeros(0, 4, dtype=torch.bool)
+    torch.testing.assert_close(run(text, tmp_path, x)[0], torch.nn.functional.group_norm(x, 2))

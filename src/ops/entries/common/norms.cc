@@ -8,8 +8,11 @@ namespace graphopt {
 
 void CheckNormOperands(const Invocation& call, std::initializer_list<const char*> names,
                        const Shape& shape) {
-  const DType dtype = call.tensor("input").dtype;
-  if (CategoryOf(dtype) < Category::kFloat) Fail("it takes no {} input", Name(dtype));
+  const Type& input = call.tensor("input");
+  if (CategoryOf(input.dtype) < Category::kFloat) {
+    if (input.numel() == 0) GiveUp("only some kernels refuse an empty {} input", Name(input.dtype));
+    Fail("it takes no {} input", Name(input.dtype));
+  }
   for (const char* name : names) CheckShape(call, name, shape);
 }
 
