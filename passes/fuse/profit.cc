@@ -107,11 +107,10 @@ CostChange PriceRegion(const Backend& backend, int threads, Unit& unit, const Ca
   double work = MovingSeconds(bytes, target) / threads;
   if (const auto gradients = static_cast<double>(std::ranges::count(is_wanted, true));
       gradients > 0) {
-    const auto adjoint = body.Differentiate(is_wanted, tiles::Flags(outlined.results.size(), true),
-                                            /*has_stash=*/true);
+    const tiles::Training& training = body.Train(is_wanted);
     overhead += kCallsOfBackward * target.call_seconds + 4 * gradients * target.item_seconds;
-    work += PriceSchedule(target, threads, body.Train(is_wanted).forward, rows) +
-            PriceSchedule(target, threads, adjoint->schedule, rows) +
+    work += PriceSchedule(target, threads, training.forward, rows) +
+            PriceSchedule(target, threads, training.whole->schedule, rows) +
             MovingSeconds(bytes, target) / threads;
   } else {
     work += PriceSchedule(target, threads, body.forward(), rows);

@@ -54,38 +54,83 @@ Args AddOperands(TileBuilder& builder, const std::vector<Type>& types, const Fla
   return operands;
 }
 
-Steps ForwardSteps(const Graph& graph, const std::vector<Type>& operands,
-                   const Flags& is_wanted = {}) {
-  TileBuilder builder;
-  int index = 0;
-  for (const Arg& result : Replay(graph, builder, AddOperands(builder, operands, is_wanted)))
-    builder.steps.Store({Slot::kResult, index++, *RowAxis(builder.tensor(result))},
-                        builder.ViewOf(result));
-  return std::move(builder.steps);
+// The builder's steps so far, and those that store the results.
+Steps WithStores(Steps steps, const TileBuilder& builder, const Args& results) {
+  for (int i = 0; i < std::ssize(results); ++i)
+    steps.Store({Slot::kResult, i, *RowAxis(builder.tensor(results[i]))},
+                builder.ViewOf(results[i]));
+  return steps;
 }
 
-// A forward and its backward, in one list of steps.
-struct Joint {
-  Joint(const Body& body, const Flags& is_wanted, const Flags& is_given) {
+Steps ForwardSteps(const Graph& graph, const std::vector<Type>& operands) {
+  TileBuilder builder;
+  const Args results = Replay(graph, builder, AddOperands(builder, operands, {}));
+  return WithStores(std::move(builder.steps), builder, results);
+}
+
+Flags SlotsOf(const Schedule& schedule, Slot::Role role, size_t count) {
+  Flags is_used(count);
+  for (const auto* slots : {&schedule.weights, &schedule.weight_gradients, &schedule.transfers}) {
+    for (const Slot& slot : *slots) {
+      if (slot.role == role) is_used[slot.index] = true;
+    }
+  }
+  return is_used;
+}
+
+// A forward and then its backward, in one list of steps.
+class Joint {
+ public:
+  Joint(const Body& body, const Flags& is_wanted, const Flags& is_given) : is_given_(is_given) {
     if (is_wanted.size() != body.operands().size() || is_given.size() != body.results().size())
       Fail("the region has {} operands and {} results", body.operands().size(),
            body.results().size());
-    operands = AddOperands(builder, body.operands(), is_wanted);
-    results = Replay(body.module().graph, builder, operands);
-    forward_steps = builder.steps.list.size();
-    forward_buffers = builder.steps.buffers.size();
-    for (int i = 0; i < std::ssize(results); ++i) {
-      if (is_given[i]) builder.Seed(results[i], i);
-    }
-    builder.RunBackward();
-    for (int i = 0; i < std::ssize(operands); ++i)
-      is_reached.push_back(builder.StoreGradient(operands[i], i));
+    operands_ = AddOperands(builder_, body.operands(), is_wanted);
+    results_ = Replay(body.module().graph, builder_, operands_);
   }
 
-  TileBuilder builder;
-  Args operands, results;
-  size_t forward_steps, forward_buffers;
-  Flags is_reached;
+  Training Train() && {
+    Steps forward = WithStores(builder_.steps, builder_, results_);
+    const size_t steps = builder_.steps.list.size(), buffers = builder_.steps.buffers.size();
+    AddBackward();
+    const Stash stash(builder_.steps, steps, builder_.CountSavedElements(buffers));
+    stash.AddToForward(forward);
+    return {stash, Schedule(std::move(forward)), Finish(&stash)};
+  }
+
+  std::shared_ptr<const Adjoint> Differentiate(const Stash* stash) && {
+    AddBackward();
+    return Finish(stash);
+  }
+
+ private:
+  void AddBackward() {
+    for (int i = 0; i < std::ssize(results_); ++i) {
+      if (is_given_[i]) builder_.Seed(results_[i], i);
+    }
+    builder_.RunBackward();
+    for (int i = 0; i < std::ssize(operands_); ++i)
+      is_reached_.push_back(builder_.StoreGradient(operands_[i], i));
+  }
+
+  std::shared_ptr<const Adjoint> Finish(const Stash* stash) {
+    if (stash != nullptr) stash->AddToBackward(builder_.steps);
+    Adjoint adjoint{.schedule = Schedule(std::move(builder_.steps)),
+                    .is_reached = is_reached_,
+                    .is_given = is_given_};
+    for (const Arg& operand : operands_) adjoint.is_saved.push_back(builder_.IsSaved(operand));
+    for (const Arg& result : results_) {
+      adjoint.takes_gradient.push_back(builder_.TakesGradient(result));
+      adjoint.is_result_saved.push_back(builder_.IsSaved(result));
+    }
+    adjoint.is_read = SlotsOf(adjoint.schedule, Slot::kOperand, operands_.size());
+    adjoint.is_read_as_saved = SlotsOf(adjoint.schedule, Slot::kSavedOperand, operands_.size());
+    return std::make_shared<const Adjoint>(std::move(adjoint));
+  }
+
+  TileBuilder builder_;
+  Args operands_, results_;
+  Flags is_given_, is_reached_;
 };
 
 bool HasShape(const TensorView& tensor, const Signature& signature, int64_t rows) {
@@ -123,16 +168,6 @@ void CheckStash(const Schedule& schedule, TensorViews stash, int64_t rows) {
   const int64_t floats = schedule.stash_floats * CountTiles(rows);
   if (floats > 0 && (stash.empty() || !IsDenseFloat(stash[0]) || CountElements(stash[0]) < floats))
     Fail("the region's stash must be {} dense floats", floats);
-}
-
-Flags SlotsOf(const Schedule& schedule, Slot::Role role, size_t count) {
-  Flags is_used(count);
-  for (const auto* slots : {&schedule.weights, &schedule.weight_gradients, &schedule.transfers}) {
-    for (const Slot& slot : *slots) {
-      if (slot.role == role) is_used[slot.index] = true;
-    }
-  }
-  return is_used;
 }
 
 }  // namespace
@@ -193,36 +228,21 @@ const Training& Body::Train(const Flags& is_wanted) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = trainings_.find(is_wanted); found != trainings_.end())
     return found->second;
-  Joint joint(*this, is_wanted, Flags(results_.size(), true));
-  const int64_t saved_elements = joint.builder.CountSavedElements(joint.forward_buffers);
-  const Stash stash(std::move(joint.builder.steps), joint.forward_steps, saved_elements);
-  Steps steps = ForwardSteps(module_.graph, operands_, is_wanted);
-  stash.AddToForward(steps);
-  return trainings_.emplace(is_wanted, Training{stash, Schedule(std::move(steps))}).first->second;
+  Training training = Joint(*this, is_wanted, Flags(results_.size(), true)).Train();
+  return trainings_.emplace(is_wanted, std::move(training)).first->second;
 }
 
 std::shared_ptr<const Adjoint> Body::Differentiate(const Flags& is_wanted, const Flags& is_given,
                                                    bool has_stash) const {
   const Training* training = has_stash ? &Train(is_wanted) : nullptr;
+  if (has_stash && is_given == training->whole->is_given) return training->whole;
   const std::lock_guard lock(mutex_);
   const std::tuple key(is_wanted, is_given, has_stash);
   if (const auto found = adjoints_.find(key); found != adjoints_.end()) return found->second;
-
-  Joint joint(*this, is_wanted, is_given);
-  TileBuilder& builder = joint.builder;
-  if (training != nullptr) training->stash.AddToBackward(builder.steps);
-  Adjoint adjoint{.schedule = Schedule(std::move(builder.steps)),
-                  .is_reached = joint.is_reached,
-                  .is_given = is_given};
-  for (const Arg& operand : joint.operands) adjoint.is_saved.push_back(builder.IsSaved(operand));
-  for (const Arg& result : joint.results) {
-    adjoint.takes_gradient.push_back(builder.TakesGradient(result));
-    adjoint.is_result_saved.push_back(builder.IsSaved(result));
-  }
-  adjoint.is_read = SlotsOf(adjoint.schedule, Slot::kOperand, operands_.size());
-  adjoint.is_read_as_saved = SlotsOf(adjoint.schedule, Slot::kSavedOperand, operands_.size());
+  auto adjoint =
+      Joint(*this, is_wanted, is_given).Differentiate(has_stash ? &training->stash : nullptr);
   if (adjoints_.size() == kMaxAdjoints) adjoints_.clear();
-  return adjoints_[key] = std::make_shared<const Adjoint>(std::move(adjoint));
+  return adjoints_[key] = std::move(adjoint);
 }
 
 int64_t Body::CountRows(TensorViews operands) const {

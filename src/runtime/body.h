@@ -29,18 +29,19 @@ struct Signature {
   int row_axis;  // Or -1.
 };
 
-// A forward that leaves a stash.
-struct Training {
-  Stash stash;
-  Schedule forward;
-};
-
 // The backward for some operands, from the gradients of some results.
 struct Adjoint {
   Schedule schedule;
   Flags is_reached, is_saved;  // By operand. Saved are those that autograd would save.
   Flags is_given, takes_gradient, is_result_saved;
   Flags is_read, is_read_as_saved;  // The operands that the schedule needs, in each role.
+};
+
+// A forward that leaves a stash.
+struct Training {
+  Stash stash;
+  Schedule forward;
+  std::shared_ptr<const Adjoint> whole;  // From the gradients of all the results.
 };
 
 // Threads may share it. A tensor that does not fit the body is Invalid.

@@ -132,15 +132,15 @@ void ElideCopies(Steps& steps) {
 
 void RemoveDeadSteps(Steps& steps) {
   std::vector<bool> is_needed(steps.buffers.size());
-  std::vector<Step> live;
-  for (Step& step : std::views::reverse(steps.list)) {
+  std::vector<bool> is_live(steps.list.size());
+  for (const Step& step : std::views::reverse(steps.list)) {
     const bool shows =
         steps.IsShared(step.out) || steps.IsStashed(step.out) || step.kind == Kind::kLookUp;
     if (!shows && !is_needed[step.out.buffer]) continue;
     for (const View& view : step.in) is_needed[view.buffer] = true;
-    live.push_back(std::move(step));
+    is_live[&step - steps.list.data()] = true;
   }
-  steps.list.assign(std::move_iterator(live.rbegin()), std::move_iterator(live.rend()));
+  std::erase_if(steps.list, [&](const Step& step) { return !is_live[&step - steps.list.data()]; });
 }
 
 void Simplify(Steps& steps) {
