@@ -101,17 +101,15 @@ class TreeGuard {
   }
 
   std::optional<nb::tuple> Read(nb::handle root) {
+    // It comes first, since making it may start the collector, and with it Python code.
+    auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(outputs_)));
+    if (!tuple.is_valid()) throw nb::python_error();
     if (!IsAsLastTime(root.ptr()) && !Walk(root.ptr())) {
       PyErr_Clear();
       return std::nullopt;
     }
-    // Making a tuple may start the collector, and with it Python code.
-    std::vector<nb::object> found(found_.size());
-    std::ranges::transform(found_, found.begin(), [](PyObject* each) { return nb::borrow(each); });
-    auto tuple = nb::steal<nb::tuple>(PyTuple_New(std::ssize(found)));
-    if (!tuple.is_valid()) throw nb::python_error();
-    for (Py_ssize_t i = 0; i < std::ssize(found); ++i)
-      PyTuple_SetItem(tuple.ptr(), i, found[i].release().ptr());
+    for (Py_ssize_t i = 0; i < std::ssize(found_); ++i)
+      PyTuple_SetItem(tuple.ptr(), i, Py_NewRef(found_[i]));
     return tuple;
   }
 

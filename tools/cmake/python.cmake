@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 # In a wheel for Python 3.12 or later, the stable ABI makes one build serve them all.
 file(GLOB extension_sources CONFIGURE_DEPENDS src/python/*.cc)
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${extension_sources})
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${extension_sources})
 target_link_libraries(_core PRIVATE graphopt_objects graphopt_kernels)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY python)
 if(GRAPHOPT_CUDA)
