@@ -65,10 +65,14 @@ nb::dict OpSchemas() {
 std::vector<std::string> UnknownCalls(std::string_view json_text) {
   const Module module = ReadJson(json_text, OpTable::BuiltIn(), Author::kTracer);
   std::vector<std::string> names;
-  for (const NodeId id : module.graph.nodes()) {
-    const Node& node = module.graph[id];
-    if (node.is_call() && node.call == nullptr) names.emplace_back(node.label.name);
-  }
+  const auto collect = [&](const Graph& graph) {
+    for (const NodeId id : graph.nodes()) {
+      if (graph[id].is_call() && graph[id].call == nullptr)
+        names.emplace_back(graph[id].label.name);
+    }
+  };
+  collect(module.graph);
+  if (module.backward) collect(module.backward->graph);
   return names;
 }
 

@@ -105,6 +105,9 @@ def forward_of_function(node: Node) -> GraphModule | None:
 class FunctionForwards:
     """Only its stack trace shows that a node was inlined from an `autograd.Function`."""
 
+    def __init__(self) -> None:
+        self._answers: dict[str | None, bool] = {}
+
     @functools.cached_property
     def _codes_by_file(self) -> dict[str, list[CodeType]]:
         codes = collections.defaultdict(list)
@@ -114,12 +117,15 @@ class FunctionForwards:
         return codes
 
     def hold(self, node: Node) -> bool:
-        return any(
-            line == own
-            for file, line in frames_of(node)
-            for code in self._codes_by_file[file]
-            for _, _, own in code.co_lines()
-        )
+        trace = node.meta.get("stack_trace")
+        if trace not in self._answers:
+            self._answers[trace] = any(
+                line == own
+                for file, line in frames_of(node)
+                for code in self._codes_by_file[file]
+                for _, _, own in code.co_lines()
+            )
+        return self._answers[trace]
 
 
 def _functions(base: Any = torch.autograd.Function) -> Iterator[Any]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, dtype
 from torch.fx import GraphModule, Node
 
 from graphopt._arguments import constant_name, encode_argument
@@ -111,11 +111,14 @@ class GraphWriter(abc.ABC):
             mode["autocast"] = constant_name(autocast)
         if mode:
             written["mode"] = mode
+        self._write_effects(node, written, autocast)
+        return written
+
+    def _write_effects(self, node: Node, written: Json, autocast: dtype | None) -> None:
         if (effects := declare_effects(node, autocast, self.name_of)) is not None:
             written["effects"] = effects
             if "random" in effects and self._function_forwards.hold(node):
                 written["meta"] = {"inlined_from_function": True}
-        return written
 
     def _name_target(self, op: str, target: Any) -> str:
         if op == "call_method":
@@ -142,6 +145,8 @@ class GraphWriter(abc.ABC):
         return recorded and self.tables.stage == "pre_grad"
 
     def _encode(self, argument: Any) -> Any:
+        if isinstance(argument, Node):
+            return {"node": self.name_of(argument)}
         return encode_argument(argument, self._encode_reference)
 
     def _encode_reference(self, value: Any) -> Json:

@@ -1,5 +1,6 @@
 """Writes the types of PyTorch's fake values, and collects the symbols in them."""
 
+import functools
 from typing import Any, cast
 
 import sympy
@@ -8,6 +9,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, is_nested_int
 
 from graphopt._arguments import constant_name, has_name
 from graphopt._torch import (
+    FakeTensor,
     FloorDiv,
     Max,
     Min,
@@ -61,8 +63,8 @@ class TypeWriter:
             "shape": shape,
             "strides": strides,
         }
-        if tensor.device.type != "cpu":
-            written["device"] = str(tensor.device)
+        if device := _name_unless_cpu(tensor.device):
+            written["device"] = device
         if tensor.requires_grad if requires_grad is None else requires_grad:
             written["requires_grad"] = tensor.requires_grad
         return written
@@ -87,8 +89,13 @@ def is_dense(tensor: torch.Tensor) -> bool:
         and has_name(tensor.dtype)
         and not (tensor.is_nested or tensor.is_quantized)
         and not is_functorch_wrapped_tensor(tensor)
-        and not is_traceable_wrapper_subclass(tensor)
+        and (type(tensor) is FakeTensor or not is_traceable_wrapper_subclass(tensor))
     )
+
+
+@functools.cache
+def _name_unless_cpu(device: torch.device) -> str | None:
+    return None if device.type == "cpu" else str(device)
 
 
 def _shape_env(size: torch.SymInt) -> ShapeEnv:

@@ -1,7 +1,7 @@
 """Describes a live FX graph to the core, and remembers what the description leaves out."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -38,7 +38,10 @@ _REGION_KEYS = {"pre_grad": ("custom", "recompute", "ac_graph_id"), "post_grad":
 
 
 class Description(GraphWriter):
-    """The document's nodes have the FX nodes' names. Subgraphs are listed, and not described."""
+    """The document's nodes have the FX nodes' names. Subgraphs are listed, and not described.
+
+    Effects wait for `declare`, since they take long to observe and the core knows those of its ops.
+    """
 
     def __init__(
         self,
@@ -57,9 +60,15 @@ class Description(GraphWriter):
         self.fences: dict[str, Node] = {}  # Barriers of our own, each with the node after it.
         self.subgraphs: list[tuple[GraphModule, ModeState]] = []
         self._region: list[Any] | None = None
+        self._undeclared: dict[str, tuple[Node, Json, torch.dtype | None]] = {}
         self._reshaped = _reshaped_in_place(module)
         self._write_inputs(may_alias)
         self._write_body()
+
+    def declare(self, names: Iterable[str]) -> None:
+        """Writes the effects of those of the calls that are in this graph."""
+        for call in filter(None, map(self._undeclared.get, names)):
+            super()._write_effects(*call)
 
     def value_of(self, node: Node) -> Any:
         """An attribute need not have a recorded value."""
@@ -129,8 +138,9 @@ class Description(GraphWriter):
         """Dropouts are batched across an `autograd.Function`, as across its inlined forward."""
         if (forward := forward_of_function(node)) is None:
             return
-        body = Description(Tables("pre_grad", {}), forward, self._modes.state).nodes
-        if any(each["op"].startswith("call_") and "effects" not in each for each in body):
+        body = Description(Tables("pre_grad", {}), forward, self._modes.state)
+        body.declare(body.originals)
+        if any(each["op"].startswith("call_") and "effects" not in each for each in body.nodes):
             self._add_fence(node)
 
     def _add_fence(self, before: Node) -> None:
@@ -155,6 +165,11 @@ class Description(GraphWriter):
             if not picked_result(node):
                 written["op"] = "call_module"  # No rule applies to one, so no type is inferred.
         return written
+
+    def _write_effects(self, node: Node, written: Json, autocast: torch.dtype | None) -> None:
+        self._undeclared[node.name] = node, written, autocast
+        if self._function_forwards.hold(node):  # They decide whether it is marked as such.
+            self.declare([node.name])
 
     def _knows_requires_grad(self, node: Node) -> bool:
         """Dynamo records the live tensor, which a later write may give a gradient."""
@@ -186,10 +201,15 @@ def _was_written(tensor: Tensor) -> bool:
 
 def _reshaped_in_place(module: GraphModule) -> set[int]:
     """The ids of the tensors that a call such as `unsqueeze_` or `requires_grad_` returns."""
-    return {
-        id(value)
-        for node in module.graph.nodes
-        if isinstance(value := example_value(node), Tensor)
-        and id(value) in map(id, map(example_value, node.all_input_nodes))
-        and declare_effects(node, None) is None
-    }
+    seen, reshaped = set(), set()
+    for node in module.graph.nodes:
+        identity = id(value := example_value(node))
+        if (
+            identity in seen
+            and isinstance(value, Tensor)
+            and identity in map(id, map(example_value, node.all_input_nodes))
+            and declare_effects(node, None) is None
+        ):
+            reshaped.add(identity)
+        seen.add(identity)
+    return reshaped

@@ -11,9 +11,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 from torch.fx.traceback import NodeSource, NodeSourceAction
 
+from graphopt._arguments import find_constant
 from graphopt._compat import withholding_guards
 from graphopt._example_values import leaves
-from graphopt._graph_writer import tensors
+from graphopt._graph_writer import Json, tensors
 from graphopt._live.description import Description
 from graphopt._modes import ModeState, disable_autocast, preserve_modes
 from graphopt._torch import (
@@ -25,6 +26,9 @@ from graphopt._torch import (
 )
 
 Decompositions = Mapping[Any, Callable[..., Any]]
+
+# These take the core's type, since PyTorch's fake kernels go through each operand in Python.
+_CONCATS = (torch.ops.aten.cat.default, torch.ops.aten.stack.default)
 
 _VALUE_KEYS = ("example_value", "val", "tensor_meta", "eager_input_vals")
 # These say where a node comes from, and so also hold for the nodes that help to replace it.
@@ -68,14 +72,17 @@ class FakeValues:
 
     def evaluate(self, node: Node, state: ModeState, written_type: Any = None) -> None:
         with self._running(state):
-            args, kwargs = map_arg((node.args, node.kwargs), self._operand)
-            if node.op == "call_method":
-                value = getattr(args[0], str(node.target))(*args[1:], **kwargs)
-            else:
-                value = node.target(*args, **kwargs)  # type: ignore[operator]
+            is_stated = node.target in _CONCATS and _is_static(written_type)
+            value = _empty(written_type) if is_stated else self._call(node)
             if self._key == "example_value":
                 value = _with_gradient_flags(value, written_type)
         self.record(node, value)
+
+    def _call(self, node: Node) -> Any:
+        args, kwargs = map_arg((node.args, node.kwargs), self._operand)
+        if node.op == "call_method":
+            return getattr(args[0], str(node.target))(*args[1:], **kwargs)
+        return node.target(*args, **kwargs)  # type: ignore[operator]
 
     def decompose(self, node: Node, decompositions: Decompositions) -> Any:
         """Adds the nodes that `node` breaks into, and returns what stands for its result."""
@@ -117,6 +124,22 @@ class FakeValues:
                 value.shape, value.stride(), dtype=value.dtype, device=value.device
             )
         return value
+
+
+def _is_static(written: Any) -> bool:
+    return isinstance(written, dict) and all(
+        isinstance(size, int) for size in (*written["shape"], *written.get("strides", ()))
+    )
+
+
+def _empty(written: Json) -> Tensor:
+    kind = {
+        "dtype": find_constant("dtype", written["dtype"]),
+        "device": written.get("device", "cpu"),
+    }
+    if "strides" in written:
+        return torch.empty_strided(written["shape"], written["strides"], **kind)
+    return torch.empty(written["shape"], **kind)
 
 
 def _with_gradient_flags(value: Any, written_type: Any) -> Any:

@@ -120,7 +120,7 @@ class Optimizer:
                 overrides = [*overrides, _UNDER_DYNAMO]
                 if is_one_of_several_ranks() or draws.takes_any_size:
                     overrides.append(("batch_dropout.any_size", "true"))
-            run, optimized, (edits,) = self._run(document, artifacts, overrides)
+            run, optimized, (edits,) = self._run([description], document, artifacts, overrides)
             owes_masks = run.batched_dropouts()
             if not is_loose:
                 draws.record(owes_masks)
@@ -162,7 +162,9 @@ class Optimizer:
                 if size and facts.get("min", size) <= size <= facts.get("max", size):
                     facts["example"] = size
             # A budget is each rank's own, so its plan goes by that rank's sizes.
-            run, optimized, edits = self._run(document, artifacts, overrides, uses_sizes=has_budget)
+            run, optimized, edits = self._run(
+                descriptions, document, artifacts, overrides, uses_sizes=has_budget
+            )
             note_plan(self._options, run)
             graphs = {"forward": forward.graph, "backward": backward.graph}
             editors = [
@@ -187,6 +189,7 @@ class Optimizer:
 
     def _run(
         self,
+        descriptions: Sequence[Description],
         document: Json,
         artifacts: Artifacts,
         overrides: Sequence[tuple[str, str]],
@@ -197,9 +200,15 @@ class Optimizer:
         if is_one_of_several_ranks() and not uses_sizes:
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
-        text = json.dumps(document, allow_nan=False, check_circular=False)
         pairs = [*self._pairs, *overrides, *self._options.budget.pairs()]
-        artifacts.write_input(text, pairs, self._options.plugins.libraries)
+        text = _dump(document)
+        try:
+            if unknown := _core.unknown_calls(text):
+                for description in descriptions:
+                    description.declare(unknown)
+                text = _dump(document)
+        finally:
+            artifacts.write_input(text, pairs, self._options.plugins.libraries)
         run = run_logged(text, pairs, self._options.plugins, is_traced=True)
         self._options.budget.spend(run)
         return run, json.loads(run.graph(False)), json.loads(run.edits())
@@ -224,6 +233,10 @@ class Optimizer:
             if self._options.strict or must_succeed or isinstance(error, ReplayError):
                 raise
             _warn_once(error, artifacts)
+
+
+def _dump(document: Json) -> str:
+    return json.dumps(document, allow_nan=False, check_circular=False)
 
 
 def _defaults(options: Options) -> list[tuple[str, str]]:
