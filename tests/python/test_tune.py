@@ -221,6 +221,14 @@ def test_it_copies_what_an_object_or_a_module_holds():
 
 
 @pytest.mark.parametrize("training", [False, True])
+def test_it_restores_what_a_function_reaches(training):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    graphopt.tune(lambda x: model(x), torch.randn(8, 4), training=training, seconds=0)
+    torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("training", [False, True])
 def test_it_keeps_no_copy_of_the_weights(training):
     def count():
         gc.collect()

@@ -22,6 +22,7 @@ from graphopt._torch import (
     tracing,
     tree_leaves,
 )
+from graphopt._types import is_dense
 
 BACKENDS: dict[str, Callable[..., Any]] = {
     "graphopt": compile_with_inductor,
@@ -46,7 +47,10 @@ class Candidate:
 
 
 class Bench:
-    """Works on copies, so that statistics, gradients and written inputs stay as they were."""
+    """Works on copies, so that statistics, gradients and written inputs stay as they were.
+
+    What a function reaches through its closure or globals is not copied, so `close` restores it.
+    """
 
     def __init__(
         self,
@@ -60,7 +64,9 @@ class Bench:
         self._backend = BACKENDS[backend]
         self._options, self._files = options, files
         self._training = training
-        model, (self._args, self._kwargs) = _copy(model, as_call(inputs))
+        self._copies: dict[int, Any] = {}
+        model, (self._args, self._kwargs) = _copy(model, as_call(inputs), self._copies)
+        self._borrowed: dict[torch.Tensor, torch.Tensor] = {}  # With what each held at first.
         self._graphs: list[tuple[GraphModule, Sequence[Any], TracingContext]] = []
         self._operands: list[torch.Tensor] = []
         self._candidate = Candidate("", {}, "")
@@ -75,6 +81,9 @@ class Bench:
 
     def close(self) -> None:
         """Frees the copies, since Dynamo keeps a backend for as long as the process runs."""
+        for tensor, original in reversed(self._borrowed.items()):
+            if not torch.equal(tensor, original):
+                tensor.data.copy_(original)
         vars(self).clear()
 
     def start(self, candidate: Candidate) -> None:
@@ -117,6 +126,10 @@ class Bench:
 
     def _defer(self, module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         """The backend for Dynamo. Each candidate compiles its own copy when it runs."""
+        own = set(map(id, self._copies.values()))
+        for each in inputs:
+            if isinstance(each, torch.Tensor) and is_dense(each) and id(each) not in own:
+                self._borrowed.setdefault(each, each.detach().clone())
         index = len(self._graphs)
         self._graphs.append((module, inputs, TracingContext.get()))
         return lambda *operands: self._run_graph(index, operands)
@@ -133,10 +146,11 @@ class Bench:
         return candidate.compiled[index](*operands)
 
 
-def _copy(model: Callable[..., Any], call: Any) -> tuple[Callable[..., Any], Any]:
+def _copy(
+    model: Callable[..., Any], call: Any, memo: dict[int, Any]
+) -> tuple[Callable[..., Any], Any]:
     """Copies both at once: a tensor that is passed twice must stay one, or the graph differs."""
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    memo: dict[int, Any] = {}
     for tensor in _differentiable(tree_leaves([call, *map(vars, modules)])):
         if not tensor.is_leaf:  # `deepcopy` refuses these.
             memo[id(tensor)] = copy.deepcopy(tensor.detach(), memo).requires_grad_()
