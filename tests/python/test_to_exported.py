@@ -48,6 +48,20 @@ def test_the_signature_is_the_models(tmp_path, export):
     assert_close(module.calls, model.calls)
 
 
+def test_constant_results_stay():
+    def model(x):
+        return x.sin(), 3, "a", {"constant": 0.5, "done": True}
+
+    x = torch.randn(3)
+    assert graphopt.capture(model, x).to_exported().module()(x)[1:] == model(x)[1:]
+
+
+def test_a_result_that_is_lost_is_warned_of():
+    program = graphopt.capture(lambda x: (x.sin(), x.size(0)), torch.randn(3), dynamic=True)
+    with pytest.warns(UserWarning, match="returns None for it"):
+        assert program.to_exported().module()(torch.randn(5))[1] is None
+
+
 @pytest.mark.parametrize("is_functional", [False, True])
 def test_an_archive_comes_back_with_its_signature(tmp_path, main, export, is_functional):
     model, (batch, scale, shift) = Nested(), nested_arguments()

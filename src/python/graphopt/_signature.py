@@ -1,9 +1,11 @@
 """How a model is called, and what it returns, around the flat tensors of its graph.
 
-An outline is JSON: "tensor", {"constant": 3}, {"tuple": [...]}, {"list": [...]} or {"dict": {...}}.
+An outline is JSON: "tensor", {"constant": 3}, {"tuple": [...]}, {"list": [...]} or {"dict": {...}},
+and "unknown" for anything else.
 A dict of a class of its own also has that class's name, under "type".
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,22 +15,37 @@ Json = dict[str, Any]
 
 
 def outline_result(value: Any) -> Any:
-    """Dynamo traces this. A graph returns only tensors, so anything else becomes None."""
-    return _outline(value, lambda _: {"constant": None})
+    """Dynamo traces this, and takes a symbolic number for a constant too."""
+    return _outline(value, _scalar)
 
 
 def describe_call(args: Mapping[str, Any], kwargs: Mapping[str, Any], returns: Any) -> Json:
     """`args` has the positional arguments by name, or as `rest[0]` if they have none."""
-
-    def constant(value: Any) -> Any:
-        is_plain = isinstance(value, int | str) or (isinstance(value, float) and value * 0 == 0)
-        return {"constant": value} if is_plain or value is None else "unknown"
-
-    return {
-        "args": {name: _outline(value, constant) for name, value in args.items()},
-        "kwargs": {name: _outline(value, constant) for name, value in kwargs.items()},
+    call = {
+        "args": {name: _outline(value, _scalar) for name, value in args.items()},
+        "kwargs": {name: _outline(value, _scalar) for name, value in kwargs.items()},
         "returns": returns,
     }
+    return {key: _as_json(part) for key, part in call.items()}
+
+
+def _scalar(value: Any) -> Any:
+    is_scalar = value is None or isinstance(value, (int, float, str))
+    return {"constant": (value,)} if is_scalar else "unknown"
+
+
+def _as_json(part: Any) -> Any:
+    """A scalar waits in a tuple, which tells it from an argument that is named `constant`."""
+    match part:
+        case {"constant": tuple((value,))}:
+            is_finite = isinstance(value, float) and math.isfinite(value)
+            is_plain = value is None or isinstance(value, int | str) or is_finite
+            return {"constant": value} if is_plain else "unknown"
+        case dict():
+            return {key: _as_json(each) for key, each in part.items()}
+        case list():
+            return list(map(_as_json, part))
+    return part
 
 
 def flat_call(names: list[str], results: int) -> Json:
@@ -68,6 +85,8 @@ def fill(outline: Any, tensors: Iterator[Any], find_class: Callable[[str], type]
             return next(tensors)
         case {"constant": value}:
             return value
+        case "unknown":
+            return None
         case {"tuple": list(items)}:
             return tuple(fill(item, tensors, find_class) for item in items)
         case {"list": list(items)}:

@@ -4,6 +4,7 @@ import collections
 import inspect
 import json
 import keyword
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +50,12 @@ def export_program(
     meta = document.get("meta") if isinstance(document.get("meta"), dict) else {}
     returned = document["nodes"][-1]["args"][0]
     call = meta.get("signature") or flat_call(list(map(_key, inputs)), _count(returned))
+    if "unknown" in leaves(call["returns"]):
+        warnings.warn(
+            "the model returns something that is neither a tensor nor a constant, such as a "
+            "key/value cache or a symbolic size; the exported program returns None for it",
+            stacklevel=3,
+        )
     model = _make_model(_drop_needless_modes(document), call, supplied)
     for name, node in weights.items():
         _register(model, node, values[name])
