@@ -119,6 +119,29 @@ def test_nor_is_one_that_runs_after_accumulation():
     both(run)
 
 
+@pytest.mark.smoke
+@pytest.mark.parametrize("register", ["register_prehook", "register_hook"])
+def test_nor_is_one_on_its_accumulator(register):
+    def run(model, x):
+        seen = []
+        node = torch.autograd.graph.get_gradient_edge(model.heads[1][0][0].weight).node
+        with getattr(node, register)(lambda *gradients: seen.append(gradients[-1])):
+            for head in (0, 1, 0):
+                model(x)[head].sum().backward()
+        return seen
+
+    assert count_nodes(both(run)) == 1
+
+
+def test_one_that_is_added_after_the_forward_is_refused():
+    x = torch.randn(5, 8)
+    model = optimized(Tasks(), x, options=REGIONS)
+    results = model(x)
+    model.heads[1][0][0].weight.register_hook(print)
+    with pytest.raises(RuntimeError, match="got a hook after the forward"):
+        results[0].sum().backward()
+
+
 def test_a_hook_on_a_result_sees_only_its_own_backward():
     def run(model, x):
         results = model(x)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from graphopt._regions.region import Compiled, Flags, Training
-from graphopt._regions.separate_results import SharedSaves, can_share_a_node
+from graphopt._regions.separate_results import SharedSaves, can_share_a_node, hide_from_hooks
 from graphopt._torch import (
     FakeTensor,
     FunctionalTensor,
@@ -134,6 +134,9 @@ class Region(torch.autograd.Function):
             snapshot, *saved = ctx.saved_tensors
             del saved[len(saved) - ctx.watched :]
         adjoint = training.adjoint(is_given)
+        if shared and not all(is_given):
+            left_out = [i for i in call.parameters if not adjoint.is_reached[i]]
+            hide_from_hooks([ctx.next_functions[i][0] for i in left_out])
         if call.is_traced:
             texts = training.region.text, spell_flags(training.is_wanted), spell_flags(is_given)
             found = torch.ops.graphopt.region_backward(snapshot, saved, given, *texts)

@@ -4,8 +4,9 @@ A backward through that node reaches all of its operands, and hands `None` to th
 results depend on. `fuse_tiles` sees to it that these are parameters, to which nothing happens then.
 """
 
+import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -28,6 +29,32 @@ def can_share_a_node(parameters: Sequence[Tensor]) -> bool:
     if is_distributed() or top_saved_tensors_hooks(False) is not None:
         return False
     return all(map(_is_leaf, parameters)) and not any(map(any, map(_hooks, parameters)))
+
+
+def hide_from_hooks(accumulators: Sequence[Any]) -> None:
+    """For this backward, keeps the hooks of some `AccumulateGrad` nodes from seeing a `None`."""
+    for node in accumulators:
+        if any(_hooks(node.variable)):
+            raise RuntimeError(
+                "a parameter got a hook after the forward, and this backward has no gradient for "
+                "it; add the hook first, or set the option fuse_tiles.across_results to False"
+            )
+        for register in (node.register_prehook, node.register_hook):
+            with register(print) as handle:  # Only a handle leads to a node's hooks.
+                hooks = handle.hooks_dict_ref()
+            if hooks:
+                _skip_without_gradient(hooks)
+
+
+def _skip_without_gradient(hooks: dict[int, Callable[..., Any]]) -> None:
+    def call(hook: Callable[..., Any], *gradients: Any) -> Any:
+        return None if gradients[-1][0] is None else hook(*gradients)
+
+    originals = dict(hooks)
+    hooks.update({key: functools.partial(call, hook) for key, hook in originals.items()})
+    torch.autograd.Variable._execution_engine.queue_callback(
+        lambda: hooks.update({key: originals[key] for key in originals.keys() & hooks})
+    )
 
 
 class SharedSaves:

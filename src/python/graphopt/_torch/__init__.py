@@ -9,7 +9,7 @@ _MEMBERS = """
     Tensor.__dlpack_c_exchange_api__ Tensor._cdata Tensor._is_zerotensor Tensor._use_count
     Tensor._backward_hooks Tensor._post_accumulate_grad_hooks Tensor._version UntypedStorage._cdata
     autograd.forward_ad._current_level autograd.function.BackwardCFunction._input_metadata
-    autograd.function.BackwardCFunction._sequence_nr
+    autograd.function.BackwardCFunction._sequence_nr autograd.Variable._execution_engine
     export.ExportedProgram._update fx.experimental.symbolic_shapes.ShapeEnv._check_frozen
     nn.Module._call_impl nn.Module._compiled_call_impl nn.Module._replicate_for_data_parallel
 """.split()
