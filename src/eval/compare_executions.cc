@@ -183,10 +183,20 @@ class Comparer {
   Comparison comparison_;
 };
 
+int MostFp8Matmuls(const Execution& execution) {
+  int most = 0;
+  for (const Observation& each : execution.observations)
+    most = std::max(most, each.value.precision.fp8_matmuls);
+  return most;
+}
+
 // Where the reference disagrees with itself under other roundings.
-Errors FindNoise(ExecutionSetup setup, const Execution& wanted, Numerics numerics) {
+Errors FindNoise(ExecutionSetup setup, const Execution& wanted, const Execution& got,
+                 Numerics numerics) {
   constexpr int kRuns = 24;
-  Jitter jitter(setup.seed, /*quantizes=*/numerics == Numerics::kLossy);
+  const bool is_lossy = numerics == Numerics::kLossy;
+  Jitter jitter(setup.seed, {.saved_values = is_lossy,
+                             .linears = is_lossy && MostFp8Matmuls(got) > MostFp8Matmuls(wanted)});
   setup.jitter = &jitter;
   Errors noise;
   for (int i = 0; i < kRuns; ++i) {
@@ -207,7 +217,7 @@ Comparison CompareExecutions(const ExecutionSetup& setup, const Execution& wante
   Comparer comparer(wanted, got, numerics, layouts);
   Comparison comparison = comparer.Run();
   if (comparer.errors().empty() || numerics == Numerics::kBitExact) return comparison;
-  return Comparer(wanted, got, numerics, layouts, FindNoise(setup, wanted, numerics)).Run();
+  return Comparer(wanted, got, numerics, layouts, FindNoise(setup, wanted, got, numerics)).Run();
 }
 
 }  // namespace graphopt

@@ -25,11 +25,11 @@ double LastPlace(DType dtype) {
 void Jitter::ShakeResult(const Tensor& result) { Shake(result, LastPlace(result.dtype)); }
 
 void Jitter::ShakeLinear(const Tensor& result) {
-  if (quantizes_) Shake(result, kErrorOfE4M3 / 2);
+  if (quantized_.linears) Shake(result, kErrorOfE4M3 / 2);
 }
 
 void Jitter::ShakeSaved(Tensor& saved) {
-  if (!quantizes_ || saved.storage == nullptr) return;
+  if (!quantized_.saved_values || saved.storage == nullptr) return;
   saved.storage = std::make_shared<Elements>(*saved.storage);
   Shake(saved, kErrorOfE4M3);
 }

@@ -56,6 +56,12 @@ TEST(CheckTest, AllowsSubnormalNumbersTheirLastPlaces) {
   ExpectDifference(against_zero("1e-38"), "not 0");
 }
 
+TEST(CheckTest, ExcusesNoLinearThatStaysWide) {
+  ExpectDifference(Check("x: f32[16, 16], w: f32[16, 16]", "y = linear(x, w)  return y",
+                         "t = linear(x, w)  y = mul(t, 1.1)  return y", Numerics::kLossy),
+                   "output 0");
+}
+
 TEST(CheckTest, ComparesTypes) {
   const auto against_clone = [](std::string_view body) {
     return Check("x: f32[3, 3] grad", "y = clone(x)  return y", body);
