@@ -14,12 +14,13 @@ bool HasUncertainStrides(const Graph& graph, ValueId value) {
          std::ranges::any_of(graph.type(graph.operand(id, 0)).shape, MayVanish);
 }
 
-// Where a symbol of one leaves a single long axis, the strides of the others alone decide whether
-// the tensor looks channels-last.
+// Where a symbol of one leaves one channel, one pixel or a single long axis, the strides of the
+// axes of length one decide whether the tensor looks channels-last.
 bool MayTipLayouts(const Type& was, const Type& now) {
+  if (was.rank() < 4 || was.strides == now.strides) return false;
   const auto is_long = [](const Size& size) { return SurelyLessEqual(2, size); };
-  return was.rank() >= 4 && was.strides != now.strides &&
-         std::ranges::any_of(was.shape, MayVanish) && std::ranges::count_if(was.shape, is_long) < 2;
+  return std::any_of(was.shape.begin() + 1, was.shape.end(), MayVanish) ||
+         (MayVanish(was.shape[0]) && std::ranges::count_if(was.shape, is_long) < 2);
 }
 
 }  // namespace
