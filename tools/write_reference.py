@@ -9,6 +9,7 @@ import build_tree
 import graphopt
 from core_aten import core_operators
 from graphopt import _core
+from graphopt.__main__ import SUMMARIES
 
 PAGE = build_tree.REPOSITORY / "docs" / "reference.md"
 
@@ -86,6 +87,8 @@ def _commands() -> Iterator[str]:
         yield f"**{_code(usage)}**: {summary}." + f" It takes {_code(*repeated)}." * bool(repeated)
         if new:
             yield _definitions(new)
+    for name, summary in SUMMARIES.items():
+        yield f"**`python -m graphopt {name}`**: {summary}."
 
 
 def _options(listing: str) -> str:

@@ -166,18 +166,20 @@ void FuseTiles(PassContext& context) {
 }  // namespace
 
 Pass MakeFuseTiles() {
-  return {.name = "fuse_tiles",
-          .summary = "Forms regions, which graphopt's CPU runtime runs one tile of rows at a time",
-          .stages = {Stage::kPreGrad},
-          .numerics = Numerics::kReassociating,
-          .options = {{"threads", int64_t{1}, "How many threads the host has; PyTorch detects it"},
-                      {"across_results", false,
-                       "Let a region serve results that may get separate backwards"}},
-          .reasons = {kEndsRegion},
-          .run = FuseTiles,
-          .is_opt_in = true,
-          .runs_once = true,
-          .needs_normal_form = true};
+  return {
+      .name = "fuse_tiles",
+      .summary = "Forms regions for graphopt's CPU runtime; hosts that have it switch it on",
+      .stages = {Stage::kPreGrad},
+      .numerics = Numerics::kReassociating,
+      .options =
+          {{"threads", int64_t{1}, "How many threads the host has; PyTorch detects it"},
+           {"across_results", false,
+            "Let a region serve results that may get separate backwards, as optimize_module does"}},
+      .reasons = {kEndsRegion},
+      .run = FuseTiles,
+      .is_opt_in = true,
+      .runs_once = true,
+      .needs_normal_form = true};
 }
 
 }  // namespace graphopt

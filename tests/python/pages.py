@@ -23,7 +23,7 @@ from unittest import mock
 import build_tree
 
 ROOT = build_tree.REPOSITORY
-# CI begins with the first two, and test_packaging.py installs the package.
+# CI runs the first two, and test_packaging.py installs the package.
 INSTALLS = re.compile(
     r"^(tools/quickstart|tools/test|sudo apt install|python3 -m venv)\s.*", re.MULTILINE
 )

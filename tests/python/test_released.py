@@ -32,6 +32,13 @@ def test_a_graph_opens_whole_in_both_forms(path):
     assert str(graphopt.load(text)) == str(graphopt.load(path))
 
 
+@versions_of("ranker.*")
+def test_a_captured_model_is_still_optimized_and_checked(path):
+    log = run_command("opt", path, "--training", "--check").stderr
+    assert re.search(r"batch_linear +[1-9]", log)
+    assert "check: passed" in log
+
+
 @versions_of("configuration.*")
 def test_a_configuration_keeps_its_meaning(path):
     printed = run_command("opt", "--config", path, "--print-config").stdout

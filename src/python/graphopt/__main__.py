@@ -52,15 +52,21 @@ def _keep_apart(outputs: list[str | None], inputs: dict[str, Path | None]) -> No
             raise ValueError(f"-o would overwrite {role} {path}")
 
 
+SUMMARIES = {
+    "capture": "Write an exported program as a graph file",
+    "export": "Write a graph and its weights as a .pt2 archive",
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m graphopt")
     commands = parser.add_subparsers(dest="command", required=True)
-    capture = commands.add_parser("capture", help="Write an exported program as a graph file")
+    capture = commands.add_parser("capture", help=SUMMARIES["capture"])
     capture.add_argument("archive", type=Path, help="A file from torch.export.save that you trust")
     capture.add_argument("-o", "--output", default="-", help="By default, standard output")
     capture.add_argument("--weights-out", help="Write its weights here, as safetensors")
     capture.add_argument("--inputs-out", help="Write its example inputs here")
-    export = commands.add_parser("export", help="Write a graph and its weights as a .pt2 archive")
+    export = commands.add_parser("export", help=SUMMARIES["export"])
     export.add_argument("graph", type=Path)
     export.add_argument("-o", "--output", required=True)
     export.add_argument("--weights", type=Path, help="Safetensors, by their state_dict names")

@@ -32,7 +32,7 @@ def tune(
     training: bool = False,
     options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Measures which rewrites pay on this machine, and adds the policies to a tuning table.
+    """Measures which rewrites pay on this machine, and adds the decisions to a tuning table.
 
     Decisions that the table already holds are not measured again.
 

@@ -60,14 +60,14 @@ class Description(GraphWriter):
         self.fences: dict[str, Node] = {}  # Barriers of our own, each with the node after it.
         self.subgraphs: list[tuple[GraphModule, ModeState]] = []
         self._region: list[Any] | None = None
-        self._undeclared: dict[str, tuple[Node, Json, torch.dtype | None]] = {}
+        self._calls: dict[str, tuple[Node, Json, torch.dtype | None]] = {}
         self._reshaped = _reshaped_in_place(module)
         self._write_inputs(may_alias)
         self._write_body()
 
     def declare(self, names: Iterable[str]) -> None:
         """Writes the effects of those of the calls that are in this graph."""
-        for call in filter(None, map(self._undeclared.get, names)):
+        for call in filter(None, map(self._calls.get, names)):
             super()._write_effects(*call)
 
     def value_of(self, node: Node) -> Any:
@@ -167,7 +167,7 @@ class Description(GraphWriter):
         return written
 
     def _write_effects(self, node: Node, written: Json, autocast: torch.dtype | None) -> None:
-        self._undeclared[node.name] = node, written, autocast
+        self._calls[node.name] = node, written, autocast
         if self._function_forwards.hold(node):  # They decide whether it is marked as such.
             self.declare([node.name])
 

@@ -55,7 +55,7 @@ class WouldGuardError(Exception):
 
 
 class FakeValues:
-    """Runs new nodes in the graph's own fake mode, which also checks that PyTorch takes them."""
+    """Runs new nodes but concats in the graph's fake mode, which checks that PyTorch takes them."""
 
     def __init__(self, description: Description) -> None:
         self._value_of = description.value_of

@@ -207,7 +207,7 @@ class Optimizer:
                 for description in descriptions:
                     description.declare(unknown)
                 text = _dump(document)
-        finally:
+        finally:  # A graph that the core cannot read needs its reproducer too.
             artifacts.write_input(text, pairs, self._options.plugins.libraries)
         run = run_logged(text, pairs, self._options.plugins, is_traced=True)
         self._options.budget.spend(run)
