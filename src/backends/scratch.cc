@@ -23,7 +23,8 @@ constexpr auto kTemporaries = std::to_array<std::pair<std::string_view, double>>
 });
 
 constexpr double kCublasWorkspace = 32 << 20, kMaxPartialSums = 48 << 20, kLongSum = 256;
-constexpr double kChannelBlock = 8;
+// The block is AVX-512's, so that a plan holds on any CPU. AVX2's is half as wide.
+constexpr double kChannelBlock = 16, kImageChannels = 4;
 
 // A CPU's loop first casts its operands to the dtype that it computes in.
 double BytesOfCasts(const Graph& graph, NodeId node) {
@@ -76,7 +77,7 @@ double BytesOfReorders(const Backend& backend, const Convolution& convolution) {
   if (input.rank() == 4 && (backend.behaviour.picks_layouts || SuggestsChannelsLast(input)))
     return is_backward ? 2 * weight.bytes() : weight.bytes();
   // An image's few channels are read as they are, unless they get a gradient.
-  const bool is_image = input.shape[1].Estimate() <= kChannelBlock / 2 &&
+  const bool is_image = input.shape[1].Estimate() <= kImageChannels &&
                         !(is_backward && call["output_mask"].items().front() == Arg(true));
   const double in = is_image ? input.bytes() : BytesInBlocks(input), out = BytesInBlocks(output);
   if (is_strided && call.flag("transposed")) return 2 * out;
