@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-from compiling import ALWAYS, BACKENDS, compiled, watching
+from compiling import ALWAYS, BACKENDS, calls_left, compiled, watching
 from graphopt import _targets
 from graphopt._live import editor
 from workloads.agreement import expect_agreement
@@ -370,6 +370,13 @@ def test_siblings_under_different_annotations_stay_apart():
         compiled()(function)(*example())
     linears = seen[0].module.graph.find_nodes(op="call_function", target=aten.linear.default)
     assert [node.meta["custom"] for node in linears] == [{"part": 0}, {"part": 1}]
+
+
+def test_siblings_are_batched_across_a_pure_op_that_the_core_lacks():
+    def model(x, weights):
+        return sum(F.linear(x, w).sum() + torch.special.i0e(torch.ones(())) for w in weights)
+
+    assert calls_left(model, example(), ALWAYS).count("linear") == 1
 
 
 def test_graph_with_nothing_to_gain_is_untouched():

@@ -82,7 +82,7 @@ class GraphWriter(abc.ABC):
         elif node.op == "get_attr":
             written |= self._write_attribute(node)
         else:
-            written |= self._write_call(node)
+            written = self._write_call(node)
         self.nodes.append(written)
 
     @abc.abstractmethod
@@ -92,6 +92,8 @@ class GraphWriter(abc.ABC):
         pick = picked_result(node)
         target, args = (operator.getitem, pick) if pick else (node.target, node.args)
         written: Json = {
+            "name": node.name,
+            "op": node.op,
             "target": self._name_target(node.op, target),
             "args": [self._encode(argument) for argument in args],
         }
