@@ -51,7 +51,7 @@ def test_stub_lists_the_extensions_functions():
 
 
 def test_the_checkout_trains_on_the_runtime_under_a_budget(capsys):
-    runpy.run_path(TRAINING, run_name="__main__")
+    runpy.run_path(str(TRAINING), run_name="__main__")
     assert "trains on its runtime" in capsys.readouterr().out
 
 
