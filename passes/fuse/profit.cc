@@ -14,6 +14,8 @@ namespace {
 // Entering the runtime from Python, in plain calls. Through a compiler's dispatcher it takes
 // longer.
 constexpr double kCallsOfForward = 6, kCallsOfBackward = 20, kSlowdownInGeneratedCode = 3;
+// Each further result is allocated and, in training, wrapped by autograd and given a gradient.
+constexpr double kItemsOfResult = 2, kItemsOfResultsGradient = 14;
 // The target's rate is that of BLAS on small matrices, which it first packs. The runtime does not.
 constexpr double kGainWithoutPacking = 1.35;
 // From this width on, packing is little of its time.
@@ -103,12 +105,15 @@ CostChange PriceRegion(const Backend& backend, int threads, Unit& unit, const Ca
   for (const ValueId result : outlined.results) bytes += graph.type(result).bytes();
   const auto tensors = static_cast<double>(outlined.operands.size() + outlined.results.size());
 
-  double overhead = kCallsOfForward * target.call_seconds + tensors * target.item_seconds;
+  const auto results = static_cast<double>(outlined.results.size());
+  double overhead = kCallsOfForward * target.call_seconds +
+                    (tensors + kItemsOfResult * (results - 1)) * target.item_seconds;
   double work = MovingSeconds(bytes, target) / threads;
   if (const auto gradients = static_cast<double>(std::ranges::count(is_wanted, true));
       gradients > 0) {
     const tiles::Training& training = body.Train(is_wanted);
-    overhead += kCallsOfBackward * target.call_seconds + 4 * gradients * target.item_seconds;
+    overhead += kCallsOfBackward * target.call_seconds +
+                (4 * gradients + kItemsOfResultsGradient * (results - 1)) * target.item_seconds;
     work += PriceSchedule(target, threads, training.forward, rows) +
             PriceSchedule(target, threads, training.whole->schedule, rows) +
             MovingSeconds(bytes, target) / threads;

@@ -1,6 +1,7 @@
 #include "passes/fuse/rows.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "analysis/dependences.h"
 #include "analysis/gradient_observer.h"
@@ -33,6 +34,20 @@ struct Place {
 // What the operands are taken for, besides the one that leads.
 enum class Guess : uint8_t { kAsBefore, kWeight, kRows };
 constexpr int kGuesses = 3;
+
+// A few samples would leave most lanes empty, so then the positions of a sequence are the rows.
+int GuessRowAxis(const Type& type) {
+  const Shape& shape = type.shape;
+  if (!shape[0].is_constant() || 2 * shape[0].constant() >= tiles::kChunk) return 0;
+  const bool has_features = CategoryOf(type.dtype) != Category::kInteger;
+  const auto end = shape.end() - (has_features ? 1 : 0);
+  const auto longest = std::ranges::max_element(shape.begin(), end, {}, [](const Size& size) {
+    return size.is_constant() ? size.Estimate() : INFINITY;
+  });
+  const bool is_long =
+      longest != end && (!longest->is_constant() || longest->constant() >= tiles::kChunk);
+  return is_long ? static_cast<int>(longest - shape.begin()) : 0;
+}
 
 class Finder {
  public:
@@ -88,7 +103,8 @@ class Finder {
     const bool is_input =
         node.kind() == NodeKind::kPlaceholder && node.syntax->role == Role::kInput;
     for (const ValueId result : graph_.results(id)) {
-      if ((leader || is_input) && graph_.type(result).rank() > 0) axes_[result] = 0;
+      const Type& type = graph_.type(result);
+      if ((leader || is_input) && type.rank() > 0) axes_[result] = GuessRowAxis(type);
     }
   }
 

@@ -91,13 +91,13 @@ struct Runner {
     }
   }
 
-  // `whole` is the adjoint for all the results. The lists leave out what is not there.
-  void Backward(const Body& body, const Adjoint& whole, const Adjoint& adjoint, int64_t rows,
+  // The lists leave out what is not there.
+  void Backward(const Body& body, const Training& training, const Adjoint& adjoint, int64_t rows,
                 nb::handle floats, nb::handle saved, nb::handle result_gradients,
                 nb::handle operand_gradients, int threads) const {
     const TensorView snapshot = host.ViewOf(floats);
     const std::vector<TensorView> copies = WeightsIn(snapshot, body, adjoint.schedule, rows);
-    const std::vector<TensorView> now = Scatter(host.ViewsOf(saved), whole.is_saved);
+    const std::vector<TensorView> now = Scatter(host.ViewsOf(saved), training.whole->is_saved);
     const std::vector<TensorView> given = Scatter(host.ViewsOf(result_gradients), adjoint.is_given);
     const std::vector<TensorView> wanted =
         Scatter(host.ViewsOf(operand_gradients), adjoint.is_reached);
@@ -122,6 +122,7 @@ void DefineRegions(nb::module_& module) {
   module.attr("TILE_ROWS") = kRows;
   nb::class_<Training>(module, "Training")
       .def_prop_ro("stash_floats", [](const Training& self) { return self.forward.stash_floats; })
+      .def_ro("whole", &Training::whole)
       .def("place_of",
            [](const Training& self, int operand) { return self.stash.PlaceOf(operand); });
   nb::class_<Adjoint>(module, "Adjoint")

@@ -42,6 +42,26 @@ TEST_F(FuseTilesTest, TellsRowsFromWeightsOfTheSameSize) {
   }
 }
 
+TEST_F(FuseTilesTest, TakesPositionsAsRowsWhereSamplesAreFew) {
+  for (const auto& [shape, rows] : {std::pair("2, 40", "40"),
+                                    {"1, n", "n"},
+                                    {"2, 3, 17", "17"},
+                                    {"8, 40", "8"},
+                                    {"n, 40", "n"},
+                                    {"2, 15", "2"}}) {
+    ExpectOps(Network("c = relu(b)", shape), {kRegion});
+    Optimize(Network("c = relu(b)", shape));
+    const auto found = std::ranges::find(remarks(), "region", &Report::Remark::code);
+    ASSERT_NE(found, remarks().end());
+    EXPECT_THAT(found->message, HasSubstr(fmt::format("over {} rows", rows)));
+  }
+}
+
+TEST_F(FuseTilesTest, EndsAtACallThatMixesThePositions) {
+  EXPECT_THAT(Ops(Network("c = softmax(b, 1)", "2, 40")),
+              ElementsAre(kRegion, "softmax.int", kRegion));
+}
+
 TEST_F(FuseTilesTest, EndsAtACallThatMixesTheRows) {
   EXPECT_THAT(Ops(Network("c = softmax(b, 0)", "8")), ElementsAre(kRegion, "softmax.int", kRegion));
   EXPECT_THAT(WhyItEnds(), HasSubstr("mixes the rows"));

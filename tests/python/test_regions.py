@@ -6,6 +6,7 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -55,6 +56,53 @@ def test_a_whole_model_is_one_region(name, weights):
     assert_same_step(ours, model, *inputs, tolerance=1e-4)
     assert ours(*inputs).grad_fn.name() == "RegionBackward"
     assert not ops_of(ours, *inputs).keys() & {"addmm", "mm", "bmm", "stack", "cat"}
+
+
+class Sequence(nn.Module):
+    def __init__(self, mix):
+        super().__init__()
+        self.words, self.places = nn.Embedding(50, 8), nn.Parameter(torch.randn(64, 8))
+        self.norm, self.qkv, self.out, self.mix = nn.LayerNorm(8), nn.Linear(8, 24), network(), mix
+
+    def forward(self, ids):
+        x = self.words(ids) + self.places[: ids.size(1)]
+        return self.out(x + self.mix(*self.qkv(self.norm(x)).chunk(3, -1)))
+
+
+def attend(q, k, v, mask):
+    return (q @ k.mT).masked_fill(mask(torch.ones(q.size(1), q.size(1))) > 0, -1e4).softmax(-1) @ v
+
+
+MIXERS = {
+    "gate": lambda q, k, v: q * k.sigmoid() + v,
+    "attention": F.scaled_dot_product_attention,
+    "causal": lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
+    "masked": lambda q, k, v: attend(q, k, v, lambda ones: ones.triu(1)),
+    "linear_attention": lambda q, k, v: q @ (k.softmax(1).mT @ v),
+    "pooled": lambda q, k, v: q * k.mean(1, keepdim=True) + v[:, -1:],
+    "shifted": lambda q, k, v: q + torch.cat([k[:, 1:], v[:, :1]], 1),
+    "across_samples": lambda q, k, v: q + k.mean(0) + v.flip(0),
+}
+
+
+@pytest.mark.parametrize("shape", [(1, 16), (3, 37)])
+@pytest.mark.parametrize("mixer", MIXERS)
+def test_a_few_sequences_are_tiled_by_position(mixer, shape):
+    model, ids = Sequence(MIXERS[mixer]), torch.randint(50, shape)
+    ours = fused(model, ids)
+    assert_same_step(ours, model, ids, tolerance=1e-4)
+    assert ours(ids).grad_fn.name() == "RegionBackward"
+
+
+@pytest.mark.parametrize("mixer", ["gate", "causal"])
+def test_one_sequence_of_any_length_has_regions(mixer):
+    model = Sequence(MIXERS[mixer])
+    twin = copy.deepcopy(model)
+    with watching() as seen:
+        twin.compile(backend="graphopt_eager", options=REGIONS, dynamic=True)
+        for length in (20, 3, 50):
+            assert_same_step(twin, model, torch.randint(50, (1, length)), tolerance=1e-4)
+    assert "region" in str(seen[0].after)
 
 
 def test_a_write_to_one_weights_gradient_is_none_to_another():

@@ -143,7 +143,7 @@ class Region(torch.autograd.Function):
         elif _is_watched() or not all(map(_is_plain, given)):
             return None, *_differentiate_plainly(training, edges, snapshot, saved, given, is_given)
         else:
-            found = adjoint.allocate(snapshot, adjoint.count_rows(given))
+            found = adjoint.allocator.real(adjoint.count_rows(given))
             adjoint.run(snapshot, saved, given, found)
         if len(found) == len(adjoint.is_reached):
             return None, *found

@@ -34,9 +34,11 @@ def _backward(
 ) -> list[Tensor]:
     training = compile_region(body).training(_parse(wanted))
     adjoint = training.adjoint(_parse(given))
-    found = adjoint.allocate_apart(snapshot, adjoint.count_rows(gradients))
-    if is_real:
-        adjoint.run(snapshot, saved, gradients, found)
+    rows = adjoint.count_rows(gradients)
+    if not is_real:
+        return adjoint.allocator.fake(snapshot, rows)
+    found = adjoint.allocator.real(rows)
+    adjoint.run(snapshot, saved, gradients, found)
     return found
 
 

@@ -1,6 +1,5 @@
 """A compiled body, and the tensors that its forward and backward make."""
 
-import collections
 import functools
 import itertools
 import json
@@ -14,11 +13,12 @@ from torch import Tensor
 from graphopt import _core
 from graphopt._thread_pool import parallel_for_address
 from graphopt._to_fx import build_module
+from graphopt._torch import empty_strided_cpu
 
 Flags = tuple[bool, ...]  # One for each operand, or for each result.
 
-
 _MAX_ADJOINTS = 64  # A loop may draw another subset of the results on each step.
+_MAX_BATCH_SIZES = 8
 
 
 @functools.cache
@@ -45,6 +45,28 @@ class Signature:
             raise ValueError(f"the region needs {len(self.sizes)} axes, not {list(tensor.shape)}")
         return tensor.size(self.row_axis or 0)
 
+    def layout(self, rows: int) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:
+        shape = self.shape(rows)
+        strides = (math.prod(max(size, 1) for size in shape[i + 1 :]) for i in range(len(shape)))
+        return shape, tuple(strides), self.dtype
+
+
+class Allocator:
+    """Makes a contiguous tensor for each signature."""
+
+    def __init__(self, signatures: Sequence[Signature]) -> None:
+        self._signatures = signatures
+        self._layouts = functools.lru_cache(_MAX_BATCH_SIZES)(
+            lambda rows: [each.layout(rows) for each in signatures]
+        )
+
+    def real(self, rows: int) -> list[Tensor]:
+        """In a third of the time that the dispatcher takes."""
+        return list(itertools.starmap(empty_strided_cpu, self._layouts(rows)))
+
+    def fake(self, like: Tensor, rows: int) -> list[Tensor]:
+        return [like.new_empty(each.shape(rows), dtype=each.dtype) for each in self._signatures]
+
 
 class Compiled:
     """Raises ValueError unless the runtime takes the body."""
@@ -54,6 +76,7 @@ class Compiled:
         self.operands = list(itertools.starmap(Signature.of, self.body.operands()))
         self.results = list(itertools.starmap(Signature.of, self.body.results()))
         self.row_operands = [i for i, each in enumerate(self.operands) if each.row_axis is not None]
+        self._allocator = Allocator(self.results)
         self._trainings: dict[Flags, Training] = {}
 
     @functools.cached_property
@@ -74,7 +97,7 @@ class Compiled:
             raise ValueError(f"the region has {len(self.operands)} operands, not {len(operands)}")
         first = operands[self.row_operands[0]]
         rows = self.operands[self.row_operands[0]].count_rows(first)
-        results = [first.new_empty(each.shape(rows), dtype=each.dtype) for each in self.results]
+        results = self._allocator.real(rows) if is_real else self._allocator.fake(first, rows)
         if training:
             results.append(first.new_empty(training.snapshot_size(rows), dtype=torch.float32))
         if is_real:
@@ -94,9 +117,9 @@ class Training:
         self.region, self.is_wanted = region, is_wanted
         self.stashing = region.body.train(is_wanted)
         self.adjoint = functools.lru_cache(_MAX_ADJOINTS)(functools.partial(Adjoint, self))
-        self.whole = region.body.differentiate(is_wanted, (True,) * len(region.results))
-        self.is_saved, self.is_result_saved = self.whole.is_saved, self.whole.is_result_saved
-        self.takes_gradient = self.whole.takes_gradient
+        whole = self.stashing.whole
+        self.is_saved, self.is_result_saved = whole.is_saved, whole.is_result_saved
+        self.takes_gradient = whole.takes_gradient
         pairs = zip(is_wanted, self.is_saved, strict=True)
         self.is_wanted_but_unsaved = [wanted and not saved for wanted, saved in pairs]
         self._stash_floats = self.stashing.stash_floats
@@ -130,35 +153,14 @@ class Adjoint:
 
     def __init__(self, training: Training, is_given: Flags) -> None:
         region = training.region
-        self._body, self._whole = region.body, training.whole
+        self._body, self._training = region.body, training.stashing
         self.compiled = region.body.differentiate(training.is_wanted, is_given)
         self.is_reached = self.compiled.is_reached
         self._first_given = region.results[is_given.index(True)]
-        self._reached = list(itertools.compress(region.operands, self.is_reached))
-        places = collections.defaultdict(list)
-        for i, signature in enumerate(self._reached):
-            is_weight = signature.row_axis is None and signature.sizes and all(signature.sizes)
-            places[signature, None if is_weight else i].append(i)
-        self._groups = [(signature, len(each)) for (signature, _), each in places.items()]
-        order = list(itertools.chain(*places.values()))
-        self._order = sorted(range(len(order)), key=order.__getitem__)
+        self.allocator = Allocator(list(itertools.compress(region.operands, self.is_reached)))
 
     def count_rows(self, gradients: Sequence[Tensor]) -> int:
         return self._first_given.count_rows(gradients[0])
-
-    def allocate_apart(self, like: Tensor, rows: int) -> list[Tensor]:
-        """A gradient for each operand that is reached."""
-        return [like.new_empty(each.shape(rows), dtype=each.dtype) for each in self._reached]
-
-    def allocate(self, like: Tensor, rows: int) -> list[Tensor]:
-        """Sooner than that, since weights of one shape get the parts of one tensor."""
-        found: list[Tensor] = []
-        for each, count in self._groups:
-            shape = each.shape(rows) if count == 1 else (count * each.sizes[0], *each.sizes[1:])
-            whole = like.new_empty(shape, dtype=each.dtype)
-            # Unlike views, these parts do not count a write to one as a write to all.
-            found += (whole,) if count == 1 else whole.unsafe_chunk(count)
-        return list(map(found.__getitem__, self._order))
 
     def run(
         self,
@@ -169,7 +171,7 @@ class Adjoint:
     ) -> None:
         rows, tensors = self.count_rows(gradients), (snapshot.contiguous(), saved, gradients, found)
         threads = torch.get_num_threads()
-        runner().backward(self._body, self._whole, self.compiled, rows, *tensors, threads)
+        runner().backward(self._body, self._training, self.compiled, rows, *tensors, threads)
 
 
 def _count_tiles(rows: int) -> int:
