@@ -12,6 +12,7 @@
 #include <spdlog/details/null_mutex.h>
 #include <spdlog/sinks/base_sink.h>
 
+#include <array>
 #include <stdexcept>
 
 #include "api/artifacts.h"
@@ -30,6 +31,7 @@
 #include "python/tensors.h"
 #include "python/tree_guard.h"
 #include "python/tuning.h"
+#include "rewrite/memory_budget.h"
 
 namespace graphopt {
 namespace {
@@ -76,6 +78,35 @@ Context LoadPlugins(const std::vector<std::string>& libraries) {
   return context;
 }
 
+struct Document {
+  Context context;  // The module points into it.
+  std::string text;
+  bool is_traced;
+  Module module;
+};
+
+Document Read(const Context& context, std::string text, bool is_traced) {
+  return Translating([&] {
+    Module module = ReadJson(text, *ProgramAccess::Unwrap(context).ops,
+                             is_traced ? Author::kTracer : Author::kAnyone);
+    return Document{context, std::move(text), is_traced, std::move(module)};
+  });
+}
+
+std::vector<std::string_view> UnknownCalls(const Document& document) {
+  std::vector<std::string_view> names;
+  const auto collect = [&](const Graph& graph) {
+    for (const NodeId id : graph.nodes()) {
+      const Node& node = graph[id];
+      if (node.is_call() && (node.call == nullptr || node.call->op->is(Trait::kCustom)))
+        names.push_back(node.label.name);
+    }
+  };
+  collect(document.module.graph);
+  if (document.module.backward) collect(document.module.backward->graph);
+  return names;
+}
+
 struct Run {
   Context context;  // The rest points into it.
   Module before, after;
@@ -84,19 +115,17 @@ struct Run {
   std::vector<LogRecord> logs;
 };
 
-Run RunOn(const Context& context, std::string_view text, const Assignments& options, int log_level,
-          bool is_traced) {
+Run RunOn(const Document& document, const Assignments& options, int log_level) {
   return Translating([&] {
-    const Catalog& catalog = ProgramAccess::Unwrap(context);
-    Run run{context, ReadJson(text, *catalog.ops, is_traced ? Author::kTracer : Author::kAnyone)};
-    run.after = run.before;
+    const Catalog& catalog = ProgramAccess::Unwrap(document.context);
+    Run run{document.context, document.module, document.module};
     const auto sink = std::make_shared<LogRecords>();
     Logs logs(log_level < spdlog::level::warn
                   ? LogLevels{{"", spdlog::level::level_enum(log_level)}}
                   : LogLevels(),
               sink);
     run.settings = Configure(catalog.registry, options);
-    if (is_traced && !run.settings.Get<std::string>("legalize").empty())
+    if (document.is_traced && !run.settings.Get<std::string>("legalize").empty())
       Fail("the option 'legalize' is for a Program, from graphopt.capture or graphopt.load");
     run.job = RunJob(run.after, catalog, run.settings, {&logs});
     run.logs = std::move(sink->records);
@@ -134,6 +163,11 @@ std::vector<std::string_view> ConstantNodes(const Run& run) {
     for (const ValueId result : graph.results(id)) names.push_back(graph.label(result).name);
   }
   return names;
+}
+
+std::string_view BudgetKind(std::string_view text) {
+  constexpr auto kNames = std::to_array<std::string_view>({"none", "bytes", "fraction", "least"});
+  return kNames[static_cast<size_t>(Translating([&] { return MemoryBudget::Parse(text); }).kind)];
 }
 
 // By position.
@@ -185,7 +219,7 @@ void DefineClasses(nanobind::module_& module) {
                schemas[plugin.description] = plugin.schemas;
              return schemas;
            })
-      .def("run", RunOn, unlocked)
+      .def("read", Read, unlocked)
       .def(
           "try_rewrite",
           [](const Context& context, std::string_view text, const Options& options) {
@@ -198,6 +232,10 @@ void DefineClasses(nanobind::module_& module) {
              return LogComponents(ProgramAccess::Unwrap(context).registry);
            })
       .def("environment_log_levels", EnvironmentLogLevels);
+  nanobind::class_<Document>(module, "Document")
+      .def_ro("text", &Document::text)
+      .def("unknown_calls", UnknownCalls)
+      .def("run", RunOn, unlocked);
   nanobind::class_<Run>(module, "Run")
       .def("graph",
            [](const Run& run, bool keeps_history) {
@@ -259,9 +297,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): the 
   module.def("matches_path", graphopt::MatchesPath);
   module.def("written_inputs", graphopt::WrittenInputs, unlocked);
   module.def("op_schemas", graphopt::OpSchemas);
-  module.def("unknown_calls", [](std::string_view text) {
-    return graphopt::Translating([&] { return graphopt::UnknownCalls(text); });
-  });
+  module.def("budget_kind", graphopt::BudgetKind);
   graphopt::DefineClasses(module);
   graphopt::DefineTuning(module);
   graphopt::DefineRules(module);

@@ -3,7 +3,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "formats/json.h"
 #include "ops/op_table.h"
 
 namespace graphopt {
@@ -60,20 +59,6 @@ nb::dict OpSchemas() {
     schemas[op.schema.target.c_str()] = entry;
   }
   return schemas;
-}
-
-std::vector<std::string> UnknownCalls(std::string_view json_text) {
-  const Module module = ReadJson(json_text, OpTable::BuiltIn(), Author::kTracer);
-  std::vector<std::string> names;
-  const auto collect = [&](const Graph& graph) {
-    for (const NodeId id : graph.nodes()) {
-      if (graph[id].is_call() && graph[id].call == nullptr)
-        names.emplace_back(graph[id].label.name);
-    }
-  };
-  collect(module.graph);
-  if (module.backward) collect(module.backward->graph);
-  return names;
 }
 
 }  // namespace graphopt

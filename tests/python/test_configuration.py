@@ -214,7 +214,9 @@ def test_the_gpu_is_detected(version, hip, name, shared, bandwidth, monkeypatch)
 
     for device, expected in (("cuda:0", name), ("cpu", "cpu")):
         graph = write("g.txt", f"graph(x: f32[4] on {device}) {{ return x }}")
-        run = options.plugins.context.run(graphopt.load(graph)._json_text, options.pairs, 6, False)
+        run = options.plugins.read(graphopt.load(graph)._json_text, is_traced=False).run(
+            options.pairs, 6
+        )
         assert f"for target {expected}\n" in run.summary()
     assert parse_options({"gpu_target": "sm_89"}).settings["gpu_target"] == "sm_89"
 

@@ -62,6 +62,56 @@ def test_a_short_batch_is_taken_and_the_full_ones_still_fit(budget, is_module):
     assert max(peak_of(call, model, x), peak_of(call, model, x[:504])) <= limit
 
 
+@pytest.mark.parametrize("backend", ["graphopt_eager", "graphopt"])
+def test_a_batch_that_outgrows_its_plan_is_planned_anew(backend):
+    model, x = Classifier(), torch.randn(1000, 16)
+    call = planned(model, "1.5MB", backend, dynamic=True)
+    expect_like(call, model, model, x[:40])
+    assert peak_of(call, model, x) <= 1.1 * 1.5e6
+
+
+def test_a_batch_that_keeps_growing_stays_compiled_and_within_the_budget():
+    model, x = Classifier(), torch.randn(1000, 16)
+    call = planned(model, "1.5MB", dynamic=None)
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True, recompile_limit=5):
+        for rows in (2, 3, 4, 6, 9, 14, 25, 40, 70, 120, 200, 300, 500, 1000):
+            assert peak_of(call, model, x[:rows]) <= 1.1 * 1.5e6
+    expect_like(call, model, model, x)
+
+
+def test_a_batch_that_outgrows_every_plan_is_refused():
+    model, x = Classifier(), torch.randn(1000, 16)
+    call = planned(model, "300kB", dynamic=True)
+    expect_like(call, model, model, x[:8])
+    with pytest.raises(Exception, match="cannot be met"):
+        call(x)
+
+
+def test_a_generous_budget_is_used_by_a_growing_batch():
+    model = Language(layers=1)
+    call, least = (planned(model, budget, dynamic=True) for budget in ("1GB", "min"))
+    for length in (20, 30, 40):
+        x = tokens(length=length)
+        assert peak_of(call, model, x) > 1.5 * peak_of(least, model, x)
+
+
+@pytest.mark.filterwarnings("ignore:graphopt. the graph takes its least plan")
+@pytest.mark.parametrize("bounds", [{}, {"min": 2, "max": 1000}, {"min": 2, "max": 10**9}])
+def test_a_size_that_is_marked_dynamic_fits_throughout(bounds):
+    model, x, small = Classifier(), torch.randn(1000, 16), torch.randn(2, 16)
+    torch._dynamo.mark_dynamic(small, 0, **bounds)
+    call = planned(model, "1.5MB", dynamic=None)
+    expect_like(call, model, model, small)
+    assert peak_of(call, model, x) <= 1.1 * 1.5e6
+
+
+def test_inductor_keeps_to_a_stated_range_and_says_that_its_end_does_not_fit():
+    model, x = Classifier(), torch.randn(40, 16)
+    torch._dynamo.mark_dynamic(x, 0, min=2, max=1000)
+    with pytest.warns(UserWarning, match=r"grow to \[1000\], .*1.5MB cannot be met"):
+        expect_like(planned(model, "1.5MB", "graphopt", dynamic=None), model, model, x)
+
+
 def test_a_batch_that_was_refused_does_not_count_against_a_smaller_one():
     model, x = Classifier(), torch.randn(1000, 16)
     call = planned(model, "300kB", dynamic=None)

@@ -117,7 +117,7 @@ class Bench:
         context = parse_options(self._options, generates_code=True).plugins.context
         table = ("tuning_table", self._table_of(candidate))
         return all(
-            context.run(graph, [*options, table], _QUIET, True).graph(False) == optimized
+            context.read(graph, True).run([*options, table], _QUIET).graph(False) == optimized
             for graph, options, optimized in earlier.runs
         )
 
@@ -128,8 +128,9 @@ class Bench:
         """The backend for Dynamo. Each candidate compiles its own copy when it runs."""
         own = set(map(id, self._copies.values()))
         for each in inputs:
-            if isinstance(each, torch.Tensor) and is_dense(each) and id(each) not in own:
-                self._borrowed.setdefault(each, each.detach().clone())
+            is_borrowed = isinstance(each, torch.Tensor) and is_dense(each) and id(each) not in own
+            if is_borrowed and each not in self._borrowed:
+                self._borrowed[each] = each.detach().clone()
         index = len(self._graphs)
         self._graphs.append((module, inputs, TracingContext.get()))
         return lambda *operands: self._run_graph(index, operands)

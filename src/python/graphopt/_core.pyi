@@ -3,7 +3,7 @@
 import enum
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor
 
@@ -34,6 +34,16 @@ def save_with_tensors(
     inputs: str | os.PathLike[str] | None,
 ) -> None:
     """Replaces all of the files, or none."""
+
+class Document:
+    """A graph that has been read."""
+
+    text: str
+    def unknown_calls(self) -> list[str]:
+        """The names of the calls that fit no built-in op."""
+
+    def run(self, options: list[tuple[str, str]], log_level: int, /) -> Run:
+        """Levels are spdlog's."""
 
 class Run:
     """One run of the pipeline."""
@@ -91,10 +101,8 @@ class Context:
     """The built-in ops and passes, and those of some plugins. Options are `--set` pairs."""
 
     def __init__(self, plugins: list[str], /) -> None: ...
-    def run(
-        self, json_text: str, options: list[tuple[str, str]], log_level: int, is_traced: bool, /
-    ) -> Run:
-        """Levels are spdlog's. A traced graph has no invalid call."""
+    def read(self, json_text: str, is_traced: bool, /) -> Document:
+        """A traced graph has no invalid call."""
 
     def try_rewrite(self, graph: str, options: list[tuple[str, str]], /) -> RewriteTrial: ...
     def resolve_options(
@@ -159,6 +167,7 @@ def add_decisions(path: str, decisions: dict[str, str], /) -> None:
 
 def written_inputs(text: str, /) -> list[int]: ...
 def matches_path(pattern: str, path: str, /) -> bool: ...
+def budget_kind(memory_budget: str, /) -> Literal["none", "bytes", "fraction", "least"]: ...
 def is_dtype(name: str, /) -> bool:
     """Whether the format has a dtype of this name."""
 
@@ -170,9 +179,6 @@ def load(path: str, /) -> str:
 
 def op_schemas() -> dict[str, dict[str, Any]]:
     """By target: its parameters and spellings, and which rules it has."""
-
-def unknown_calls(json_text: str, /) -> list[str]:
-    """The names of the calls that fit no entry of the op table."""
 
 _Matrix = tuple[int, int, int, int, int, int]  # An address, and the fields of fp8::Layout.
 _Stored = tuple[int, int, tuple[int, int, bool, bool, bool]]  # Codes, scales and an fp8::Recipe.
@@ -214,6 +220,7 @@ class TreeGuard:
 
 class Training:
     stash_floats: int
+    whole: Adjoint
     def place_of(self, operand: int, /) -> int | None: ...
 
 class Adjoint:
@@ -247,7 +254,7 @@ class Runner:
     def backward(
         self,
         body: Body,
-        whole: Adjoint,
+        training: Training,
         adjoint: Adjoint,
         rows: int,
         snapshot: object,

@@ -21,7 +21,7 @@ from graphopt._inputs import (
     weight_inputs,
     weight_paths,
 )
-from graphopt._signature import outline_result
+from graphopt._signature import outline_of
 from graphopt._size_guards import leaving_reshapes_unguarded
 from graphopt._torch import (
     BackendInput,
@@ -115,7 +115,7 @@ def _call_between_marks(model: Any, args: Any, kwargs: Any) -> None:
     _mark(*[leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)])
     result = model(*args, **kwargs)
     tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)]
-    _mark(*tensors, outline=outline_result(result))
+    _mark(*tensors, outline=outline_of(result))
 
 
 def run_dynamo(

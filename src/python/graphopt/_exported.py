@@ -14,7 +14,7 @@ from graphopt._inputs import Input
 from graphopt._model_notes import note_signature, note_tensors
 from graphopt._modes import ModeState
 from graphopt._program import Program
-from graphopt._signature import Json, describe_call, outline_result
+from graphopt._signature import Json, describe_call, outline_of
 from graphopt._torch import tree_leaves
 
 _ROLES = {InputKind.USER_INPUT: "input", InputKind.PARAMETER: "parameter"}
@@ -56,7 +56,7 @@ def _describe_call(exported: ExportedProgram) -> Json:
     results = [spec for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
     returned = call.out_spec.unflatten([torch.empty(0) for _ in results])
     described = describe_call(
-        dict(zip(positional, args, strict=False)), kwargs, outline_result(returned)
+        dict(zip(positional, args, strict=False)), kwargs, outline_of(returned)
     )
     updates = [spec.target for spec in signature.output_specs if spec not in results]
     return described | ({"updates": updates} if updates else {})

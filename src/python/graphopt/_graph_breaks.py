@@ -58,8 +58,7 @@ def noting_graph_breaks(options: Options, module: GraphModule) -> Options:
 
 def is_summed(options: Options) -> bool:
     """Whether the graph shares with others a budget that they could exceed."""
-    is_least = str(options.settings["memory_budget"]).strip().lower() == "min"
-    return options.is_part_of_step and not is_least
+    return options.is_part_of_step and options.budget_kind != "least"
 
 
 def check_sum(results: Any) -> None:

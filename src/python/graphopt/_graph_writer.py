@@ -147,8 +147,6 @@ class GraphWriter(abc.ABC):
         return recorded and self.tables.stage == "pre_grad"
 
     def _encode(self, argument: Any) -> Any:
-        if isinstance(argument, Node):
-            return {"node": self.name_of(argument)}
         return encode_argument(argument, self._encode_reference)
 
     def _encode_reference(self, value: Any) -> Json:

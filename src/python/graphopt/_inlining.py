@@ -29,6 +29,7 @@ from graphopt._example_values import (
 )
 from graphopt._graph_writer import Json
 from graphopt._modes import ModeState, ModeTracker
+from graphopt._plugins import Plugins
 from graphopt._schemas import read_schema
 from graphopt._torch import OpOverload, enable_python_dispatcher
 from graphopt._types import is_dense
@@ -43,7 +44,8 @@ class _OpaqueError(Exception):
 
 def inline_composites(trace: Trace, document: Json) -> bool:
     """`document` describes the trace as it is. Returns whether that has changed."""
-    unknown = set(_core.unknown_calls(json.dumps(document, allow_nan=False)))
+    text = json.dumps(document, allow_nan=False)
+    unknown = set(Plugins().read(text, is_traced=True).unknown_calls())
     graph, modes = trace.module.graph, ModeTracker(ModeState.ambient())
     has_changed = False
     for span in list(_spans(graph)) if unknown else ():

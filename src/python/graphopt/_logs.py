@@ -20,17 +20,15 @@ listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def run_logged(
-    json_text: str, options: list[tuple[str, str]], plugins: Plugins, is_traced: bool
+    document: _core.Document, options: list[tuple[str, str]], plugins: Plugins
 ) -> _core.Run:
     """Runs the pipeline, which formats only the records that some logger wants."""
     plugins.check_schemas()
     loggers = (log.getChild(component) for component in plugins.context.log_components())
     wanted = min(logger.getEffectiveLevel() for logger in loggers)
-    run = plugins.context.run(
-        json_text, options, sum(level < wanted for level in _LEVELS), is_traced
-    )
+    run = document.run(options, sum(level < wanted for level in _LEVELS))
     if hear := listener.get():
-        hear(json_text, options, run)
+        hear(document.text, options, run)
     else:
         for warning in run.unmet_requests():
             warnings.warn(f"graphopt: {warning}", stacklevel=1)

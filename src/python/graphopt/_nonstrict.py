@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 from graphopt._dynamo import Trace
 from graphopt._example_values import example_value
 from graphopt._inputs import Input, argument_inputs, separate_repeats
-from graphopt._signature import outline_result
+from graphopt._signature import outline_of
 from graphopt._torch import FakeTensor, tree_leaves, tree_map_only
 
 
@@ -46,7 +46,7 @@ class _Flat(torch.nn.Module):
 
         def run(tensors: Iterator[Tensor]) -> Any:
             args, kwargs = tree_map_only(Tensor, lambda _: next(tensors), call)
-            outlines.append(outline_result(result := model(*args, **kwargs)))
+            outlines.append(outline_of(result := model(*args, **kwargs)))
             return result
 
         self._run = run

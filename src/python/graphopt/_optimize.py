@@ -53,7 +53,8 @@ def optimize(program: object, options: Tree = None) -> object:
 
 
 def _optimize_program(program: Program, options: Options) -> Program:
-    run = run_logged(program._json_text, options.pairs, options.plugins, is_traced=False)
+    document = options.plugins.read(program._json_text, is_traced=False)
+    run = run_logged(document, options.pairs, options.plugins)
     options.save_artifacts(run)
     text, inputs, names = run.graph(True), program.example_inputs, program._names
     if options.has_memory_budget and "peak_bytes_after" in json.loads(run.statistics()):

@@ -46,6 +46,7 @@ class Options:
     plugins: Plugins
     budget: RewriteBudget = field(compare=False)
     example_sizes: Mapping[str, int] = field(default_factory=dict)  # To plan at, by symbol.
+    largest_sizes: Mapping[str, int] = field(default_factory=dict)  # If the graph serves larger.
 
     @property
     def strict(self) -> bool:
@@ -54,6 +55,10 @@ class Options:
     @property
     def has_memory_budget(self) -> bool:
         return bool(self.settings["memory_budget"])
+
+    @property
+    def budget_kind(self) -> str:
+        return _core.budget_kind(str(self.settings["memory_budget"]))
 
     @property
     def is_part_of_step(self) -> bool:

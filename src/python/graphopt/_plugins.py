@@ -45,6 +45,9 @@ class Plugins:
     def digests(self) -> tuple[str, ...]:
         return tuple(map(_digest, self.libraries))
 
+    def read(self, json_text: str, *, is_traced: bool) -> _core.Document:
+        return self.context.read(json_text, is_traced)
+
     def check_schemas(self) -> None:
         """A plugin that has another default than PyTorch's would change what a call means."""
         for plugin, texts in self.context.plugin_schemas().items():

@@ -14,59 +14,48 @@ from torch import Tensor
 Json = dict[str, Any]
 
 
-def outline_result(value: Any) -> Any:
+def outline_of(value: Any) -> Any:
     """Dynamo traces this, and takes a symbolic number for a constant too."""
-    return _outline(value, _scalar)
+    if isinstance(value, Tensor):
+        return "tensor"
+    if isinstance(value, (tuple, list)):
+        items = [outline_of(item) for item in value]
+        return {"list": items} if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value.keys()):  # noqa: SIM118
+        entries = {key: outline_of(item) for key, item in value.items()}
+        kind = type(value)
+        if kind is dict:
+            return {"dict": entries}
+        return {"dict": entries, "type": f"{kind.__module__}.{kind.__name__}"}
+    is_scalar = value is None or isinstance(value, (int, float, str))
+    return {"constant": value} if is_scalar else "unknown"
 
 
 def describe_call(args: Mapping[str, Any], kwargs: Mapping[str, Any], returns: Any) -> Json:
     """`args` has the positional arguments by name, or as `rest[0]` if they have none."""
-    call = {
-        "args": {name: _outline(value, _scalar) for name, value in args.items()},
-        "kwargs": {name: _outline(value, _scalar) for name, value in kwargs.items()},
-        "returns": returns,
+    return {
+        "args": {name: _as_json(outline_of(value)) for name, value in args.items()},
+        "kwargs": {name: _as_json(outline_of(value)) for name, value in kwargs.items()},
+        "returns": _as_json(returns),
     }
-    return {key: _as_json(part) for key, part in call.items()}
 
 
-def _scalar(value: Any) -> Any:
-    is_scalar = value is None or isinstance(value, (int, float, str))
-    return {"constant": (value,)} if is_scalar else "unknown"
-
-
-def _as_json(part: Any) -> Any:
-    """A scalar waits in a tuple, which tells it from an argument that is named `constant`."""
-    match part:
-        case {"constant": tuple((value,))}:
+def _as_json(outline: Any) -> Any:
+    match outline:
+        case {"constant": value}:
             is_finite = isinstance(value, float) and math.isfinite(value)
-            is_plain = value is None or isinstance(value, int | str) or is_finite
-            return {"constant": value} if is_plain else "unknown"
-        case dict():
-            return {key: _as_json(each) for key, each in part.items()}
-        case list():
-            return list(map(_as_json, part))
-    return part
+            return outline if is_finite or isinstance(value, int | str | None) else "unknown"
+        case {"dict": entries}:
+            return {**outline, "dict": {key: _as_json(each) for key, each in entries.items()}}
+        case {"tuple": items} | {"list": items}:
+            return {kind: list(map(_as_json, items)) for kind in outline}
+    return outline
 
 
 def flat_call(names: list[str], results: int) -> Json:
     """What a graph without a signature is taken to have."""
     returns = "tensor" if results == 1 else {"tuple": ["tensor"] * results}
     return {"args": dict.fromkeys(names, "tensor"), "kwargs": {}, "returns": returns}
-
-
-def _outline(value: Any, other: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Tensor):
-        return "tensor"
-    if isinstance(value, (tuple, list)):
-        items = [_outline(item, other) for item in value]
-        return {"list": items} if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value.keys()):  # noqa: SIM118
-        entries = {key: _outline(item, other) for key, item in value.items()}
-        kind = type(value)
-        if kind is dict:
-            return {"dict": entries}
-        return {"dict": entries, "type": f"{kind.__module__}.{kind.__name__}"}
-    return other(value)
 
 
 def leaves(outline: Any) -> list[Any]:

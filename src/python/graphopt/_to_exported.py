@@ -39,7 +39,7 @@ def export_program(
         raise ValueError("a training program cannot be exported; optimize it without `training`")
     if any("graphopt.region" in node.get("target", "") for node in document["nodes"]):
         inlining = [("passes", "normalize"), ("legalize", "core_aten")]
-        run = _core.Context([]).run(json_text, inlining, _SILENT, False)
+        run = _core.Context([]).read(json_text, False).run(inlining, _SILENT)
         document = json.loads(run.graph(False))
     nodes = placeholders(document)
     inputs = [node for node in nodes if node.get("role", "input") == "input"]

@@ -169,7 +169,9 @@ class Case:
     def optimize(self, requires_grad=False, options=(("profit", "always"),)):
         """The optimized graph, as a module and as a document."""
         text = json.dumps({"nodes": self.nodes(requires_grad)})
-        optimized = run_logged(text, list(options), Plugins(), is_traced=False).graph(False)
+        optimized = run_logged(
+            Plugins().read(text, is_traced=False), list(options), Plugins()
+        ).graph(False)
         return graphopt.Program(optimized).to_fx(), json.loads(optimized)
 
 

@@ -37,6 +37,7 @@ class Hook:
             self._options.pairs,
             self._options.artifacts,
             self._options.example_sizes,
+            self._options.largest_sizes,
         )
         code = (_library_hash(), *self._options.plugins.digests)
         files = self._options.read_files().contents(), *self._options.read_rules()

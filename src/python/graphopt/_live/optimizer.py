@@ -11,7 +11,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from graphopt import _core
-from graphopt._draws import Draws, ReplayError, guard_sizes
+from graphopt._draws import Draws, ReplayError, guard_sizes, has_stated_ranges
 from graphopt._graph_breaks import note_plan
 from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
@@ -27,6 +27,8 @@ from graphopt._partition import must_save_options
 
 _UNDER_DYNAMO = ("assume_torch_compile", "true")
 _NO_REGIONS = ("fuse_tiles", "false")
+
+_Result = tuple[_core.Run, Json, list[Json]]  # With the optimized document, and each graph's edits.
 
 _has_warned = False
 
@@ -152,19 +154,14 @@ class Optimizer:
             overrides = [_UNDER_DYNAMO]
             if has_budget:
                 overrides += must_save_options(forward)
+                if has_stated_ranges(forward):
+                    overrides.append(("plan_memory.any_size", "true"))
                 # The plan may save weights that PyTorch did not.
                 for position in partitioning.get("static_lifetime_input_indices") or ():
                     descriptions[0].nodes[position]["role"] = "parameter"
             saved = SavedValues(descriptions[0], descriptions[1], partitioning["num_fwd_outputs"])
             document = tables.document(saved.describe())
-            for symbol, facts in document.get("symbols", {}).items():
-                size = self._options.example_sizes.get(symbol)
-                if size and facts.get("min", size) <= size <= facts.get("max", size):
-                    facts["example"] = size
-            # A budget is each rank's own, so its plan goes by that rank's sizes.
-            run, optimized, edits = self._run(
-                descriptions, document, artifacts, overrides, uses_sizes=has_budget
-            )
+            run, optimized, edits = self._plan(descriptions, document, artifacts, overrides)
             note_plan(self._options, run)
             graphs = {"forward": forward.graph, "backward": backward.graph}
             editors = [
@@ -174,6 +171,39 @@ class Optimizer:
             with artifacts.applying(run, graphs):
                 if any(editor.changes_anything() for editor in editors):
                     saved.apply(editors[0], editors[1], optimized["saved"])
+
+    def _plan(
+        self,
+        descriptions: Sequence[Description],
+        document: Json,
+        artifacts: Artifacts,
+        overrides: Sequence[tuple[str, str]],
+    ) -> _Result:
+        """Meets the budget at the largest sizes that the graph serves, or else comes closest."""
+        options = self._options
+
+        def run_at(sizes: Mapping[str, int], *more: tuple[str, str]) -> _Result:
+            for symbol, facts in document.get("symbols", {}).items():
+                size = sizes.get(symbol)
+                if size and facts.get("min", size) <= size <= facts.get("max", size):
+                    facts["example"] = size
+            # A budget is each rank's own, so its plan goes by that rank's sizes.
+            pairs, uses_sizes = [*overrides, *more], options.has_memory_budget
+            return self._run(descriptions, document, artifacts, pairs, uses_sizes=uses_sizes)
+
+        if not options.largest_sizes:
+            return run_at(options.example_sizes)
+        try:
+            return run_at(options.largest_sizes)
+        except ValueError as error:
+            refusal = str(error).partition(", or ")[0]
+        run_at(options.example_sizes)  # It raises if no plan fits even these.
+        warnings.warn(
+            "graphopt: the graph takes its least plan, since if its dynamic sizes grow to "
+            f"{list(options.largest_sizes.values())}, {refusal}",
+            stacklevel=1,
+        )
+        return run_at(options.largest_sizes, ("memory_budget", "min"))
 
     def _optimize_subgraphs(self, description: Description, artifacts: Artifacts) -> None:
         for subgraph, state in description.subgraphs:
@@ -195,21 +225,22 @@ class Optimizer:
         overrides: Sequence[tuple[str, str]],
         *,
         uses_sizes: bool = False,
-    ) -> tuple[_core.Run, Json, list[Json]]:
+    ) -> _Result:
         # Each rank sees other sizes, and all must decide alike.
         if is_one_of_several_ranks() and not uses_sizes:
             for facts in document.get("symbols", {}).values():
                 facts.pop("example", None)
         pairs = [*self._pairs, *overrides, *self._options.budget.pairs()]
-        text = _dump(document)
+        text, plugins = _dump(document), self._options.plugins
         try:
-            if unknown := _core.unknown_calls(text):
+            parsed = plugins.read(text, is_traced=True)
+            if unknown := parsed.unknown_calls():
                 for description in descriptions:
                     description.declare(unknown)
-                text = _dump(document)
+                parsed = plugins.read(text := _dump(document), is_traced=True)
         finally:  # A graph that the core cannot read needs its reproducer too.
-            artifacts.write_input(text, pairs, self._options.plugins.libraries)
-        run = run_logged(text, pairs, self._options.plugins, is_traced=True)
+            artifacts.write_input(text, pairs, plugins.libraries)
+        run = run_logged(parsed, pairs, plugins)
         self._options.budget.spend(run)
         return run, json.loads(run.graph(False)), json.loads(run.edits())
 

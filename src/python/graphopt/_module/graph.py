@@ -172,7 +172,8 @@ class Graph:
             pairs.append(("pack_weights.group_by", ",".join(f"{i}:*" for i in numbers.values())))
             pairs += [(key, f"pack_weights,{value}") for key, value in pairs if key == "passes"]
         text = json.dumps(self._document | {"nodes": nodes})
-        return run_logged(text, pairs, self._options.plugins, is_traced=True)
+        plugins = self._options.plugins
+        return run_logged(plugins.read(text, is_traced=True), pairs, plugins)
 
 
 def _has_its_packs(program: _Program, inputs: Sequence[Any]) -> bool:

@@ -39,7 +39,8 @@ class PlannedGraph:
         self._constants = tuple(export.inputs[: len(export.inputs) - len(trace.inputs)])
         pairs = [("batch_dropout", "false"), *must_save_options(pair.forward), *options.pairs]
         try:
-            run = run_logged(json.dumps(export.document), pairs, options.plugins, is_traced=True)
+            document = options.plugins.read(json.dumps(export.document), is_traced=True)
+            run = run_logged(document, pairs, options.plugins)
         except ValueError as error:
             raise BudgetError(str(error)) from None
         options.save_artifacts(run)
