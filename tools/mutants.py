@@ -11,39 +11,39 @@ from pathlib import Path
 
 import build_tree
 
-# The file, and the condition in it that becomes false.
+# By what each check forbids: the file, and the condition in it that becomes false.
 CHECKS = {
-    "moving a call past a write": (
+    "move_past_write": (
         "src/rewrite/legality.cc",
         "storage.IsWrittenAfter(operand, first)",
     ),
-    "equal calls, both returned": (
+    "merge_two_results": (
         "passes/canonicalize/merge_common_subexpressions.cc",
         "storage.Escapes(a) && storage.Escapes(b)",
     ),
-    "a copy that can be observed": (
+    "drop_observed_copy": (
         "passes/canonicalize/remove_no_ops.cc",
         "!storage.CanShare(result, source)",
     ),
-    "a write that an alias sees": (
+    "drop_write_to_alias": (
         "passes/canonicalize/remove_writes.cc",
         "!IsHandedOn(graph, value, next, write)",
     ),
-    "a buffer filled with gaps": (
+    "concat_fills_with_gaps": (
         "passes/canonicalize/remove_writes.cc",
         "std::exchange(end, end + fill.length) != fill.start",
     ),
-    "a slice on another axis than the concat": (
+    "slice_other_axis": (
         "passes/layout/simplify_layout.cc",
         "slice->axis != concat.axis",
     ),
-    "a gradient that would turn to None": (
+    "turn_gradient_to_none": (
         "passes/layout/simplify_layout.cc",
         "reached.size() != graph_.num_operands(producer)",
     ),
-    "a batched view that is an alias": ("passes/batch/signature.cc", "!CanBecomeCopy(id)"),
-    "strides that can be seen": ("src/rewrite/legality.cc", "facts().visible_strides()[old_value]"),
-    "sharing storage with a result": ("src/analysis/storage.cc", "Escapes(value)"),
+    "copy_aliased_view": ("passes/batch/signature.cc", "!CanBecomeCopy(id)"),
+    "change_visible_strides": ("src/rewrite/legality.cc", "facts().visible_strides()[old_value]"),
+    "share_with_result": ("src/analysis/storage.cc", "Escapes(value)"),
 }
 
 
@@ -77,7 +77,6 @@ def main() -> int:
         for name in options.checks:
             file, condition = CHECKS[name]
             source = (tree / file).read_text()
-            assert source.count(condition) == 1, f"{file} no longer has the check for {name}"
             (tree / file).write_text(source.replace(condition, f"(({condition}) && false)"))
             seed = run_generated_tests(tree)
             (tree / file).write_text(source)

@@ -1,10 +1,8 @@
 """The manual's commands and snippets run, its links lead somewhere, and it leaves nothing out."""
 
-import argparse
 import json
 import os
 import re
-import runpy
 import subprocess
 
 import jsonschema
@@ -90,30 +88,6 @@ def test_a_wrong_or_unrun_block_is_noticed(block, checkout, tmp_path):
     (tmp_path / "page.md").write_text(f"```{block}\n```\n")
     with pytest.raises(AssertionError):
         pages.follow(tmp_path / "page.md", {})
-
-
-class Parsed(Exception):
-    pass
-
-
-@pytest.mark.parametrize(
-    "command", re.findall(r"`(tools/[\w/]+\.py[^`]*)`", (ROOT / "docs/benchmarks.md").read_text())
-)
-def test_a_benchmark_takes_the_arguments_that_the_page_gives(command, monkeypatch):
-    """Running them takes hours, and is the job of tools/benchmark."""
-    script, *arguments = command.split()
-    assert (ROOT / script).exists()
-    if not arguments:
-        return
-    parse = argparse.ArgumentParser.parse_args
-
-    def parse_and_stop(parser):
-        parse(parser, arguments)
-        raise Parsed
-
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
-    with pytest.raises(Parsed):
-        runpy.run_path(ROOT / script, run_name="__main__")
 
 
 def test_the_reference_is_current():

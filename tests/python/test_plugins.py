@@ -17,6 +17,7 @@ from workloads.agreement import expect_agreement
 from workloads.models import towers
 
 DOCS = build_tree.REPOSITORY / "docs"
+LIBRARIES = ("absl", "fmt", "hwy", "spdlog", "yaml-cpp")
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +68,18 @@ def test_the_plugin_tutorial_runs_outside_the_tree(prefix, acme):
     run("ctest", "--test-dir", acme.parent, "--no-tests=error")
     run_transcripts("plugins.md", folder, prefix)
     assert len((folder / "fold_scale.cc").read_text().splitlines()) <= 40
+
+
+def test_the_plugin_component_needs_no_other_library(prefix, tmp_path):
+    (call,) = re.findall(r"`(find_package.*? plugin\))`", (DOCS / "plugins.md").read_text())
+    source = shutil.copytree(DOCS / "examples/plugin", tmp_path / "acme")
+    script = (source / "CMakeLists.txt").read_text().partition("find_package(GTest")[0]
+    (source / "CMakeLists.txt").write_text(script.replace("find_package(graphopt REQUIRED)", call))
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in LIBRARIES]
+    run("cmake", "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}", *hidden, cwd=source)
+    run("cmake", "--build", "build", cwd=source)
+    plugin = source / "build/libacme.so"
+    assert "fold_scale" in run(build_tree.COMMAND, "passes", "--plugin", plugin)
 
 
 @pytest.mark.parametrize(("page", "example"), [("embedding.md", "embed"), ("plugins.md", "plugin")])

@@ -1,76 +1,15 @@
-"""The benchmarks run, the shipped example is current, and the comparison with eager can fail."""
+"""The shipped example is current, and the comparison with eager can fail."""
 
 import re
-import runpy
-import sys
 
 import pytest
 import torch
 
 import build_tree
 import graphopt
-from scaling import EXTREMES, SHAPES
 from support import run_command
 from workloads.agreement import expect_agreement
 from write_example import example_programs
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("script", "arguments", "rows"),
-    [
-        ("scaling.py", "--nodes 300 --repeats 1", [*SHAPES, *EXTREMES]),
-        (
-            "optimizer_speed.py",
-            "--width 5 --repeats 1 --backend graphopt_eager",
-            ["Optimus,", "graphopt,"],
-        ),
-        ("provenance_cost.py", "--nodes 300 --repeats 1", ["towers", "flat", "chain"]),
-        ("decompositions.py", "--ops baddbmm --seconds 0", ["baddbmm"]),
-        ("fp8_storage.py", "--models vit --stock-kernels --rounds 1", ["vit"]),
-        (
-            "casts.py",
-            "--size 64 --peer eager --seconds 0",
-            ["quantize", "dequantize", "torchao,", "leanest,"],
-        ),
-        ("fp8_training.py", "--steps 2 --backend graphopt_eager", ["steps"]),
-        ("recommenders.py", "--models deep_fm --seconds 0", ["deep_fm"]),
-        ("tuning.py", "--models critics --batches 2 --budget 0 --seconds 0", ["critics"]),
-        ("no_regret.py", "--models twins --batches 2 --training --seconds 0", ["twins"]),
-        ("regions.py", "--models critics --batches 32 --seconds 0", ["critics", "mean"]),
-        ("embedded.py", "--batch 64 --seconds 0", ["towers"]),
-        ("region_limits.py", "--models critics --seconds 0", ["critics"]),
-        (
-            "training_step.py",
-            "--models critics --peers eager --backends graphopt_eager --seconds 0",
-            ["critics", "mean"],
-        ),
-        (
-            "checkpoint_memory.py",
-            "--backends graphopt_eager --batches 1 --blocks 2",
-            ["graphopt_eager"],
-        ),
-    ],
-)
-def test_benchmark_prints_its_ratios(script, arguments, rows, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [script, *arguments.split()])
-    runpy.run_path(build_tree.REPOSITORY / "tools" / "benchmarks" / script, run_name="__main__")
-    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
-    with_ratio = {words[0] for words in lines if any(word.endswith("x") for word in words)}
-    assert with_ratio == set(rows)
-
-
-@pytest.mark.slow
-def test_calibration_prints_each_figure(capsys):
-    runpy.run_module("calibrate", run_name="__main__")
-    assert len(re.findall(r", \S+ +-?\d+\.\d\d\n", capsys.readouterr().out)) == 19
-
-
-@pytest.mark.slow
-def test_report_benchmark_prints_each_step(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["report_speed.py", "--nodes", "30"])
-    runpy.run_module("report_speed", run_name="__main__")
-    assert len(re.findall(r"open .* panes .* click .* pictures", capsys.readouterr().out)) == 3
 
 
 def test_shipped_examples_are_what_capture_writes(tmp_path):

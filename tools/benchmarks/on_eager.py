@@ -31,10 +31,12 @@ def at_batch(builds: dict[str, Any], batch: int) -> dict[str, Build]:
     return {f"{name}@{batch}": functools.partial(it, batch=batch) for name, it in builds.items()}
 
 
-SUITES: dict[str, dict[str, Build]] = {
-    "tabular": at_batch(RECOMMENDERS, 1024) | {"tabm@1024": tabm},
-    "idioms": at_batch(IDIOMS, 32) | at_batch(IDIOMS, 2048),
-    "architectures": dict(ARCHITECTURES),
+MODELS: dict[str, Build] = {
+    **at_batch(RECOMMENDERS, 1024),
+    "tabm@1024": tabm,
+    **at_batch(IDIOMS, 32),
+    **at_batch(IDIOMS, 2048),
+    **ARCHITECTURES,
 }
 
 
@@ -54,17 +56,16 @@ def speed_up(build: Build, trains: bool, seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--seconds", type=float, default=0.5, help="time spent on each figure")
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     warnings.filterwarnings("ignore", "graphopt changed nothing")
     print(f"{'':22}inference  training")
-    for suite in options.suites:
-        for name, build in SUITES[suite].items():
-            gains = (speed_up(build, trains, options.seconds) for trains in (False, True))
-            print(f"{name:22}", *(f"{gain:8.2f}x" for gain in gains), flush=True)
+    for name in options.models:
+        gains = (speed_up(MODELS[name], trains, options.seconds) for trains in (False, True))
+        print(f"{name:22}", *(f"{gain:8.2f}x" for gain in gains), flush=True)
 
 
 if __name__ == "__main__":

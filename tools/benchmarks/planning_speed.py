@@ -1,5 +1,6 @@
 """The time that the memory planner takes, on pairs of about 10,000 nodes and ten times as many."""
 
+import argparse
 import json
 import subprocess
 import tempfile
@@ -37,8 +38,11 @@ def plan(blocks: int, folder: Path) -> tuple[int, float]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--blocks", type=int, nargs="+", default=[560, 5600])
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        runs = [plan(blocks, Path(folder)) for blocks in (560, 5600)]
+        runs = [plan(blocks, Path(folder)) for blocks in options.blocks]
     for calls, seconds in runs:
         print(f"{calls:8} calls {seconds:7.2f} s {seconds / runs[0][1]:6.1f}x")
 
