@@ -46,9 +46,33 @@ CostChange Price(PassContext& context, Unit& unit, const Plan& plan) {
                      plan.outlined);
 }
 
-Regions Find(PassContext& context, Unit& unit, const Formation& formation = {}) {
-  return context.option<bool>("across_results") ? FindRegionsAcrossResults(context, unit, formation)
-                                                : FindRegions(context, unit, formation);
+// The seconds that those which pay would save.
+double TotalGain(PassContext& context, Unit& unit, Regions& regions) {
+  double gain = 0;
+  for (const Candidate& candidate : regions.candidates) {
+    if (CountCalls(unit.graph, candidate) < 2) continue;
+    Rewriter::Attempt([&] {
+      const CostChange change =
+          Price(context, unit, {&candidate, Outline(unit, regions, candidate)});
+      gain += std::max(change.removed.seconds - change.added.seconds, 0.0);
+      return Outcome();
+    });
+  }
+  return gain;
+}
+
+Regions Find(PassContext& context, Unit& unit, Formation formation = {}) {
+  const auto find = [&] {
+    return context.option<bool>("across_results")
+               ? FindRegionsAcrossResults(context, unit, formation)
+               : FindRegions(context, unit, formation);
+  };
+  Regions by_sample = find();
+  if (!by_sample.has_few_sequences) return by_sample;
+  formation.tiles_positions = true;
+  Regions by_position = find();
+  const bool is_worse = TotalGain(context, unit, by_position) < TotalGain(context, unit, by_sample);
+  return std::move(is_worse ? by_sample : by_position);
 }
 
 // Those that stand in a region that would pay.

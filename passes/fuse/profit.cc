@@ -14,8 +14,9 @@ namespace {
 // Entering the runtime from Python, in plain calls. Through a compiler's dispatcher it takes
 // longer.
 constexpr double kCallsOfForward = 6, kCallsOfBackward = 20, kSlowdownInGeneratedCode = 3;
-// Each further result is allocated and, in training, wrapped by autograd and given a gradient.
-constexpr double kItemsOfResult = 2, kItemsOfResultsGradient = 14;
+// An activation that all rows share, such as a head's keys, must be cut from its batch, and its
+// gradient put back.
+constexpr double kItemsOfSharedActivation = 8;
 // The target's rate is that of BLAS on small matrices, which it first packs. The runtime does not.
 constexpr double kGainWithoutPacking = 1.35;
 // From this width on, packing is little of its time.
@@ -87,6 +88,17 @@ double PriceSchedule(const Target& target, int threads, const tiles::Schedule& s
          MovingSeconds(4 * 2 * parts * static_cast<double>(schedule.sums_floats), target);
 }
 
+double CountSharedActivations(const Graph& graph, const Outlined& outlined,
+                              const tiles::Body& body) {
+  double count = 0;
+  for (size_t i = 0; i < outlined.operands.size(); ++i) {
+    const ValueId operand = outlined.operands[i];
+    count += body.operand_signatures()[i].row_axis < 0 && graph.type(operand).requires_grad &&
+             graph[graph.producer(operand)].is_call();
+  }
+  return count;
+}
+
 }  // namespace
 
 CostChange PriceRegion(const Backend& backend, int threads, Unit& unit, const Candidate& candidate,
@@ -105,15 +117,14 @@ CostChange PriceRegion(const Backend& backend, int threads, Unit& unit, const Ca
   for (const ValueId result : outlined.results) bytes += graph.type(result).bytes();
   const auto tensors = static_cast<double>(outlined.operands.size() + outlined.results.size());
 
-  const auto results = static_cast<double>(outlined.results.size());
-  double overhead = kCallsOfForward * target.call_seconds +
-                    (tensors + kItemsOfResult * (results - 1)) * target.item_seconds;
+  double overhead = kCallsOfForward * target.call_seconds + tensors * target.item_seconds;
   double work = MovingSeconds(bytes, target) / threads;
   if (const auto gradients = static_cast<double>(std::ranges::count(is_wanted, true));
       gradients > 0) {
     const tiles::Training& training = body.Train(is_wanted);
-    overhead += kCallsOfBackward * target.call_seconds +
-                (4 * gradients + kItemsOfResultsGradient * (results - 1)) * target.item_seconds;
+    const double items =
+        4 * gradients + kItemsOfSharedActivation * CountSharedActivations(graph, outlined, body);
+    overhead += kCallsOfBackward * target.call_seconds + items * target.item_seconds;
     work += PriceSchedule(target, threads, training.forward, rows) +
             PriceSchedule(target, threads, training.whole->schedule, rows) +
             MovingSeconds(bytes, target) / threads;

@@ -35,8 +35,8 @@ struct Place {
 enum class Guess : uint8_t { kAsBefore, kWeight, kRows };
 constexpr int kGuesses = 3;
 
-// A few samples would leave most lanes empty, so then the positions of a sequence are the rows.
-int GuessRowAxis(const Type& type) {
+// Zero unless it has a few long sequences.
+int PositionAxis(const Type& type) {
   const Shape& shape = type.shape;
   if (!shape[0].is_constant() || 2 * shape[0].constant() >= tiles::kChunk) return 0;
   const bool has_features = CategoryOf(type.dtype) != Category::kInteger;
@@ -104,7 +104,10 @@ class Finder {
         node.kind() == NodeKind::kPlaceholder && node.syntax->role == Role::kInput;
     for (const ValueId result : graph_.results(id)) {
       const Type& type = graph_.type(result);
-      if ((leader || is_input) && type.rank() > 0) axes_[result] = GuessRowAxis(type);
+      if ((!leader && !is_input) || type.rank() == 0) continue;
+      const int positions = PositionAxis(type);
+      found_.has_few_sequences |= positions > 0;
+      axes_[result] = formation_.tiles_positions ? positions : 0;
     }
   }
 

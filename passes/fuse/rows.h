@@ -34,6 +34,7 @@ struct Regions {
   SideTable<NodeId, RowCall> calls;  // Also of the views that lead to operands.
   // The calls that read a candidate's result, and why they are in none.
   std::vector<std::pair<NodeId, std::string>> ends;
+  bool has_few_sequences = false;  // So `tiles_positions` makes a difference.
 };
 
 const Symbol& RowSymbol();
@@ -46,6 +47,8 @@ struct Formation {
   NodeSet keeps_apart = [](NodeId) { return true; };
   // These are taken for copies, to see what regions there would be without them.
   NodeSet is_overlooked = [](NodeId) { return false; };
+  // A few samples leave most lanes empty, so the positions of a sequence may be better rows.
+  bool tiles_positions = false;
 };
 
 Regions FindRegions(PassContext& context, Unit& unit, const Formation& formation);

@@ -77,7 +77,8 @@ Regions FindRegionsAcrossResults(PassContext& context, Unit& unit, Formation for
     }
     if (is_sound) return regions;
   }
-  return FindRegions(context, unit, {.is_overlooked = formation.is_overlooked});
+  formation.keeps_apart = Formation().keeps_apart;
+  return FindRegions(context, unit, formation);
 }
 
 std::vector<int64_t> FindParameters(const Graph& graph, const Outlined& outlined) {
