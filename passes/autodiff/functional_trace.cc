@@ -162,6 +162,13 @@ class Tracer {
       GiveUp("{}", obstacle);
     if (effects.barrier || !effects.writes.empty())
       GiveUp("it may write in place, and {}", obstacle);
+    // It would view the input's new value, and could not be made again once that is stored.
+    Storage& storage = facts_.storage();
+    for (const uint32_t index : effects.aliases) {
+      const ValueId viewed = graph_.operand(id, index);
+      if (storage.IsExternal(viewed) && storage.IsWritten(viewed) && storage.Escapes(viewed))
+        GiveUp("a result may view a written input through it, and {}", obstacle);
+    }
 
     const NodeId copy = tape_.Copy(node, operands, TypesOf(graph_, graph_.results(id)));
     for (const uint32_t index : effects.aliases)

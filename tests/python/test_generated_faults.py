@@ -400,3 +400,10 @@ def test_a_group_norm_takes_an_empty_input_of_any_dtype(tmp_path):
     text = "graph(x: bool[0, 4]) { y = torch.nn.functional.group_norm(x, 2)  return y }"
     x = torch.zeros(0, 4, dtype=torch.bool)
     torch.testing.assert_close(run(text, tmp_path, x)[0], torch.nn.functional.group_norm(x, 2))
+
+
+def test_an_untyped_view_of_a_written_input_stays_one_when_legalized(tmp_path):
+    text = "graph(x: f32[n, 4]) { a = .mul_(x, x)  y = aten.squeeze.dims(x, [0])  return y }"
+    result, _ = optimized(text, tmp_path, "--legalize=core_aten", "--until=pre_grad")
+    (y,) = graphopt.load(result).to_fx()(x := torch.full((1, 4), 3.0))
+    assert (y.tolist(), y.data_ptr()) == ([9.0] * 4, x.data_ptr())
