@@ -256,8 +256,6 @@ std::vector<RowChain> FindChains(PassContext& context, PairEditor& editor,
     }
     // A code generator would make one kernel of all the chunks, unless matmuls stand between them.
     if (!best || (generated > 1 && !HasMatmul(forward, best->parts[kForward]))) continue;
-    // It would also guard on whether each chunk has fewer than two rows.
-    if (generated > 1 && !best->rows.is_constant() && context.option<bool>("any_size")) continue;
     const int64_t symbolic = best->rows.is_constant() ? 1 : kCompileFactor;
     const int64_t calls =
         generated * symbolic *

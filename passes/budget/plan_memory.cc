@@ -183,8 +183,6 @@ Pass MakePlanMemory() {
             "Other graphs run in the same step, so take the least plan; PyTorch detects it"},
            {"follows_larger_batch", false,
             "A larger batch has met the budget, so a share is never refused; PyTorch detects it"},
-           {"any_size", false,
-            "No guard may be added, so generated code chunks no symbolic rows; PyTorch detects it"},
            {"must_save", std::string(),
             "The values that are neither recomputed nor chunked; PyTorch lists those that a "
             "selective checkpoint marks MUST_SAVE"}},

@@ -15,7 +15,7 @@ namespace {
 // longer.
 constexpr double kCallsOfForward = 6, kCallsOfBackward = 20, kSlowdownInGeneratedCode = 3;
 // An activation that all rows share, such as a head's keys, must be cut from its batch, and its
-// gradient put back.
+// gradient put back. Fitted on `looped_heads` at one to seven samples.
 constexpr double kItemsOfSharedActivation = 8;
 // The target's rate is that of BLAS on small matrices, which it first packs. The runtime does not.
 constexpr double kGainWithoutPacking = 1.35;

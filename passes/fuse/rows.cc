@@ -38,7 +38,8 @@ constexpr int kGuesses = 3;
 // Zero unless it has a few long sequences.
 int PositionAxis(const Type& type) {
   const Shape& shape = type.shape;
-  if (!shape[0].is_constant() || 2 * shape[0].constant() >= tiles::kChunk) return 0;
+  constexpr int64_t kEnoughSamples = tiles::kChunk / 2;  // To fill half of the lanes.
+  if (!shape[0].is_constant() || shape[0].constant() >= kEnoughSamples) return 0;
   const bool has_features = CategoryOf(type.dtype) != Category::kInteger;
   const auto end = shape.end() - (has_features ? 1 : 0);
   const auto longest = std::ranges::max_element(shape.begin(), end, {}, [](const Size& size) {

@@ -12,7 +12,6 @@
 #include <spdlog/details/null_mutex.h>
 #include <spdlog/sinks/base_sink.h>
 
-#include <array>
 #include <stdexcept>
 
 #include "api/artifacts.h"
@@ -166,8 +165,12 @@ std::vector<std::string_view> ConstantNodes(const Run& run) {
 }
 
 std::string_view BudgetKind(std::string_view text) {
-  constexpr auto kNames = std::to_array<std::string_view>({"none", "bytes", "fraction", "least"});
-  return kNames[static_cast<size_t>(Translating([&] { return MemoryBudget::Parse(text); }).kind)];
+  using enum MemoryBudget::Kind;
+  const MemoryBudget::Kind kind = Translating([&] { return MemoryBudget::Parse(text); }).kind;
+  return kind == kBytes      ? "bytes"
+         : kind == kFraction ? "fraction"
+         : kind == kLeast    ? "least"
+                             : "none";
 }
 
 // By position.

@@ -70,21 +70,47 @@ def test_a_batch_that_outgrows_its_plan_is_planned_anew(backend):
     assert peak_of(call, model, x) <= 1.1 * 1.5e6
 
 
-def test_a_batch_that_keeps_growing_stays_compiled_and_within_the_budget():
+def test_planning_anew_uses_up_none_of_dynamos_compilations():
     model, x = Classifier(), torch.randn(1000, 16)
     call = planned(model, "1.5MB", dynamic=None)
-    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True, recompile_limit=5):
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True, recompile_limit=2):
         for rows in (2, 3, 4, 6, 9, 14, 25, 40, 70, 120, 200, 300, 500, 1000):
             assert peak_of(call, model, x[:rows]) <= 1.1 * 1.5e6
     expect_like(call, model, model, x)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] < 10
 
 
-def test_a_batch_that_outgrows_every_plan_is_refused():
+@pytest.mark.parametrize("earlier", [[8], [4, 6, 8, 20, 200]])
+def test_a_batch_that_outgrows_every_plan_is_refused(earlier):
     model, x = Classifier(), torch.randn(1000, 16)
     call = planned(model, "300kB", dynamic=True)
-    expect_like(call, model, model, x[:8])
+    for rows in earlier:
+        assert peak_of(call, model, x[:rows]) <= 1.1 * 3e5
     with pytest.raises(Exception, match="cannot be met"):
         call(x)
+
+
+def test_long_batches_and_wide_ones_need_not_fit_together():
+    model = Language(layers=1)
+    call = planned(model, "1.5MB", dynamic=None)
+    for shape in [(16, 32), (4, 128), (128, 4), (8, 64)]:
+        assert peak_of(call, model, tokens(*shape)) <= 1.1 * 1.5e6
+
+
+def test_a_size_that_is_passed_as_a_number_is_planned_anew_too():
+    model, pool = Classifier(), torch.randn(1000, 16)
+    call = planned(lambda rows: model(pool[:rows]), "1.5MB", dynamic=None)
+    for rows in (20, 30, 999):
+        assert peak_of(call, model, rows) <= 1.1 * 1.5e6
+
+
+@pytest.mark.parametrize(("budget", "rows"), [("1.5MB", 2), ("min", 9)])
+def test_inductor_takes_a_batch_with_fewer_rows_than_chunks(budget, rows):
+    model, x = Classifier(), torch.randn(1000, 16)
+    call = planned(model, budget, "graphopt", dynamic=None)
+    first = peak_of(call, model, x)
+    expect_like(call, model, model, x[:rows].clone())
+    assert peak_of(call, model, x) <= 1.1 * first
 
 
 def test_a_generous_budget_is_used_by_a_growing_batch():
@@ -95,21 +121,21 @@ def test_a_generous_budget_is_used_by_a_growing_batch():
         assert peak_of(call, model, x) > 1.5 * peak_of(least, model, x)
 
 
-@pytest.mark.filterwarnings("ignore:graphopt. the graph takes its least plan")
-@pytest.mark.parametrize("bounds", [{}, {"min": 2, "max": 1000}, {"min": 2, "max": 10**9}])
-def test_a_size_that_is_marked_dynamic_fits_throughout(bounds):
-    model, x, small = Classifier(), torch.randn(1000, 16), torch.randn(2, 16)
-    torch._dynamo.mark_dynamic(small, 0, **bounds)
-    call = planned(model, "1.5MB", dynamic=None)
-    expect_like(call, model, model, small)
-    assert peak_of(call, model, x) <= 1.1 * 1.5e6
-
-
-def test_inductor_keeps_to_a_stated_range_and_says_that_its_end_does_not_fit():
-    model, x = Classifier(), torch.randn(40, 16)
-    torch._dynamo.mark_dynamic(x, 0, min=2, max=1000)
-    with pytest.warns(UserWarning, match=r"grow to \[1000\], .*1.5MB cannot be met"):
-        expect_like(planned(model, "1.5MB", "graphopt", dynamic=None), model, model, x)
+@pytest.mark.parametrize(
+    ("backend", "bounds"),
+    [
+        ("graphopt_eager", {}),
+        ("graphopt_eager", {"min": 2, "max": 10**9}),
+        ("graphopt", {"min": 2, "max": 1000}),
+    ],
+)
+def test_a_size_that_is_marked_dynamic_fits_throughout(backend, bounds):
+    model = Classifier()
+    call = planned(model, "1.5MB", backend, dynamic=None)
+    for x in (torch.randn(2, 16), torch.randn(1000, 16)):
+        torch._dynamo.mark_dynamic(x, 0, **bounds)
+        expect_like(call, model, model, x)
+        assert peak_of(call, model, x) <= 1.1 * 1.5e6
 
 
 def test_a_batch_that_was_refused_does_not_count_against_a_smaller_one():

@@ -9,7 +9,7 @@ from torch.fx import GraphModule
 
 from graphopt._allocator import return_freed_tensors
 from graphopt._batch_sizes import BatchSizes
-from graphopt._compat import FREEZING_DROPS_SHAPES, withholding_guards
+from graphopt._compat import FREEZING_DROPS_SHAPES
 from graphopt._draws import Draws
 from graphopt._example_values import has_backward
 from graphopt._graph_breaks import checking_the_sum, log_without_breaks, noting_graph_breaks
@@ -19,7 +19,7 @@ from graphopt._modes import ModeState
 from graphopt._options import Options, parse_options
 from graphopt._partition import losses_in_parts, partition
 from graphopt._rewrite_limit import shared_budget
-from graphopt._torch import CompileContext, TracingContext, aot_autograd, boxed_nop
+from graphopt._torch import CompileContext, aot_autograd, boxed_nop
 
 _batch_sizes = BatchSizes()
 
@@ -55,7 +55,12 @@ def compile_with_inductor(
 
     tree = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     parsed = parse_options(tree, generates_code=True, make_budget=shared_budget)
-    return _under_budget(parsed, module, lambda each: _generate(each, module, example_inputs, name))
+    return _under_budget(
+        parsed,
+        module,
+        lambda each: _generate(each, module, example_inputs, name),
+        generates_code=True,
+    )
 
 
 def _generate(
@@ -109,9 +114,7 @@ def _trace(parsed: Options, module: GraphModule, example_inputs: Sequence[Any]) 
         joint: GraphModule, inputs: Any, **kwargs: Any
     ) -> tuple[GraphModule, GraphModule]:
         forward, backward = partition(joint, inputs, **kwargs)
-        # Stock kernels take any size, whatever the fake values of new nodes ask about it.
-        with withholding_guards(getattr(TracingContext.get().fake_mode, "shape_env", None)):
-            after_autograd.optimize_pair(forward, backward, kwargs)
+        after_autograd.optimize_pair(forward, backward, kwargs, takes_any_size=True)
         return forward, backward
 
     def compile_for_inference(graph: GraphModule, inputs: Any) -> Callable[..., Any]:
@@ -128,14 +131,19 @@ def _trace(parsed: Options, module: GraphModule, example_inputs: Sequence[Any]) 
 
 
 def _under_budget(
-    options: Options, module: GraphModule, compile_with: Callable[[Options], Any]
+    options: Options,
+    module: GraphModule,
+    compile_with: Callable[[Options], Any],
+    *,
+    generates_code: bool = False,
 ) -> Callable[..., Any]:
     options = noting_graph_breaks(options, module)
     with contextlib.ExitStack() as stack:
         if options.has_memory_budget and has_backward(module):
             return_freed_tensors()
             function = getattr(CompileContext.current_compile_id(), "frame_id", None)
-            options = stack.enter_context(_batch_sizes.planning(function, options, module))
+            planning = _batch_sizes.planning(function, options, module, generates_code)
+            options = stack.enter_context(planning)
         return checking_the_sum(options, compile_with(options))
 
 

@@ -46,7 +46,7 @@ class Draws:
         self._is_batched = False
         alike = (graphs.get(self._lines) for graphs in self._earlier.values() if self._lines)
         # Where the user has stated a range, no guard may be added.
-        self.takes_any_size: bool = has_stated_ranges(module) or any(
+        self.takes_any_size: bool = _has_stated_ranges(module) or any(
             each and each.takes_any_size for each in alike
         )
 
@@ -81,7 +81,7 @@ def _is_dropout(node: Node) -> bool:
     return getattr(node.target, "__name__", "").partition(".")[0] in ("dropout", "dropout_")
 
 
-def has_stated_ranges(module: GraphModule) -> bool:
+def _has_stated_ranges(module: GraphModule) -> bool:
     """Whether `mark_dynamic` was given bounds, within which any guard on a size is an error."""
     values = map(example_value, module.graph.find_nodes(op="placeholder"))
     mode = next((value.fake_mode for value in values if isinstance(value, FakeTensor)), None)

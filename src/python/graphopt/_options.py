@@ -45,8 +45,9 @@ class Options:
     inductor: dict[str, Any]
     plugins: Plugins
     budget: RewriteBudget = field(compare=False)
-    example_sizes: Mapping[str, int] = field(default_factory=dict)  # To plan at, by symbol.
-    largest_sizes: Mapping[str, int] = field(default_factory=dict)  # If the graph serves larger.
+    # The sizes to plan memory at, by symbol and best first, and the symbols to hold to them.
+    planned_sizes: Sequence[Mapping[str, int]] = ()
+    guarded_symbols: Sequence[str] = ()
 
     @property
     def strict(self) -> bool:

@@ -36,8 +36,8 @@ class Hook:
             self._options.settings,
             self._options.pairs,
             self._options.artifacts,
-            self._options.example_sizes,
-            self._options.largest_sizes,
+            self._options.planned_sizes,
+            self._options.guarded_symbols,
         )
         code = (_library_hash(), *self._options.plugins.digests)
         files = self._options.read_files().contents(), *self._options.read_rules()

@@ -11,7 +11,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from graphopt import _core
-from graphopt._draws import Draws, ReplayError, guard_sizes, has_stated_ranges
+from graphopt._batch_sizes import guard_planned_sizes
+from graphopt._compat import withholding_guards
+from graphopt._draws import Draws, ReplayError, guard_sizes
 from graphopt._graph_breaks import note_plan
 from graphopt._graph_writer import Json, Tables
 from graphopt._live.artifacts import Artifacts
@@ -140,9 +142,17 @@ class Optimizer:
 
     @_pausing_garbage_collection()
     def optimize_pair(
-        self, forward: GraphModule, backward: GraphModule, partitioning: Mapping[str, Any]
+        self,
+        forward: GraphModule,
+        backward: GraphModule,
+        partitioning: Mapping[str, Any],
+        *,
+        takes_any_size: bool = False,
     ) -> None:
-        """`partitioning` holds the keyword arguments that PyTorch gave the partitioner."""
+        """`partitioning` holds the keyword arguments that PyTorch gave the partitioner.
+
+        PyTorch's own kernels take any size, whatever the new nodes' fake values ask about it.
+        """
         if not self._is_wanted:
             return
         has_budget = self._options.has_memory_budget
@@ -154,8 +164,6 @@ class Optimizer:
             overrides = [_UNDER_DYNAMO]
             if has_budget:
                 overrides += must_save_options(forward)
-                if has_stated_ranges(forward):
-                    overrides.append(("plan_memory.any_size", "true"))
                 # The plan may save weights that PyTorch did not.
                 for position in partitioning.get("static_lifetime_input_indices") or ():
                     descriptions[0].nodes[position]["role"] = "parameter"
@@ -168,7 +176,8 @@ class Optimizer:
                 Editor(descriptions[i], optimized[part], edits[i], self._decompositions)
                 for i, part in enumerate(graphs)
             ]
-            with artifacts.applying(run, graphs):
+            unguarded = tables.types.shape_env if takes_any_size else None
+            with artifacts.applying(run, graphs), withholding_guards(unguarded):
                 if any(editor.changes_anything() for editor in editors):
                     saved.apply(editors[0], editors[1], optimized["saved"])
 
@@ -179,31 +188,26 @@ class Optimizer:
         artifacts: Artifacts,
         overrides: Sequence[tuple[str, str]],
     ) -> _Result:
-        """Meets the budget at the largest sizes that the graph serves, or else comes closest."""
+        """Takes the first of the planned sizes at which the budget can be met."""
         options = self._options
+        *hopes, last = options.planned_sizes or [{}]
 
-        def run_at(sizes: Mapping[str, int], *more: tuple[str, str]) -> _Result:
+        def run_at(sizes: Mapping[str, int]) -> _Result:
             for symbol, facts in document.get("symbols", {}).items():
-                size = sizes.get(symbol)
-                if size and facts.get("min", size) <= size <= facts.get("max", size):
-                    facts["example"] = size
+                if size := sizes.get(symbol):
+                    facts["example"] = min(size, facts.get("max", size))
             # A budget is each rank's own, so its plan goes by that rank's sizes.
-            pairs, uses_sizes = [*overrides, *more], options.has_memory_budget
-            return self._run(descriptions, document, artifacts, pairs, uses_sizes=uses_sizes)
+            result = self._run(
+                descriptions, document, artifacts, overrides, uses_sizes=options.has_memory_budget
+            )
+            if bounds := {symbol: sizes[symbol] for symbol in options.guarded_symbols}:
+                guard_planned_sizes(descriptions[0].module, bounds)
+            return result
 
-        if not options.largest_sizes:
-            return run_at(options.example_sizes)
-        try:
-            return run_at(options.largest_sizes)
-        except ValueError as error:
-            refusal = str(error).partition(", or ")[0]
-        run_at(options.example_sizes)  # It raises if no plan fits even these.
-        warnings.warn(
-            "graphopt: the graph takes its least plan, since if its dynamic sizes grow to "
-            f"{list(options.largest_sizes.values())}, {refusal}",
-            stacklevel=1,
-        )
-        return run_at(options.largest_sizes, ("memory_budget", "min"))
+        for sizes in hopes:
+            with contextlib.suppress(ValueError):
+                return run_at(sizes)
+        return run_at(last)
 
     def _optimize_subgraphs(self, description: Description, artifacts: Artifacts) -> None:
         for subgraph, state in description.subgraphs:
