@@ -46,7 +46,10 @@ with refusing_other_releases():
         _get_current_graph_task_keep_graph as keeps_current_graph,
         _top_saved_tensors_default_hooks as top_saved_tensors_hooks,
     )
-    from torch._C._dynamo.guards import TensorGuards, _empty_strided_cpu as empty_strided_cpu
+    from torch._C._dynamo.guards import (  # type: ignore[attr-defined]
+        TensorGuards,
+        _empty_strided_cpu as empty_strided_cpu,
+    )
     from torch._C._functorch import is_functorch_wrapped_tensor
     from torch._decomp import get_decompositions
     from torch._dispatch.python import enable_python_dispatcher
