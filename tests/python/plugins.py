@@ -4,7 +4,7 @@ import subprocess
 
 import build_tree
 
-CLANG = "clang++-22"
+CLANG = "clang++-19"
 
 
 def run(*command, status=0, **settings):
