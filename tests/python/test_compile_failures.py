@@ -32,7 +32,7 @@ def broken_core(monkeypatch):
     def run(*_):
         raise RuntimeError("a fault for the test")
 
-    monkeypatch.setattr(_core.Context, "run", run)
+    monkeypatch.setattr(_core.Document, "run", run)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
