@@ -506,3 +506,22 @@ def test_an_error_of_the_model_is_its_own():
 def test_bad_arguments_are_named(keywords, message):
     with pytest.raises(ValueError, match=message):
         graphopt.optimize_module(Heads(), rows(), **keywords)
+
+
+@pytest.mark.parametrize("options", [{}, {"profit": "always"}, {"memory_budget": "min"}])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_it_follows_a_default_device(device, options):
+    class Marked(Heads):
+        def forward(self, x):
+            return super().forward(x * torch.tensor(2.0, device="cpu")), torch.ones(3) + 1
+
+    model, x = Marked(), rows(64)
+    with torch.device(device):
+        ours = optimized(model, (x,), options=options)
+        y, mark = ours(x)
+        y.sum().backward()
+    model(x)[0].sum().backward()
+    assert_close((y, gradients(ours)), (model(x)[0], gradients(model)))
+    assert (mark.device.type, ours(x)[1].device.type) == (device, "cpu")
+    with torch.device("meta"):
+        assert ours(x)[1].is_meta

@@ -14,7 +14,12 @@ from torch.fx import Graph
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.node import map_aggregate
 
-from graphopt._torch import custom_graph_pass, enter_autocast
+from graphopt._torch import (
+    custom_graph_pass,
+    enter_autocast,
+    get_current_function_mode_stack,
+    modes_for_dynamo,
+)
 
 # In older releases no post-grad hook is told whether its graph is for inference.
 InferenceAwarePass: Any = getattr(
@@ -54,6 +59,11 @@ def guard_methods(
             for (kind, name), code in methods.items()
         )
     )
+
+
+def showing_modes_to_dynamo() -> contextlib.AbstractContextManager[Any]:
+    """In newer releases `fullgraph_capture` would neither trace a default device nor guard it."""
+    return mock.patch.object(modes_for_dynamo, "stack", get_current_function_mode_stack())
 
 
 def printable_in(graph: Graph, argument: Any) -> Any:

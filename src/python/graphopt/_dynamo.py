@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
+from graphopt._compat import showing_modes_to_dynamo
 from graphopt._example_values import example_value, restore_example_values
 from graphopt._inputs import (
     Input,
@@ -135,7 +136,7 @@ def run_dynamo(
     )
     # Sizes that are equal in the examples by chance must not share a symbol.
     separate_symbols = shape_config.patch(use_duck_shape=False)  # type: ignore[attr-defined]
-    with settings, separate_symbols, get_metrics_context():
+    with settings, separate_symbols, get_metrics_context(), showing_modes_to_dynamo():
         try:
             return fullgraph_capture(call, arguments), call.__globals__
         except TorchDynamoException as error:

@@ -67,6 +67,9 @@ with refusing_other_releases():
     from torch._dynamo.source import RandomValueSource, TensorProperty, TensorPropertySource
     from torch._dynamo.utils import dynamo_timed, get_metrics_context
     from torch._dynamo.variables.builder import GraphArg
+    from torch._dynamo.variables.torch_function import (
+        torch_function_mode_stack_state_mgr as modes_for_dynamo,
+    )
     from torch._functorch import config as functorch_config
     from torch._functorch._aot_autograd.descriptors import (
         PlainAOTInput,
