@@ -41,7 +41,7 @@ CHECKS = {
         "passes/layout/simplify_layout.cc",
         "reached.size() != graph_.num_operands(producer)",
     ),
-    "copy_aliased_view": ("passes/batch/signature.cc", "!CanBecomeCopy(id)"),
+    "share_before_write": ("src/analysis/storage.cc", "IsWrittenAfter(value, definition)"),
     "change_visible_strides": ("src/rewrite/legality.cc", "facts().visible_strides()[old_value]"),
     "share_with_result": ("src/analysis/storage.cc", "Escapes(value)"),
 }

@@ -143,6 +143,9 @@ TEST_F(BatchTest, LeavesWritesAndAliases) {
   ExpectMissed(
       "alias-observable",
       "graph(x: f32[4] grad, u: f32[4] grad) { a = detach(x)  b = detach(u)  return a, b }");
+  // The rewriter would allow this copy, since nothing writes to the views or returns them.
+  ExpectMissed("alias-observable", R"(graph(x: f32[2, 3] grad, u: f32[2, 3] grad) {
+    a = permute(x, [1, 0]) @no_grad  b = permute(u, [1, 0]) @no_grad  y = mul(a, b)  return y })");
 }
 
 TEST_F(BatchTest, CopiesOutResultsThatAreReturnedOrWritten) {
