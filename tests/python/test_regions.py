@@ -69,15 +69,16 @@ class Sequence(nn.Module):
         return self.out(x + self.mix(*self.qkv(self.norm(x)).chunk(3, -1)))
 
 
-def attend(q, k, v, mask):
-    return (q @ k.mT).masked_fill(mask(torch.ones(q.size(1), q.size(1))) > 0, -1e4).softmax(-1) @ v
+def attend(q, k, v):
+    future = torch.ones(q.size(1), q.size(1)).triu(1) > 0
+    return (q @ k.mT).masked_fill(future, -1e4).softmax(-1) @ v
 
 
 MIXERS = {
     "gate": lambda q, k, v: q * k.sigmoid() + v,
     "attention": F.scaled_dot_product_attention,
     "causal": lambda q, k, v: F.scaled_dot_product_attention(q, k, v, is_causal=True),
-    "masked": lambda q, k, v: attend(q, k, v, lambda ones: ones.triu(1)),
+    "masked": attend,
     "linear_attention": lambda q, k, v: q @ (k.softmax(1).mT @ v),
     "pooled": lambda q, k, v: q * k.mean(1, keepdim=True) + v[:, -1:],
     "shifted": lambda q, k, v: q + torch.cat([k[:, 1:], v[:, :1]], 1),

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from graphopt._example_values import example_value, leaves
 from graphopt._options import Options
+from graphopt._size_guards import size_constraints
 from graphopt._torch import dynamo_config
 
 _Axis = tuple[str, int]  # Of an input.
@@ -118,9 +119,8 @@ def _allow_guards(sizes: Mapping[_Axis, int | SymInt]) -> None:
     """Within a range from `mark_dynamic`, a guard is an error. Compiling again is less harm."""
     symbolic = (size for size in sizes.values() if isinstance(size, SymInt))
     shape_env = next((size.node.shape_env for size in symbolic), None)
-    for each in (shape_env and shape_env.tracked_fakes) or ():
-        if constraints := getattr(each.symbolic_context, "constraint_sizes", None):
-            constraints[:] = [None] * len(constraints)
+    for axes in size_constraints(shape_env):
+        axes[:] = [None] * len(axes)
 
 
 def _is_symbol(size: int | SymInt) -> bool:

@@ -114,10 +114,10 @@ class Bench:
 
     def gives_the_same(self, candidate: Candidate, earlier: Candidate) -> bool:
         """Asks the core alone, which takes a hundredth of the time of compiling."""
-        context = parse_options(self._options, generates_code=True).plugins.context
+        read = parse_options(self._options, generates_code=True).plugins.read
         table = ("tuning_table", self._table_of(candidate))
         return all(
-            context.read(graph, True).run([*options, table], _QUIET).graph(False) == optimized
+            read(graph, is_traced=True).run([*options, table], _QUIET).graph(False) == optimized
             for graph, options, optimized in earlier.runs
         )
 

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import StrictMinMaxConstraint
 
 from graphopt._example_values import example_value
 from graphopt._locations import frames_of, users_line
+from graphopt._size_guards import size_constraints
 from graphopt._torch import FakeTensor, current_graph_task_id, is_forward_ad_enabled
 
 
@@ -85,12 +86,8 @@ def _has_stated_ranges(module: GraphModule) -> bool:
     """Whether `mark_dynamic` was given bounds, within which any guard on a size is an error."""
     values = map(example_value, module.graph.find_nodes(op="placeholder"))
     mode = next((value.fake_mode for value in values if isinstance(value, FakeTensor)), None)
-    inputs = (mode and mode.shape_env and mode.shape_env.tracked_fakes) or ()
-    return any(
-        isinstance(constraint, StrictMinMaxConstraint)
-        for each in inputs
-        for constraint in getattr(each.symbolic_context, "constraint_sizes", None) or ()
-    )
+    inputs = size_constraints(mode.shape_env if mode else None)
+    return any(isinstance(each, StrictMinMaxConstraint) for axes in inputs for each in axes)
 
 
 def forward_of_function(node: Node) -> GraphModule | None:

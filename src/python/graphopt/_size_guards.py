@@ -39,6 +39,12 @@ def leaving_reshapes_unguarded() -> Iterator[None]:
         yield
 
 
+def size_constraints(shape_env: ShapeEnv | None) -> list[list[Any]]:
+    """What `mark_dynamic` demands of each input's axes. Dynamo checks these very lists."""
+    inputs = (shape_env and shape_env.tracked_fakes) or ()
+    return [getattr(each.symbolic_context, "constraint_sizes", None) or [] for each in inputs]
+
+
 def spell_guards(shape_env: ShapeEnv) -> list[str]:
     """One that has no spelling holds its symbols to their examples."""
     guards = set()
